@@ -1,0 +1,25 @@
+"""Every error that symcrb raises on purpose."""
+
+
+class SymcrbError(Exception):
+    """The base of all symcrb errors."""
+
+
+class ModelError(SymcrbError, ValueError):
+    """A declaration or a value is wrong."""
+
+
+class RegularityError(SymcrbError):
+    """The Cramér-Rao bound does not apply to this model."""
+
+
+class NoFormulaError(SymcrbError):
+    """No formula was found; `evaluate` may still give numbers."""
+
+
+class AccuracyError(SymcrbError):
+    """A number could not be settled to the accuracy that was promised."""
+
+
+class LimitError(SymcrbError):
+    """The job is past one of the documented size limits."""

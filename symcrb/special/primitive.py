@@ -1,0 +1,143 @@
+"""The base of our sympy functions: what each declares, so that kernels can evaluate it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import mpmath
+import sympy as sp
+from sympy.core.function import ArgumentIndexError
+
+from symcrb.errors import AccuracyError
+from symcrb.special.ops import Algorithm, Real
+
+_MOST_EXTRA_BITS = 20_000
+
+
+class Estimate(NamedTuple):
+    """One output of an algorithm. For exact arguments it is within `relative * |value| + absolute`.
+
+    A constant `relative` with no `absolute` is free at run time. Kernels allow for underflow of
+    the value. `slopes` bounds |d value / d parameter| by parameter name, and is only a saving:
+    for an inexact argument without one, a kernel runs the algorithm again with that argument moved.
+    """
+
+    value: Real
+    relative: Real = 0.0
+    absolute: Real = 0.0
+    slopes: Mapping[str, Real] = {}
+
+
+class Recipe(NamedTuple):
+    """A float64 form: `algorithm(*args)[output]`, where the algorithm returns a dict of `Estimate`.
+
+    Recipes in one kernel that have the same algorithm and arguments share one run.
+    """
+
+    algorithm: Algorithm
+    args: tuple[sp.Expr, ...]
+    output: str
+
+
+class Primitive(sp.Function):
+    """A real function of real arguments, with a stable float64 form and an exact one.
+
+    A subclass gives `precise` and `derivative`, and `recipe` or `explicit` or both. It may also
+    give sympy's own `eval`, for special values.
+    """
+
+    latex_name: ClassVar[str | None] = None
+
+    def recipe(self) -> Recipe | None:
+        """Its float64 algorithm. With None, kernels evaluate `lowered()` under their guard."""
+        return None
+
+    def lowered(self) -> sp.Expr:
+        """What kernels evaluate when there is no recipe."""
+        return self.explicit()
+
+    @classmethod
+    def precise(cls, *args: Any) -> Any:
+        """Its value at mpf arguments, to the working precision relative to the result.
+
+        NaN where it is undefined. `settled` helps with a formula that cancels.
+        """
+        raise NotImplementedError
+
+    def derivative(self, position: int) -> sp.Expr | None:
+        """The partial derivative in `args[position]`, or None to leave it unevaluated."""
+        return None
+
+    def explicit(self) -> sp.Expr:
+        """One level of it, as a paper would write it; itself, if papers use it as it is."""
+        return self
+
+    def logarithm(self) -> sp.Expr | None:
+        """A form of `log(self)` that does not underflow, for kernels to use."""
+        return None
+
+    def minus_one(self) -> sp.Expr | None:
+        """A form of `self - 1` that does not cancel, for kernels to use."""
+        return None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        if not 1 <= argindex <= len(self.args):
+            raise ArgumentIndexError(self, argindex)
+        known = self.derivative(argindex - 1)
+        return super().fdiff(argindex) if known is None else known
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        if not all(arg.is_number and arg.is_extended_real is not False for arg in self.args):
+            return None
+
+        def value() -> Any:
+            return self.precise(*(arg._to_mpmath(mpmath.mp.prec) for arg in self.args))
+
+        exact = all(arg.is_Integer or arg.is_Float or arg.is_infinite for arg in self.args)
+        with mpmath.workprec(max([prec + 10, *(arg._prec for arg in self.args if arg.is_Float)])):
+            try:  # rounding an argument may cost any number of digits
+                result = value() if exact and _small_integers(self.args) else settled(value)
+            except (TypeError, ValueError):  # an argument turned out not to be a real number
+                return None
+        return sp.Float(result, precision=prec) if mpmath.isfinite(result) else sp.sympify(result)
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        name = self.latex_name or rf"\operatorname{{{type(self).__name__}}}"
+        power = "" if exp is None else f"^{{{exp}}}"
+        return rf"{name}{power}\left({', '.join(map(printer._print, self.args))}\right)"
+
+    def _numpycode(self, printer: Any) -> str:
+        """Lets `sympy.lambdify` use the stable algorithm too, though with no guard."""
+        recipe = self.recipe()
+        if recipe is None:
+            return f"({printer._print(self.lowered())})"
+        function = recipe.algorithm.function
+        name = printer._module_format(f"{function.__module__}.{function.__name__}")
+        return f"{name}({', '.join(map(printer._print, recipe.args))})[{recipe.output!r}].value"
+
+
+def _small_integers(args: tuple[sp.Expr, ...]) -> bool:
+    return all(abs(arg) < 2**10 for arg in args if arg.is_Integer)
+
+
+def settled(formula: Callable[[], Any]) -> Any:
+    """`formula()` to the working precision, by raising the precision until two runs agree.
+
+    Two runs that both cancel to zero prove nothing, so a zero, an infinity or a NaN is believed
+    only after 2,000 extra bits. Test for exact cases before calling this.
+    """
+    bits, extra, previous = mpmath.mp.prec, 20, None
+    while extra <= _MOST_EXTRA_BITS:
+        with mpmath.workprec(bits + extra):
+            try:
+                value = formula()
+            except ZeroDivisionError:
+                value = mpmath.nan
+        if value == 0 or not mpmath.isfinite(value):
+            if extra > 2000:
+                return value
+        elif previous is not None and abs(value - previous) <= mpmath.ldexp(abs(value), -bits):
+            return +value
+        previous, extra = value, 2 * extra + 20
+    raise AccuracyError(f"a special function did not settle with {_MOST_EXTRA_BITS} extra bits")

@@ -1,0 +1,189 @@
+"""The traced form of an algorithm, which is what a printer reads.
+
+A `Block` is a list of `Statement`s that assign each `Value` once. An operand is a `Value` or a
+constant. A statement's `op` is a key of `ELEMENTWISE`, or one of these:
+
+    polynomial  args (x,); data: the coefficients, highest power first
+    call        args: the block's params; data: the algorithm's name; the block captures nothing
+    branch      args (condition,); two blocks without params, for true and for false
+    loop        args: the first state; the block maps a state to (*next state, go on?);
+                data: the most passes allowed, after which every result is NaN
+    fold        args: the first state; the block maps (*state, *row) to the next state;
+                data: the rows of constants
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide,
+    "negative": np.negative, "power": np.power, "abs": np.abs, "sqrt": np.sqrt,
+    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p,
+    "sin": np.sin, "cos": np.cos, "atan": np.arctan, "floor": np.floor, "ceil": np.ceil,
+    "minimum": np.minimum, "maximum": np.maximum, "copysign": np.copysign,
+    "lgamma": scipy.special.gammaln, "select": lambda *args: np.where(*args)[()],
+    "less": np.less, "less_equal": np.less_equal, "equal": np.equal,
+    "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+}  # fmt: skip
+BOOLEAN_OPS = frozenset({"less", "less_equal", "equal", "and", "or", "not"})
+
+
+def _operator(op: str, swapped: bool = False) -> Callable[..., Any]:
+    return lambda *args: apply(op, *(args[::-1] if swapped else args))
+
+
+class Value:
+    """A double, or a truth value, that is known only when the algorithm runs."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+
+    def __init__(self, name: str = "", boolean: bool = False) -> None:
+        self.name, self.boolean = name, boolean
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value has no truth yet: use ops.select or ops.branch")
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("not")
+
+    def __pow__(self, exponent: Any) -> Any:
+        if not isinstance(exponent, int) or exponent < 1:
+            return apply("power", self, exponent)
+        return self if exponent == 1 else self ** (exponent - 1) * self
+
+
+@dataclass(frozen=True)
+class Statement:
+    op: str
+    results: tuple[Value, ...]
+    args: tuple[Any, ...]
+    blocks: tuple[Block, ...] = ()
+    data: Any = None
+
+    def reads(self) -> list[Value]:
+        """Its arguments, and what its blocks take from outside."""
+        captured = [value for block in self.blocks for value in block.captures()]
+        return _values([*self.args, *captured])
+
+
+@dataclass
+class Block:
+    params: tuple[Value, ...]
+    statements: list[Statement] = field(default_factory=list)
+    results: tuple[Any, ...] = ()
+
+    def captures(self) -> list[Value]:
+        """The values that it reads from enclosing blocks."""
+        own = {*self.params, *(value for step in self.statements for value in step.results)}
+        read = [value for step in self.statements for value in step.reads()]
+        return [value for value in _values([*read, *self.results]) if value not in own]
+
+
+def _values(operands: Sequence[Any]) -> list[Value]:
+    return list(dict.fromkeys(item for item in operands if isinstance(item, Value)))
+
+
+_open_block: ContextVar[Block] = ContextVar("open_block")
+
+
+def emit(statement: Statement) -> None:
+    _open_block.get().statements.append(statement)
+
+
+def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[Block, Any]:
+    """Trace `body` into a new block. Also return its result, with the nesting kept."""
+    block = Block(tuple(params))
+    token = _open_block.set(block)
+    try:
+        with np.errstate(all="ignore"):
+            tree = body()
+    finally:
+        _open_block.reset(token)
+    block.results = tuple(leaves(tree))
+    return block, tree
+
+
+def is_boolean(operand: Any) -> bool:
+    return operand.boolean if isinstance(operand, Value) else isinstance(operand, bool | np.bool_)
+
+
+def apply(op: str, *args: Any) -> Any:
+    """One elementwise operation, done at once where constants decide it."""
+    constants = [arg for arg in args if not isinstance(arg, Value)]
+    if len(constants) == len(args):
+        return ELEMENTWISE[op](*(arg if is_boolean(arg) else float(arg) for arg in args))
+    if op == "select" and not isinstance(args[0], Value):
+        return args[1] if args[0] else args[2]
+    if op in ("and", "or") and constants:
+        return np.bool_(constants[0]) if bool(constants[0]) == (op == "or") else _values(args)[0]
+    if op == "multiply" and constants == [1]:
+        return _values(args)[0]
+    result = Value(boolean=op in BOOLEAN_OPS or (op == "select" and is_boolean(args[1])))
+    emit(Statement(op, (result,), args))
+    return result
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The operands in a nest of tuples, lists and dicts."""
+    if isinstance(tree, dict):
+        tree = [tree[key] for key in sorted(tree)]
+    if isinstance(tree, tuple | list):
+        return [leaf for item in tree for leaf in leaves(item)]
+    return [tree]
+
+
+def rebuild(tree: Any, operands: Iterator[Any]) -> Any:
+    """The same nest around other operands."""
+    if isinstance(tree, dict):
+        return {key: rebuild(tree[key], operands) for key in sorted(tree)}
+    if isinstance(tree, tuple | list):
+        items = [rebuild(item, operands) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return next(operands)
+
+
+def prune(block: Block, results: Sequence[Any]) -> Block:
+    """The part of `block` that computes `results`."""
+    live, kept = set(_values(results)), []
+    for statement in reversed(block.statements):
+        wanted = [i for i, value in enumerate(statement.results) if value in live]
+        if wanted:
+            kept.append(_narrow(statement, wanted) if statement.blocks else statement)
+            live.update(kept[-1].reads())
+    return Block(block.params, kept[::-1], tuple(results))
+
+
+def _narrow(statement: Statement, wanted: list[int]) -> Statement:
+    def pick(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(items[i] for i in wanted)
+
+    if statement.op in ("call", "branch"):
+        blocks = tuple(prune(block, pick(block.results)) for block in statement.blocks)
+        return replace(statement, results=pick(statement.results), blocks=blocks)
+
+    (body,), size = statement.blocks, len(statement.args)
+    while True:  # a state variable stays if one that stays reads it
+        pruned = prune(body, pick(body.results) + body.results[size:])
+        read = set(replace(pruned, params=()).captures())
+        needed = [i for i in range(size) if i in wanted or body.params[i] in read]
+        if needed == wanted:
+            break
+        wanted = needed
+    pruned.params = pick(body.params) + body.params[size:]
+    return replace(
+        statement, results=pick(statement.results), args=pick(statement.args), blocks=(pruned,)
+    )

@@ -1,0 +1,114 @@
+"""The scalar u' inv(J) v, kept unevaluated."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mpmath
+import sympy as sp
+
+from symcrb.errors import ModelError
+from symcrb.special.elimination import Ball, inverse_forms
+from symcrb.special.primitive import Primitive, settled
+
+_LARGEST_WRITTEN_OUT = 4
+
+
+class InverseForm(Primitive):
+    """`u' inv(J) v`, for a symmetric positive semidefinite matrix J and columns u and v.
+
+    For singular J it is the limit of `u' inv(J + eps I) v` as eps falls to 0. That is finite when
+    u or v lies in the range of J, and +inf when u equals v and does not.
+    """
+
+    is_commutative = True
+
+    def __new__(cls, J: Any, u: Any, v: Any, **options: Any) -> Any:
+        J, u, v = (sp.ImmutableMatrix(part) for part in (J, u, v))
+        if not J.is_square or u.shape != (J.rows, 1) or v.shape != u.shape:
+            raise ModelError(
+                "an inverse form needs a square matrix and two columns of its height, "
+                f"not shapes {J.shape}, {u.shape} and {v.shape}"
+            )
+        if all(entry == 0 for entry in u) or all(entry == 0 for entry in v):
+            return sp.S.Zero
+        return sp.Expr.__new__(cls, J, *sorted((u, v), key=_quick_order))
+
+    def explicit(self) -> sp.Expr:
+        """Cramer's rule, which holds for regular J. A larger matrix stays as it is."""
+        J, u, v = self.args
+        if J.rows > _LARGEST_WRITTEN_OUT:
+            return self
+        stand_ins = {entry: sp.Dummy() for entry in J if not entry.is_Number}
+        simple = J.applyfunc(lambda entry: stand_ins.get(entry, entry))
+        entries = {dummy: entry for entry, dummy in stand_ins.items()}
+        determinant = simple.det(method="laplace")
+        if determinant == 0:
+            return self
+        top = u.T * simple.adjugate(method="laplace") * v
+        return top[0].xreplace(entries) / determinant.xreplace(entries)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        J, u, v = self.args
+        unit, change = sp.eye(J.rows), J.diff(symbol)
+        through_matrix = (
+            InverseForm(J, u, unit[:, i]) * InverseForm(J, change[:, i], v) for i in range(J.rows)
+        )
+        direct = InverseForm(J, u.diff(symbol), v) + InverseForm(J, u, v.diff(symbol))
+        return direct - sp.Add(*through_matrix)
+
+    @property
+    def is_number(self) -> bool:
+        return not self.free_symbols
+
+    def _eval_is_commutative(self) -> bool:
+        return True
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        if self.free_symbols:
+            return None
+
+        def ball(entry: sp.Expr) -> Ball:
+            value = entry._to_mpmath(mpmath.mp.prec)
+            return Ball(value, mpmath.ldexp(abs(value), 4 - mpmath.mp.prec))
+
+        def value() -> Any:
+            J, u, v = ([ball(entry) for entry in part] for part in self.args)
+            rows = [J[i : i + len(u)] for i in range(0, len(J), len(u))]
+            (form,) = inverse_forms(rows, [u, v], [(0, 1)], singular=mpmath.mp.prec > prec + 2000)
+            return form.value if mpmath.isfinite(form.error) else mpmath.nan
+
+        with mpmath.workprec(prec + 10):
+            return sp.sympify(settled(value))
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        J, u, v = map(printer._print, self.args)
+        text = rf"{u}^{{\mathsf{{T}}}} {J}^{{-1}} {v}"
+        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+
+    def _sympystr(self, printer: Any) -> str:
+        J, u, v = self.args
+        return f"InverseForm({', '.join(map(printer._print, (J.tolist(), list(u), list(v))))})"
+
+    def _numpycode(self, printer: Any) -> str:
+        if self.explicit() == self:
+            raise ModelError("lambdify cannot write out this inverse: use symcrb.kernel")
+        return f"({printer._print(self.explicit())})"
+
+
+def _quick_order(column: sp.ImmutableMatrix) -> list[bool]:
+    """The form is symmetric, and this puts most mirror images in one order."""
+    return [entry == 0 for entry in column]
+
+
+def inverse_form(J: Any, u: Any, v: Any) -> sp.Expr:
+    """`u' inv(J) v`, with each diagonal block of J on its own, and 1 x 1 blocks as quotients."""
+    J, u, v = (sp.ImmutableMatrix(part) for part in (J, u, v))
+    terms = []
+    for block in J.connected_components():
+        part, left, right = J.extract(block, block), u.extract(block, [0]), v.extract(block, [0])
+        if len(block) > 1 or part[0] == 0:  # sympy would make zoo of a division by zero
+            terms.append(InverseForm(part, left, right))
+        elif left[0] != 0 and right[0] != 0:
+            terms.append(left[0] * right[0] / part[0])
+    return sp.Add(*terms)

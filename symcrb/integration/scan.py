@@ -1,0 +1,138 @@
+"""A coarse look along each ray, to learn where an integrand lives before integrating it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from symcrb.integration.rays import Nodes, Rays
+
+# Logs of offsets. The top stops where the fourth power of an offset still fits in a double.
+_LOG_OFFSETS = np.array(
+    [-690, -500, -330, -200, -120, -80, -56, *range(-42, 43, 6), 56, 80, 120, 168]
+)
+_INTEGER_OFFSETS = np.array([0.0, *2.0 ** np.arange(240)])
+_STEEP = 25.0  # a fall in the log weight that one panel's rule can still follow
+_MOST_ROUNDS = 64  # enough to halve any stretch down to rounding
+_NEGLIGIBLE = 42.0  # e^-42 is far below the rounding of a sum
+
+
+class Scan:
+    """Edges along the rays, sorted, and close enough that no peak or cliff hides between two."""
+
+    def __init__(self, rays: Rays) -> None:
+        self.rays = rays
+        self.ray, self.t = _first_edges(rays)
+        self.nodes = rays.evaluate(self.ray, self.t)
+        for _ in range(_MOST_ROUNDS):
+            if not (split := np.flatnonzero(self._too_coarse())).size:
+                break
+            self._bisect(split)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.rays.rows[self.ray]
+
+    @property
+    def joined(self) -> np.ndarray:
+        """For each edge but the last, whether the next one is on the same ray."""
+        return self.ray[1:] == self.ray[:-1]
+
+    @cached_property
+    def log_mass(self) -> np.ndarray:
+        """The log weight for a unit step in the log of the offset."""
+        return self.nodes.log_weight + (np.log1p(self.t) if self.rays.discrete else 0.0)
+
+    @cached_property
+    def log_sizes(self) -> np.ndarray:
+        return self.log_mass + np.log(np.abs(self.nodes.values))
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        """How far each edge lies below the top of its row, in the column where it counts most."""
+        rows, depth = self.rows, np.full(self.t.size, np.inf)
+        for log_size in (self.log_mass, *self.log_sizes):
+            depth = np.fmin(depth, row_maximum(log_size, rows, self.rays.count)[rows] - log_size)
+        return depth
+
+    def panels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Ray, start and stop of each stretch that counts."""
+        first = np.flatnonzero(self.joined & _either_end(self.depth < _NEGLIGIBLE))
+        return self.ray[first], self.t[first], self.t[first + 1]
+
+    def blind_rows(self, rtol: float) -> np.ndarray:
+        """The rows in which a lost node may hide a part that matters."""
+        lost = np.isinf(self.nodes.log_weight_error)
+        matters = self.depth < 5 - np.log(rtol)
+        beside = self.joined & _either_end(lost) & _either_end(matters)
+        unseen = np.isinf(row_maximum(self.log_mass, self.rows, self.rays.count))
+        return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.rows]])
+
+    def _too_coarse(self) -> np.ndarray:
+        level, joined = self.nodes.log_weight, self.joined
+        noise = np.where(np.isinf(level), 0.0, self.nodes.log_weight_error)
+        rise = np.where(joined, np.diff(level), 0.0)
+        steep = np.abs(rise) > _STEEP + 2 * (noise[1:] + noise[:-1])
+        # A summit seen from afar may be far higher than it looks.
+        summit = (np.r_[0.0, rise] >= 0) & (np.r_[rise, 0.0] <= 0) & np.isfinite(level)
+        summit &= np.r_[False, steep] | np.r_[steep, False]
+        slope = np.where(np.isfinite(rise), rise, 0.0)
+        summit &= self.depth < _NEGLIGIBLE + 4 * np.maximum(np.r_[0.0, slope], -np.r_[slope, 0.0])
+        wanted = _either_end(summit) | (steep & _either_end(self.depth < _NEGLIGIBLE))
+        finest = np.fmax(float(self.rays.discrete), 1e-13 * (1 + np.abs(self.t[1:])))
+        return joined & wanted & (np.diff(self.t) > finest)
+
+    def _bisect(self, first: np.ndarray) -> None:
+        middle = (self.t[first] + self.t[first + 1]) / 2
+        fresh = self.rays.evaluate(self.ray[first], middle)
+        self.nodes = Nodes(
+            *(np.insert(a, first + 1, b, axis=-1) for a, b in zip(self.nodes, fresh, strict=True))
+        )
+        self.ray = np.insert(self.ray, first + 1, self.ray[first])
+        self.t = np.insert(self.t, first + 1, middle)
+        for stale in ("log_mass", "log_sizes", "depth"):
+            self.__dict__.pop(stale, None)
+
+    def remainders(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What lies past the open ends, continued as a power law.
+
+        Returns those edges, the remainders in units of each edge's mass, and their errors.
+        """
+        last = np.flatnonzero(np.r_[~self.joined, True])
+        far = last[np.isinf(self.rays.length[self.ray[last]])]
+        near = np.flatnonzero(np.r_[True, ~self.joined] & (not self.rays.discrete))
+        edge = np.r_[far, near]
+        inward = np.r_[-np.ones_like(far), np.ones_like(near)]
+        counts = self.depth[edge] < _NEGLIGIBLE
+        edge, inward = edge[counts], inward[counts]
+        position = np.log1p(self.t) if self.rays.discrete else self.t
+
+        def decay(outer: np.ndarray) -> np.ndarray:
+            inner = np.clip(outer + inward, 0, self.t.size - 1)
+            fall = self.log_sizes[:, inner] - self.log_sizes[:, outer]
+            return fall / np.abs(position[inner] - position[outer])
+
+        rate, earlier = decay(edge), decay(edge + inward)
+        value = self.nodes.values[:, edge]
+        diverges = (rate < 1e-9) & (earlier < 1e-9)
+        remainder = np.where(value == 0, 0.0, value / np.where(diverges, 0.0, np.abs(rate)))
+        error = np.where(diverges | (value == 0), 0.0, np.abs(remainder * (earlier / rate - 1)))
+        return edge, remainder, error
+
+
+def row_maximum(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    top = np.full(count, -np.inf)
+    np.maximum.at(top, rows, values)
+    return top
+
+
+def _either_end(flag: np.ndarray) -> np.ndarray:
+    return flag[1:] | flag[:-1]
+
+
+def _first_edges(rays: Rays) -> tuple[np.ndarray, np.ndarray]:
+    """The standard edges, up to the first that reaches each ray's end."""
+    grid = _INTEGER_OFFSETS if rays.discrete else _LOG_OFFSETS.astype(float)
+    end = (rays.length + 1 if rays.discrete else np.log(rays.length))[:, None]
+    ray, step = np.nonzero(np.r_[-np.inf, grid[:-1]] < end)
+    # On the integers every panel keeps a length that is a power of two.
+    return ray, grid[step] if rays.discrete else np.minimum(grid[step], end[ray, 0])

@@ -39,11 +39,17 @@ def sum_rule(length: float) -> Rule:
         index = np.arange(SIZE)
         nodes = np.minimum(index, length - 1) / length
         return Rule(nodes, (index < length) / length, np.zeros((4, SIZE)))
-    moments = np.eye(SIZE)[0]
-    for order, number in enumerate(bernoulli(SIZE)[1:], start=1):
-        ends = legendre.legval([-1, 1], legendre.legder(np.eye(SIZE), order - 1))
-        moments = (
-            moments + number / factorial(order) * (2 / length) ** order * np.diff(ends)[:, 0] / 2
-        )
+    moments = np.eye(SIZE)[0] + (2 / length) ** np.arange(1, SIZE + 1) @ _end_corrections()
     nodes = np.minimum(np.round(integral_rule().nodes * (length - 1)), length - 1)
     return _interpolatory(nodes / length, moments)
+
+
+@cache
+def _end_corrections() -> np.ndarray:
+    """Euler-Maclaurin's terms by order, for each Legendre polynomial."""
+    terms, derivatives = [], np.eye(SIZE)
+    for order, number in enumerate(bernoulli(SIZE)[1:], start=1):
+        left, right = legendre.legval([-1, 1], derivatives).T
+        terms.append(number / factorial(order) * (right - left) / 2)
+        derivatives = legendre.legder(derivatives)
+    return np.array(terms)

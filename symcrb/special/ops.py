@@ -49,10 +49,11 @@ Real = Any  # a traced value or a constant
 EPS = 2.0**-53  # the largest relative error of one rounding
 INF, NAN = math.inf, math.nan
 
-sqrt, exp, expm1, log, log1p, sin, cos, atan, floor, ceil, lgamma = (
+sqrt, exp, expm1, log, log1p, sin, cos, tan, atan, floor, ceil, lgamma = (
     partial(trace.apply, op)
     for op in (
-        "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "atan", "floor", "ceil", "lgamma"
+        "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "floor", "ceil",
+        "lgamma",
     )
 )  # fmt: skip
 minimum, maximum, copysign, equal = (

@@ -1,0 +1,1 @@
+"""What the gamma, beta, count and Marcum functions share."""

@@ -1,0 +1,209 @@
+"""The base of the windows that cut an interval out of a gamma, beta or count law."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import sympy as sp
+from mpmath import mp, mpf
+
+from symcrb.special.ops import Algorithm
+from symcrb.special.primitive import Recipe
+from symcrb.special.tails.inexact import Inexact, sharpened, within
+from symcrb.special.tails.laws import Law, cumulant, next_cumulant
+from symcrb.special.tails.precise import Tail, log_probability
+from symcrb.special.window import Window
+
+OUTPUTS = ("log_mass", "shift", "variance")  # the names of orders 0 to 2 in the algorithms
+
+
+class IntervalWindow(Window):
+    """A window with arguments (order, *params, lo, hi), for a law that starts at 0.
+
+    It is bounded by two cuts. A cut at k parts the values below k from the rest, so for counts
+    the second cut is at hi + 1.
+    """
+
+    algorithm: ClassVar[Algorithm]
+    step: ClassVar[int]  # from hi to the second cut
+
+    @staticmethod
+    def law(*params: Any) -> Law:
+        raise NotImplementedError
+
+    @staticmethod
+    def last(*params: Any) -> Any:
+        """The largest value in the support."""
+        return math.inf
+
+    @staticmethod
+    def admits(*args: Any) -> bool:
+        """Whether (*params, lo, hi), as mpf, are in the domain."""
+        raise NotImplementedError
+
+    @staticmethod
+    def precise_cut(cut: mpf, *params: Any) -> tuple[Tail, mpf]:
+        """A tail and the flux, at a cut inside the support."""
+        raise NotImplementedError
+
+    def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
+        """The probability on one side of a cut inside the support, in sympy's functions."""
+        raise NotImplementedError
+
+    def flux(self, cut: sp.Expr) -> sp.Expr:
+        """The law's flux at a cut inside the support."""
+        raise NotImplementedError
+
+    @classmethod
+    def elementary(cls, order: int, *args: Any) -> sp.Expr | None:
+        """Its value, where (*params, lo, hi) make that an elementary function."""
+        return None
+
+    @classmethod
+    def eval(cls, order: sp.Integer, *args: sp.Expr) -> sp.Expr | None:
+        *params, lo, hi = args
+        if sp.nan in args:
+            return sp.nan
+        first, second, end = lo, hi + cls.step, cls.last(*params) + cls.step
+        if at_most(second, first) or at_most(second, 0) or at_most(end, first):
+            return -sp.oo if order == 0 else sp.nan
+        if at_most(first, 0) and at_most(end, second):
+            return cls.uncut(int(order), *params)
+        return cls.elementary(int(order), *args)
+
+    @classmethod
+    def uncut(cls, order: int, *params: sp.Expr) -> sp.Expr:
+        """Its value when the window is the whole support."""
+        names = [sp.Dummy() for _ in params]  # so that factoring leaves the arguments alone
+        formula = sp.factor(cumulant(cls.law(*names), [], order)) if order else sp.S.Zero
+        return formula.xreplace(dict(zip(names, params, strict=True)))
+
+    @property
+    def params(self) -> tuple[sp.Expr, ...]:
+        return self.args[1:-2]
+
+    def cuts(self) -> dict[int, sp.Expr]:
+        """The cuts that may be inside the support, by the sign of the flux into the window."""
+        first, second = self.args[-2], self.args[-1] + self.step
+        cuts = {} if at_most(first, 0) else {1: first}
+        return cuts if at_most(self._end(), second) else {**cuts, -1: second}
+
+    def clipped(self, cut: sp.Expr, inside: sp.Expr, before: Any, after: Any) -> sp.Expr:
+        """`inside`, with the other two for a cut that may have strayed outside the support."""
+        strays = [(before, cut <= 0)]
+        if self._end() != sp.oo:
+            strays.append((after, cut >= self._end()))
+        return sp.Piecewise(*strays, (inside, True))
+
+    def _end(self) -> sp.Expr:
+        return self.last(*self.params) + self.step
+
+    def recipe(self) -> Recipe | None:
+        if self.order >= len(OUTPUTS):
+            return None
+        return Recipe(type(self).algorithm, self.args[1:], OUTPUTS[self.order])
+
+    def explicit(self) -> sp.Expr:
+        if self.order == 0:
+            return sp.log(self._probability())
+        scale = sp.exp(-self.of_order(0))
+        cuts = self.cuts().items()
+        return self._from_lower(
+            [(cut, sign * self.clipped(cut, self.flux(cut), 0, 0) * scale) for sign, cut in cuts]
+        )
+
+    def lowered(self) -> sp.Expr:
+        cuts = self.cuts()
+        if len(cuts) == 2:
+            return self.explicit()
+        # With one end, its flux is the shift of the mean, which does not underflow.
+        return self._from_lower([(cut, self.of_order(1)) for cut in cuts.values()])
+
+    def _from_lower(self, ends: list[tuple[sp.Expr, sp.Expr]]) -> sp.Expr:
+        lower = [self.of_order(k) for k in range(1, self.order)]
+        return next_cumulant(self.law(*self.params), ends, lower)
+
+    def _probability(self) -> sp.Expr:
+        def side(cut: sp.Expr, below: bool) -> sp.Expr:
+            return self.clipped(cut, self.mass(cut, below), int(not below), int(below))
+
+        cuts = self.cuts()
+        if len(cuts) == 1:
+            ((sign, cut),) = cuts.items()
+            return side(cut, below=sign < 0)
+        between = side(cuts[-1], below=True) - side(cuts[1], below=True)
+        return sp.Piecewise((0, cuts[-1] <= cuts[1]), (between, True))
+
+    @classmethod
+    def precise(cls, order: mpf, *args: mpf) -> mpf:
+        *params, lo, hi = args
+        if (
+            not (all(map(mp.isfinite, params)) and cls.admits(*args))
+            or mp.isnan(lo)
+            or mp.isnan(hi)
+        ):
+            return mp.nan
+        order, last = int(order), mp.convert(cls.last(*params))
+        law = cls.law(*params)
+        if cls.step and not law[1]:  # no variance: all the mass is at the mean
+            if lo <= law.mean <= hi:
+                return mp.zero
+            return mp.nan if order else mp.ninf
+        lo, hi = max(lo, mp.zero), min(hi, last)
+        second = mp.fadd(hi, cls.step, exact=True)
+        if second <= lo:
+            return mp.nan if order else mp.ninf
+        cuts = {sign: cut for sign, cut, used in ((1, lo, lo > 0), (-1, second, hi < last)) if used}
+        if (not cuts and order < 2) or (lo == hi and order >= 2):
+            return mp.zero
+        sizes = [*params, lo, hi, hi - lo, *(1 - value for value in args)]
+        return sharpened(lambda: cls._inexact(order, params, cuts), order, sizes)
+
+    @classmethod
+    def _inexact(cls, order: int, params: list[mpf], cuts: dict[int, mpf]) -> Inexact:
+        whole, part, ends = 1, Inexact(mp.zero), []
+        for sign, cut in cuts.items():
+            tail, flux = cls.precise_cut(cut, *params)
+            all_of_it, rest = tail.side(below=sign > 0)
+            whole, part = whole - all_of_it, part - rest
+            ends.append((Inexact(cut), within(8, sign * flux)))
+        if order == 0:
+            return log_probability(whole, part)
+        ends = [(cut, flux / (part + whole)) for cut, flux in ends]
+        return cumulant(cls.law(*map(Inexact, params)), ends, order)
+
+
+class ContinuousWindow(IntervalWindow):
+    """An interval of a Pearson law."""
+
+    step = 0
+
+    @staticmethod
+    def flux_over_density(cut: sp.Expr, *params: sp.Expr) -> sp.Expr:
+        raise NotImplementedError
+
+    def log_density(self, cut: sp.Expr) -> sp.Expr:
+        raise NotImplementedError
+
+    def derivative(self, position: int) -> sp.Expr | None:
+        if position <= len(self.params):
+            return None
+        sign, cuts = 1 if position == len(self.args) - 2 else -1, self.cuts()
+        if sign not in cuts:
+            return sp.S.Zero
+        cut = cuts[sign]
+        if len(cuts) == 1:  # the shift of the mean is the flux, with no underflow on the way
+            inflow = self.of_order(1) / self.flux_over_density(cut, *self.params)
+        else:
+            inflow = sign * self.clipped(
+                cut, sp.exp(self.log_density(cut) - self.of_order(0)), 0, 0
+            )
+        return -inflow * self.edge_effect(cut - self.law(*self.params).mean)
+
+
+def at_most(small: sp.Expr, large: sp.Expr) -> bool:
+    """Whether sympy knows that small <= large."""
+    if large == sp.oo or small == -sp.oo:
+        return True
+    return bool(sp.sympify(large - small).is_extended_nonnegative)

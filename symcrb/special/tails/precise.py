@@ -1,0 +1,145 @@
+"""Gamma and beta tails in mpmath, at a cost that does not grow with the arguments.
+
+mpmath's own `gammainc` and `betainc` sum hypergeometric series that stall for large shapes.
+Every result here is right to the working precision, relative to its own size.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from mpmath import mp, mpf
+
+from symcrb.special.tails.inexact import Inexact, within
+
+GUARD_BITS = 30
+
+# Near the mean the continued fraction takes about 14 shape^(1/3) steps. Past this shape it is
+# cheaper to start it a few deviations out and to integrate the rest.
+_HUGE_SHAPE = 1e8
+
+
+class Tail(NamedTuple):
+    """The mass on one side of a point: the side that can be had without subtracting from 1."""
+
+    below: bool
+    mass: mpf
+
+    def side(self, below: bool) -> tuple[int, Inexact]:
+        """The mass on either side, as 0 or 1 plus a part that keeps its digits."""
+        mass = within(4, self.mass)
+        return (0, mass) if below == self.below else (1, -mass)
+
+
+def log_probability(whole: int, part: Inexact) -> Inexact:
+    """The log of 0 or 1 plus a part."""
+    return part.log1p(mp) if whole else part.log(mp)
+
+
+def gamma_weight(shape: mpf, x: mpf) -> mpf:
+    """x times the gamma density."""
+    with mp.extraprec(spare_bits(shape, x)):
+        return mp.exp(shape * mp.log(x) - x - mp.loggamma(shape))
+
+
+def beta_weight(a: mpf, b: mpf, x: mpf) -> mpf:
+    """x (1 - x) times the beta density."""
+    with mp.extraprec(spare_bits(a, b)):
+        log_beta = mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
+        return mp.exp(a * mp.log(x) + b * mp.log1p(-x) - log_beta)
+
+
+def gamma_tail(shape: mpf, x: mpf) -> Tail:
+    """One tail of Gamma(shape) at x > 0."""
+    if is_small_count(x):
+        with mp.extraprec(GUARD_BITS):
+            return Tail(True, gamma_weight(shape, x) * _series(shape, x, mpf(0)))
+    below = x < shape
+
+    def far_mass(u: mpf) -> mpf:
+        ratio = _fraction(shape - u, u, mpf(0)) if below else _fraction(u - shape, shape, mpf(1))
+        return gamma_weight(shape, u) / ratio
+
+    with mp.extraprec(spare_bits(shape)):
+        if shape < _HUGE_SHAPE:
+            return Tail(below, far_mass(x))
+        spread = mp.sqrt(shape) * (-1 if below else 1)
+        mass = _from_anchor(far_mass, lambda u: gamma_weight(shape, u) / u, x, shape, spread)
+        return Tail(below, mass)
+
+
+def beta_tail(a: mpf, b: mpf, x: mpf) -> Tail:
+    """One tail of Beta(a, b) at 0 < x < 1."""
+    if x > 0.5:
+        below, mass = beta_tail(b, a, mp.fsub(1, x, exact=True))
+        return Tail(not below, mass)
+    if is_small_count((a + b) * x):
+        with mp.extraprec(GUARD_BITS):
+            return Tail(True, beta_weight(a, b, x) * _series(a, (a + b) * x, x))
+
+    def far_mass(u: mpf) -> mpf:
+        gap = a - (a + b) * u
+        ratio = _fraction(gap, b * u, u) if below else _fraction(-gap, a * (1 - u), 1 - u)
+        return beta_weight(a, b, u) / ratio
+
+    def density(u: mpf) -> mpf:
+        return beta_weight(a, b, u) / (u * (1 - u))
+
+    with mp.extraprec(spare_bits(a, b)):
+        mean = a / (a + b)
+        below = x < mean
+        if min(a, b) < _HUGE_SHAPE:
+            return Tail(below, far_mass(x))
+        spread = mp.sqrt(mean * (1 - mean) / (a + b)) * (-1 if below else 1)
+        return Tail(below, _from_anchor(far_mass, density, x, mean, spread))
+
+
+def is_small_count(x: mpf) -> bool:
+    """Whether to sum the lower tail at x, on whichever side of the mean it lies.
+
+    The upper tail's fraction needs about bits^2 / x steps, while subtracting the lower tail
+    from 1 loses only about 2 x bits.
+    """
+    return bool(x < mp.prec / 8)
+
+
+def spare_bits(*sizes: mpf) -> int:
+    """The extra precision that keeps the digits of exp(s log s) for each size s."""
+    return GUARD_BITS + max(0, *(mp.mag(size) for size in sizes))
+
+
+def _series(shape: mpf, first: mpf, step: mpf) -> mpf:
+    """The lower tail over its weight: a sum of positive terms."""
+    total = term = 1 / shape
+    for n in count():
+        term *= (first + n * step) / (shape + n + 1)
+        total += term
+        if term < mp.eps * total:
+            break
+    return total
+
+
+def _fraction(gap: mpf, reach: mpf, x: mpf) -> mpf:
+    """The weight over the tail, by the fraction that `fraction.py` derives, summed forwards."""
+    total = gap + x
+    inverse = 1 / (total + 1 + x)
+    change = (reach - x) * inverse
+    for m in count(2):
+        total += change
+        if abs(change) <= mp.eps * total:
+            break
+        coupling = m * (reach - m * x) * inverse
+        inverse = 1 / (gap + x + m * (1 + x) + coupling)
+        change *= -coupling * inverse
+    return total
+
+
+def _from_anchor(
+    far_mass: Callable[[mpf], mpf], density: Callable[[mpf], mpf], x: mpf, mean: mpf, spread: mpf
+) -> mpf:
+    """A tail from x outwards, of a law that is nearly normal; `spread` points outwards."""
+    start, anchor = (x - mean) / spread, mp.sqrt(mp.prec) / 4
+    if start >= anchor:
+        return far_mass(x)
+    near = mp.quad(lambda z: density(mean + z * spread) * abs(spread), [start, anchor])
+    return near + far_mass(mean + anchor * spread)

@@ -1,0 +1,220 @@
+"""Float64 arithmetic that carries a running bound on its error.
+
+Values are NumPy scalars or one-dimensional arrays. A bound has a constant relative part, which
+costs nothing a point, and an absolute part that appears only after something that can cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+EPS = 2.0**-53
+SMALLEST = 2.0**-1074
+SMALLEST_NORMAL = 2.0**-1022
+
+
+class Approx(NamedTuple):
+    """The truth is within `relative * |value| + absolute`. Where that is NaN, nothing is known.
+
+    An infinite value with a finite `absolute` is exact, as from 1/0: overflow is marked as lost.
+    """
+
+    value: Any
+    relative: float = 0.0
+    absolute: Any = None
+    nonnegative: bool = False  # known to be so, which saves work
+
+    @property
+    def exact(self) -> bool:
+        return self.absolute is None and not self.relative
+
+    @property
+    def is_complex(self) -> bool:
+        return self.value.dtype.kind == "c"
+
+    def size(self) -> Any:
+        return self.value if self.nonnegative else np.abs(self.value)
+
+    def error(self) -> Any:
+        """The whole bound, as an absolute one."""
+        if not self.relative:
+            return np.float64(0) if self.absolute is None else self.absolute
+        return plus(self.relative * self.size(), self.absolute)
+
+    def widened(self, extra: Any) -> Approx:
+        return self._replace(absolute=plus(self.absolute, extra))
+
+    def lost_where(self, mask: Any) -> Approx:
+        return self.widened(np.where(mask, np.inf, 0.0)) if mask.any() else self
+
+    def floored(self, floor: float = SMALLEST) -> Approx:
+        """Allow for underflow, which leaves an absolute error of up to `floor`."""
+        tiny = self.size() < floor / EPS
+        return self.widened(tiny * floor) if tiny.any() else self
+
+
+def plus(a: Any, b: Any) -> Any:
+    """The sum of two absolute errors, of which None is zero."""
+    return b if a is None else a if b is None else a + b
+
+
+def given(value: Any) -> Approx:
+    return Approx(value, nonnegative=bool(value.min() >= 0))
+
+
+def _rounding(value: Any, a: Approx, b: Approx) -> float:
+    """Sums and products of whole numbers are exact, and counts and orders need to stay so."""
+    if value.dtype.kind == "c":
+        return 4 * EPS
+    if not (a.exact and b.exact and (16 * float(value.flat[-1])).is_integer()):
+        return EPS
+    whole = all((np.rint(4 * x) == 4 * x).all() for x in (a.value, b.value))
+    return 0.0 if whole and np.abs(value).max() < 2.0**48 else EPS
+
+
+def add(a: Approx, b: Approx, subtract: bool = False) -> Approx:
+    value = a.value - b.value if subtract else a.value + b.value
+    rounding, absolute = _rounding(value, a, b), plus(a.absolute, b.absolute)
+    if a.nonnegative and b.nonnegative and not subtract:
+        return Approx(value, max(a.relative, b.relative) + rounding, absolute, True)
+    for term in (a, b):
+        if term.relative:
+            absolute = plus(absolute, term.relative * term.size())
+    return Approx(value, rounding, absolute)
+
+
+def _is_power_of_two(a: Approx) -> bool:
+    return a.value.ndim == 0 and a.exact and not a.is_complex and abs(np.frexp(a.value)[0]) == 0.5
+
+
+def multiply(a: Approx, b: Approx) -> Approx:
+    value = a.value * b.value
+    rounding = 0.0 if _is_power_of_two(a) or _is_power_of_two(b) else _rounding(value, a, b)
+    if a.absolute is None:
+        a, b = b, a
+    if a.absolute is None:
+        absolute = None
+    elif b.absolute is None:
+        absolute = a.absolute * b.size()
+    elif a is b:
+        absolute = (2 * a.size() + a.absolute) * a.absolute
+    else:
+        absolute = (b.size() + b.absolute) * a.absolute + a.size() * b.absolute
+    nonnegative = (a.nonnegative and b.nonnegative) or (a is b and not a.is_complex)
+    return Approx(value, a.relative + b.relative + rounding, absolute, nonnegative)
+
+
+def quotient(a: Any, b: Any) -> Any:
+    return a / (b + 0.0)  # adding zero clears the sign of -0.0, so that 1/0 is always +inf
+
+
+def divide(a: Approx, b: Approx) -> Approx:
+    value = quotient(a.value, b.value)
+    rounding = 0.0 if _is_power_of_two(b) else 8 * EPS if value.dtype.kind == "c" else EPS
+    result = Approx(
+        value, a.relative + b.relative + rounding, None, a.nonnegative and b.nonnegative
+    )
+    if b.absolute is not None:
+        return result.widened(plus(a.absolute, result.size() * b.absolute) / _least(b))
+    return result if a.absolute is None else result.widened(a.absolute / b.size())
+
+
+def _least(a: Approx) -> Any:
+    """A little under the least size that it could have; 0 if it could be near zero."""
+    return np.maximum(a.size() - 2 * a.absolute, 0.0)
+
+
+def _log_change(a: Approx) -> Any:
+    """How far the log of it may be off. None if it is exact."""
+    if a.exact:
+        return None
+    change = a.relative if a.absolute is None else a.relative + a.absolute / _least(a)
+    if a.is_complex:  # it may be on the other side of the cut
+        return np.where((a.value.real < 0) & (np.abs(a.value.imag) <= a.error()), np.inf, change)
+    return np.float64(change)
+
+
+def _grown(result: Approx, log_change: Any) -> Approx:
+    """An exponential, whose exponent may be off by `log_change`."""
+    result = result.lost_where(np.isinf(result.value))
+    if log_change is None:
+        return result.floored()
+    largest = log_change.max()
+    if largest < 32 * EPS:
+        return result._replace(relative=result.relative + float(largest)).floored()
+    result = result.floored()
+    growth = 1.01 * log_change if largest < 0.01 else np.expm1(log_change)
+    return result.widened(growth * plus(result.size(), result.absolute))
+
+
+def exp(a: Approx) -> Approx:
+    result = Approx(np.exp(a.value), 4 * EPS, None, not a.is_complex)
+    change = None if a.exact else a.error()
+    if change is not None and not a.is_complex and not change.max() < 1:
+        change = np.where(a.value + change < -750, 0.0, change)  # zero, however far off
+    return _grown(result, change)
+
+
+def power(a: Approx, b: Approx) -> Approx:
+    result = Approx(np.power(a.value + 0.0, b.value), 2 * EPS, None, a.nonnegative)
+    if result.is_complex:
+        return exp(multiply(b, log(a)))
+    change = None if a.exact else _log_change(a) * plus(b.size(), b.absolute)
+    if not b.exact:
+        change = plus(change, np.abs(np.log(a.value)) * b.error())
+    return _grown(result._replace(nonnegative=a.nonnegative and not b.is_complex), change)
+
+
+def log(a: Approx) -> Approx:
+    result = Approx(np.log(a.value), 4 * EPS, _log_change(a))
+    return result.widened(np.float64(2 * EPS)) if a.is_complex else result
+
+
+def sqrt(a: Approx) -> Approx:
+    result = Approx(np.sqrt(a.value), a.relative / 2 + EPS, None, not a.is_complex)
+    if a.is_complex:
+        return result.widened(plus(np.float64(4 * EPS), _log_change(a)) * result.size())
+    if a.absolute is None:
+        return result
+    return result.widened(a.absolute / np.sqrt(np.maximum(a.value - a.absolute, 0.0) + SMALLEST))
+
+
+def magnitude(a: Approx) -> Approx:
+    return Approx(a.size(), a.relative + 2 * EPS * a.is_complex, a.absolute, True)
+
+
+def as_real(a: Approx) -> Approx:
+    """A complex value where a real one is needed: lost, unless its imaginary part could be zero."""
+    if not a.is_complex:
+        return a
+    return Approx(a.value.real, 0.0, a.error()).lost_where(np.abs(a.value.imag) > a.error())
+
+
+def probe(
+    function: Callable[..., Sequence[Any]],
+    args: Sequence[Approx],
+    position: int,
+    values: Sequence[Any],
+    *,
+    smooth: bool,
+) -> list[Any]:
+    """How far one argument's error could move each of a function's values, found by moving it.
+
+    One side is enough for a smooth function, until the error is large enough to show a curve.
+    """
+    moved, arg = [item.value for item in args], args[position]
+    error, size = arg.error(), arg.size()
+    step = np.where(error == 0, 0.0, np.maximum(error, 4 * EPS * size))[()]
+    small = bool((error <= 1e-9 * size).all())
+    changes: list[Any] = [0.0] * len(values)
+    for side in (1, -1, 1j, -1j)[: 4 if arg.is_complex else 1 if smooth and small else 2]:
+        moved[position] = arg.value + side * step
+        pairs = zip(changes, function(*moved), values, strict=True)
+        changes = [np.maximum(c, np.where(new == old, 0, abs(new - old))) for c, new, old in pairs]
+    if small:
+        return [2 * change for change in changes]
+    telling = error <= 1e-3 * np.maximum(size, 1.0)  # a wider step could stride over a peak
+    return [np.where(telling, 2 * change, np.inf)[()] for change in changes]

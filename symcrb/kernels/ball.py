@@ -1,0 +1,128 @@
+"""mpmath arithmetic that carries a running bound on its error, at the working precision.
+
+An infinite error means that this precision is too low to tell. A NaN or an infinity with no
+error is the true value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mpmath
+from mpmath.libmp import NoConvergence
+
+from symcrb.special.elimination import Ball
+
+ZERO = mpmath.mpf(0)
+LOST, UNDEFINED = Ball(mpmath.nan, mpmath.inf), Ball(mpmath.nan, ZERO)
+
+
+def is_lost(a: Ball) -> bool:
+    return not a.error < mpmath.inf
+
+
+def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
+    """A freshly computed value, whose last `bits` bits may be wrong."""
+    if not mpmath.isfinite(value):
+        return Ball(value, ZERO)
+    return Ball(value, carried + mpmath.ldexp(abs(value), bits - mpmath.mp.prec))
+
+
+def _fits(value: Any, operation: Callable[..., Any], a: Ball, b: Ball) -> bool:
+    """Whether both are exact, and the operation lost nothing."""
+    if a.error or b.error:
+        return False
+    if a.value and b.value and abs(mpmath.mag(a.value) - mpmath.mag(b.value)) > mpmath.mp.prec:
+        return False
+    return operation(a.value, b.value, exact=True) == value
+
+
+def add(a: Ball, b: Ball, subtract: bool = False) -> Ball:
+    value = a.value - b.value if subtract else a.value + b.value
+    if not mpmath.isfinite(value) or _fits(value, mpmath.fsub if subtract else mpmath.fadd, a, b):
+        return Ball(value, ZERO)
+    return rounded(value, a.error + b.error)
+
+
+def _sign_unknown(a: Ball) -> bool:
+    return bool(a.error) and a.may_be_zero()
+
+
+def multiply(a: Ball, b: Ball) -> Ball:
+    value = a.value * b.value
+    if not mpmath.isfinite(value):
+        return LOST if _sign_unknown(a) or _sign_unknown(b) else Ball(value, ZERO)
+    if _fits(value, mpmath.fmul, a, b):
+        return Ball(value, ZERO)
+    return rounded(value, (abs(a.value) + a.error) * b.error + abs(b.value) * a.error)
+
+
+def divide(a: Ball, b: Ball) -> Ball:
+    if _sign_unknown(b):
+        return LOST
+    if not b.value:
+        return multiply(a, Ball(mpmath.inf, ZERO))
+    value = a.value / b.value
+    if mpmath.isinf(b.value) or (not a.error and _fits(a.value, mpmath.fmul, Ball(value, 0), b)):
+        return Ball(value, ZERO)
+    return rounded(value, 2 * (a.error + abs(value) * b.error) / abs(b.value))
+
+
+def as_real(a: Ball) -> Ball:
+    """A complex value where a real one is needed: undefined, unless its imaginary part is noise."""
+    if not isinstance(a.value, mpmath.mpc):
+        return a
+    return Ball(a.value.real, a.error) if abs(a.value.imag) <= a.error else UNDEFINED
+
+
+def call(function: Callable[..., Any], values: Sequence[Any]) -> Any:
+    """`function(*values)`, with +inf at a pole, as for 1/0."""
+    try:
+        return mpmath.mpmathify(function(*values))
+    except ZeroDivisionError:
+        return mpmath.inf
+    except ValueError as error:
+        if "pole" in str(error):
+            return mpmath.inf
+        raise NoConvergence from error
+
+
+def apply(
+    function: Callable[..., Any], args: Sequence[Ball], *, smooth: bool, exact: bool = False
+) -> Ball:
+    """A function that is good to the working precision, or `exact`. Each argument's error is
+    carried through by moving that argument."""
+    values = [arg.value for arg in args]
+    try:
+        value, carried = call(function, values), ZERO
+        for position, arg in enumerate(args):
+            if not arg.error:
+                continue
+            if arg.error > max(abs(arg.value), 1) / 1000:  # such a step could stride over a peak
+                return LOST
+            step = max(arg.error, mpmath.ldexp(abs(arg.value), 2 - mpmath.mp.prec))
+            steps = [step] if smooth and step < abs(arg.value) / 1e9 else [step, -step]
+            if isinstance(arg.value, mpmath.mpc):
+                steps += [step * 1j, -step * 1j]
+            moved = ([*values[:position], arg.value + s, *values[position + 1 :]] for s in steps)
+            carried += 2 * max(_distance(call(function, point), value) for point in moved)
+    except (NoConvergence, OverflowError):
+        return LOST
+    if mpmath.isinf(carried):
+        return LOST
+    return Ball(value, carried) if exact else rounded(value, carried, bits=8)
+
+
+def _distance(a: Any, b: Any) -> Any:
+    if mpmath.isfinite(a) and mpmath.isfinite(b):
+        return abs(a - b)
+    return ZERO if a == b or (mpmath.isnan(a) and mpmath.isnan(b)) else mpmath.inf
+
+
+def snapped(a: Ball) -> Ball:
+    """The whole number that a very narrow ball holds, if there is one."""
+    if not a.error or not a.error < 2.0**-500:
+        return a
+    whole = mpmath.nint(a.value.real)
+    return Ball(whole, ZERO) if abs(a.value - whole) <= 4 * a.error else a

@@ -1,0 +1,114 @@
+"""Match a user's values to symbols, and check them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import ModelError
+
+# The most telling assumption comes first. Infinity passes for real: it is a fair end of a range.
+_ASSUMPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "positive": lambda x: x > 0,
+    "negative": lambda x: x < 0,
+    "nonnegative": lambda x: x >= 0,
+    "nonpositive": lambda x: x <= 0,
+    "nonzero": lambda x: x != 0,
+    "integer": lambda x: x == np.rint(x),
+    "noninteger": lambda x: x != np.rint(x),
+    "even": lambda x: x / 2 == np.rint(x / 2),
+    "odd": lambda x: (x + 1) / 2 == np.rint((x + 1) / 2),
+    "imaginary": lambda x: np.zeros(x.shape, bool),
+}
+
+
+def bind(
+    symbols: Iterable[sp.Symbol], values: Mapping[Any, Any], optional: Iterable[sp.Symbol] = ()
+) -> dict[sp.Symbol, np.ndarray]:
+    """Float64 arrays for the symbols, from values keyed by symbol or by name.
+
+    The arrays can be broadcast, but are not yet. Symbols in `optional` may be left out.
+    """
+    bound = {s: _checked(s, value) for s, value in match(symbols, values, optional).items()}
+    try:
+        np.broadcast_shapes(*(array.shape for array in bound.values()))
+    except ValueError:
+        shapes = ", ".join(
+            f"{s} has shape {array.shape}" for s, array in bound.items() if array.ndim
+        )
+        raise ModelError(
+            f"the values do not broadcast: {shapes}. For a grid, give each its own axis, "
+            "as in values[:, None]"
+        ) from None
+    return bound
+
+
+def match(
+    symbols: Iterable[sp.Symbol], values: Mapping[Any, Any], optional: Iterable[sp.Symbol] = ()
+) -> dict[sp.Symbol, Any]:
+    """The values as they were given, keyed by symbol and in the symbols' order."""
+    if not isinstance(values, Mapping):
+        raise ModelError(f"values must map symbols or names to numbers, not be {values!r}")
+    symbols, optional = list(symbols), list(optional)
+    named, given = by_name([*symbols, *optional]), {}
+    for key, value in values.items():
+        name = getattr(key, "name", str(key))
+        if name not in named:
+            close = difflib.get_close_matches(name, named, n=1, cutoff=0.5)
+            close = [known for known in named if known.lower() == name.lower()] or close
+            hint = f"did you mean {close[0]}?" if close else f"the names are {sorted(named)}"
+            raise ModelError(f"there is no symbol named {name}: {hint}")
+        if named[name] in given:
+            raise ModelError(f"{name} is given twice: give it once")
+        given[named[name]] = value
+    if missing := [s.name for s in symbols if s not in given and s not in optional]:
+        raise ModelError(f"no value is given for {', '.join(missing)}")
+    return {symbol: given[symbol] for symbol in named.values() if symbol in given}
+
+
+def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:
+    named: dict[str, sp.Symbol] = {}
+    for symbol in symbols:
+        if named.setdefault(symbol.name, symbol) != symbol:
+            raise ModelError(
+                f"two different symbols are named {symbol.name}, probably with different "
+                "assumptions: declare it once and use that symbol throughout"
+            )
+    return named
+
+
+def _checked(symbol: sp.Symbol, value: Any) -> np.ndarray:
+    array = _as_floats(symbol, value)
+    if array.size and np.isnan(array.min()):
+        raise ModelError(f"the value of {symbol} holds NaN: give a number")
+    implied = symbol.is_positive or symbol.is_negative
+    for assumption, holds in _ASSUMPTIONS.items():
+        if implied and assumption in ("nonnegative", "nonpositive", "nonzero"):
+            continue
+        if getattr(symbol, f"is_{assumption}") and not (good := holds(array)).all():
+            raise ModelError(
+                f"{symbol} is declared {assumption}, but is given {array[~good].flat[0]:g}: "
+                "change the value or the declaration"
+            )
+    return array
+
+
+def _as_floats(symbol: sp.Symbol, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "c" and not array.imag.any():
+            array = array.real
+        if array.dtype.kind in "biuf":
+            return array.astype(float, copy=False)
+        if array.dtype.kind == "O" and not any(isinstance(x, str | None) for x in array.flat):
+            return array.astype(float)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ModelError(
+        f"the value of {symbol} must be a real number that fits a double, or an array of them, "
+        f"not {value!r}"
+    )

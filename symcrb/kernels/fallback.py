@@ -1,0 +1,118 @@
+"""Settle one point in mpmath, raising the precision until the error bounds are small enough.
+
+No precision can show that a quantity is exactly zero, or that a matrix is exactly singular. So
+once the precision is far beyond every scale that went into a node, what could be equal is taken
+to be equal. A function that has saturated, such as erf(100), hides its scale, and so rules that out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mpmath
+
+from symcrb.deadline import within
+from symcrb.errors import AccuracyError
+from symcrb.kernels import ball
+from symcrb.kernels.logic import Choice
+from symcrb.kernels.operations import Argument, Node
+from symcrb.special.elimination import Ball
+
+_DECISIVE_BITS = 1100
+_MOST_EXTRA_BITS = 40_000
+_SECONDS_A_POINT = 60
+
+
+class Evaluation:
+    """The nodes' values at one point, at the working precision."""
+
+    def __init__(self, arguments: Sequence[Node], point: Sequence[Ball], spare_bits: int) -> None:
+        self.spare_bits = spare_bits - _DECISIVE_BITS
+        self.results: dict[Node, Any] = dict(zip(arguments, point, strict=True))
+        self.depths: dict[Node, float] = {node: _scale(self.results[node]) for node in arguments}
+
+    def value(self, node: Node) -> Any:
+        if node not in self.results:
+            self.results[node], self.depths[node] = self._evaluate(node)
+        return self.results[node]
+
+    def _evaluate(self, node: Node) -> tuple[Any, float]:
+        operation = node.operation
+        if isinstance(operation, Choice):
+            condition = self.value(node.inputs[0])
+            if ball.is_lost(condition):
+                return ball.LOST, 0
+            chosen = node.inputs[1 if condition.value else 2]
+            return self.value(chosen), self.depths[chosen]
+
+        inputs = node.inputs if node.precise_inputs is None else node.precise_inputs
+        args = [self.value(source) for source in inputs]
+        if not operation.tolerant:
+            balls = [arg for arg in args if isinstance(arg, Ball)]
+            if any(mpmath.isnan(arg.value) and not arg.error for arg in balls):
+                return ball.UNDEFINED, 0
+            if any(map(ball.is_lost, balls)):
+                return ball.LOST, 0
+        if self.spare_bits < 0:
+            return operation.precise(args, False), 0
+
+        depth = max((self.depths[source] for source in inputs), default=0)
+        decisive = self.spare_bits >= 2 * depth
+        result = operation.precise(args, decisive)
+        if not isinstance(result, Ball):
+            return result, depth
+        if operation.is_saturated(args, result):
+            return result, math.inf
+        if decisive and abs(result.value) + result.error > 0:
+            result = ball.snapped(result) if self.spare_bits >= 2 * _scale(result) else result
+        return result, max(depth, _scale(result))
+
+
+def _scale(a: Ball) -> float:
+    """How many bits lie between it and 1, unless it is only noise."""
+    known = not isinstance(a.value, bool) and mpmath.isnormal(a.value) and not a.may_be_zero()
+    return abs(mpmath.mag(a.value)) if known else 0
+
+
+def settle_point(
+    arguments: Sequence[Node],
+    outputs: Sequence[Node],
+    point: Sequence[Any],
+    bits: int,
+    enough: Callable[[list[Ball]], bool],
+) -> list[Ball]:
+    """The outputs at a point of sympy numbers or floats, once they are good `enough`."""
+
+    def climb() -> list[Ball] | None:
+        extra = 75
+        while extra <= _MOST_EXTRA_BITS:
+            with mpmath.workprec(bits + extra):
+                evaluation = Evaluation(arguments, [_as_ball(x) for x in point], extra)
+                results = [evaluation.value(output) for output in outputs]
+                if enough(results):
+                    return results
+            extra = extra * (4 if extra < _DECISIVE_BITS else 2) + 25
+        return None
+
+    results = within(_SECONDS_A_POINT, climb)
+    if results is None:
+        symbols = [node.operation for node in arguments if isinstance(node.operation, Argument)]
+        where = ", ".join(f"{a.symbol} = {x}" for a, x in zip(symbols, point, strict=True))
+        raise AccuracyError(
+            f"the value{' at ' + where if where else ''} could not be settled within "
+            f"{_MOST_EXTRA_BITS} bits and {_SECONDS_A_POINT} seconds: the formula cancels beyond "
+            "that, or holds an integral or a sum that does not converge. Rearrange the formula, "
+            "or leave this point out"
+        )
+    return results
+
+
+def _as_ball(number: Any) -> Ball:
+    if isinstance(number, float):
+        return Ball(mpmath.mpf(number), ball.ZERO)
+    if number.is_Rational:
+        top, bottom = (mpmath.fadd(part, 0, exact=True) for part in (number.p, number.q))
+        return ball.divide(Ball(top, ball.ZERO), Ball(bottom, ball.ZERO))
+    return ball.rounded(number._to_mpmath(mpmath.mp.prec, allow_ints=False))

@@ -1,0 +1,50 @@
+"""Any other sympy function, evaluated a point at a time by sympy's own `evalf`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symcrb.errors import ModelError
+
+
+def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
+    """An mpmath function, and the arguments at which it equals `expr`."""
+    if isinstance(expr, AppliedUndef) or not isinstance(expr, sp.Expr) or expr.is_Atom:
+        raise ModelError(f"a kernel cannot evaluate {expr}: substitute a formula for it first")
+    slots: dict[sp.Expr, sp.Symbol] = {}
+
+    def hollow(arg: sp.Basic) -> sp.Basic:
+        if isinstance(arg, sp.Tuple):
+            return sp.Tuple(*map(hollow, arg))
+        return slots.setdefault(arg, sp.Dummy()) if arg.free_symbols else arg
+
+    if isinstance(expr, sp.Function):
+        template = expr.func(*map(hollow, expr.args))
+    else:  # it may bind variables of its own
+        template, slots = expr, {symbol: symbol for symbol in expr.free_symbols}
+
+    def function(*values: Any) -> Any:
+        numbers = map(_as_sympy, values)
+        value = template.xreplace(dict(zip(slots.values(), numbers, strict=True)))
+        value = value.evalf(mpmath.mp.dps + 5)
+        if value is sp.zoo:
+            return mpmath.inf
+        if not all(part.is_Number for part in value.as_real_imag()):
+            raise ModelError(f"a kernel cannot evaluate {expr}: sympy has no value for {value}")
+        return value._to_mpmath(mpmath.mp.prec, allow_ints=False)
+
+    return function, list(slots)
+
+
+def _as_sympy(value: Any) -> sp.Expr:
+    """Orders and degrees must be integers. Large ones would set off exact arithmetic."""
+    if isinstance(value, mpmath.mpc):
+        return _as_sympy(value.real) + sp.I * _as_sympy(value.imag)
+    if mpmath.isint(value) and abs(value) <= 1000:
+        return sp.Integer(int(value))
+    return sp.Float(value, precision=2 * mpmath.mp.prec)

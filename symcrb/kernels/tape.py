@@ -1,0 +1,96 @@
+"""Run a graph of operations in float64, a block of points at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.kernels import approx
+from symcrb.kernels.approx import Approx
+from symcrb.kernels.compiler import Compiler, Rule
+from symcrb.kernels.operations import DIVIDE, MULTIPLY, Node, Total
+
+_LARGEST_BLOCK = 16_000  # small enough for the cache, and for malloc to keep reusing the memory
+_MOST_DOUBLES = 4_000_000
+
+
+class Tape:
+    """The graph's nodes in an order in which they can run."""
+
+    def __init__(self, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol], rule: Rule) -> None:
+        compiler = Compiler(args, rule)
+        self.arguments = compiler.arguments
+        self.outputs = [compiler.node(output) for output in outputs]
+        self.nodes = _in_order(self.outputs, set(self.arguments))
+        last_reader = {source: node for node in self.nodes for source in node.inputs}
+        for output in self.outputs:
+            last_reader.pop(output, None)
+        self._frees = [
+            [source for source in set(node.inputs) if last_reader.get(source) is node]
+            for node in self.nodes
+        ]
+        live = widest = 1
+        for node, frees in zip(self.nodes, self._frees, strict=True):
+            widest = max(widest, 2 * live + node.operation.width())
+            live += 1 - len(frees)
+        self.block_size = max(16, min(_LARGEST_BLOCK, _MOST_DOUBLES // widest))
+
+    def plain(self, values: Sequence[Any]) -> list[Any]:
+        results = dict(zip(self.arguments, values, strict=True))
+        with np.errstate(all="ignore"):
+            for node, frees in zip(self.nodes, self._frees, strict=True):
+                results[node] = node.operation.plain(*[results[i] for i in node.inputs])
+                for source in frees:
+                    del results[source]
+        return [results[output] for output in self.outputs]
+
+    def guarded(self, args: Sequence[Approx], shared: dict[Node, Any]) -> list[Approx]:
+        """`shared` keeps, from block to block, what depends on scalar arguments alone."""
+        results: dict[Node, Any] = dict(zip(self.arguments, args, strict=True))
+        shared.update((node, arg) for node, arg in results.items() if arg.value.ndim == 0)
+        raised: list[str] = []
+
+        def note(kind: str, flags: int) -> None:
+            raised.append(kind)
+
+        with np.errstate(all="ignore", over="call", under="call", call=note):
+            for node, frees in zip(self.nodes, self._frees, strict=True):
+                result = shared.get(node)
+                if result is None:
+                    result = node.operation.guarded(*[results[i] for i in node.inputs])
+                    if raised:
+                        result = _out_of_range(node, result, set(raised))
+                        raised.clear()
+                    if all(source in shared for source in node.inputs):
+                        shared[node] = result
+                results[node] = result
+                for source in frees:
+                    del results[source]
+        return [results[output] for output in self.outputs]
+
+
+def _out_of_range(node: Node, result: Any, raised: set[str]) -> Any:
+    """Arithmetic relies on the processor's flags, which cost nothing. The rest check for itself."""
+    operation = node.operation
+    if operation is MULTIPLY or operation is DIVIDE or isinstance(operation, Total):
+        if "overflow" in raised:
+            result = result.lost_where(np.isinf(result.value))
+        if "underflow" in raised:
+            result = result.floored(2 * approx.SMALLEST)
+    return result
+
+
+def _in_order(outputs: Sequence[Node], seen: set[Node]) -> list[Node]:
+    order: list[Node] = []
+    stack = [(node, False) for node in reversed(outputs)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((source, False) for source in reversed(node.inputs))]
+    return order

@@ -13,12 +13,13 @@ import numpy as np
 from tabulate import tabulate
 
 from symcrb import special
+from symcrb.special import ops
 from symcrb.special.marcum.algorithm import marcum_q, output_name
 from symcrb.special.primitive import Estimate
 from symcrb.special.tails.interval import OUTPUTS, IntervalWindow
 from symcrb.special.tails.laws import cumulant
 
-TRUSTED = 1e-11  # a stated relative error above this counts as a point left to mpmath
+TRUSTED = 1e-10  # kernels take a point with a larger stated relative error to mpmath
 Row = tuple[str, Estimate, np.ndarray]
 rng = np.random.default_rng(0)
 
@@ -98,7 +99,8 @@ def summary(name: str, found: Estimate, truth: np.ndarray) -> tuple[str, float, 
     trusted = found.absolute <= TRUSTED * (np.abs(found.value) + floor)
     # A first-order bound means nothing once it nears the value.
     judged = found.absolute <= 1e-3 * size
-    honesty = np.max(error[judged] / (found.absolute + floor)[judged])
+    allowed = found.absolute + ops.EPS * size + floor  # the truth is rounded too
+    honesty = np.max(error[judged] / allowed[judged])
     return name, np.max((error / size)[trusted]), 100 * np.mean(~trusted), honesty
 
 

@@ -9,6 +9,7 @@ from symcrb.special.logsumexp import LogSumExp
 from symcrb.special.marcum.functions import BallWindow, MarcumQ
 from symcrb.special.normal import NormalGap, NormalWindow, Phi, phi
 from symcrb.special.primitive import Primitive
+from symcrb.special.typed import stable_tails
 from symcrb.special.window import Window
 
 __all__ = [
@@ -29,4 +30,5 @@ __all__ = [
     "explicit",
     "inverse_form",
     "phi",
+    "stable_tails",
 ]

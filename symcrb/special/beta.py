@@ -63,6 +63,10 @@ class BetaWindow(ContinuousWindow):
         return 1
 
     @staticmethod
+    def is_symmetric(a: mpf, b: mpf) -> bool:
+        return a == b
+
+    @staticmethod
     def admits(a: mpf, b: mpf, lo: mpf, hi: mpf) -> bool:
         return a > 0 and b > 0
 
@@ -71,10 +75,12 @@ class BetaWindow(ContinuousWindow):
         return beta_tail(a, b, cut), beta_weight(a, b, cut) / (a + b)
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
-        return regularized_beta(*self.params, cut, below)
+        a, b = self.params
+        return regularized_beta(a, b, cut, below)
 
     def flux(self, cut: sp.Expr) -> sp.Expr:
-        return beta_flux(*self.params, cut) / sum(self.params)
+        a, b = self.params
+        return beta_flux(a, b, cut) / (a + b)
 
     @staticmethod
     def flux_over_density(cut: sp.Expr, a: sp.Expr, b: sp.Expr) -> sp.Expr:

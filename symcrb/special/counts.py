@@ -82,7 +82,7 @@ class PoissonWindow(CountWindow):
         return -rate
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
-        return regularized_gamma(cut, *self.params, not below)
+        return regularized_gamma(cut, self.params[0], not below)
 
     def flux(self, cut: sp.Expr) -> sp.Expr:
         (rate,) = self.params
@@ -103,6 +103,10 @@ class BinomialWindow(CountWindow):
     @staticmethod
     def last(n: Any, p: Any) -> Any:
         return n
+
+    @staticmethod
+    def is_symmetric(n: mpf, p: mpf) -> bool:
+        return p == 0.5
 
     @staticmethod
     def admits(n: mpf, p: mpf, lo: mpf, hi: mpf) -> bool:
@@ -173,7 +177,8 @@ class NegativeBinomialWindow(CountWindow):
         return super().elementary(order, *args)
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
-        return regularized_beta(cut, *self.params, not below)
+        r, q = self.params
+        return regularized_beta(cut, r, q, not below)
 
     def flux(self, cut: sp.Expr) -> sp.Expr:
         r, q = self.params

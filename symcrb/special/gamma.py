@@ -77,7 +77,7 @@ class GammaWindow(ContinuousWindow):
         return (-start, start)[order] if order < 2 else cls.uncut(order, sp.S.One)
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
-        return regularized_gamma(*self.params, cut, below)
+        return regularized_gamma(self.params[0], cut, below)
 
     def flux(self, cut: sp.Expr) -> sp.Expr:
         (shape,) = self.params

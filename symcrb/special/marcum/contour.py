@@ -21,7 +21,7 @@ from symcrb.special.tails.inexact import Inexact, within
 from symcrb.special.tails.weights import deviance
 
 # From this curvature up, the nodes reach an angle where the integrand is below exp(-36).
-LEAST_CURVATURE = 26
+LEAST_CURVATURE = 28
 _NODES = 17
 _NEGLIGIBLE = -80  # the log of a pole term that matters to no moment
 
@@ -39,7 +39,7 @@ def contour_tail(nu: Real, x: Real, y: Real, rise: Real, curvature: Real) -> tup
     depth = within(12, x * excess * excess) + bend * nu
 
     # Aliasing is a Poisson(R) tail this far from its mean, which is below exp(-36).
-    count = 9.2 * root + 8
+    count = 9.2 * root + 10
     sums = _midpoint_sums(nu, curvature, zeta, excess, count)
     sign, lean = ops.select(inside, 1, -1), 1 / (nu + curvature)
     pole_height = count * abs(excess - bend.value)
@@ -60,8 +60,8 @@ def contour_tail(nu: Real, x: Real, y: Real, rise: Real, curvature: Real) -> tup
     first, second = first / total, second / total
     # The two derivatives can pass through zero, while their terms keep at least this size.
     size = abs(first) + 1 / curvature
-    second = Inexact(second - first * first, (150 + 10 * blur) * (abs(second) + size * size))
-    first, zeta = Inexact(first, (60 + 3 * blur) * size), within(5, zeta)
+    second = Inexact(second - first * first, (300 + 10 * blur) * (abs(second) + size * size))
+    first, zeta = Inexact(first, (100 + 3 * blur) * size), within(5, zeta)
     pull, share = within(4, 2 * y / curvature), within(3, nu / curvature)
     variance = zeta * share + pull * (first * share * share + second * (4 * x * y / curvature))
     slope = pull * (pull * (second - first / curvature) - zeta * lean) / 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 from mpmath import mp, mpf
@@ -12,19 +12,53 @@ from symcrb.special.marcum.algorithm import ball_window, marcum_q, output_name
 from symcrb.special.marcum.precise import ball_order
 from symcrb.special.primitive import Primitive, Recipe
 from symcrb.special.tails.interval import at_most
+from symcrb.special.tails.precise import exponential
 
 LOG_MASS, EXCESS, VARIANCE, RATIO, SLOPE = range(5)
 _UNCUT = (0, 0, 1, 1, 0)
 
 
-class MarcumQ(Primitive):
+class MarcumSide(Primitive):
+    """Q or 1 - Q, at (nu, a, b). Kernels evaluate either as the exponential of its log."""
+
+    nargs = 3
+    outside: ClassVar[int]
+
+    def in_squares(self) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
+        """nu, a^2 and b^2, where squaring does not round a Float."""
+        exact = {number: sp.Rational(number) for number in self.atoms(sp.Float)}
+        nu, a, b = (arg.xreplace(exact) for arg in self.args)
+        return nu, a**2, b**2
+
+    def logarithm(self) -> sp.Expr:
+        return BallWindow(LOG_MASS, *self.in_squares(), self.outside)
+
+    def lowered(self) -> sp.Expr:
+        return sp.exp(self.logarithm())
+
+    def minus_one(self) -> sp.Expr:
+        return -(MarcumComplement if self.outside else MarcumQ)(*self.args)
+
+    @classmethod
+    def precise(cls, nu: mpf, a: mpf, b: mpf) -> mpf:
+        lam, level = (mp.fmul(radius, radius, exact=True) for radius in (a, b))
+        return exponential(lambda: BallWindow.precise(LOG_MASS, nu, lam, level, cls.outside))
+
+
+class MarcumComplement(MarcumSide):
+    """1 - Q as one node, for kernels alone."""
+
+    outside = 0
+
+
+class MarcumQ(MarcumSide):
     """MarcumQ(nu, a, b), the generalised Marcum Q function, for real nu > 0.
 
     It is the chance that a noncentral chi-square variable, with 2 nu degrees of freedom and
     noncentrality a^2, exceeds b^2.
     """
 
-    nargs = 3
+    outside = 1
 
     @classmethod
     def eval(cls, nu: sp.Expr, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
@@ -37,29 +71,6 @@ class MarcumQ(Primitive):
         if b.is_infinite:
             return sp.S.Zero
         return sp.exp(-(b**2) / 2) if a.is_zero and nu == 1 else None
-
-    def log_side(self, outside: bool) -> sp.Expr:
-        """log Q, or log(1 - Q), as a `BallWindow`."""
-        nu, *radii = self.args
-        # sympy would round the square of a Float.
-        exact = (r.xreplace({f: sp.Rational(f) for f in r.atoms(sp.Float)}) for r in radii)
-        return BallWindow(LOG_MASS, nu, *(radius**2 for radius in exact), int(outside))
-
-    def lowered(self) -> sp.Expr:
-        return sp.exp(self.log_side(outside=True))
-
-    def logarithm(self) -> sp.Expr:
-        return self.log_side(outside=True)
-
-    def minus_one(self) -> sp.Expr:
-        return -sp.exp(self.log_side(outside=False))
-
-    @classmethod
-    def precise(cls, nu: mpf, a: mpf, b: mpf) -> mpf:
-        lam, level = (mp.fmul(radius, radius, exact=True) for radius in (a, b))
-        size = mp.mag(1 + lam + level + nu)
-        with mp.extraprec(20 + size if mp.isfinite(size) else 0):  # exp magnifies a large log
-            return mp.exp(BallWindow.precise(LOG_MASS, nu, lam, level, 1))
 
     def derivative(self, position: int) -> sp.Expr | None:
         nu, a, b = self.args

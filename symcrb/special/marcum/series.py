@@ -13,8 +13,8 @@ from symcrb.special.tails.fraction import edge_ratios
 from symcrb.special.tails.inexact import Inexact, within
 from symcrb.special.tails.weights import log_gamma_weight
 
-_TERMS_A_PASS = 4  # testing for the end costs as much as a term
-_MOST_PASSES = 50
+_TERMS_A_PASS = 8  # in NumPy, retiring the points that are done costs several terms
+_MOST_PASSES = 25
 
 
 def series_tail(nu: Real, x: Real, y: Real) -> tuple[Real, Side]:
@@ -68,4 +68,4 @@ def _total(advance: Callable[..., tuple[Real, Real]], start: Real) -> Inexact:
         return (n, term, bessel, total), term > ops.EPS * total
 
     terms, *_, total = ops.loop(step, (0, start, 1, start), limit=_MOST_PASSES)
-    return within(4 + terms / 2, total)
+    return within(4 + terms / 3, total)

@@ -19,7 +19,8 @@ from symcrb.special.tails.weights import beta_gap, log_beta_weight, log_gamma_we
 
 # At the mean it takes about 14 shape^(1/3) steps, so this serves shapes up to 1e10 there, and any
 # shape from a tenth of a deviation out.
-_MOST_STEPS = 40_000
+_MOST_PASSES = 8000
+_STEPS_A_PASS = 5  # in NumPy, retiring the points that are done costs more than a step
 
 # The upper fraction takes about 90 / u steps, so the lower one goes this far past the mean.
 _OVERLAP = 0.5
@@ -53,14 +54,16 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inex
     rise = 1 + x
 
     def step(m: Real, base: Real, upper: Real, lower: Real, product: Real) -> tuple[Real, Real]:
-        m, base = m + 1, base + rise
-        numerator = m * (reach - m * x)
-        upper, lower = base + numerator / upper, base + numerator / lower
-        change = upper / lower
-        return (m, base, upper, lower, product * change), abs(change - 1) > 2 * ops.EPS
+        for _ in range(_STEPS_A_PASS):
+            m, base = m + 1, base + rise
+            numerator = m * (reach - m * x)
+            upper, lower = base + numerator / upper, base + numerator / lower
+            change = upper / lower
+            product = product * change
+        return (m, base, upper, lower, product), abs(change - 1) > 2 * ops.EPS
 
     start = gap + x + 2 * rise
-    steps, *_, denominator = ops.loop(step, (2, start, start, ops.INF, start), limit=_MOST_STEPS)
+    steps, *_, denominator = ops.loop(step, (2, start, start, ops.INF, start), limit=_MOST_PASSES)
     # The roundings of the steps add up as a random walk.
     denominator = within(8 + 5 * ops.sqrt(steps), denominator)
     reach, offset = within(1, reach), within(2, gap) + x

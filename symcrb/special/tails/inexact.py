@@ -12,6 +12,7 @@ from symcrb.special import ops
 from symcrb.special.primitive import Estimate
 
 _UNDERFLOW = 2.0**-1021  # the smallest double, in roundings
+MOST_BITS = 40_000  # past this, one value takes minutes
 
 
 class Inexact(NamedTuple):
@@ -23,12 +24,12 @@ class Inexact(NamedTuple):
     value: Any
     error: Any = 0
 
-    def __add__(self, other: Any) -> Inexact:  # type: ignore[override]
+    def __add__(self, other: Any) -> Inexact:
         if not isinstance(other, Inexact):
             return _rounded(self.value + other, self.error)
         return _rounded(self.value + other.value, self.error + other.error)
 
-    def __mul__(self, other: Any) -> Inexact:  # type: ignore[override]
+    def __mul__(self, other: Any) -> Inexact:
         if not isinstance(other, Inexact):
             return _rounded(self.value * other, self.error * abs(other))
         inherited = self.error * abs(other.value) + other.error * abs(self.value)
@@ -55,8 +56,11 @@ class Inexact(NamedTuple):
     def __pow__(self, exponent: int) -> Any:
         return self ** (exponent - 1) * self if exponent else 1
 
-    __radd__ = __add__
-    __rmul__ = __mul__  # type: ignore[assignment]
+    def __radd__(self, other: Any) -> Inexact:
+        return self + other
+
+    def __rmul__(self, other: Any) -> Inexact:
+        return self * other
 
     def exp(self) -> Inexact:
         value = ops.exp(self.value)
@@ -102,6 +106,6 @@ def sharpened(formula: Callable[[], Inexact], degree: int, sizes: Iterable[mpf])
             return +value
         if bits >= enough and abs(value) <= mp.ldexp(error, -bits):
             return mp.zero
-        if bits >= 4 * enough:
+        if bits >= min(4 * enough, goal + MOST_BITS):
             raise AccuracyError(f"a truncated moment did not settle with {bits} bits")
         bits *= 2

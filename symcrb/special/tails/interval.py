@@ -38,6 +38,10 @@ class IntervalWindow(Window):
         return math.inf
 
     @staticmethod
+    def is_symmetric(*params: mpf) -> bool:
+        return False
+
+    @staticmethod
     def admits(*args: Any) -> bool:
         """Whether (*params, lo, hi), as mpf, are in the domain."""
         raise NotImplementedError
@@ -137,7 +141,7 @@ class IntervalWindow(Window):
 
     @classmethod
     def precise(cls, order: mpf, *args: mpf) -> mpf:
-        *params, lo, hi = args
+        *params, lo, hi = map(mp.convert, args)  # Python's integers would divide in float64
         if (
             not (all(map(mp.isfinite, params)) and cls.admits(*args))
             or mp.isnan(lo)
@@ -156,6 +160,8 @@ class IntervalWindow(Window):
             return mp.nan if order else mp.ninf
         cuts = {sign: cut for sign, cut, used in ((1, lo, lo > 0), (-1, second, hi < last)) if used}
         if (not cuts and order < 2) or (lo == hi and order >= 2):
+            return mp.zero
+        if order % 2 and cls.is_symmetric(*params) and mp.fadd(lo, hi, exact=True) == last:
             return mp.zero
         sizes = [*params, lo, hi, hi - lo, *(1 - value for value in args)]
         return sharpened(lambda: cls._inexact(order, params, cuts), order, sizes)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from mpmath import mp, mpf
 
-from symcrb.special.tails.inexact import Inexact, within
+from symcrb.errors import AccuracyError
+from symcrb.special.tails.inexact import MOST_BITS, Inexact, within
 
 GUARD_BITS = 30
 
@@ -36,6 +37,16 @@ def log_probability(whole: int, part: Inexact) -> Inexact:
     return part.log1p(mp) if whole else part.log(mp)
 
 
+def exponential(logarithm: Callable[[], mpf]) -> mpf:
+    """exp(logarithm()), which magnifies the error of a large log."""
+    with mp.extraprec(GUARD_BITS):
+        value = logarithm()
+    if mp.isfinite(value) and mp.mag(value) > GUARD_BITS // 2:
+        with mp.extraprec(spare_bits(value)):
+            value = logarithm()
+    return mp.exp(value)
+
+
 def gamma_weight(shape: mpf, x: mpf) -> mpf:
     """x times the gamma density."""
     with mp.extraprec(spare_bits(shape, x)):
@@ -45,8 +56,12 @@ def gamma_weight(shape: mpf, x: mpf) -> mpf:
 def beta_weight(a: mpf, b: mpf, x: mpf) -> mpf:
     """x (1 - x) times the beta density."""
     with mp.extraprec(spare_bits(a, b)):
-        log_beta = mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
-        return mp.exp(a * mp.log(x) + b * mp.log1p(-x) - log_beta)
+        return mp.exp(a * mp.log(x) + b * mp.log1p(-x) - log_beta(a, b))
+
+
+def log_beta(a: mpf, b: mpf) -> mpf:
+    with mp.extraprec(spare_bits(a, b)):
+        return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
 
 
 def gamma_tail(shape: mpf, x: mpf) -> Tail:
@@ -105,7 +120,10 @@ def is_small_count(x: mpf) -> bool:
 
 def spare_bits(*sizes: mpf) -> int:
     """The extra precision that keeps the digits of exp(s log s) for each size s."""
-    return GUARD_BITS + max(0, *(mp.mag(size) for size in sizes))
+    bits = max(0, *(mp.mag(size) for size in sizes))
+    if bits > MOST_BITS:
+        raise AccuracyError(f"a tail cannot be evaluated at an argument as large as 2^{bits}")
+    return GUARD_BITS + bits
 
 
 def _series(shape: mpf, first: mpf, step: mpf) -> mpf:

@@ -8,7 +8,7 @@ _HOMES = {
     "errors": "SymcrbError ModelError RegularityError NoFormulaError AccuracyError LimitError",
     "special": "Phi phi MarcumQ explicit",
     "kernels": "kernel",
-    "model": "otherwise MSL",
+    "model": "otherwise MSL Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -23,3 +23,7 @@ class AccuracyError(SymcrbError):
 
 class LimitError(SymcrbError):
     """The job is past one of the documented size limits."""
+
+
+class MovingRegionError(ModelError, RegularityError):
+    """A selection region depends on a parameter: a wrong declaration, and an irregular one."""

@@ -31,6 +31,11 @@ class Pieces:
     count: int
     discrete: bool = False
 
+    def where(self, wanted: np.ndarray) -> "Pieces":
+        """With the other rows left empty."""
+        keep = wanted[self.rows]
+        return Pieces(self.rows[keep], self.lo[keep], self.hi[keep], self.count, self.discrete)
+
     def of_rows(self, start: int, stop: int) -> "Pieces":
         """The pieces of a run of rows, renumbered from zero."""
         keep = (self.rows >= start) & (self.rows < stop)

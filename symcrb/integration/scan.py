@@ -113,7 +113,7 @@ class Scan:
 
         rate, earlier = decay(edge), decay(edge + inward)
         value = self.nodes.values[:, edge]
-        diverges = (rate < 1e-9) & (earlier < 1e-9)
+        diverges = (rate < 1e-13) & (earlier < 1e-13)
         remainder = np.where(value == 0, 0.0, value / np.where(diverges, 0.0, np.abs(rate)))
         error = np.where(diverges | (value == 0), 0.0, np.abs(remainder * (earlier / rate - 1)))
         return edge, remainder, error

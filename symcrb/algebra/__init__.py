@@ -1,0 +1,1 @@
+"""Small, fast sympy manipulations that stand in for `simplify`, `solveset` and `expand_log`."""

@@ -1,0 +1,109 @@
+"""Write an expression as constants times functions of one variable."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import sympy as sp
+
+from symcrb.algebra.probe import vanishes
+
+Terms = dict[sp.Expr, sp.Expr]
+
+_HIGHEST_EXPANDED = 16
+
+
+def depends(expr: sp.Basic, x: sp.Basic) -> bool:
+    return bool(expr.has_xfree({x}))
+
+
+def terms(expr: sp.Expr, *variables: sp.Expr) -> Terms:
+    """`{function of the variables: coefficient}`. Unlike `expand`, it leaves coefficients alone."""
+    return _terms(expr, set(variables))
+
+
+def _terms(expr: sp.Expr, x: set[sp.Expr]) -> Terms:
+    if not expr.has_xfree(x):
+        return {sp.S.One: expr}
+    if expr.is_Add:
+        return _collected([pair for part in expr.args for pair in _terms(part, x).items()])
+    if expr.is_Mul:
+        return _product([_terms(factor, x) for factor in expr.args])
+    if expr.is_Pow and not expr.exp.has_xfree(x):
+        base = _terms(expr.base, x)
+        if len(base) == 1:
+            ((atom, scale),) = base.items()
+            if expr.exp.is_integer or (atom.is_positive and scale.is_positive):
+                return {sp.powdenest(atom**expr.exp): scale**expr.exp}
+        elif expr.exp.is_Integer and 0 < expr.exp <= _HIGHEST_EXPANDED:
+            return _product([base] * int(expr.exp))
+    return {expr: sp.S.One}
+
+
+def _product(factors: Sequence[Terms]) -> Terms:
+    total = factors[0]
+    for factor in factors[1:]:
+        total = _collected(
+            [(times(a, b), c * d) for a, c in total.items() for b, d in factor.items()]
+        )
+    return total
+
+
+def times(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """A product in which powers of one base are joined."""
+    product = a * b
+    bases = [factor.as_base_exp()[0] for factor in sp.Mul.make_args(product)]
+    return sp.powsimp(product, combine="exp") if len(set(bases)) < len(bases) else product
+
+
+def _collected(pairs: Sequence[tuple[sp.Expr, sp.Expr]]) -> Terms:
+    grouped = defaultdict(list)
+    for atom, coefficient in pairs:
+        grouped[atom].append(coefficient)
+    return {atom: total for atom, parts in grouped.items() if (total := sp.Add(*parts)) != 0}
+
+
+def polynomial(expr: sp.Expr, x: sp.Expr) -> list[sp.Expr] | None:
+    """Coefficients from the constant up, or None if it is no polynomial in x."""
+    by_degree = {}
+    for atom, coefficient in terms(expr, x).items():
+        base, degree = (x, sp.S.Zero) if atom == 1 else atom.as_base_exp()
+        if base != x or not degree.is_Integer or not 0 <= degree <= 200:
+            return None
+        by_degree[int(degree)] = coefficient
+    return [by_degree.get(k, sp.S.Zero) for k in range(max(by_degree, default=0) + 1)]
+
+
+def fit(expr: sp.Expr, basis: Sequence[sp.Expr], x: sp.Expr) -> list[sp.Expr] | None:
+    """The coefficients of `expr` on `basis`, then its constant; None if it is no such sum."""
+    rest, spans, found = terms(expr, x), [terms(member, x) for member in basis], []
+    for index, span in enumerate(spans):
+        later = {sp.S.One}.union(*spans[index + 1 :])
+        own = next((atom for atom in span if atom not in later), None)
+        if own is None:
+            return None
+        found.append(tidy(rest.get(own, 0) / span[own]))
+        rest = _collected([*rest.items(), *((a, -found[-1] * c) for a, c in span.items())])
+        rest.pop(own, None)
+    constant = rest.pop(sp.S.One, sp.S.Zero)
+    return [*found, constant] if all(map(vanishes, rest.values())) else None
+
+
+def tidy(expr: sp.Expr) -> sp.Expr:
+    """The shortest of a few cheap rewritings."""
+    size = sp.count_ops(expr)
+    if not 1 < size < 120:
+        return expr
+    # Functions stand aside, so that their arguments stay as they were derived.
+    opaque = {node: sp.Dummy() for node in _outermost_functions(expr)}
+    plain = expr.xreplace(opaque)
+    expanded = sp.expand_mul(plain)
+    forms = [plain, sp.factor_terms(plain), expanded, sp.factor_terms(sp.together(expanded))]
+    return min(forms, key=sp.count_ops).xreplace({d: node for node, d in opaque.items()})
+
+
+def _outermost_functions(expr: sp.Expr) -> list[sp.Expr]:
+    if expr.is_Add or expr.is_Mul:
+        return [node for part in expr.args for node in _outermost_functions(part)]
+    if expr.is_Pow and expr.exp.is_Integer:
+        return _outermost_functions(expr.base)
+    return [] if expr.is_Atom else [expr]

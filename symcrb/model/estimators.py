@@ -1,0 +1,57 @@
+"""Estimators as users declare them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symcrb.errors import ModelError
+from symcrb.model.names import as_sympy
+from symcrb.model.selection import Support, read_support
+
+
+class _MaximumSelectedLikelihood:
+    """Maximum likelihood in the selected model, as if the selection had not used the data."""
+
+    def __repr__(self) -> str:
+        return "MSL"
+
+    def __reduce__(self) -> str:
+        return "MSL"
+
+
+MSL = _MaximumSelectedLikelihood()
+
+
+def declared_estimates(
+    estimator: Any, support: Support, params: Sequence[sp.Symbol]
+) -> dict[int, sp.Expr]:
+    """A dictionary estimator's expression for each position in the support."""
+    if not isinstance(estimator, Mapping):
+        raise ModelError(
+            "an estimator is {parameter: expression}, {support: {parameter: expression}}, MSL, CML "
+            f"or a function of batches, not {estimator!r}"
+        )
+    selected = tuple(params[position] for position in support)
+    by_support = any(isinstance(value, Mapping) for value in estimator.values())
+    if by_support:
+        if not all(isinstance(value, Mapping) for value in estimator.values()):
+            raise ModelError("an estimator's keys must be all parameters, or all supports")
+        tables = {read_support(key, params): table for key, table in estimator.items()}
+        estimator = tables.get(support, {})
+    estimates = {}
+    for key, value in estimator.items():
+        positions = read_support(key, params, "the estimator")
+        estimate = as_sympy(value, f"the estimate of {key}")
+        if len(positions) != 1 or not isinstance(estimate, sp.Expr) or estimate.is_Matrix:
+            raise ModelError(f"the estimator must give one expression for one parameter, at {key}")
+        if by_support and positions[0] not in support and estimate != 0:
+            raise ModelError(f"the estimate of {key} must be 0 when {selected} is selected")
+        estimates[positions[0]] = estimate
+    for position in support:
+        if position not in estimates:
+            raise ModelError(
+                f"the estimator has no expression for {params[position]}, "
+                f"which the support {selected} selects"
+            )
+    return {position: estimates[position] for position in support}

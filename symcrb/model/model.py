@@ -1,0 +1,178 @@
+"""The observations and the parameters, read from a declaration."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+from sympy.stats.rv import RandomSymbol
+
+from symcrb.errors import ModelError, RegularityError
+from symcrb.model.families import plain_symbol, read_scalar
+from symcrb.model.gaussian import read_gaussian, real_parts
+from symcrb.model.names import Names, exact
+from symcrb.model.observation import Observation
+from symcrb.model.sample import Repeated, Sample, SampleSum, summed
+from symcrb.model.scalar import Scalar
+from symcrb.model.selection import read_support
+from symcrb.model.vectors import ComplexGaussianVector, GaussianVector
+
+_VECTORS = (GaussianVector, ComplexGaussianVector)
+
+
+class Model:
+    """Its attributes are in the twin symbols of `names`, except where they say `declared`.
+
+    `free` holds the observations with every parameter free, and `observations` those with the null
+    parameters at zero. Gradients are taken in `unknowns`: the true parameters, then the nuisance.
+    """
+
+    def __init__(self, observations: Any, params: Any, true_support: Any, nuisance: Any) -> None:
+        declared = _listed(observations, (RandomSymbol, Sample, *_VECTORS))
+        self.declared_params = _symbols(params, "params")
+        declared_nuisance = _symbols(nuisance, "nuisance")
+        everything = self.declared_params + declared_nuisance
+        if not declared or not self.declared_params:
+            raise ModelError("a problem needs at least one observation and one parameter")
+        if repeated := [symbol for symbol, count in Counter(everything).items() if count > 1]:
+            raise ModelError(f"{repeated[0]} is listed twice among the parameters")
+        everyone = true_support is None or (isinstance(true_support, str) and true_support == "all")
+        true = range(len(self.declared_params)) if everyone else true_support
+        self.true = read_support(true, self.declared_params, "true_support")
+
+        self.declared_symbols, names = _observed(declared)
+        inputs = set(everything).union(*map(_inputs, declared))
+        self.names = names.including(inputs, _must_be_positive(declared))
+        self.free = tuple(_read(observation, self.names) for observation in declared)
+        self.params = tuple(self.names.twins[symbol] for symbol in self.declared_params)
+        self.nuisance = tuple(self.names.twins[symbol] for symbol in declared_nuisance)
+        self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
+        self.null = {symbol: sp.S.Zero for symbol in self.params if symbol not in self.unknowns}
+        self.observations = tuple(observation.xreplace(self.null) for observation in self.free)
+        self._check_parameters()
+
+    @cached_property
+    def inputs(self) -> set[sp.Symbol]:
+        return set().union(*(observation.inputs for observation in self.observations))
+
+    @property
+    def has_counts(self) -> bool:
+        return any(getattr(getattr(o, "copy", o), "discrete", False) for o in self.observations)
+
+    @cached_property
+    def density(self) -> tuple[sp.Expr, Boolean]:
+        """The joint density, and the domain on which that formula holds."""
+        scalars = [o for o in self.observations if isinstance(o, Scalar)]
+        others = (sp.exp(o.log_density) for o in self.observations if o not in scalars)
+        domain = sp.And(*((o.symbol >= o.lo) & (o.symbol <= o.hi) for o in scalars))
+        return sp.Mul(*(o.density for o in scalars), *others), domain
+
+    @cached_property
+    def score(self) -> tuple[sp.Expr, ...]:
+        return tuple(sp.Add(*(o.score(p) for o in self.observations)) for p in self.unknowns)
+
+    @property
+    def truth(self) -> sp.ImmutableMatrix:
+        """The parameter vector, with its null entries zero."""
+        return sp.ImmutableMatrix(self.params).xreplace(self.null)
+
+    def read(self, expr: Any, names: Names) -> Any:
+        """A user's expression or condition, in the model's own symbols."""
+        expr = names.inward(expr)
+        samples = [o for o in self.observations if isinstance(o, Repeated)]
+
+        def standard(node: SampleSum) -> sp.Expr:
+            for sample in samples:
+                if node.args[2].free_symbols == set(sample.symbols) and node.args[1] == sample.size:
+                    return summed(node.body, sample.size, sample.symbols)
+            raise ModelError(f"{node} is a sum over a Sample that is not among the observations")
+
+        expr = expr.replace(lambda node: isinstance(node, SampleSum), standard)
+        outside = expr.xreplace({node: sp.Dummy() for node in expr.atoms(SampleSum)}).free_symbols
+        for symbol in outside.intersection(s for sample in samples for s in sample.symbols):
+            raise ModelError(f"{symbol} has many copies: use it in sample.sum(...) or sample.mean")
+        return expr
+
+    def _check_parameters(self) -> None:
+        present = set().union(*(observation.inputs for observation in self.free))
+        for symbol in self.params + self.nuisance:
+            if symbol not in present:
+                raise ModelError(
+                    f"no observation's density depends on the parameter {symbol}. "
+                    "Remove it, or check that the observations were declared with this symbol"
+                )
+            if symbol.is_integer:
+                raise RegularityError(f"the parameter {symbol} is an integer, so it has no score")
+        for symbol in self.null:
+            for observation in self.free:
+                for condition, message in observation.constraints:
+                    if condition.xreplace({symbol: 0}) == sp.false:
+                        raise ModelError(f"{symbol} cannot be null, that is zero. {message}")
+
+
+def _listed(items: Any, single: Any) -> list[Any]:
+    return [items] if isinstance(items, single) or not isinstance(items, Iterable) else list(items)
+
+
+def _symbols(symbols: Any, what: str) -> tuple[sp.Symbol, ...]:
+    listed = _listed(list(symbols) if isinstance(symbols, sp.MatrixBase) else symbols, str)
+    for symbol in listed:
+        if not isinstance(symbol, sp.Symbol):
+            raise ModelError(f"{what} must hold sympy Symbols, not {symbol!r}")
+    return tuple(listed)
+
+
+def _variable(observation: Any) -> Any:
+    variable = observation.rv if isinstance(observation, Sample) else observation
+    if not isinstance(variable, (RandomSymbol, *_VECTORS)):
+        raise ModelError(
+            f"{observation!r} is not an observation. Give a sympy.stats random variable, a Sample "
+            "or a GaussianVector; a function of one belongs in a region or an estimator"
+        )
+    return variable
+
+
+def _observed(declared: Sequence[Any]) -> tuple[tuple[sp.Symbol, ...], Names]:
+    symbols: list[sp.Symbol] = []
+    observed: dict[Any, sp.Expr] = {}
+    parts = {}
+    for variable in map(_variable, declared):
+        for symbol in variable if isinstance(variable, _VECTORS) else [plain_symbol(variable)]:
+            if symbol.name in observed:
+                raise ModelError(f"two observations are named {symbol}: give each its own name")
+            symbols.append(symbol)
+            observed[symbol.name] = symbol
+            if isinstance(variable, RandomSymbol):
+                observed[variable] = symbol
+            elif isinstance(variable, ComplexGaussianVector):
+                real, imaginary = real_parts(symbol)
+                observed[symbol.name] = real + sp.I * imaginary
+                parts |= {real: sp.re(symbol), imaginary: sp.im(symbol)}
+    return tuple(symbols), Names({}, observed, parts)
+
+
+def _inputs(observation: Any) -> set[sp.Symbol]:
+    if isinstance(observation, Sample):
+        return _inputs(observation.rv) | observation.n.free_symbols
+    if isinstance(observation, _VECTORS):
+        return observation.mean.free_symbols | observation.cov.free_symbols
+    return read_scalar(observation).inputs
+
+
+def _must_be_positive(declared: Sequence[Any]) -> set[sp.Expr]:
+    scalars = [read_scalar(v) for v in map(_variable, declared) if isinstance(v, RandomSymbol)]
+    demands = [c.canonical for s in scalars for c, _ in s.constraints if c.is_Relational]
+    sizes = {observation.n for observation in declared if isinstance(observation, Sample)}
+    return sizes | {d.lhs for d in demands if isinstance(d, sp.Gt) and d.rhs == 0}
+
+
+def _read(observation: Any, names: Names) -> Observation:
+    if isinstance(observation, Sample):
+        return Repeated(_read(observation.rv, names), observation.n.xreplace(names.twins))
+    if isinstance(observation, _VECTORS):
+        mean, cov = (exact(m.xreplace(names.twins)) for m in (observation.mean, observation.cov))
+        circular = isinstance(observation, ComplexGaussianVector)
+        return read_gaussian(observation.name, observation, mean, cov, circular)
+    return read_scalar(observation).xreplace(names.twins)

@@ -1,0 +1,104 @@
+"""The translation between users' symbols and the real ones that derivations use."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import sympy as sp
+from sympy.stats.rv import RandomSymbol
+
+from symcrb.algebra.probe import vanishes
+from symcrb.errors import ModelError
+
+_SHORT = 5  # significant digits; longer decimals would make huge exact powers
+
+
+def exact(expr: Any) -> Any:
+    """With short decimals as the fractions that they stand for, and long ones as typed."""
+
+    def read(number: sp.Float) -> sp.Expr:
+        text = repr(float(number)) if number._prec <= 53 else str(number)
+        decimal = Decimal(text).normalize()
+        if len(decimal.as_tuple().digits) <= _SHORT or decimal == decimal.to_integral_value():
+            return sp.Rational(text)
+        return sp.Float(text, max(30, len(text)))
+
+    return expr.xreplace({number: read(number) for number in expr.atoms(sp.Float)})
+
+
+def as_sympy(value: Any, what: str) -> Any:
+    try:
+        converted = sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        raise ModelError(f"{what} must be a number or a sympy object, not {value!r}") from None
+    if converted.has(sp.nan):
+        raise ModelError(f"{what} holds NaN")
+    return converted
+
+
+@dataclass(frozen=True)
+class Names:
+    """Each user's symbol has a twin of the same name, which is known to be real."""
+
+    twins: Mapping[sp.Symbol, sp.Symbol] = field(default_factory=dict)
+    # Random variables and observations' names, to expressions in real observation symbols.
+    observed: Mapping[Any, sp.Expr] = field(default_factory=dict)
+    parts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)  # of complex observations
+
+    def including(self, symbols: Iterable[sp.Symbol], positive: Any = ()) -> "Names":
+        twins = dict(self.twins)
+        taken = {symbol.name: symbol for symbol in twins}
+        for symbol in sorted(set(symbols) - set(twins), key=sp.default_sort_key):
+            if not isinstance(symbol, sp.Symbol):
+                raise ModelError(f"{symbol} is not a plain Symbol: give each constant its own")
+            if symbol.name in taken or symbol.name in self.observed:
+                raise ModelError(
+                    f"two different symbols are named {symbol.name}, as happens when their "
+                    "assumptions differ. Make one Symbol and use it everywhere"
+                )
+            if symbol.is_real is False:
+                raise ModelError(f"{symbol} is not real: declare its real and imaginary parts")
+            sign = {"positive": True} if symbol in positive and symbol.is_positive is None else {}
+            twins[symbol] = sp.Symbol(symbol.name, **{**symbol.assumptions0, "real": True, **sign})
+            taken[symbol.name] = symbol
+        return Names(twins, self.observed, self.parts)
+
+    def covering(self, exprs: Iterable[sp.Basic]) -> "Names":
+        """Also knowing the constants that appear only in these expressions."""
+        symbols = {symbol for expr in exprs for symbol in expr.free_symbols}
+        for stranger in symbols - set(self.observed):
+            if isinstance(stranger, RandomSymbol):
+                raise ModelError(
+                    f"{stranger} is not among the observations. A random variable of the same "
+                    "name but with other parameters is a different one"
+                )
+        return self.including(s for s in symbols if getattr(s, "name", s) not in self.observed)
+
+    def inward(self, expr: Any) -> Any:
+        observed = {s: self.observed[s.name] for s in expr.free_symbols if s.name in self.observed}
+        return exact(_real(expr, {**self.twins, **observed}))
+
+    def outward(self, expr: Any) -> Any:
+        changed = {twin: symbol for symbol, twin in self.twins.items() if twin != symbol}
+        return expr.xreplace({**changed, **self.parts}) if changed or self.parts else expr
+
+
+def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:
+    """Substitute. Where that brings in the imaginary unit, keep the real part if that is all."""
+    if isinstance(expr, sp.MatrixBase):
+        return expr.applyfunc(lambda entry: _real(entry, rule))
+    if isinstance(expr, sp.Rel | sp.logic.boolalg.BooleanFunction):
+        return expr.func(*(_real(part, rule) for part in expr.args))
+    if isinstance(expr, sp.Piecewise):
+        return sp.Piecewise(
+            *((_real(value, rule), _real(where, rule)) for value, where in expr.args)
+        )
+    expr = expr.xreplace(rule)
+    if not (isinstance(expr, sp.Expr) and expr.has(sp.I)):
+        return expr
+    magnitudes = expr.replace(sp.Abs, lambda z: sp.sqrt(sum(p**2 for p in z.as_real_imag())))
+    real, imaginary = magnitudes.as_real_imag()
+    if sp.expand(imaginary) != 0 and not vanishes(sp.expand(imaginary)):
+        raise ModelError(f"{expr} is complex, where a real quantity is needed: use re, im or abs")
+    return real

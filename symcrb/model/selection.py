@@ -1,0 +1,90 @@
+"""Supports, and the regions that select them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.errors import ModelError
+
+Support = tuple[int, ...]  # sorted positions among the parameters
+
+
+class _Otherwise:
+    """The region that the other candidates leave."""
+
+    def __repr__(self) -> str:
+        return "otherwise"
+
+    def __reduce__(self) -> str:
+        return "otherwise"
+
+
+otherwise = _Otherwise()
+
+
+def read_support(members: Any, params: Sequence[sp.Symbol], what: str = "a support") -> Support:
+    """Parameters or 0-based positions, in any order; one alone needs no tuple."""
+    if isinstance(members, sp.Symbol | Integral | str):
+        members = [members]
+    positions = [_position(member, params, what) for member in members]
+    if len(set(positions)) < len(positions):
+        raise ModelError(f"{what} names a parameter twice: {tuple(members)}")
+    return tuple(sorted(positions))
+
+
+def _position(member: Any, params: Sequence[sp.Symbol], what: str) -> int:
+    if isinstance(member, Integral) and not isinstance(member, bool):
+        if not 0 <= int(member) < len(params):
+            raise ModelError(
+                f"{what} holds {member}, but positions run from 0 to {len(params) - 1}"
+            )
+        return int(member)
+    if isinstance(member, sp.Symbol) and member in params:
+        return params.index(member)
+    if isinstance(member, sp.Symbol) and member.name in map(str, params):
+        raise ModelError(
+            f"two different symbols are named {member}: the one in {what} has other assumptions "
+            "than the parameter. Make one Symbol and use it everywhere"
+        )
+    raise ModelError(f"{what} holds {member!r}, which is neither a parameter nor a position")
+
+
+def read_condition(condition: Any, what: str) -> Boolean:
+    if isinstance(condition, bool | np.bool_):
+        raise ModelError(
+            f"{what} is the Python value {condition}, as `x == 0` or `x != 0` would give. "
+            "Write sp.Eq(x, 0) or sp.Ne(x, 0), or sp.true for a region that is everything"
+        )
+    if not isinstance(condition, Boolean) or condition.is_Symbol:
+        raise ModelError(f"{what} must be a sympy condition such as x > c, not {condition!r}")
+    return condition.replace(sp.Contains, lambda element, members: members.as_relational(element))
+
+
+def read_regions(select: Mapping[Any, Any], params: Sequence[sp.Symbol]) -> dict[Support, Boolean]:
+    """Each candidate's region, in the order declared, with `otherwise` written out."""
+    regions: dict[Support, Any] = {}
+    for members, condition in select.items():
+        support = read_support(members, params)
+        if support in regions:
+            raise ModelError(f"the support {members} is listed twice: join its regions with |")
+        what = f"the region of {members}"
+        regions[support] = condition if condition is otherwise else read_condition(condition, what)
+    named = [condition for condition in regions.values() if condition is not otherwise]
+    if not regions or len(regions) - len(named) > 1:
+        raise ModelError("select needs at least one support, and at most one may be `otherwise`")
+    rest = sp.And(*(~condition for condition in named))
+    return {support: rest if region is otherwise else region for support, region in regions.items()}
+
+
+def require_nested(supports: Iterable[Support], label: Callable[[Support], str]) -> None:
+    for smaller, larger in pairwise(sorted(supports, key=len)):
+        if not set(smaller) < set(larger):
+            raise ModelError(
+                f"the SMS bound needs nested candidates, but neither of {label(smaller)} and "
+                f"{label(larger)} contains the other. Use bound() instead"
+            )

@@ -1,0 +1,75 @@
+"""Gaussian vectors, as users declare them."""
+
+from typing import Any, Self
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import ModelError
+
+
+class _Vector(sp.ImmutableDenseMatrix):
+    """A column of plain symbols that remembers its law. Arithmetic gives ordinary matrices."""
+
+    name: str
+    mean: sp.ImmutableMatrix
+    cov: sp.ImmutableMatrix
+    _assumptions_of_entries: dict[str, bool]
+
+    def __new__(cls, name: str, mean: Any, cov: Any) -> Self:
+        mean, cov = _matrix(mean, f"the mean of {name}"), _matrix(cov, f"the covariance of {name}")
+        if min(mean.shape) != 1 or cov.shape != (len(mean), len(mean)):
+            raise ModelError(
+                f"{name} needs a mean of n entries and an n x n covariance, "
+                f"not shapes {mean.shape} and {cov.shape}"
+            )
+        entries = [
+            sp.Symbol(f"{name}_{i}", **cls._assumptions_of_entries) for i in range(len(mean))
+        ]
+        vector = super()._fromrep(sp.ImmutableMatrix(entries)._rep)
+        vector.name, vector.mean, vector.cov = str(name), mean.reshape(len(mean), 1), cov
+        return vector
+
+    @classmethod
+    def _new(cls, *args: Any, **options: Any) -> sp.ImmutableMatrix:
+        return sp.ImmutableMatrix._new(*args, **options)
+
+    @classmethod
+    def _fromrep(cls, rep: Any) -> sp.ImmutableMatrix:
+        return sp.ImmutableMatrix._fromrep(rep)
+
+    @property
+    def func(self) -> type:
+        return sp.ImmutableMatrix
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self), (self.name, self.mean, self.cov)
+
+
+class GaussianVector(_Vector):
+    """`GaussianVector(name, mean, cov)`: a real normal vector, used as a sympy column matrix.
+
+    The mean and covariance may depend on the parameters. Entry i is the symbol `name_i`.
+    """
+
+    _assumptions_of_entries = {"real": True}  # noqa: RUF012
+
+
+class ComplexGaussianVector(_Vector):
+    """`ComplexGaussianVector(name, mean, cov)`: circular, with `cov = E[(x - mean)(x - mean)^H]`."""
+
+    _assumptions_of_entries = {"complex": True}  # noqa: RUF012
+
+
+def _matrix(entries: Any, what: str) -> sp.ImmutableMatrix:
+    if isinstance(entries, sp.MatrixExpr):
+        entries = entries.as_explicit()
+    table = np.asarray(entries, dtype=object)
+    try:
+        rows = [[sp.sympify(e, strict=True) for e in row] for row in table.reshape(len(table), -1)]
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be a matrix of numbers or sympy expressions") from None
+    matrix = sp.ImmutableMatrix(rows)
+    if matrix.has(sp.nan, sp.oo, -sp.oo, sp.zoo):
+        raise ModelError(f"{what} holds NaN or an infinity")
+    return matrix

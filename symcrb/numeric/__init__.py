@@ -1,0 +1,1 @@
+"""Numbers for formulas, with quadrature for the moments that have no closed form."""

@@ -1,0 +1,141 @@
+"""A selection problem, as declared."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.checks.suite import Checks
+from symcrb.errors import ModelError, MovingRegionError
+from symcrb.kernels import bind
+from symcrb.model.model import Model
+from symcrb.model.names import Names
+from symcrb.model.selection import (
+    Support,
+    read_condition,
+    read_regions,
+    read_support,
+    require_nested,
+)
+from symcrb.problem.cell import Cell
+from symcrb.problem.errormatrix import ErrorMatrix
+from symcrb.problem.kinds import InclusionBound, OracleBound, Risk, SelectiveBound, SmsBound
+
+
+class Problem:
+    """Independent observations, their parameters, and a rule that selects a support.
+
+    `select` maps each candidate support, a tuple of parameters, to the region that selects it;
+    `otherwise` stands for what is left. Parameters outside `true_support` are null, that is zero.
+    `nuisance` parameters are unknown and in every model, but their errors do not count.
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        params: Any,
+        select: Any = None,
+        *,
+        true_support: Any = None,
+        nuisance: Any = (),
+    ) -> None:
+        self.model = model = Model(observations, params, true_support, nuisance)
+        self.params, self.observations = model.declared_params, model.declared_symbols
+        self._everything = tuple(range(len(self.params)))
+        if select is not None and not isinstance(select, Mapping):
+            raise ModelError(f"select must be a dictionary {{support: condition}}, not {select!r}")
+        declared = read_regions(
+            {self._everything: sp.true} if select is None else select, self.params
+        )
+        self.names = model.names.covering(declared.values())
+        self.regions = {
+            support: self._fixed(support, region) for support, region in declared.items()
+        }
+        self._checks = Checks(model, {self.label(s): region for s, region in self.regions.items()})
+        self._cells = {s: Cell(self, s, region, self.names) for s, region in self.regions.items()}
+
+    def given(self, *support: Any) -> Cell:
+        """The cell that selects these parameters; `given()` is that of the empty support."""
+        members = support[0] if len(support) == 1 and isinstance(support[0], Iterable) else support
+        return self._cell(read_support(members, self.params))
+
+    def where(self, condition: Any) -> Cell:
+        """The cell of any event, with every parameter selected."""
+        condition = read_condition(condition, "the event")
+        names = self.names.covering([condition])
+        return Cell(
+            self,
+            self._everything,
+            self.model.read(condition, names).xreplace(self.model.null),
+            names,
+        )
+
+    def bound(self, estimator: Any = None, *, supports: Iterable[Any] | None = None) -> ErrorMatrix:
+        """The selective CRB: for selectively unbiased estimators, or for this estimator's bias.
+
+        With `supports`, only those cells are summed, which gives a lower bound still.
+        """
+        chosen = (
+            self.regions
+            if supports is None
+            else {read_support(s, self.params): None for s in supports}
+        )
+        return SelectiveBound(self, list(map(self._cell, chosen)), estimator)
+
+    def risk(self, estimator: Any) -> ErrorMatrix:
+        """The estimator's actual error."""
+        if estimator is None:
+            raise ModelError("a risk needs an estimator")
+        return Risk(self, list(self._cells.values()), estimator)
+
+    def oracle_bound(self) -> ErrorMatrix:
+        """The ordinary CRB of one who knows the true support."""
+        return OracleBound(self)
+
+    def sms_bound(self) -> ErrorMatrix:
+        """The Sando-Mitra-Stoica bound, for nested candidates. It ignores underfitting."""
+        require_nested(self._cells, self.label)
+        return SmsBound(self, list(self._cells.values()))
+
+    def inclusion_bound(self) -> ErrorMatrix:
+        """A weaker bound on the diagonal, that needs one event for each true parameter."""
+        return InclusionBound(self)
+
+    def bind(self, values: Mapping[Any, Any], names: Names) -> dict[sp.Symbol, np.ndarray]:
+        """Checked arrays for the symbols that are given. Each result asks for those it needs."""
+        nulls = {symbol: sp.Symbol(symbol.name) for symbol in self.model.null}
+        bound = bind((), values, optional=[nulls.get(twin, twin) for twin in names.twins.values()])
+        for symbol, array in bound.items():
+            if symbol in nulls.values() and array.any():
+                raise ModelError(f"{symbol} is outside true_support, so its value must be 0")
+            if symbol in self.model.inputs and np.isinf(array).any():
+                raise ModelError(f"the value of {symbol} must be finite")
+        self._checks.check_values(bound)
+        return {
+            symbol: array.copy() for symbol, array in bound.items()
+        }  # some fields are computed later
+
+    def label(self, support: Support) -> str:
+        return "{" + ", ".join(self.params[position].name for position in support) + "}"
+
+    def _cell(self, support: Support) -> Cell:
+        if support not in self._cells:
+            known = ", ".join(map(self.label, self._cells))
+            raise ModelError(f"{self.label(support)} is not a candidate support; they are {known}")
+        return self._cells[support]
+
+    def _fixed(self, support: Support, region: Boolean) -> Boolean:
+        region = self.model.read(region, self.names)
+        for parameter in self.model.params + self.model.nuisance:
+            if region.has(parameter):
+                raise MovingRegionError(
+                    f"the region of {self.label(support)} depends on the unknown parameter "
+                    f"{parameter}, which a selection rule cannot see. Use a known constant, or "
+                    "problem.where(...) for the probability of such an event"
+                )
+        return region
+
+    def __repr__(self) -> str:
+        return f"<Problem in {self.label(self._everything)} with {len(self._cells)} candidate supports>"

@@ -1,0 +1,74 @@
+"""What `evaluate` returns."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from symcrb.errors import SymcrbError
+from symcrb.numeric.numbers import Estimate
+
+Field = Estimate | Callable[[], Estimate]
+
+
+class Result:
+    """Arrays by name, with the batch axes first. `.error` has the same names.
+
+    A field given as a function is computed when first read. `extras` become plain attributes.
+    """
+
+    def __init__(self, method: str, fields: Mapping[str, Field], **extras: Any) -> None:
+        self.method, self._fields = method, dict(fields)
+        self.__dict__.update(extras)
+
+    @property
+    def error(self) -> "_Errors":
+        return _Errors(self)
+
+    def _estimate(self, name: str) -> Estimate:
+        if name.startswith("_") or name not in self._fields:
+            known = "" if name.startswith("_") else f"; it has {', '.join(self._fields)}"
+            raise AttributeError(f"this result has no {name}{known}")
+        if callable(field := self._fields[name]):
+            field = self._fields[name] = field()
+        return field
+
+    def __getattr__(self, name: str) -> Any:
+        return self._estimate(name).value
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._fields]
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {}
+        for name in self._fields:
+            with suppress(SymcrbError):
+                fields[name] = self._estimate(name)
+        return {**self.__dict__, "_fields": fields}
+
+    def __repr__(self) -> str:
+        lines = [f"method: {self.method}"]
+        for name, field in self._fields.items():
+            shown = (
+                "(on demand)"
+                if callable(field)
+                else np.array2string(np.asarray(field.value), threshold=12)
+            )
+            lines.append(f"{name}: {shown}")
+        return "\n".join(lines)
+
+
+class _Errors:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            self._result._estimate(name).error
+            if not name.startswith("_")
+            else object.__getattribute__(self, name)
+        )
+
+    def __dir__(self) -> list[str]:
+        return list(self._result._fields)

@@ -1,0 +1,1 @@
+"""Formulas for the mean and covariance of any statistics, given any event."""

@@ -1,0 +1,205 @@
+"""Split a normal vector into independent variables that carry given linear and quadratic forms."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import sympy as sp
+
+from symcrb.algebra.probe import points, same, value_at, vanishes
+from symcrb.algebra.terms import terms, tidy
+from symcrb.errors import NoFormulaError
+from symcrb.model.scalar import Scalar
+from symcrb.symbolic import shapes
+from symcrb.symbolic.independent import Variable
+from symcrb.symbolic.lengths import squared_length
+from symcrb.symbolic.quadratic import Block, QuadraticLaw, quadratic, trace
+
+_TOLERANCE = 1e-11
+
+
+class Latents:
+    """Coordinate i stands for `copies[i]` independent ones; if not one, its mean is zero."""
+
+    def __init__(
+        self,
+        symbols: Sequence[sp.Symbol],
+        mean: sp.Matrix,
+        cov: sp.Matrix,
+        copies: Sequence[sp.Expr],
+    ) -> None:
+        self.symbols, self.mean, self.cov, self.copies = symbols, mean, cov, copies
+        self.centre, self.free = mean, cov  # given the latents so far
+        self.variables: list[Variable] = []
+        self.blocks: dict[sp.Symbol, tuple[Block, sp.Expr]] = {}
+        self.definitions: dict[sp.Symbol, sp.Expr] = {}  # short names keep sympy's work small
+
+    def law(self) -> QuadraticLaw:
+        blocks = [block for block, _ in self.blocks.values()]
+        return QuadraticLaw(self.symbols, self.centre, self.free, self.copies, blocks)
+
+    def add(self, forms: Sequence[sp.Expr]) -> None:
+        """Smaller ranks go first, so that a larger form only adds what is new in it."""
+        expanded = [quadratic(form, self.symbols, self.mean) for form in forms]
+        ranks = [
+            np.linalg.matrix_rank(_numbers(q.hessian)[0]) if q.hessian.todok() else 0
+            for q in expanded
+        ]
+        for _, (_, gradient, hessian) in sorted(
+            zip(ranks, expanded, strict=True), key=lambda p: p[0]
+        ):
+            for value, cov, rank in self._eigenspaces(hessian / 2):
+                if rank == 1:
+                    column = int(np.argmax(np.abs(np.diag(_numbers(cov)[0]))))
+                    self._add_linear(_simplest_multiple(hessian * cov[:, column]))
+                else:
+                    self._add_length(value, cov, rank, gradient)
+            self._add_linear(gradient)
+
+    def express(self, form: sp.Expr) -> sp.Expr:
+        """A form that was added, in the latent variables."""
+        offsets = (block.offset for block, _ in self.blocks.values())
+        origin = self.centre.xreplace(self.definitions) - sum(offsets, 0 * self.mean)
+        constant, gradient, hessian = quadratic(form, self.symbols, origin)
+        weights = {
+            s: _cleaned(trace(self.copies, hessian, block.cov) / (2 * rank))
+            for s, (block, rank) in self.blocks.items()
+        }
+        self._confirm(gradient, hessian, weights)
+        polynomial = terms(constant, *(variable.symbol for variable in self.variables))
+        parts = [*polynomial.items(), *weights.items()]
+        return sp.Add(*(atom * _without_idle(_cleaned(c), form.free_symbols) for atom, c in parts))
+
+    def _add_linear(self, direction: sp.Matrix) -> None:
+        if self._negligible(direction):
+            return
+        pull = (self.free * direction).applyfunc(tidy)
+        variance = tidy(direction.dot(pull))
+        if any(self.copies[i] != 1 for i, _ in direction.todok()):
+            raise NoFormulaError("the condition looks at one member of a sample")
+        z, mean, spread = sp.Dummy("z", real=True), sp.Dummy(real=True), sp.Dummy(positive=True)
+        self.definitions |= {mean: tidy(direction.dot(self.mean)), spread: sp.sqrt(variance)}
+        gain = pull.applyfunc(lambda entry: tidy(entry / variance))
+        self.centre += gain * (z - mean)
+        self._remove(gain * pull.T)
+        log_density = shapes.Normal(mean, spread).log_density(z)
+        self.variables.append(Scalar(z, sp.exp(log_density), log_density))
+
+    def _negligible(self, direction: sp.Matrix) -> bool:
+        """Whether the latents so far already fix this linear form."""
+        tables = zip(*_numbers(direction, self.free, self.cov, every=True), strict=True)
+        return all(np.abs(a.T @ R @ a) <= _TOLERANCE * np.abs(a.T @ C @ a) for a, R, C in tables)
+
+    def _add_length(
+        self, value: sp.Expr, cov: sp.Matrix, rank: sp.Expr, gradient: sp.Matrix
+    ) -> None:
+        offset = (cov * gradient / (2 * value)).applyfunc(_cleaned)
+        variable, block = squared_length(
+            cov, offset, _cleaned(gradient.dot(offset) / (2 * value)), rank
+        )
+        self.variables.append(variable)
+        self.blocks[variable.symbol] = block, rank
+        self._remove(cov)
+
+    def _remove(self, cov: sp.Matrix) -> None:
+        self.free = (self.free - cov).applyfunc(cache(_cleaned))
+
+    def _eigenspaces(self, form: sp.Matrix) -> list[tuple[sp.Expr, sp.Matrix, sp.Expr]]:
+        """Each eigenvalue of the whitened form, with its part of the covariance and its rank."""
+        size, found = len(self.symbols), {}  # type: ignore[var-annotated]
+        links = sp.Matrix.from_dok(
+            size, size, dict.fromkeys([*form.todok(), *self.free.todok()], 1)
+        )
+        for group in links.connected_components() if form.todok() else []:
+            parts = (matrix.extract(group, group) for matrix in (form, self.free, self.cov))
+            for value, cov, count in _decomposed(*parts):
+                value = next((known for known in found if same(known, value)), value)
+                entries, rank = found.get(value, ({}, 0))
+                entries |= {(group[i], group[j]): entry for (i, j), entry in cov.todok().items()}
+                found[value] = entries, rank + count * self.copies[group[0]]
+        return [
+            (v, sp.Matrix.from_dok(size, size, entries), rank)
+            for v, (entries, rank) in found.items()
+        ]
+
+    def _confirm(
+        self, gradient: sp.Matrix, hessian: sp.Matrix, weights: dict[sp.Symbol, sp.Expr]
+    ) -> None:
+        """The form must see the remaining noise only through the blocks' lengths."""
+        rest = sum((block.cov for block, _ in self.blocks.values()), self.free)
+        seen = sum((2 * weights[s] * block.cov for s, (block, _) in self.blocks.items()), 0 * rest)
+        tables = _numbers(gradient, hessian, rest, seen, self.cov, self.mean, every=True)
+        for b, A, R, S, C, mean in zip(*tables, strict=True):
+            reach = np.abs(C) @ (np.abs(b) + np.abs(A) @ (np.abs(mean) + 1))
+            linear = np.abs(R @ b) <= _TOLERANCE * reach
+            square = np.abs(R @ A @ R - S) <= _TOLERANCE * (np.abs(C) @ np.abs(A) @ np.abs(C)).max()
+            if not (linear.all() and square.all()):
+                raise NoFormulaError(
+                    "the condition's quadratic forms are not independent chi-squares"
+                )
+
+
+def _decomposed(
+    form: sp.Matrix, free: sp.Matrix, cov: sp.Matrix
+) -> Iterator[tuple[sp.Expr, sp.Matrix, int]]:
+    """Numbers tell how many eigenvalues there are, and traces then give them as formulas."""
+    Q, R, C = _numbers(form, free, cov)
+    spectrum = np.linalg.eigvals(R @ Q).real
+    noise = 1e-9 * np.abs(C @ Q).max()
+    nonzero = np.sort(spectrum[np.abs(spectrum) > noise])
+    distinct = 1 + int((np.diff(nonzero) > noise).sum())
+    if not nonzero.size:
+        return
+    if distinct > 2:
+        raise NoFormulaError(
+            "a quadratic form in the condition has more than two different weights"
+        )
+    clean = cache(lambda entry: sp.factor(entry) if sp.count_ops(entry) < 400 else entry)
+    M = (free * form).applyfunc(clean)
+    square = (M * M).applyfunc(clean)
+    p1, p2 = clean(M.trace()), clean(square.trace())
+    if distinct == 1:
+        value = clean(p1 / nonzero.size)
+        yield value, (M * free / value).applyfunc(clean), nonzero.size
+        return
+    p3, p0 = clean((square * M).trace()), nonzero.size
+    total = clean((p0 * p3 - p1 * p2) / (p0 * p2 - p1**2))
+    root = sp.sqrt(clean(total**2 - 4 * (total * p1 - p2) / p0)).replace(sp.Abs, sp.Id)
+    for value in (clean((total + root) / 2), clean((total - root) / 2)):
+        projection = ((square - (total - value) * M) / (value * (2 * value - total))).applyfunc(
+            clean
+        )
+        yield value, (projection * free).applyfunc(clean), round(np.trace(_numbers(projection)[0]))
+
+
+def _numbers(*matrices: sp.Matrix, every: bool = False) -> list[np.ndarray]:
+    """The matrices at one generic point, or stacked at two."""
+    symbols = set().union(*(matrix.free_symbols for matrix in matrices))
+    tables = [np.zeros((2, *matrix.shape)) for matrix in matrices]
+    for index, point in enumerate(islice(points(symbols), 1 + every)):
+        value = cache(lambda entry, point=point: value_at(entry, point))
+        for table, matrix in zip(tables, matrices, strict=True):
+            for at, entry in matrix.todok().items():
+                if (number := value(entry)) is None or not number.is_real:
+                    raise NoFormulaError(f"the structure of {entry} could not be probed")
+                table[index][at] = float(number)
+    return tables if every else [table[0] for table in tables]
+
+
+def _cleaned(expr: sp.Expr) -> sp.Expr:
+    return sp.S.Zero if vanishes(expr) else tidy(expr)
+
+
+def _simplest_multiple(direction: sp.Matrix) -> sp.Matrix:
+    direction = direction.applyfunc(_cleaned)
+    lead = direction.values()[0]
+    return direction.applyfunc(lambda entry: sp.cancel(entry / lead))
+
+
+def _without_idle(expr: sp.Expr, wanted: set[sp.Symbol]) -> sp.Expr:
+    """Drop symbols that cancel in a way that sympy does not see."""
+    for symbol in sp.ordered(expr.free_symbols - wanted):
+        trials = (expr.xreplace({symbol: value}) for value in (sp.S.Zero, sp.S.One))
+        expr = next((trial for trial in trials if same(trial, expr)), expr)
+    return tidy(expr)

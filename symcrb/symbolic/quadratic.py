@@ -1,0 +1,150 @@
+"""Moments of quadratics in a normal vector, parts of which may be conditioned on their length."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import sympy as sp
+
+from symcrb.algebra.probe import same
+from symcrb.algebra.terms import terms, tidy
+from symcrb.errors import NoFormulaError
+from symcrb.symbolic.law import Law
+
+
+class Quadratic(NamedTuple):
+    """`constant + gradient' e + e' hessian e / 2`."""
+
+    constant: sp.Expr
+    gradient: sp.Matrix
+    hessian: sp.Matrix
+
+
+def degree(expr: sp.Basic, symbols: set[sp.Symbol]) -> float:
+    """As a polynomial in the symbols, before any cancellation; infinite if it is none."""
+    if not expr.has_xfree(symbols):
+        return 0
+    if expr.is_Add or expr.is_Mul:
+        return (max if expr.is_Add else sum)([degree(part, symbols) for part in expr.args])
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return int(expr.exp) * degree(expr.base, symbols)
+    return 1 if expr in symbols else float("inf")
+
+
+def quadratic(expr: sp.Expr, symbols: Sequence[sp.Symbol], centre: sp.Matrix) -> Quadratic:
+    """The expression in e, the symbols less the centre."""
+    if degree(expr, set(symbols)) > 2:
+        raise NoFormulaError("a statistic of a normal vector is of too high a degree")
+    place = {symbol: i for i, symbol in enumerate(symbols)}
+    parts = terms(expr.xreplace({s: s + centre[i] for s, i in place.items()}), *symbols)
+    constant, size = parts.pop(sp.S.One, sp.S.Zero), len(symbols)
+    gradient, hessian = sp.zeros(size, 1), defaultdict(int)
+    for monomial, coefficient in parts.items():
+        i, *j = (place[s] for s, power in monomial.as_powers_dict().items() for _ in range(power))
+        if j:
+            hessian[i, j[0]] += coefficient
+            hessian[j[0], i] += coefficient
+        else:
+            gradient[i] = tidy(coefficient)
+    entries = {at: tidy(entry) for at, entry in hessian.items()}
+    return Quadratic(constant, gradient, sp.Matrix.from_dok(size, size, entries))
+
+
+def trace(copies: Sequence[sp.Expr], left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+    """Of a product, where coordinate i stands for `copies[i]` independent ones."""
+    others = right.todok()
+    pairs = ((i, e * others[j, i]) for (i, j), e in left.todok().items() if (j, i) in others)
+    return tidy(sp.Add(*(copies[i] * product for i, product in pairs)))
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part of the noise that, with `offset` added, is conditioned on its whitened length.
+
+    With F the log probability as a function of the noncentrality, `rates[k]` is 2^(k+1) times F's
+    derivative of order k + 1. These give all the cumulants up to the fourth.
+    """
+
+    cov: sp.Matrix
+    offset: sp.Matrix
+    noncentrality: sp.Expr
+    rates: tuple[sp.Expr, ...]
+    across: sp.Expr  # 1 + rates[0], the variance across the offset
+    along: sp.Expr  # across + noncentrality * rates[1], without the cancellation
+
+
+class QuadraticLaw(Law):
+    """`symbols = centre + free noise + each block's noise`."""
+
+    def __init__(
+        self,
+        symbols: Sequence[sp.Symbol],
+        centre: sp.Matrix,
+        free: sp.Matrix,
+        copies: Sequence[sp.Expr],
+        blocks: Sequence[Block],
+    ) -> None:
+        self.free, self.copies, self.blocks = free, copies, blocks
+        middle = sum((block.rates[0] * block.offset for block in blocks), centre)
+        self.expand = cache(lambda g: quadratic(g, symbols, middle))
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        constant, _, A = self.expand(g)
+        spread = self._trace(A, self.free)
+        for block in self.blocks:
+            spread += block.across * self._trace(A, block.cov)
+            spread += block.rates[1] * _form(block.offset, A, block.offset)
+        return constant + spread / 2
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        (_, a, A), (_, b, B) = self.expand(g), self.expand(h)
+        total = _form(a, self.free, b)
+        for block in self.blocks:
+            total += (
+                _linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
+            )
+        if A.todok() and B.todok():
+            total += self._second_squared(A, B) / 2
+            total += sp.Add(*(self._fourth(block, A, B) for block in self.blocks)) / 4
+        return total
+
+    def _trace(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+        return trace(self.copies, left, right)
+
+    def _second_squared(self, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
+        """tr(A K B K), for K the conditional covariance."""
+        spreads = [(sp.S.One, self.free), *((block.across, block.cov) for block in self.blocks)]
+        ranks = [(block.rates[1], block.offset) for block in self.blocks]
+        return sp.Add(
+            *(v * w * self._trace(A * C, B * D) for v, C in spreads for w, D in spreads),
+            *(2 * v * w * _form(A * m, C, B * m) for v, m in ranks for w, C in spreads),
+            *(v * w * _form(m, A, n) * _form(m, B, n) for v, m in ranks for w, n in ranks),
+        )
+
+    def _third(self, block: Block, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
+        C, m, rates = block.cov, block.offset, block.rates
+        pull = tidy(b.dot(m))
+        paired = pull * self._trace(A, C) + 2 * _form(b, C, A * m)
+        return rates[1] * paired + rates[2] * pull * _form(m, A, m)
+
+    def _fourth(self, block: Block, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
+        C, m, rates = block.cov, block.offset, block.rates
+        (ta, ma), (tb, mb) = ((self._trace(X, C), _form(m, X, m)) for X in (A, B))
+        return (
+            rates[1] * (ta * tb + 2 * self._trace(A * C, B * C))
+            + rates[2] * (ta * mb + tb * ma + 4 * _form(A * m, C, B * m))
+            + rates[3] * ma * mb
+        )
+
+
+def _form(left: sp.Matrix, matrix: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+    return tidy(left.dot((matrix * right).applyfunc(tidy)))
+
+
+def _linear(block: Block, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
+    plain, pulls = _form(a, block.cov, b), tidy(a.dot(block.offset)) * tidy(b.dot(block.offset))
+    if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
+        return block.along * plain
+    return block.across * plain + block.rates[1] * pulls

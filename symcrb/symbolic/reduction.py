@@ -1,0 +1,22 @@
+"""What a reducer returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy as sp
+
+from symcrb.symbolic.independent import Variable
+from symcrb.symbolic.law import Law
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Some observations as independent scalar variables, and the law of the rest given those."""
+
+    variables: Sequence[Variable]
+    residuals: Sequence[Law] = ()
+    rewrite: Callable[[Any], Any] = lambda expr: (
+        expr
+    )  # puts a condition or statistic in these terms
+    definitions: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)

@@ -1,0 +1,130 @@
+"""The law of one variable given a condition on it: in closed form where that exists."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.kinks import first_kink, smooth_cases
+from symcrb.algebra.logs import derivative, log_of
+from symcrb.algebra.spans import Span, spans
+from symcrb.algebra.terms import depends, tidy
+from symcrb.deadline import within
+from symcrb.errors import NoFormulaError
+from symcrb.model.scalar import Scalar
+from symcrb.symbolic import shapes
+from symcrb.symbolic.law import Fixed, Law, Mixture
+from symcrb.symbolic.rational import RationalLaw
+from symcrb.symbolic.recognise import Match, recognise
+from symcrb.symbolic.unsolved import UnsolvedLaw
+from symcrb.symbolic.windows import GapLaw, WindowLaw
+
+_SECONDS = 8.0  # for one closed form; after that the moment is left to quadrature
+
+
+def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr = sp.S.Zero) -> Law:
+    """`extra` is added to the log density. With `closed` false, everything is left to quadrature."""
+    if scalar.table:
+        options = []
+        for value, mass in scalar.table:
+            at = {scalar.symbol: value}
+            possible = condition.xreplace(at) & (mass > 0)
+            options.append(Fixed(at, sp.log(mass) + extra.xreplace(at), possible))
+        return Mixture(options, sp.S.Zero if condition is sp.true and extra == 0 else None)
+    unsolved = UnsolvedLaw(scalar, condition, extra)
+    if closed and extra == 0:
+        with suppress(NoFormulaError):
+            return within(_SECONDS, lambda: _ClosedLaw(scalar, condition, unsolved)) or unsolved
+    return unsolved
+
+
+class _ClosedLaw(Law):
+    """A mixture of intervals, on each of which the density and the statistics are smooth."""
+
+    def __init__(self, scalar: Scalar, condition: Boolean, unsolved: Law) -> None:
+        self.scalar, self.x, self.condition, self.unsolved = (
+            scalar,
+            scalar.symbol,
+            condition,
+            unsolved,
+        )
+        self._parts = cache(self._find_parts)
+        self.mean, self.covariance = cache(self.mean), cache(self.covariance)  # type: ignore[method-assign]
+        if condition is not sp.true:
+            whole = Mixture(self._parts(sp.true, True))
+            self.log_probability, self.possible = whole.log_probability, whole.possible
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        if not depends(g, self.x):
+            return g
+
+        def average(law: Mixture, forms: Sequence[sp.Tuple]) -> sp.Expr:
+            return law.average([part.mean(*f) for part, f in zip(law.parts, forms, strict=True)])
+
+        found = self._closed(average, sp.Tuple(g))
+        return self.unsolved.mean(g) if found is None else found
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        if not (depends(g, self.x) and depends(h, self.x)):
+            return sp.S.Zero
+        found = self._closed(Mixture.combine, sp.Tuple(g, h))
+        return self.unsolved.covariance(g, h) if found is None else found
+
+    def _closed(self, moment: Callable[..., sp.Expr], statistics: sp.Tuple) -> sp.Expr | None:
+        def attempt(join_tails: bool) -> sp.Expr:
+            parts, forms = [], []
+            for where, smooth in smooth_cases(statistics, self.x):
+                found = self._parts(where, join_tails)
+                parts, forms = parts + found, forms + [smooth] * len(found)
+            return moment(Mixture(parts, self.log_probability), forms)
+
+        for join_tails in (True, False):
+            with suppress(NoFormulaError):
+                return within(_SECONDS, partial(attempt, join_tails))
+        return None
+
+    def _find_parts(self, where: Boolean, join_tails: bool) -> list[Law]:
+        scalar, x, parts = self.scalar, self.x, []
+        one_piece = first_kink(scalar.log_density, x) is None
+        for case, (log_density,) in smooth_cases(sp.Tuple(scalar.log_density), x):
+            if log_density.has(-sp.oo):
+                continue
+            for branch in spans(case, x, scalar.domain, scalar.discrete):
+                if region := spans(self.condition & where, x, branch, scalar.discrete):
+                    parts += self._on_branch(log_density, branch, region, one_piece, join_tails)
+        return parts
+
+    def _on_branch(
+        self, log_density: sp.Expr, branch: Span, region: list[Span], whole: bool, join_tails: bool
+    ) -> list[Law]:
+        x, discrete = self.x, self.scalar.discrete
+        match = recognise(log_density, x, branch.lo, branch.hi - int(discrete), discrete)
+        if discrete and (match is None or not whole):
+            raise NoFormulaError(f"the law of {x} is of no shape with known moments")
+        if match is None:
+            density = self.scalar.density if whole else _exp(log_density)
+            return [RationalLaw(density, x, span) for span in region]
+        if whole:  # the density is known to integrate to one
+            log_scale = -match.shape.cumulant(0, *match.image(*match.domain))
+        else:
+            log_scale = _log_scale(log_density, match)
+        if join_tails and isinstance(match.shape, shapes.Normal) and len(region) > 1:
+            first, *middle, last = region
+            tails = match.image(first.lo, last.hi) == match.shape.support
+            if tails and first.possible is last.possible is sp.true:
+                gap = GapLaw(match, first.hi, last.lo, log_scale)
+                return [gap, *(WindowLaw(match, span, log_scale) for span in middle)]
+        return [WindowLaw(match, span, log_scale) for span in region]
+
+
+def _exp(log_density: sp.Expr) -> sp.Expr:
+    return sp.Mul(*map(sp.exp, sp.Add.make_args(log_density)))
+
+
+def _log_scale(log_density: sp.Expr, match: Match) -> sp.Expr:
+    """The ratio of the two densities is constant, so any one point gives it."""
+    slope = log_of(derivative(match.change, match.x))
+    ratio = match.in_u(log_density - slope) - match.shape.log_density(match.u)
+    return tidy(sp.expand_log(ratio.xreplace({match.u: sp.S.Half})))

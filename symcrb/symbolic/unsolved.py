@@ -1,0 +1,152 @@
+"""Moments that have no closed form. Quadrature evaluates them; users see them as integrals."""
+
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.spans import Span, spans
+from symcrb.algebra.terms import depends
+from symcrb.errors import NoFormulaError
+from symcrb.model.scalar import Scalar
+from symcrb.symbolic.law import Law, where
+
+
+class Measure(sp.Basic):
+    """A weight on the part of a domain where a condition holds. Its variable is bound."""
+
+    variable = property(lambda self: self.args[0])
+    log_weight = property(lambda self: self.args[1])
+    condition = property(lambda self: self.args[2])
+    lo = property(lambda self: self.args[3])
+    hi = property(lambda self: self.args[4])
+    discrete = property(lambda self: bool(self.args[5]))
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return super().free_symbols - {self.variable}
+
+
+class Unsolved(sp.Expr):
+    """`Unsolved(measure, *statistics)`: the log mass for none, a mean for one, a covariance for two."""
+
+    is_commutative = is_real = True
+    is_number = False
+    measure = property(lambda self: self.args[0])
+    statistics = property(lambda self: self.args[1:])
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return super().free_symbols - {self.measure.variable}
+
+
+class Occupied(Boolean):
+    """`Occupied(measure)`: it has some mass, which only its numbers can tell."""
+
+    measure = property(lambda self: self.args[0])
+
+
+@lru_cache(maxsize=4096)
+def _bound(symbol: sp.Symbol) -> sp.Dummy:
+    return sp.Dummy(symbol.name, real=True)
+
+
+class UnsolvedLaw(Law):
+    """One variable given a condition, with its density times `exp(extra)` as the weight."""
+
+    def __init__(self, scalar: Scalar, condition: Boolean, extra: sp.Expr = sp.S.Zero) -> None:
+        self.symbol = scalar.symbol
+        self.rule = {scalar.symbol: _bound(scalar.symbol)}
+        parts = sp.Tuple(scalar.symbol, scalar.log_density + extra, condition, scalar.lo, scalar.hi)
+        self.measure = Measure(*parts.xreplace(self.rule), sp.sympify(scalar.discrete))
+        if condition is not sp.true or extra != 0:
+            self.log_probability, self.possible = Unsolved(self.measure), Occupied(self.measure)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        if not depends(g, self.symbol):
+            return g
+        shift, g = g.as_independent(self.symbol, as_Add=True)
+        scale, g = self._parts(g)
+        return shift + scale * Unsolved(self.measure, g)
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        if not (depends(g, self.symbol) and depends(h, self.symbol)):
+            return sp.S.Zero
+        (a, g), (b, h) = (
+            self._parts(f.as_independent(self.symbol, as_Add=True)[1]) for f in (g, h)
+        )
+        return a * b * Unsolved(self.measure, *sorted((g, h), key=sp.default_sort_key))
+
+    def _parts(self, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        """With constant factors outside, proportional scores give an exactly singular FIM."""
+        outer = [term.as_independent(self.symbol, as_Add=False) for term in sp.Add.make_args(g)]
+        scale = min(outer, key=lambda pair: sp.default_sort_key(pair[1]))[0]
+        if not all((factor / scale).is_number for factor, _ in outer):
+            scale = sp.S.One
+        if depth(sp.Tuple(self.measure.log_weight, *(rest for _, rest in outer))) > 1:
+            raise NoFormulaError("a moment needs more than two nested integrals")
+        return scale, sp.Add(*(factor / scale * rest for factor, rest in outer)).xreplace(self.rule)
+
+
+def is_closed(expr: Any) -> bool:
+    return not expr.has(Measure)
+
+
+def depth(expr: sp.Basic) -> int:
+    """How deeply its integrals nest."""
+    return max((1 + depth(sp.Tuple(*node.args)) for node in outermost(expr, Unsolved)), default=0)
+
+
+def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
+    """With sympy's Integral and Sum for each unsolved moment."""
+    if is_closed(expr):
+        return expr
+    expr = expr.xreplace(dict.fromkeys(expr.atoms(Occupied), sp.true))
+    taken |= {symbol.name for symbol in expr.free_symbols}
+    return expr.xreplace({node: _written(node, taken) for node in outermost(expr, Unsolved)})
+
+
+def outermost(expr: Any, kind: Any) -> set[Any]:
+    """The nodes of a kind that no other such node holds."""
+    found, seen, stack = set(), set(), list(expr) if isinstance(expr, sp.MatrixBase) else [expr]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen.add(node)
+            if isinstance(node, kind):
+                found.add(node)
+            else:
+                stack.extend(node.args)
+    return found
+
+
+def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
+    measure = node.measure
+    stem = measure.variable.name
+    name = next(n for i in count() if (n := f"{stem}_{i}" if i else stem) not in taken)
+    x = sp.Symbol(name, real=True)
+    inner = sp.Tuple(measure.log_weight, measure.condition, *node.statistics)
+    log_weight, condition, *statistics = as_integrals(
+        inner.xreplace({measure.variable: x}), taken | {name}
+    )
+    weight = sp.Mul(*map(sp.exp, sp.Add.make_args(log_weight)))
+    region = spans(
+        condition, x, Span(measure.lo, measure.hi + int(measure.discrete)), measure.discrete
+    )
+
+    def total(g: sp.Expr) -> sp.Expr:
+        def over(lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
+            if measure.discrete:
+                return sp.Sum(g * weight, (x, lo, hi - 1))
+            return sp.Integral(g * weight, (x, lo, hi))
+
+        return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
+
+    if not statistics:
+        return sp.log(total(sp.S.One))
+    mass = total(sp.S.One)
+    if len(statistics) == 1:
+        return total(statistics[0]) / mass
+    g, h = statistics
+    return total(g * h) / mass - total(g) * total(h) / mass**2

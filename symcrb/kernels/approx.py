@@ -44,8 +44,20 @@ class Approx(NamedTuple):
             return np.float64(0) if self.absolute is None else self.absolute
         return plus(self.relative * self.size(), self.absolute)
 
+    def reported_error(self) -> Any:
+        """As `error`, but zero for an infinity that is exact, and infinite for NaN."""
+        finite = np.isfinite(self.value)
+        if finite.all():
+            return self.error()
+        sure = np.isinf(self.value) & (self.absolute is None or self.absolute < np.inf)
+        return np.where(finite, self.error(), np.where(sure, 0.0, np.inf))[()]
+
+    def at(self, index: Any) -> Approx:
+        value, absolute = (x[index] if np.ndim(x) else x for x in (self.value, self.absolute))
+        return Approx(value, self.relative, absolute, self.nonnegative)
+
     def widened(self, extra: Any) -> Approx:
-        return self._replace(absolute=plus(self.absolute, extra))
+        return Approx(self.value, self.relative, plus(self.absolute, extra), self.nonnegative)
 
     def lost_where(self, mask: Any) -> Approx:
         return self.widened(np.where(mask, np.inf, 0.0)) if mask.any() else self
@@ -65,25 +77,28 @@ def given(value: Any) -> Approx:
     return Approx(value, nonnegative=bool(value.min() >= 0))
 
 
-def _rounding(value: Any, a: Approx, b: Approx) -> float:
-    """Sums and products of whole numbers are exact, and counts and orders need to stay so."""
+def _rounding(value: Any, a: Approx, b: Approx) -> tuple[float, Any]:
+    """Relative and absolute. Counts and orders need to stay exact, so small quarters do."""
     if value.dtype.kind == "c":
-        return 4 * EPS
-    if not (a.exact and b.exact and (16 * float(value.flat[-1])).is_integer()):
-        return EPS
-    whole = all((np.rint(4 * x) == 4 * x).all() for x in (a.value, b.value))
-    return 0.0 if whole and np.abs(value).max() < 2.0**48 else EPS
+        return 4 * EPS, None
+    if not (a.exact and b.exact and (16 * float(value.flat[value.size // 3])).is_integer()):
+        return EPS, None
+    if not all((np.rint(4 * x) == 4 * x).all() for x in (a.value, b.value)):
+        return EPS, None
+    large = (np.abs(value) >= 2.0**48) & np.isfinite(value)
+    return 0.0, np.where(large, EPS * np.abs(value), 0.0)[()] if large.any() else None
 
 
 def add(a: Approx, b: Approx, subtract: bool = False) -> Approx:
     value = a.value - b.value if subtract else a.value + b.value
-    rounding, absolute = _rounding(value, a, b), plus(a.absolute, b.absolute)
+    relative, absolute = _rounding(value, a, b)
+    absolute = plus(absolute, plus(a.absolute, b.absolute))
     if a.nonnegative and b.nonnegative and not subtract:
-        return Approx(value, max(a.relative, b.relative) + rounding, absolute, True)
+        return Approx(value, max(a.relative, b.relative) + relative, absolute, True)
     for term in (a, b):
         if term.relative:
             absolute = plus(absolute, term.relative * term.size())
-    return Approx(value, rounding, absolute)
+    return Approx(value, relative, absolute)
 
 
 def _is_power_of_two(a: Approx) -> bool:
@@ -92,16 +107,15 @@ def _is_power_of_two(a: Approx) -> bool:
 
 def multiply(a: Approx, b: Approx) -> Approx:
     value = a.value * b.value
-    rounding = 0.0 if _is_power_of_two(a) or _is_power_of_two(b) else _rounding(value, a, b)
+    shifted = _is_power_of_two(a) or _is_power_of_two(b)
+    rounding, absolute = (0.0, None) if shifted else _rounding(value, a, b)
     if a.absolute is None:
         a, b = b, a
-    if a.absolute is None:
-        absolute = None
-    elif b.absolute is None:
+    if a.absolute is not None and b.absolute is None:
         absolute = a.absolute * b.size()
-    elif a is b:
+    elif a.absolute is not None and a is b:
         absolute = (2 * a.size() + a.absolute) * a.absolute
-    else:
+    elif a.absolute is not None:
         absolute = (b.size() + b.absolute) * a.absolute + a.size() * b.absolute
     nonnegative = (a.nonnegative and b.nonnegative) or (a is b and not a.is_complex)
     return Approx(value, a.relative + b.relative + rounding, absolute, nonnegative)
@@ -139,33 +153,41 @@ def _log_change(a: Approx) -> Any:
 
 def _grown(result: Approx, log_change: Any) -> Approx:
     """An exponential, whose exponent may be off by `log_change`."""
-    result = result.lost_where(np.isinf(result.value))
+    size = result.size()
+    if not (size.min() > SMALLEST / EPS and size.max() < np.inf):
+        result = result.lost_where(np.isinf(size)).floored()
     if log_change is None:
-        return result.floored()
+        return result
     largest = log_change.max()
-    if largest < 32 * EPS:
-        return result._replace(relative=result.relative + float(largest)).floored()
-    result = result.floored()
+    if largest < 64 * EPS:
+        return result._replace(relative=result.relative + float(largest))
     growth = 1.01 * log_change if largest < 0.01 else np.expm1(log_change)
-    return result.widened(growth * plus(result.size(), result.absolute))
+    return result.widened(growth * plus(size, result.absolute))
 
 
 def exp(a: Approx) -> Approx:
     result = Approx(np.exp(a.value), 4 * EPS, None, not a.is_complex)
-    change = None if a.exact else a.error()
-    if change is not None and not a.is_complex and not change.max() < 1:
+    if a.exact:
+        return _grown(result, None)
+    if a.is_complex:
+        return _grown(result, a.error())
+    if a.absolute is None and (largest := a.relative * a.size().max()) < 64 * EPS:
+        return _grown(result, largest)
+    change = a.error()
+    if not change.max() < 1:
+        change = a.reported_error()
         change = np.where(a.value + change < -750, 0.0, change)  # zero, however far off
     return _grown(result, change)
 
 
 def power(a: Approx, b: Approx) -> Approx:
-    result = Approx(np.power(a.value + 0.0, b.value), 2 * EPS, None, a.nonnegative)
-    if result.is_complex:
+    if a.is_complex or b.is_complex:
         return exp(multiply(b, log(a)))
     change = None if a.exact else _log_change(a) * plus(b.size(), b.absolute)
     if not b.exact:
-        change = plus(change, np.abs(np.log(a.value)) * b.error())
-    return _grown(result._replace(nonnegative=a.nonnegative and not b.is_complex), change)
+        error = b.error()
+        change = plus(change, np.where(error == 0, 0.0, np.abs(np.log(a.value)) * error))
+    return _grown(Approx(np.power(a.value + 0.0, b.value), 2 * EPS, None, a.nonnegative), change)
 
 
 def log(a: Approx) -> Approx:

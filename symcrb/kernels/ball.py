@@ -29,6 +29,15 @@ def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
     return Ball(value, carried + mpmath.ldexp(abs(value), bits - mpmath.mp.prec))
 
 
+def of_number(number: Any) -> Ball:
+    """A float, or a sympy number."""
+    if isinstance(number, float):
+        return Ball(mpmath.mpf(number), ZERO)
+    if number.is_Rational:
+        return divide(*(Ball(mpmath.fadd(n, 0, exact=True), ZERO) for n in (number.p, number.q)))
+    return rounded(number._to_mpmath(mpmath.mp.prec, allow_ints=False))
+
+
 def _fits(value: Any, operation: Callable[..., Any], a: Ball, b: Ball) -> bool:
     """Whether both are exact, and the operation lost nothing."""
     if a.error or b.error:

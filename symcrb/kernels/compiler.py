@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 from sympy.logic.boolalg import BooleanAtom
@@ -13,11 +13,15 @@ from sympy.logic.boolalg import BooleanAtom
 from symcrb.errors import ModelError
 from symcrb.kernels import linalg, logic, operations
 from symcrb.kernels.functions import FUNCTIONS, Function
+from symcrb.kernels.integrals import Integration, log_scale_of, scaled
 from symcrb.kernels.matrices import InverseEntry, entries
-from symcrb.kernels.opaque import through_sympy
+from symcrb.kernels.opaque import numerical_derivative, through_sympy
 from symcrb.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
 from symcrb.kernels.primitives import Run, Special
 from symcrb.special import InverseForm, Primitive
+
+if TYPE_CHECKING:
+    from symcrb.kernels.engine import Engine
 
 Rule = Callable[[sp.Basic], sp.Basic | None]
 _RELATIONS = {
@@ -28,11 +32,14 @@ _LARGEST_MULTIPLIED_POWER = 16
 
 
 class Compiler:
-    """`rule` gives the stabler form of an expression, or None if it has none."""
+    """`rule` gives the stabler form of an expression, or None if it has none.
 
-    def __init__(self, args: Sequence[sp.Symbol], rule: Rule) -> None:
-        self.rule = rule
-        self.arguments = [Node(operations.Argument(symbol)) for symbol in args]
+    `build` compiles what has variables of its own, such as an integrand.
+    """
+
+    def __init__(self, args: Sequence[sp.Symbol], rule: Rule, build: Callable[..., Engine]) -> None:
+        self.rule, self.build = rule, build
+        self.arguments = [Node(Operation()) for _ in args]
         self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
         self._columns: dict[Node, dict[sp.Basic, int]] = {}
 
@@ -65,6 +72,10 @@ class Compiler:
             return self._form(expr)
         if isinstance(expr, Primitive):
             return self._primitive(expr)
+        if isinstance(expr, sp.Integral | sp.Sum):
+            return self._integration(expr, 0)
+        if kind in (log_scale_of, scaled):
+            return self._integration(expr.args[0], 1 if kind is log_scale_of else 2)
         if isinstance(expr, sp.Determinant):
             matrix = entries(expr.arg)
             return self._apply(linalg.Determinant(matrix.rows), *matrix.flat())
@@ -121,6 +132,13 @@ class Compiler:
         assert isinstance(run.operation, Run)
         return Node(Special(expr.precise, run.operation.index_of(recipe.output)), (run,), args)
 
+    def _integration(self, total: sp.Expr, result: int) -> Node:
+        key = (Integration, total)
+        if key not in self._nodes:
+            integration = Integration(total, self.build)
+            self._nodes[key] = self._apply(integration, *integration.operands)
+        return Node(operations.Pick(result), (self._nodes[key],))
+
     def _form(self, expr: sp.Expr) -> Node:
         """Forms that have one matrix are results of one node, which gains their columns."""
         matrix, *pair = expr.args
@@ -163,7 +181,10 @@ class Compiler:
         return result
 
     def _other(self, expr: sp.Basic) -> Node:
-        function, args = through_sympy(expr)
+        if isinstance(expr, sp.Derivative | sp.Subs):
+            function, args = numerical_derivative(expr, self.build)
+        else:
+            function, args = through_sympy(expr)
         return self._apply(Function(function, smooth=False), *args)
 
 

@@ -2,7 +2,7 @@
 
 No precision can show that a quantity is exactly zero, or that a matrix is exactly singular. So
 once the precision is far beyond every scale that went into a node, what could be equal is taken
-to be equal. A function that has saturated, such as erf(100), hides its scale, and so rules that out.
+to be equal. A function that has saturated, such as erf(100), hides its scale and rules that out.
 """
 
 from __future__ import annotations
@@ -12,17 +12,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
+from mpmath.libmp import NoConvergence
 
 from symcrb.deadline import within
-from symcrb.errors import AccuracyError
 from symcrb.kernels import ball
 from symcrb.kernels.logic import Choice
-from symcrb.kernels.operations import Argument, Node
+from symcrb.kernels.operations import Node
 from symcrb.special.elimination import Ball
 
 _DECISIVE_BITS = 1100
 _MOST_EXTRA_BITS = 40_000
 _SECONDS_A_POINT = 60
+LIMITS = f"{_MOST_EXTRA_BITS:,} bits and {_SECONDS_A_POINT} seconds"
 
 
 class Evaluation:
@@ -76,43 +77,19 @@ def _scale(a: Ball) -> float:
     return abs(mpmath.mag(a.value)) if known else 0
 
 
-def settle_point(
-    arguments: Sequence[Node],
-    outputs: Sequence[Node],
-    point: Sequence[Any],
-    bits: int,
-    enough: Callable[[list[Ball]], bool],
-) -> list[Ball]:
-    """The outputs at a point of sympy numbers or floats, once they are good `enough`."""
+def climb(attempt: Callable[[int], list[Ball] | None], bits: int) -> list[Ball] | None:
+    """The first result of `attempt(spare bits)` at rising precision; None if there is none."""
 
-    def climb() -> list[Ball] | None:
-        extra = 75
-        while extra <= _MOST_EXTRA_BITS:
-            with mpmath.workprec(bits + extra):
-                evaluation = Evaluation(arguments, [_as_ball(x) for x in point], extra)
-                results = [evaluation.value(output) for output in outputs]
-                if enough(results):
+    def work() -> list[Ball] | None:
+        spare = 75
+        while spare <= _MOST_EXTRA_BITS:
+            with mpmath.workprec(bits + spare):
+                if (results := attempt(spare)) is not None:
                     return results
-            extra = extra * (4 if extra < _DECISIVE_BITS else 2) + 25
+            spare = spare * (4 if spare < _DECISIVE_BITS else 2) + 25
         return None
 
-    results = within(_SECONDS_A_POINT, climb)
-    if results is None:
-        symbols = [node.operation for node in arguments if isinstance(node.operation, Argument)]
-        where = ", ".join(f"{a.symbol} = {x}" for a, x in zip(symbols, point, strict=True))
-        raise AccuracyError(
-            f"the value{' at ' + where if where else ''} could not be settled within "
-            f"{_MOST_EXTRA_BITS} bits and {_SECONDS_A_POINT} seconds: the formula cancels beyond "
-            "that, or holds an integral or a sum that does not converge. Rearrange the formula, "
-            "or leave this point out"
-        )
-    return results
-
-
-def _as_ball(number: Any) -> Ball:
-    if isinstance(number, float):
-        return Ball(mpmath.mpf(number), ball.ZERO)
-    if number.is_Rational:
-        top, bottom = (mpmath.fadd(part, 0, exact=True) for part in (number.p, number.q))
-        return ball.divide(Ball(top, ball.ZERO), Ball(bottom, ball.ZERO))
-    return ball.rounded(number._to_mpmath(mpmath.mp.prec, allow_ints=False))
+    try:
+        return within(_SECONDS_A_POINT, work)
+    except NoConvergence:  # of an integral or a sum, which more precision would not help
+        return None

@@ -214,7 +214,7 @@ FUNCTIONS: dict[type, Function] = {
         smooth=False,
     ),
     expm1: Function(mpmath.expm1, np.expm1, 8 * EPS, slope=lambda v, x: v + (1 + 4 * EPS)),
-    log1p: Function(mpmath.log1p, np.log1p, 8 * EPS),
+    log1p: Function(mpmath.log1p, np.log1p, 8 * EPS, slope=lambda v, x: 2 / (1 + x)),
     sp.floor: _step(mpmath.floor, np.floor),
     sp.ceiling: _step(mpmath.ceil, np.ceil),
     sp.sign: _step(mpmath.sign, np.sign),

@@ -128,7 +128,7 @@ class Determinant(Operation):
 
 
 def _eliminate(table: list[list[Ball]], size: int) -> Ball | None:
-    """Gaussian elimination in place on the leading block: its determinant, or None if it may be 0."""
+    """Eliminate the leading block in place. Return its determinant, or None if that may be 0."""
     determinant = Ball(mpmath.mpf(1), ball.ZERO)
     for k in range(size):
         usable = [i for i in range(k, size) if not table[i][k].may_be_zero()]

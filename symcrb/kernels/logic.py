@@ -29,7 +29,7 @@ class Truth(Operation):
 
 
 def _too_close(a: Approx, b: Approx) -> Any:
-    error = a.error() + b.error()
+    error = a.reported_error() + b.reported_error()
     return ~(np.abs(a.value - b.value) > 2 * error) & (error != 0)
 
 
@@ -101,10 +101,14 @@ class Choice(Operation):
     def guarded(self, *args: Approx) -> Approx:
         condition, a, b = args
         value = np.where(condition.value, a.value, b.value)[()]
-        result = Approx(value, 0.0, condition.absolute, a.nonnegative and b.nonnegative)
-        if a.exact and b.exact:
+        result = Approx(value, nonnegative=a.nonnegative and b.nonnegative)
+        if not (a.exact and b.exact):
+            errors = a.reported_error(), b.reported_error()
+            result = result.widened(np.where(condition.value, *errors)[()])
+        if condition.exact:
             return result
-        return result.widened(np.where(condition.value, a.error(), b.error())[()])
+        either = np.abs(a.value - b.value) + a.error() + b.error()
+        return result.widened(np.where(condition.error() == 0, 0.0, either)[()])
 
 
 @dataclass

@@ -27,10 +27,16 @@ def rewrite_in_logs(expr: sp.Basic) -> sp.Basic | None:
             return hazard
         wide = [factor for factor in factors if _is_wide(factor)]
         if len(wide) > 1 or (wide and not isinstance(wide[0], sp.exp)):
-            merged = sp.exp(sp.Add(*map(_log, wide)), evaluate=False)
-            rest = (factor for factor in factors if factor not in wide)
-            return sp.Mul(*rest, sp.UnevaluatedExpr(merged))
+            log_weight, rest = split_log_weight(expr)
+            return rest * sp.UnevaluatedExpr(sp.exp(log_weight, evaluate=False))
     return rewrite(expr)
+
+
+def split_log_weight(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """(w, r), where `expr` is `exp(w) * r` if its wide factors are positive."""
+    factors = sp.Mul.make_args(expr)
+    wide = [factor for factor in factors if _is_wide(factor)]
+    return sp.Add(*map(_log, wide)), sp.Mul(*(factor for factor in factors if factor not in wide))
 
 
 def _hazard(factors: tuple[sp.Expr, ...]) -> sp.Expr | None:

@@ -1,15 +1,21 @@
-"""Any other sympy function, evaluated a point at a time by sympy's own `evalf`."""
+"""What has no float64 form, as mpmath functions to evaluate a point at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mpmath
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symcrb.errors import ModelError
+from symcrb.kernels import ball
+from symcrb.special.elimination import Ball
+from symcrb.special.primitive import settled
+
+if TYPE_CHECKING:
+    from symcrb.kernels.engine import Engine
 
 
 def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
@@ -39,6 +45,28 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
         return value._to_mpmath(mpmath.mp.prec, allow_ints=False)
 
     return function, list(slots)
+
+
+def numerical_derivative(
+    expr: sp.Derivative | sp.Subs, build: Callable[..., Engine]
+) -> tuple[Callable[..., Any], list[sp.Expr]]:
+    """The same for a derivative that sympy cannot take, by differences at a higher precision."""
+    places = dict(zip(expr.variables, expr.point, strict=True)) if isinstance(expr, sp.Subs) else {}
+    inner = expr.expr if places else expr
+    orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
+    symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
+    if not all(variable.is_Symbol for variable in orders):
+        raise ModelError(f"a kernel cannot evaluate {expr}: differentiate in a symbol")
+    engine = build([inner.expr if orders else inner], symbols)
+
+    def at(*point: Any) -> Any:
+        return engine.precise([Ball(x, ball.ZERO) for x in point])[0].value
+
+    def function(*point: Any) -> Any:
+        counts = [int(orders.get(symbol, 0)) for symbol in symbols]
+        return settled(lambda: mpmath.diff(at, point, counts))
+
+    return function, [places.get(symbol, symbol) for symbol in symbols]
 
 
 def _as_sympy(value: Any) -> sp.Expr:

@@ -53,13 +53,6 @@ class Node:
     precise_inputs: tuple[Node, ...] | None = None  # where mpmath needs other inputs
 
 
-@dataclass
-class Argument(Operation):
-    """Its value is put in from outside."""
-
-    symbol: sp.Symbol
-
-
 class Constant(Operation):
     def __init__(self, number: sp.Expr) -> None:
         self.number = number
@@ -82,7 +75,7 @@ class Constant(Operation):
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         if self.approx.exact:
             return Ball(mpmath.mpmathify(self.approx.value.item()), ball.ZERO)
-        return ball.rounded(self.number._to_mpmath(mpmath.mp.prec, allow_ints=False))
+        return ball.of_number(self.number)
 
 
 @dataclass
@@ -139,7 +132,12 @@ class Pick(Operation):
 
 
 def _exp(a: Ball) -> Ball:
-    if a.error > 1 or (mpmath.isfinite(a.value) and mpmath.mag(a.value) > 100_000):
+    if mpmath.isinf(a.value):
+        return Ball(mpmath.exp(a.value), ball.ZERO)
+    highest = a.value.real + a.error
+    if highest < -(2**64) or (a.error > 1 and highest < -1):
+        return Ball(ball.ZERO, mpmath.exp(max(highest, -(2**64))))
+    if a.error > 1 or mpmath.mag(a.value) > 100_000:
         return ball.LOST
     value = mpmath.exp(a.value)
     return ball.rounded(value, 2 * a.error * abs(value), bits=2)

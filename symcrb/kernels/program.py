@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import mpmath
@@ -12,13 +12,12 @@ import numpy as np
 import sympy as sp
 from tqdm import tqdm
 
+from symcrb.errors import AccuracyError
 from symcrb.kernels import approx, ball
-from symcrb.kernels.approx import EPS, SMALLEST, SMALLEST_NORMAL, Approx
-from symcrb.kernels.fallback import settle_point
+from symcrb.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.kernels.engine import Engine
+from symcrb.kernels.fallback import LIMITS, climb
 from symcrb.kernels.grid import Grid, Table
-from symcrb.kernels.logspace import rewrite_in_logs
-from symcrb.kernels.rewrite import rewrite
-from symcrb.kernels.tape import Tape
 from symcrb.kernels.tolerance import Tolerance
 from symcrb.special.elimination import Ball
 
@@ -35,41 +34,18 @@ class Program:
 
     def __init__(self, outputs: Sequence[Any], args: Sequence[sp.Symbol]) -> None:
         self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
-        self._tape = Tape(self.outputs, self.args, rewrite)
+        self._engine = Engine(self.outputs, self.args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
 
-    @cached_property
-    def _log_tape(self) -> Tape | None:
-        """The same outputs by way of logs, if that is a different computation."""
-        differs = False
-
-        def rule(expr: sp.Basic) -> sp.Basic | None:
-            nonlocal differs
-            form = rewrite_in_logs(expr)
-            differs = differs or (form is not None and form != rewrite(expr))
-            return form
-
-        tape = Tape(self.outputs, self.args, rule)
-        return tape if differs else None
-
     def plain(self, *arrays: Any) -> Arrays:
         """Float64 with the stable primitives, but with no error bounds."""
-        grid = Grid(arrays, self._tape.block_size)
+        grid = Grid(arrays, self._engine.tape.block_size)
         values = Table(grid.shape, len(self.outputs))
         for where, block in grid.blocks():
-            results = self._tape.plain(block)
-            if not all(np.isfinite(result).all() for result in results) and self._log_tape:
-                pairs = zip(results, self._log_tape.plain(block), strict=True)
-                results = [np.where(np.isfinite(a) | np.isnan(b), a, b) for a, b in pairs]
-            values.put(
-                where,
-                [
-                    _real_if_noise(r, 1e-12 * np.abs(r)) if r.dtype.kind == "c" else r
-                    for r in results
-                ],
-            )
+            results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
+            values.put(where, [_real_if_noise(result).value for result in results])
         return values.columns()
 
     def estimate(self, *arrays: Any) -> tuple[Arrays, Arrays]:
@@ -103,71 +79,61 @@ class Program:
         bits = math.ceil(digits * math.log2(10)) + 8
 
         def enough(results: list[Ball]) -> bool:
-            return all(
-                r.error == 0 or r.error <= mpmath.ldexp(abs(r.value), -bits) for r in results
+            return all(not r.error or r.error <= mpmath.ldexp(abs(r.value), -bits) for r in results)
+
+        return [result.value for result in self._settled(point, bits, enough)]
+
+    def _settled(
+        self, point: Sequence[Any], bits: int, enough: Callable[[list[Ball]], bool]
+    ) -> list[Ball]:
+        def attempt(spare_bits: int) -> list[Ball] | None:
+            results = self._engine.precise([ball.of_number(x) for x in point], spare_bits)
+            return results if enough(results) else None
+
+        results = climb(attempt, bits)
+        if results is None:
+            where = ", ".join(f"{s} = {x}" for s, x in zip(self.args, point, strict=True))
+            raise AccuracyError(
+                f"the value{where and ' at '}{where} could not be settled within {LIMITS}: the "
+                "formula cancels beyond that, or holds an integral or a sum that converges too "
+                "slowly or not at all. Rearrange the formula, or leave this point out"
             )
-
-        results = settle_point(self._tape.arguments, self._tape.outputs, point, bits, enough)
-        return [self._finished(i, result).value for i, result in enumerate(results)]
-
-    def _finished(self, index: int, result: Ball) -> Ball:
-        real = ball.as_real(result)
-        return result if mpmath.isnan(real.value) and self.outputs[index].has(sp.I) else real
+        return [_typed(*pair) for pair in zip(results, self.outputs, strict=True)]
 
     def _evaluate(
         self, arrays: Sequence[Any], tolerance: Tolerance, *, settle: bool, with_errors: bool
     ) -> tuple[Table, Table]:
-        grid, count = Grid(arrays, self._tape.block_size), len(self.outputs)
+        grid, count = Grid(arrays, self._engine.tape.block_size), len(self.outputs)
         values = Table(grid.shape, count, by_point=not with_errors)
         errors = Table(grid.shape, count * with_errors)
+
+        def put(where: slice, results: list[Approx]) -> None:
+            values.put(where, [result.value for result in results])
+            if with_errors:
+                errors.put(where, [result.reported_error() for result in results])
+
         shared: dict[Any, Any] = {}
         progress = None
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), ExitStack() as stack:
             for where, block in grid.blocks():
                 args = [approx.given(value) for value in block]
-                results, failing = self.bounded(args, tolerance, shared)
-                results = [
-                    Approx(_real_if_noise(r.value, r.error()), 0.0, r.error())
-                    if r.is_complex
-                    else r
-                    for r in results
-                ]
-                values.put(where, [result.value for result in results])
-                if with_errors:
-                    errors.put(where, [_reported_error(result) for result in results])
-                if settle and failing is not None:
-                    if progress is None:
-                        progress = _progress_bar(grid.size)
-                    for offset in np.flatnonzero(
-                        np.broadcast_to(failing, where.stop - where.start)
-                    ):
-                        point = [float(value[offset] if value.ndim else value) for value in block]
-                        settled = self._settle_point(point, tolerance)
-                        place = slice(where.start + offset, where.start + offset + 1)
-                        values.put(place, [value for value, _ in settled])
-                        if with_errors:
-                            errors.put(place, [error for _, error in settled])
-                        progress.update(place.stop - progress.n)
-        if progress is not None:
-            progress.close()
+                results, failing = self._engine.guarded(args, tolerance, shared)
+                put(where, [_real_if_noise(result) for result in results])
+                if failing is None or not settle:
+                    continue
+                if progress is None:
+                    progress = stack.enter_context(_progress_bar(grid.size))
+                for place, point in _points(where, block, failing):
+                    settled = self._settled(point, 53, tolerance.met_by)
+                    put(place, [_as_double(result) for result in settled])
+                    progress.update(place.stop - progress.n)
         return values, errors
 
-    def bounded(
-        self, args: Sequence[Approx], tolerance: Tolerance, shared: dict[Any, Any]
-    ) -> tuple[list[Approx], Any]:
-        """One block in float64, and which of its points miss the tolerance (None if none do)."""
-        results = self._tape.guarded(args, shared)
-        failing = tolerance.failing(results)
-        if failing is not None and self._log_tape is not None:
-            pairs = zip(results, self._log_tape.guarded(args, shared), strict=True)
-            results = [_better(first, second) for first, second in pairs]
-            failing = tolerance.failing(results)
-        return results, failing
 
-    def _settle_point(self, point: list[float], tolerance: Tolerance) -> list[tuple[Any, Any]]:
-        tape = self._tape
-        results = settle_point(tape.arguments, tape.outputs, point, 53, tolerance.met_by)
-        return [_as_doubles(self._finished(i, result)) for i, result in enumerate(results)]
+def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, list[float]]]:
+    for offset in np.flatnonzero(np.broadcast_to(mask, where.stop - where.start)):
+        point = [float(value[offset] if value.ndim else value) for value in block]
+        yield slice(where.start + offset, where.start + offset + 1), point
 
 
 def _progress_bar(points: int) -> tqdm:
@@ -177,31 +143,23 @@ def _progress_bar(points: int) -> tqdm:
     )  # fmt: skip
 
 
-def _as_doubles(result: Ball) -> tuple[Any, Any]:
+def _typed(result: Ball, output: sp.Basic) -> Ball:
+    real = ball.as_real(result)
+    return result if mpmath.isnan(real.value) and output.has(sp.I) else real
+
+
+def _as_double(result: Ball) -> Approx:
     if isinstance(result.value, bool):
-        return np.bool_(result.value), np.float64(0)
-    if isinstance(result.value, mpmath.mpc):
-        value = np.complex128(result.value)
-    else:
-        noise = result.may_be_zero() and result.error < SMALLEST_NORMAL
-        value = np.float64(0 if noise else result.value)
-    error = float(result.error) + EPS * abs(value) + (SMALLEST if result.value else 0)
-    return value, np.float64(error if np.isfinite(value) else 0)
+        return Approx(np.bool_(result.value))
+    kind = np.complex128 if isinstance(result.value, mpmath.mpc) else np.float64
+    if not result.value and not result.error:
+        return Approx(kind(0))
+    value = kind(0 if result.may_be_zero() and result.error < SMALLEST else result.value)
+    return Approx(value, EPS, np.float64(result.error if np.isfinite(value) else 0) + SMALLEST)
 
 
-def _reported_error(result: Approx) -> Any:
-    if np.isfinite(result.value).all():
-        return result.error()
-    sure = np.isinf(result.value) & (result.absolute is None or result.absolute < np.inf)
-    return np.where(np.isfinite(result.value), result.error(), np.where(sure, 0.0, np.inf))
-
-
-def _better(first: Approx, second: Approx) -> Approx:
-    a, b = _reported_error(first), _reported_error(second)
-    keep = (a <= b) | ~(b < np.inf)
-    return Approx(np.where(keep, first.value, second.value)[()], 0.0, np.where(keep, a, b)[()])
-
-
-def _real_if_noise(value: Any, error: Any) -> Any:
+def _real_if_noise(result: Approx) -> Approx:
     """Points that are lost do not count: mpmath has the last word on those."""
-    return value if (np.abs(value.imag) > error).any() else value.real
+    if not result.is_complex or (np.abs(result.value.imag) > result.error()).any():
+        return result
+    return Approx(result.value.real, 0.0, result.error())

@@ -19,12 +19,22 @@ from symcrb.kernels.functions import erf_rest
 from symcrb.kernels.matrices import entries
 from symcrb.special import Phi, Primitive
 
+_LONGEST_WRITTEN_OUT = 32
+
 
 def rewrite(expr: sp.Basic) -> sp.Basic | None:
     if expr.is_Add:
         return _fold_ones(expr) or _split_sigmoids(expr)
     if isinstance(expr, sp.log):
         return _logarithm(*expr.args)
+    if isinstance(expr, sp.Sum | sp.Product):
+        return _written_out(expr)
+    if isinstance(expr, sp.Derivative):
+        return _derivative(expr)
+    if isinstance(expr, sp.Subs):
+        inner = rewrite(expr.expr) or expr.expr
+        places = dict(zip(expr.variables, expr.point, strict=True))
+        return None if inner.has(sp.Derivative) else inner.subs(places, simultaneous=True)
     definition = _DEFINITIONS.get(type(expr))
     return None if definition is None else definition(*expr.args)
 
@@ -104,6 +114,24 @@ def _logarithm(arg: sp.Expr, base: sp.Expr | None = None) -> sp.Expr | None:
         if not isinstance(-rest, sp.exp):  # 1 - exp(x) is better off with expm1
             return log1p(rest, evaluate=False)
     return None
+
+
+def _written_out(series: sp.Sum | sp.Product) -> sp.Expr | None:
+    *inner, (k, first, last) = series.limits
+    if not (first.is_Integer and last.is_Integer and 0 <= last - first < _LONGEST_WRITTEN_OUT):
+        return None
+    term = series.func(series.function, *inner) if inner else series.function
+    join = sp.Add if isinstance(series, sp.Sum) else sp.Mul
+    return join(*(term.subs(k, value) for value in range(first, last + 1)))
+
+
+def _derivative(derivative: sp.Derivative) -> sp.Expr | None:
+    """Every argument of a kernel is real, and sympy gets further when it knows that."""
+    real = {s: sp.Dummy(real=True) for s in derivative.free_symbols if s.is_real is None}
+    taken = derivative.xreplace(real).doit(deep=False)
+    if taken.has(sp.Derivative):
+        return None
+    return taken.xreplace({dummy: symbol for symbol, dummy in real.items()})
 
 
 def _by_sign(x: sp.Expr, below: Any, at: Any, above: Any) -> sp.Expr:

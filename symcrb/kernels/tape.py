@@ -6,24 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from symcrb.kernels import approx
 from symcrb.kernels.approx import Approx
-from symcrb.kernels.compiler import Compiler, Rule
 from symcrb.kernels.operations import DIVIDE, MULTIPLY, Node, Total
 
-_LARGEST_BLOCK = 16_000  # small enough for the cache, and for malloc to keep reusing the memory
+_LARGEST_BLOCK = 32_768  # Python's overhead is spread thin, and the arrays still fit the cache
 _MOST_DOUBLES = 4_000_000
 
 
 class Tape:
     """The graph's nodes in an order in which they can run."""
 
-    def __init__(self, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol], rule: Rule) -> None:
-        compiler = Compiler(args, rule)
-        self.arguments = compiler.arguments
-        self.outputs = [compiler.node(output) for output in outputs]
+    def __init__(self, arguments: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self.arguments, self.outputs = arguments, outputs
         self.nodes = _in_order(self.outputs, set(self.arguments))
         last_reader = {source: node for node in self.nodes for source in node.inputs}
         for output in self.outputs:
@@ -73,7 +69,7 @@ class Tape:
 
 
 def _out_of_range(node: Node, result: Any, raised: set[str]) -> Any:
-    """Arithmetic relies on the processor's flags, which cost nothing. The rest check for itself."""
+    """Arithmetic relies on the processor's flags, which are free. The rest check for themselves."""
     operation = node.operation
     if operation is MULTIPLY or operation is DIVIDE or isinstance(operation, Total):
         if "overflow" in raised:

@@ -1,0 +1,84 @@
+"""Expressions compiled together: one block of points in float64, or one point in mpmath."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.kernels.approx import Approx
+from symcrb.kernels.compiler import Compiler, Rule
+from symcrb.kernels.fallback import Evaluation
+from symcrb.kernels.integrals import with_scaled_integrals
+from symcrb.kernels.logspace import rewrite_in_logs
+from symcrb.kernels.rewrite import rewrite
+from symcrb.kernels.tape import Tape
+from symcrb.kernels.tolerance import Tolerance
+from symcrb.special.elimination import Ball
+
+
+class Engine:
+    """Where float64 falls short, it tries the same outputs again by way of logs."""
+
+    def __init__(self, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> None:
+        self.outputs, self.args = outputs, args
+        self.tape = self._compiled(outputs, rewrite)
+
+    def _compiled(self, outputs: Sequence[sp.Basic], rule: Rule) -> Tape:
+        compiler = Compiler(self.args, rule, Engine)
+        return Tape(compiler.arguments, [compiler.node(output) for output in outputs])
+
+    @cached_property
+    def _log_tape(self) -> Tape | None:
+        """None if it would be the same computation."""
+        differs = False
+
+        def rule(expr: sp.Basic) -> sp.Basic | None:
+            nonlocal differs
+            form = rewrite_in_logs(expr)
+            differs = differs or (form is not None and form != rewrite(expr))
+            return form
+
+        tape = self._compiled(list(map(with_scaled_integrals, self.outputs)), rule)
+        return tape if differs else None
+
+    def plain(self, values: Sequence[Any]) -> list[Any]:
+        results = self.tape.plain(values)
+        if all(np.isfinite(result).all() for result in results) or self._log_tape is None:
+            return results
+        pairs = zip(results, self._log_tape.plain(values), strict=True)
+        return [np.where(np.isfinite(a) | np.isnan(b), a, b) for a, b in pairs]
+
+    def guarded(
+        self, args: Sequence[Approx], tolerance: Tolerance, shared: dict[Any, Any]
+    ) -> tuple[list[Approx], Any]:
+        """The results, and the mask of the points that miss the tolerance (None if none do)."""
+        results = self.tape.guarded(args, shared)
+        failing = tolerance.failing(results)
+        if failing is None or self._log_tape is None:
+            return results, failing
+        shape = max((arg.value.shape for arg in args), default=())
+        index = np.flatnonzero(np.broadcast_to(failing, shape)) if shape else ...
+        retried = self._log_tape.guarded([arg.at(index) for arg in args], shared)
+        results = [_improved(*pair, index, shape) for pair in zip(results, retried, strict=True)]
+        return results, tolerance.failing(results)
+
+    def precise(self, point: Sequence[Ball], spare_bits: int = 0) -> list[Ball]:
+        """At the working precision, of which `spare_bits` are beyond what the caller needs."""
+        evaluation = Evaluation(self.tape.arguments, point, spare_bits)
+        return [evaluation.value(output) for output in self.tape.outputs]
+
+
+def _improved(first: Approx, second: Approx, index: Any, shape: tuple[int, ...]) -> Approx:
+    """`first`, but with `second` at those of the points in `index` where it is better."""
+    kind = np.result_type(first.value, second.value)
+    value = np.array(np.broadcast_to(first.value, shape), dtype=kind)
+    error = np.array(np.broadcast_to(first.reported_error(), shape))
+    other = second.reported_error()
+    better = (other < np.inf) & ~(error[index] <= other)
+    value[index] = np.where(better, second.value, value[index])
+    error[index] = np.where(better, other, error[index])
+    return Approx(value[()], 0.0, error[()])

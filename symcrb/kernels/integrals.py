@@ -1,0 +1,202 @@
+"""The step that evaluates an `Integral` or a `Sum` in one variable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+from mpmath.libmp import NoConvergence
+
+from symcrb.errors import ModelError
+from symcrb.integration import Integrand, Nodes, Pieces, integrate, locate_peak
+from symcrb.kernels import approx, ball, series
+from symcrb.kernels.approx import EPS, Approx
+from symcrb.kernels.integrand import anchored, cuts, replaced
+from symcrb.kernels.logspace import split_log_weight
+from symcrb.kernels.operations import Operation
+from symcrb.kernels.tolerance import Tolerance
+from symcrb.special.elimination import Ball
+
+if TYPE_CHECKING:
+    from symcrb.kernels.engine import Engine
+
+_RTOL = 1e-13
+_FINITE = Tolerance(atol=1e300)
+_LONGEST_ROUGH_SUM = 256  # a longer one is sampled, which could miss isolated terms
+
+
+class log_scale_of(sp.Function):
+    """With `scaled`, an integral in two parts, which may be far outside the range of doubles."""
+
+
+class scaled(sp.Function):
+    """An integral over the exponential of its `log_scale_of`."""
+
+
+def with_scaled_integrals(expr: sp.Basic) -> sp.Basic:
+    totals = expr.atoms(sp.Integral, sp.Sum)
+    return (
+        replaced(expr, {t: scaled(t) * sp.exp(log_scale_of(t)) for t in totals}) if totals else expr
+    )
+
+
+class Integration(Operation):
+    """Its inputs are `operands`. Its results are the value, the log scale and the scaled value."""
+
+    tolerant = True  # a cut may be undefined
+
+    def __init__(self, total: sp.Expr, build: Callable[..., Engine]) -> None:
+        *inner, limit = total.limits
+        if len(limit) != 3 or total.function.has(sp.DiracDelta):
+            raise ModelError(
+                f"a kernel cannot evaluate {total}: it needs both limits, and no DiracDelta inside"
+            )
+        x, lo, hi = limit
+        body = total.func(total.function, *inner) if inner else total.function
+        self.build, self.discrete = build, isinstance(total, sp.Sum)
+        self.symbols = sorted(body.free_symbols - {x}, key=sp.default_sort_key)
+        self.operands = [*self.symbols, lo, hi, *cuts(body, x)]
+        anchor, offset = sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
+        self.variables = [*self.symbols, *([x, offset] if self.discrete else [anchor, offset])]
+        self.body = body if self.discrete else anchored(_unshadowed(body, x), x, anchor, offset)
+        self.columns = 2 if body.has(sp.I) else 1
+        self.rough = self.discrete and body.has(sp.Mod, sp.floor, sp.ceiling, sp.frac)
+        self.direct = build([self.body], self.variables)
+
+    @cached_property
+    def in_logs(self) -> Engine:
+        return self.build(split_log_weight(self.body), self.variables)
+
+    def guarded(self, *args: Approx) -> list[Approx]:
+        shape = max(arg.value.shape for arg in args)
+        with np.errstate(all="ignore"):
+            log_scale, value, error = self._totals(args, shape or (1,))
+            scale = Approx(np.where(np.isfinite(log_scale), log_scale, 0.0).reshape(shape)[()])
+            part = Approx(value.reshape(shape)[()], 0.0, error.reshape(shape)[()])
+            whole = approx.multiply(part, approx.exp(scale)).floored()
+            diverges = np.isinf(part.value) & (part.absolute < np.inf)
+            error = np.where(diverges, 0.0, whole.lost_where(np.isinf(whole.value)).error())
+            value = np.where(diverges, part.value, whole.value)
+        return [Approx(value[()], 0.0, error[()]), scale, part]
+
+    def _totals(self, args: Sequence[Approx], shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
+        count = len(self.symbols)
+        first, last = map(approx.as_real, args[count : count + 2])
+        pieces, sign = self._pieces(args, shape)
+        integrand = self._integrand(args[:count])
+        totals = integrate(integrand, pieces, self.columns, _RTOL)
+        value = totals.value[0] if self.columns == 1 else totals.value[0] + 1j * totals.value[1]
+        error = totals.error.sum(axis=0)
+        lost = np.isnan(first.value) | np.isnan(last.value) | np.isnan(value)
+        for end, inward in ((first, sign), (last, -sign)):
+            doubt = np.broadcast_to(0.0 if end.exact else end.reported_error(), shape)
+            if self.discrete:
+                lost = lost | (doubt != 0) | (end.value != np.rint(end.value))
+            elif (rows := np.flatnonzero(doubt != 0)).size:
+                at = np.broadcast_to(end.value, shape)[rows]
+                edge = integrand(rows, at, 4 * (inward * doubt)[rows])
+                height = (np.abs(edge.values) + edge.value_errors).sum(axis=0)
+                share = np.exp(edge.log_weight + edge.log_weight_error - totals.log_scale[rows])
+                error[rows] += 8 * doubt[rows] * height * share
+        if self.rough:
+            lost = lost | (np.abs(last.value - first.value) > _LONGEST_ROUGH_SUM)
+        return totals.log_scale, sign * value, np.where(lost, np.inf, error)
+
+    def _pieces(self, args: Sequence[Approx], shape: tuple[int, ...]) -> tuple[Pieces, np.ndarray]:
+        """Each point's range, cut up; and -1 where it runs backwards."""
+        first, last, *marks = (
+            np.broadcast_to(a.value.real, shape) for a in args[len(self.symbols) :]
+        )
+        if self.discrete:  # half-open, with each mark a piece of its own
+            last, marks = last + 1, [*np.ceil(marks), *(np.floor(marks) + 1)]
+        lo, hi = np.minimum(first, last), np.maximum(first, last)
+        inside = (np.where((lo < mark) & (mark < hi), mark, lo) for mark in marks)
+        edges = np.sort([lo, *inside, hi], axis=0)
+        step, rows = np.nonzero(edges[:-1] < edges[1:])
+        ends = edges[step, rows], edges[step + 1, rows] - self.discrete
+        return Pieces(rows, *ends, shape[0], self.discrete), np.where(last < first, -1.0, 1.0)
+
+    def _integrand(self, outer: Sequence[Approx]) -> Integrand:
+        def block(rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray) -> Nodes:
+            place = anchor + offset if self.discrete else anchor
+            args = [*(arg.at(rows) for arg in outer), Approx(place), Approx(offset)]
+            nodes = self._as_nodes(*self.in_logs.guarded(args, _FINITE, {})[0], rows.size)
+            # The logs need positive factors.
+            lost = np.flatnonzero(np.isnan(nodes.log_weight))
+            if lost.size:
+                (value,) = self.direct.tape.guarded([arg.at(lost) for arg in args], {})
+                again = self._as_nodes(Approx(np.float64(0)), value, lost.size)
+                for field, part in zip(nodes, again, strict=True):
+                    field[..., lost] = part
+            return nodes
+
+        def integrand(*at: np.ndarray) -> Nodes:
+            size = self.direct.tape.block_size
+            starts = range(0, max(at[0].size, 1), size)
+            blocks = [block(*(array[i : i + size] for array in at)) for i in starts]
+            return Nodes(*(np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True)))
+
+        return integrand
+
+    def _as_nodes(self, log_weight: Approx, rest: Approx, size: int) -> Nodes:
+        """The search for peaks reads only the weight, so that takes the whole magnitude."""
+        log_weight = approx.as_real(log_weight)
+        error = np.broadcast_to(rest.reported_error(), size)
+        scale = np.abs(rest.value) + error
+        unit = np.where(scale > 0, scale, 1.0)
+        values = np.array([rest.value.real / unit, rest.value.imag / unit][: self.columns])
+        errors = np.array([error / unit + 2 * EPS] * self.columns)
+        level = np.where(scale == 0, -np.inf, log_weight.value + np.log(scale))
+        return Nodes(level, values, np.array(np.broadcast_to(log_weight.error(), size)), errors)
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> list[Ball]:
+        count = len(self.symbols)
+        outer, (first, last) = args[:count], map(ball.as_real, args[count : count + 2])
+        if any(map(ball.is_lost, (*outer, first, last))):
+            return [ball.LOST]
+        if any(mpmath.isnan(arg.value) for arg in (*outer, first, last)):
+            return [ball.UNDEFINED]
+        rounded = [
+            Approx(np.float64(ball.as_real(arg).value), EPS * bool(arg.error)) for arg in args
+        ]
+        with np.errstate(all="ignore"):
+            estimate = self.guarded(*rounded)[0]
+            peak = locate_peak(self._integrand(rounded[:count]), self._pieces(rounded, (1,))[0])[0]
+        if np.isinf(estimate.value) and estimate.absolute == 0:
+            return [Ball(mpmath.mpf(float(estimate.value)), ball.ZERO)]
+
+        def at(anchor: Any, offset: Any) -> Ball:
+            return self.direct.precise([*outer, Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)])[
+                0
+            ]
+
+        marks = [ball.as_real(arg).value for arg in args[count + 2 :]]
+        if self.discrete:
+            result = series.total(at, first, last, [*marks, mpmath.mpf(peak)], rough=self.rough)
+        elif abs(estimate.value) <= estimate.error() < np.inf and series.is_odd(
+            at, first, last, marks
+        ):
+            result = Ball(ball.ZERO, ball.ZERO)
+        else:
+            result = series.integral(at, first, last, [*marks, mpmath.mpf(peak)])
+        if abs(result.value - estimate.value.item()) > 100 * (result.error + estimate.error()):
+            raise NoConvergence("the two methods disagree, so one has missed a part of the mass")
+        return [result]
+
+
+def _unshadowed(body: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """Rename inner variables of integration that are also called x."""
+    shadows = [total for total in body.atoms(sp.Integral, sp.Sum) if x in total.variables]
+    renamed = {}
+    for total in shadows:
+        fresh, limits, hidden = sp.Dummy(real=True), [], False
+        for variable, *ends in reversed(total.limits):
+            ends = [end.subs(x, fresh) if hidden else end for end in ends]
+            limits.insert(0, (fresh if variable == x else variable, *ends))
+            hidden = hidden or variable == x
+        renamed[total] = total.func(_unshadowed(total.function, x).xreplace({x: fresh}), *limits)
+    return body.xreplace(renamed)

@@ -102,7 +102,7 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
 
 
 def _halves(ray: np.ndarray, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, ...]:
-    middle = (start + stop) / 2
+    middle = np.where(np.isinf(start), stop - 3, (start + stop) / 2)
     return np.r_[ray, ray], np.r_[start, middle], np.r_[middle, stop]
 
 
@@ -120,10 +120,16 @@ def _apply_rule(rays: Rays, ray: np.ndarray, start: np.ndarray, stop: np.ndarray
         rule = rules.Rule(*(np.array(field)[which] for field in zip(*table, strict=True)))
     else:
         rule = rules.integral_rule()
-    length = stop - start
+    linear = np.isinf(start)  # such a panel starts at the anchor, and is spaced by offset, not by t
+    length = np.where(linear, 1.0, stop - start)
     t = start[:, None] + length[:, None] * rule.nodes
+    if linear.any():
+        log_nodes = np.log(np.maximum(rule.nodes, 1e-18))
+        t[linear] = stop[linear, None] + log_nodes
     nodes = rays.evaluate(np.repeat(ray, rules.SIZE), t.ravel())
     log_weight, values, log_error, errors = (f.reshape(*f.shape[:-1], *t.shape) for f in nodes)
+    if linear.any():
+        log_weight[linear] -= log_nodes
     log_scale = log_weight.max(axis=-1)
     weight = np.nan_to_num(np.exp(log_weight - log_scale[:, None]))
     terms = weight * values

@@ -55,9 +55,36 @@ class Scan:
         return depth
 
     def panels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Ray, start and stop of each stretch that counts."""
+        """Ray, start and stop of each stretch that counts.
+
+        Where the integrand is smooth up to the anchor, one panel that starts at -inf covers that.
+        """
         first = np.flatnonzero(self.joined & _either_end(self.depth < _NEGLIGIBLE))
-        return self.ray[first], self.t[first], self.t[first + 1]
+        ray, start, stop = self.ray[first], self.t[first], self.t[first + 1]
+        if self.rays.discrete:
+            return ray, start, stop
+        merged = stop <= self._smooth_reach(first)[ray]
+        reach = row_maximum(stop[merged], ray[merged], self.rays.rows.size)
+        near, rest = np.flatnonzero(np.isfinite(reach)), ~merged
+        return (
+            np.r_[near, ray[rest]],
+            np.r_[np.full(near.size, -np.inf), start[rest]],
+            np.r_[reach[near], stop[rest]],
+        )
+
+    def _smooth_reach(self, first: np.ndarray) -> np.ndarray:
+        """For each ray, the t within which its steepest slope would change the integrand little."""
+        log_weight, values, log_error, errors = self.nodes
+        ends = np.array([first, first + 1])
+        shift = np.abs(np.diff((log_weight - self.t)[ends], axis=0)[0]) - log_error[ends].sum(
+            axis=0
+        )
+        moves = np.abs(values[:, first + 1] - values[:, first]) - errors[:, ends].sum(axis=1)
+        moves /= np.abs(values[:, ends]).max(axis=1)
+        change = np.fmax(shift, np.fmax.reduce(moves, axis=0)) - 1e-13
+        reach = self.t[first + 1] + np.log(4 / np.maximum(change, 0.0))
+        reach[~np.isfinite(shift) | (self.t[first] == _LOG_OFFSETS[0])] = -np.inf
+        return -row_maximum(-reach, self.ray[first], self.rays.rows.size)
 
     def blind_rows(self, rtol: float) -> np.ndarray:
         """The rows in which a lost node may hide a part that matters."""

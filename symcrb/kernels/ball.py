@@ -95,6 +95,10 @@ def call(function: Callable[..., Any], values: Sequence[Any]) -> Any:
         if "pole" in str(error):
             return mpmath.inf
         raise NoConvergence from error
+    except TypeError as error:
+        if all(map(mpmath.isfinite, values)):
+            raise
+        raise NoConvergence from error  # mpmath knows no limit there
 
 
 def apply(
@@ -130,8 +134,10 @@ def _distance(a: Any, b: Any) -> Any:
 
 
 def snapped(a: Ball) -> Ball:
-    """The whole number that a very narrow ball holds, if there is one."""
+    """The whole number, or else the real number, that a very narrow ball holds, if it holds one."""
     if not a.error or not a.error < 2.0**-500:
         return a
     whole = mpmath.nint(a.value.real)
-    return Ball(whole, ZERO) if abs(a.value - whole) <= 4 * a.error else a
+    if abs(a.value - whole) <= 4 * a.error:
+        return Ball(whole, ZERO)
+    return Ball(a.value.real, a.error) if abs(a.value.imag) <= a.error else a

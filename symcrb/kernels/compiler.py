@@ -92,6 +92,9 @@ class Compiler:
         for factor in factors:
             if factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative:
                 bottom.append(self.node(_raised(factor.base, -factor.exp)))
+            elif factor.is_Rational and factor.q & (factor.q - 1):  # so that 6/3 can be exact
+                top += [self.node(sp.Integer(factor.p))] * (factor.p != 1)
+                bottom.append(self.node(sp.Integer(factor.q)))
             else:
                 top.append(self.node(factor))
         product = reduce(self._times, top or [self.node(sp.S.One)])

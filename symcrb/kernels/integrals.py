@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 from mpmath.libmp import NoConvergence
 
-from symcrb.errors import ModelError
+from symcrb.errors import LimitError, ModelError
 from symcrb.integration import Integrand, Nodes, Pieces, integrate, locate_peak
 from symcrb.kernels import approx, ball, series
 from symcrb.kernels.approx import EPS, Approx
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from symcrb.kernels.engine import Engine
 
 _RTOL = 1e-13
+_DEEPEST = 3
 _FINITE = Tolerance(atol=1e300)
 _LONGEST_ROUGH_SUM = 256  # a longer one is sampled, which could miss isolated terms
 
@@ -54,6 +55,10 @@ class Integration(Operation):
         if len(limit) != 3 or total.function.has(sp.DiracDelta):
             raise ModelError(
                 f"a kernel cannot evaluate {total}: it needs both limits, and no DiracDelta inside"
+            )
+        if _depth(total) > _DEEPEST:
+            raise LimitError(
+                f"a kernel nests at most {_DEEPEST} integrals and sums, unlike {total}"
             )
         x, lo, hi = limit
         body = total.func(total.function, *inner) if inner else total.function
@@ -92,6 +97,7 @@ class Integration(Operation):
         value = totals.value[0] if self.columns == 1 else totals.value[0] + 1j * totals.value[1]
         error = totals.error.sum(axis=0)
         lost = np.isnan(first.value) | np.isnan(last.value) | np.isnan(value)
+        lost |= np.isinf(value) & ~(error < 1e-6 * totals.size.sum(axis=0))  # it may oscillate
         for end, inward in ((first, sign), (last, -sign)):
             doubt = np.broadcast_to(0.0 if end.exact else end.reported_error(), shape)
             if self.discrete:
@@ -129,6 +135,8 @@ class Integration(Operation):
             lost = np.flatnonzero(np.isnan(nodes.log_weight))
             if lost.size:
                 (value,) = self.direct.tape.guarded([arg.at(lost) for arg in args], {})
+                if self.discrete:  # this far out all doubles are even, which hides a changing sign
+                    value = value.lost_where(np.abs(place[lost]) >= 2.0**53)
                 again = self._as_nodes(Approx(np.float64(0)), value, lost.size)
                 for field, part in zip(nodes, again, strict=True):
                     field[..., lost] = part
@@ -136,7 +144,9 @@ class Integration(Operation):
 
         def integrand(*at: np.ndarray) -> Nodes:
             size = self.direct.tape.block_size
-            starts = range(0, max(at[0].size, 1), size)
+            if not at[0].size:
+                return Nodes(*(np.empty(shape) for shape in (0, (self.columns, 0)) * 2))
+            starts = range(0, at[0].size, size)
             blocks = [block(*(array[i : i + size] for array in at)) for i in starts]
             return Nodes(*(np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True)))
 
@@ -170,13 +180,13 @@ class Integration(Operation):
             return [Ball(mpmath.mpf(float(estimate.value)), ball.ZERO)]
 
         def at(anchor: Any, offset: Any) -> Ball:
-            return self.direct.precise([*outer, Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)])[
-                0
-            ]
+            point = [*outer, Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)]
+            return self.direct.precise(point, mpmath.mp.prec if decisive else 0)[0]
 
         marks = [ball.as_real(arg).value for arg in args[count + 2 :]]
         if self.discrete:
-            result = series.total(at, first, last, [*marks, mpmath.mpf(peak)], rough=self.rough)
+            marks += [mpmath.mpf(peak)] if abs(peak) < 2**40 else []
+            result = series.total(at, first, last, marks, rough=self.rough)
         elif abs(estimate.value) <= estimate.error() < np.inf and series.is_odd(
             at, first, last, marks
         ):
@@ -186,6 +196,11 @@ class Integration(Operation):
         if abs(result.value - estimate.value.item()) > 100 * (result.error + estimate.error()):
             raise NoConvergence("the two methods disagree, so one has missed a part of the mass")
         return [result]
+
+
+def _depth(expr: sp.Basic) -> int:
+    totals = expr.atoms(sp.Integral, sp.Sum)
+    return max((len(total.limits) + _depth(total.function) for total in totals), default=0)
 
 
 def _unshadowed(body: sp.Expr, x: sp.Symbol) -> sp.Expr:

@@ -29,6 +29,8 @@ def rewrite(expr: sp.Basic) -> sp.Basic | None:
         return _logarithm(*expr.args)
     if isinstance(expr, sp.Sum | sp.Product):
         return _written_out(expr)
+    if isinstance(expr, sp.Integral):
+        return _hoisted(expr)
     if isinstance(expr, sp.Derivative):
         return _derivative(expr)
     if isinstance(expr, sp.Subs):
@@ -123,6 +125,15 @@ def _written_out(series: sp.Sum | sp.Product) -> sp.Expr | None:
     term = series.func(series.function, *inner) if inner else series.function
     join = sp.Add if isinstance(series, sp.Sum) else sp.Mul
     return join(*(term.subs(k, value) for value in range(first, last + 1)))
+
+
+def _hoisted(integral: sp.Integral) -> sp.Expr | None:
+    """Each factor moves outside the inner integrals that it does not depend on."""
+    innermost, *outer = integral.limits
+    constant, varying = integral.function.as_independent(innermost[0], as_Add=False)
+    if not outer or constant == 1:
+        return None
+    return sp.Integral(constant * sp.UnevaluatedExpr(sp.Integral(varying, innermost)), *outer)
 
 
 def _derivative(derivative: sp.Derivative) -> sp.Expr | None:

@@ -34,6 +34,7 @@ def marcum_rows() -> list[list[Any]]:
 
     small = [(1, 0, 10, size) for size in (1, 100, 1000, 10_000, 100_000)]
     small += [(nu, 0, 10, 10_000) for nu in (0.5, 2.5, 10)]
+    small += [(1, 0, 3, 10_000), (1, 5, 10, 10_000)]
     large = [(1, 995, 1005, size) for size in (1, 100, 10_000)]
     return [
         row(f"order {nu}, a and b in [{lo}, {hi}]", ours, theirs, nu, *rng.uniform(lo, hi, (2, n)))

@@ -50,7 +50,7 @@ def exponential(logarithm: Callable[[], mpf]) -> mpf:
 def gamma_weight(shape: mpf, x: mpf) -> mpf:
     """x times the gamma density."""
     with mp.extraprec(spare_bits(shape, x)):
-        return mp.exp(shape * mp.log(x) - x - mp.loggamma(shape))
+        return mp.exp(shape * mp.log(x) - x - _log_gamma(shape))
 
 
 def beta_weight(a: mpf, b: mpf, x: mpf) -> mpf:
@@ -61,7 +61,7 @@ def beta_weight(a: mpf, b: mpf, x: mpf) -> mpf:
 
 def log_beta(a: mpf, b: mpf) -> mpf:
     with mp.extraprec(spare_bits(a, b)):
-        return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
+        return _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
 
 
 def gamma_tail(shape: mpf, x: mpf) -> Tail:
@@ -124,6 +124,14 @@ def spare_bits(*sizes: mpf) -> int:
     if bits > MOST_BITS:
         raise AccuracyError(f"a tail cannot be evaluated at an argument as large as 2^{bits}")
     return GUARD_BITS + bits
+
+
+def _log_gamma(shape: mpf) -> mpf:
+    """For a small shape at thousands of bits, mpmath would spend many seconds on a table."""
+    shift = mp.prec // 2
+    if mp.prec < 500 or shape > shift:
+        return mp.loggamma(shape)
+    return mp.loggamma(shape + shift) - mp.log(mp.fprod(shape + k for k in range(shift)))
 
 
 def _series(shape: mpf, first: mpf, step: mpf) -> mpf:

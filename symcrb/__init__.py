@@ -10,6 +10,7 @@ _HOMES = {
     "kernels": "kernel",
     "model": "otherwise MSL Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
+    "linear": "linear_problem Threshold GIC AIC MDL Largest",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

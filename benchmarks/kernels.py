@@ -45,7 +45,7 @@ def two_sided():
         "all three at random": (uniform(-3, 3), uniform(0.5, 2), uniform(0.5, 3)),
         "deep: c at random in [40, 1e4]": (uniform(-3, 3), 1.0, uniform(40, 1e4)),
         "deep: theta at random in [40, 1e4]": (uniform(40, 1e4), 1.0, 2.0),
-        **{f"{n:,} points": (np.linspace(0, 5, n), 1.0, 2.0) for n in (10_000, 100, 1)},
+        **{f"a batch of {n:,}": (np.linspace(0, 5, n), 1.0, 2.0) for n in (10_000, 100, 1)},
     }
     rows = []
     for name, values in cases.items():
@@ -81,6 +81,19 @@ def guard():
     print_table("The guard, ns a point", ["formula", "kernel", "lambdify", "ratio"], rows)
 
 
+def slow_paths():
+    t = sp.Symbol("t", real=True)
+    cases = {
+        "mpmath fallback, a short formula": (sp.sqrt(sigma + theta * c) - 1, 1e-12, 200),
+        "one integral": (sp.Integral(t**2 * phi((t - theta) / sigma), (t, c, sp.oo)), 1, 1000),
+    }
+    rows = []
+    for name, (formula, scale, count) in cases.items():
+        values = (scale * rng.uniform(1, 2, count), 1.0, 2.0)
+        rows.append([name, nanoseconds([kernel(formula, ARGS)], values, rounds=3)[0] / 1000])
+    print_table("Slow paths, microseconds a point", ["path", "kernel"], rows)
+
+
 def accuracy(count=400):
     means = 10 ** rng.uniform(-3, 4, count) * rng.choice([-1, 0, 1], count, p=[0.45, 0.1, 0.45])
     values = (means, 1.0, 10 ** rng.uniform(-6, 4, count))
@@ -94,7 +107,11 @@ def accuracy(count=400):
             return f"{np.mean(~(abs(found / truth - 1) < 1e-10)):.0%}"
 
         with np.errstate(all="ignore"):
-            row = [name, float(abs(ours(*values) / truth - 1).max()), wrong(lambdified(fim)(*values))]
+            row = [
+                name,
+                float(abs(ours(*values) / truth - 1).max()),
+                wrong(lambdified(fim)(*values)),
+            ]
             scipy = name in ends and stats.truncnorm.var(*(end - means for end in ends[name]))
             rows.append([*row, "n/a" if scipy is False else wrong(scipy)])
     headers = ["region", "kernel's worst error", "lambdify off by 1e-10", "truncnorm.var off"]
@@ -104,4 +121,5 @@ def accuracy(count=400):
 if __name__ == "__main__":
     two_sided()
     guard()
+    slow_paths()
     accuracy()

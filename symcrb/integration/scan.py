@@ -134,11 +134,14 @@ class Scan:
         position = np.log1p(self.t) if self.rays.discrete else self.t
 
         def decay(outer: np.ndarray) -> np.ndarray:
-            inner = np.clip(outer + inward, 0, self.t.size - 1)
+            inner, outer = np.clip([outer + inward, outer], 0, self.t.size - 1)
             fall = self.log_sizes[:, inner] - self.log_sizes[:, outer]
             return fall / np.abs(position[inner] - position[outer])
 
-        rate, earlier = decay(edge), decay(edge + inward)
+        # A ray too short to show a rate is taken as flat, with all of its remainder in doubt.
+        third = edge + 2 * inward
+        seen = np.r_[self.ray, -1, -1][third] == self.ray[edge]
+        rate, earlier = np.where(seen, decay(edge), 1.0), np.where(seen, decay(edge + inward), 2.0)
         value = self.nodes.values[:, edge]
         diverges = (rate < 1e-13) & (earlier < 1e-13)
         remainder = np.where(value == 0, 0.0, value / np.where(diverges, 0.0, np.abs(rate)))

@@ -228,9 +228,9 @@ def probe(
     One side is enough for a smooth function, until the error is large enough to show a curve.
     """
     moved, arg = [item.value for item in args], args[position]
-    error, size = arg.error(), arg.size()
+    error, size = arg.reported_error(), arg.size()
     step = np.where(error == 0, 0.0, np.maximum(error, 4 * EPS * size))[()]
-    small = bool((error <= 1e-9 * size).all())
+    small = bool(((error < 1e-9 * size) | (error == 0)).all())
     changes: list[Any] = [0.0] * len(values)
     for side in (1, -1, 1j, -1j)[: 4 if arg.is_complex else 1 if smooth and small else 2]:
         moved[position] = arg.value + side * step
@@ -238,5 +238,5 @@ def probe(
         changes = [np.maximum(c, np.where(new == old, 0, abs(new - old))) for c, new, old in pairs]
     if small:
         return [2 * change for change in changes]
-    telling = error <= 1e-3 * np.maximum(size, 1.0)  # a wider step could stride over a peak
+    telling = error < 1e-3 * np.maximum(size, 1.0)  # a wider step could stride over a peak
     return [np.where(telling, 2 * change, np.inf)[()] for change in changes]

@@ -12,6 +12,7 @@ from typing import Any
 import mpmath
 from mpmath.libmp import NoConvergence
 
+from symcrb.errors import AccuracyError
 from symcrb.special.elimination import Ball
 
 ZERO = mpmath.mpf(0)
@@ -20,6 +21,11 @@ LOST, UNDEFINED = Ball(mpmath.nan, mpmath.inf), Ball(mpmath.nan, ZERO)
 
 def is_lost(a: Ball) -> bool:
     return not a.error < mpmath.inf
+
+
+def is_vast(a: Ball) -> bool:
+    """So large that mpmath would stall on its exponential, in a step that cannot be interrupted."""
+    return mpmath.isfinite(a.value) and mpmath.mag(a.value) > 10_000
 
 
 def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
@@ -120,7 +126,7 @@ def apply(
                 steps += [step * 1j, -step * 1j]
             moved = ([*values[:position], arg.value + s, *values[position + 1 :]] for s in steps)
             carried += 2 * max(_distance(call(function, point), value) for point in moved)
-    except (NoConvergence, OverflowError):
+    except (NoConvergence, OverflowError, AccuracyError):
         return LOST
     if mpmath.isinf(carried):
         return LOST

@@ -188,7 +188,7 @@ class Compiler:
             function, args = numerical_derivative(expr, self.build)
         else:
             function, args = through_sympy(expr)
-        return self._apply(Function(function, smooth=False), *args)
+        return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
 
 
 def _holds_form(column: sp.ImmutableMatrix) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symcrb.kernels.approx import Approx
+from symcrb.kernels.approx import Approx, given
 from symcrb.kernels.compiler import Compiler, Rule
 from symcrb.kernels.fallback import Evaluation
 from symcrb.kernels.integrals import with_scaled_integrals
@@ -46,11 +46,13 @@ class Engine:
         return tape if differs else None
 
     def plain(self, values: Sequence[Any]) -> list[Any]:
-        results = self.tape.plain(values)
-        if all(np.isfinite(result).all() for result in results) or self._log_tape is None:
+        results, overflowed = self.tape.plain(values)
+        in_range = not overflowed and all(np.isfinite(result).all() for result in results)
+        if in_range or self._log_tape is None:
             return results
-        pairs = zip(results, self._log_tape.plain(values), strict=True)
-        return [np.where(np.isfinite(a) | np.isnan(b), a, b) for a, b in pairs]
+        with np.errstate(all="ignore"):
+            estimates, _ = self.guarded([given(value) for value in values], Tolerance(), {})
+        return [estimate.value for estimate in estimates]
 
     def guarded(
         self, args: Sequence[Approx], tolerance: Tolerance, shared: dict[Any, Any]

@@ -12,10 +12,15 @@ import sympy as sp
 from scipy import special
 from sympy.codegen.cfunctions import expm1, log1p
 
+from symcrb.deadline import within
 from symcrb.kernels import approx, ball
 from symcrb.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.kernels.operations import Operation
 from symcrb.special.elimination import Ball
+from symcrb.special.primitive import settled
+
+_STRIDE = 1e-3
+_SECONDS_A_POINT = 5
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Function(Operation):
     slope: Callable[..., Any] | None = None  # bounds the derivative nearby, from (value, argument)
     floor: float = 4 * SMALLEST  # what underflow may cost
     smooth: bool = True
+    oscillates: bool = False  # so a large error in an argument is large at any size
     entire: bool = False  # the NumPy form takes complex arguments, and has no cut
 
     def plain(self, *values: Any) -> Any:
@@ -44,7 +50,8 @@ class Function(Operation):
             return complex(np.nan)
         with mpmath.workprec(70):
             args = [Ball(mpmath.mpmathify(value.item()), ball.ZERO) for value in point]
-            return complex(self.precise(args, False).value)
+            result = within(_SECONDS_A_POINT, lambda: self.precise(args, False)) or ball.LOST
+        return complex(result.value)
 
     def guarded(self, *args: Approx) -> Approx:
         values = [arg.value for arg in args]
@@ -63,6 +70,9 @@ class Function(Operation):
 
     def _carried(self, value: Any, args: Sequence[Approx], position: int) -> Any:
         arg = args[position]
+        if self.oscillates:
+            arg = arg.lost_where(arg.error() > _STRIDE)
+            args = [*args[:position], arg, *args[position + 1 :]]
         if self.slope is not None and not arg.is_complex and (error := arg.error()).max() < 1e-6:
             return self.slope(value, arg.value) * error
         return approx.probe(self._listed, args, position, [value], smooth=self.smooth)[0]
@@ -71,6 +81,8 @@ class Function(Operation):
         return [self.plain(*values)]
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        if any(map(ball.is_vast, args)) or (self.oscillates and args[-1].error > _STRIDE):
+            return ball.LOST
         return ball.apply(self.in_mpmath, args, smooth=self.smooth, exact=not self.relative)
 
     def is_saturated(self, args: Sequence[Ball], result: Ball) -> bool:
@@ -112,6 +124,12 @@ def _erfc(x: Any) -> Any:
     value = special.erfc(x)
     far = x > 26
     return np.where(far, special.erfcx(x) * np.exp(-x * x), value)[()] if far.any() else value
+
+
+def _mp_erf_rest(z: Any) -> Any:
+    if z.imag:
+        return settled(lambda: mpmath.sign(z) - mpmath.erf(z))
+    return mpmath.sign(z) * mpmath.erfc(abs(z))
 
 
 def _erfc_error(value: Any, x: Any) -> Any:
@@ -195,9 +213,9 @@ def _step(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Functi
 
 
 FUNCTIONS: dict[type, Function] = {
-    sp.sin: Function(mpmath.sin, np.sin, slope=_one, entire=True),
-    sp.cos: Function(mpmath.cos, np.cos, slope=_one, entire=True, floor=0.0),
-    sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, entire=True),
+    sp.sin: Function(mpmath.sin, np.sin, slope=_one, oscillates=True, entire=True),
+    sp.cos: Function(mpmath.cos, np.cos, slope=_one, oscillates=True, entire=True, floor=0.0),
+    sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, oscillates=True, entire=True),
     sp.sinh: Function(mpmath.sinh, np.sinh, 8 * EPS, slope=lambda v, x: abs(v) + 1, entire=True),
     sp.cosh: Function(mpmath.cosh, np.cosh, 8 * EPS, slope=lambda v, x: v, entire=True),
     sp.tanh: Function(mpmath.tanh, np.tanh, 8 * EPS, slope=lambda v, x: 1.001 - v * v, entire=True),
@@ -221,7 +239,7 @@ FUNCTIONS: dict[type, Function] = {
     sp.erf: Function(mpmath.erf, special.erf, 8 * EPS, slope=_erf_slope),
     sp.erfc: Function(mpmath.erfc, _erfc, 32 * EPS, _erfc_error, _erf_slope),
     erf_rest: Function(
-        lambda z: mpmath.sign(z) * mpmath.erfc(abs(z)),
+        _mp_erf_rest,
         lambda z: np.sign(z) * _erfc(np.abs(z)),
         32 * EPS,
         _erfc_error,
@@ -243,8 +261,12 @@ FUNCTIONS: dict[type, Function] = {
     ),
     sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
-    sp.besselj: Function(mpmath.besselj, special.jv, 3e-13, _bessel_error, floor=1e-280),
-    sp.bessely: Function(mpmath.bessely, special.yv, 3e-13, _bessel_error, floor=1e-280),
+    sp.besselj: Function(
+        mpmath.besselj, special.jv, 3e-13, _bessel_error, oscillates=True, floor=1e-280
+    ),
+    sp.bessely: Function(
+        mpmath.bessely, special.yv, 3e-13, _bessel_error, oscillates=True, floor=1e-280
+    ),
     sp.besseli: _modified_bessel(mpmath.besseli, special.iv),
     sp.besselk: _modified_bessel(mpmath.besselk, special.kv),
     log_scaled_besseli: _log_bessel(

@@ -25,6 +25,10 @@ class Grid:
         if not varying:
             yield slice(0, 1), block
             return
+        if self.size > self.block_size:
+            # After freeing one large block, glibc keeps freed memory instead of unmapping it.
+            # Otherwise every temporary array is paged in afresh, which doubles the time.
+            np.empty(2**21)
         flags: Any = ["external_loop", "buffered"]
         operands, start = [self.arrays[i] for i in varying], 0
         for chunks in np.nditer(operands, flags, order="C", buffersize=self.block_size):

@@ -130,7 +130,8 @@ class Integration(Operation):
         def block(rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray) -> Nodes:
             place = anchor + offset if self.discrete else anchor
             args = [*(arg.at(rows) for arg in outer), Approx(place), Approx(offset)]
-            nodes = self._as_nodes(*self.in_logs.guarded(args, _FINITE, {})[0], rows.size)
+            (log_weight, rest), _ = self.in_logs.guarded(args, _FINITE, {})
+            nodes = self._as_nodes(log_weight, rest, rows.size)
             # The logs need positive factors.
             lost = np.flatnonzero(np.isnan(nodes.log_weight))
             if lost.size:
@@ -185,7 +186,7 @@ class Integration(Operation):
 
         marks = [ball.as_real(arg).value for arg in args[count + 2 :]]
         if self.discrete:
-            marks += [mpmath.mpf(peak)] if abs(peak) < 2**40 else []
+            marks += [mpmath.mpf(peak)] if estimate.error() < abs(estimate.value) / 1000 else []
             result = series.total(at, first, last, marks, rough=self.rough)
         elif abs(estimate.value) <= estimate.error() < np.inf and series.is_odd(
             at, first, last, marks
@@ -208,7 +209,8 @@ def _unshadowed(body: sp.Expr, x: sp.Symbol) -> sp.Expr:
     shadows = [total for total in body.atoms(sp.Integral, sp.Sum) if x in total.variables]
     renamed = {}
     for total in shadows:
-        fresh, limits, hidden = sp.Dummy(real=True), [], False
+        fresh, hidden = sp.Dummy(real=True), False
+        limits: list[tuple[sp.Expr, ...]] = []
         for variable, *ends in reversed(total.limits):
             ends = [end.subs(x, fresh) if hidden else end for end in ends]
             limits.insert(0, (fresh if variable == x else variable, *ends))

@@ -55,7 +55,8 @@ def _hazard(factors: tuple[sp.Expr, ...]) -> sp.Expr | None:
 def _is_wide(expr: sp.Expr, partly: bool = False) -> bool:
     """Whether it is usually positive, and can leave the range of doubles while its log does not."""
     if expr.is_Pow:
-        return not expr.exp.is_Number or abs(expr.exp) > 16 or _is_wide(expr.base, partly)
+        steep = not expr.exp.is_Number or abs(expr.exp) > 16
+        return (steep or _is_wide(expr.base, partly)) and not expr.has(sp.I)
     if expr.is_Mul:
         return partly or (not expr.could_extract_minus_sign() and any(map(_is_wide, expr.args)))
     if expr.is_Add:

@@ -137,13 +137,15 @@ def _exp(a: Ball) -> Ball:
     highest = a.value.real + a.error
     if highest < -(2**64) or (a.error > 1 and highest < -1):
         return Ball(ball.ZERO, mpmath.exp(max(highest, -(2**64))))
-    if a.error > 1 or mpmath.mag(a.value) > 100_000:
+    if a.error > 1 or ball.is_vast(a):
         return ball.LOST
     value = mpmath.exp(a.value)
     return ball.rounded(value, 2 * a.error * abs(value), bits=2)
 
 
 def _power(base: Any, exponent: Any) -> Any:
+    if ball.is_vast(Ball(exponent, ball.ZERO)):
+        raise OverflowError
     if base == 0 and exponent.real < 0:
         return mpmath.inf
     with mpmath.extraprec(max(0, mpmath.mag(exponent)) + 20 if mpmath.isnormal(exponent) else 0):

@@ -21,7 +21,7 @@ from symcrb.special.primitive import Estimate
 from symcrb.special.vectorize import vectorize
 
 # A subnormal intermediate may be scaled up a little before it becomes the value.
-_UNDERFLOW = 2.0**20 * SMALLEST
+_UNDERFLOW = 2.0**18 * SMALLEST
 Constants = tuple[float | None, ...]
 
 
@@ -109,6 +109,8 @@ class Special(Operation):
         args = [ball.as_real(arg) for arg in args]
         if any(mpmath.isnan(arg.value) for arg in args):
             return ball.UNDEFINED
+        if any(map(ball.is_vast, args)):
+            return ball.LOST
         return ball.apply(self.in_mpmath, args, smooth=True)
 
     def is_saturated(self, args: Sequence[Ball], result: Ball) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from typing import Any
 
 import mpmath
@@ -113,20 +114,17 @@ class Program:
                 errors.put(where, [result.reported_error() for result in results])
 
         shared: dict[Any, Any] = {}
-        progress = None
-        with np.errstate(all="ignore"), ExitStack() as stack:
+        with np.errstate(all="ignore"), _progress(grid.size, shown=settle) as reach:
             for where, block in grid.blocks():
                 args = [approx.given(value) for value in block]
                 results, failing = self._engine.guarded(args, tolerance, shared)
                 put(where, [_real_if_noise(result) for result in results])
-                if failing is None or not settle:
-                    continue
-                if progress is None:
-                    progress = stack.enter_context(_progress_bar(grid.size))
-                for place, point in _points(where, block, failing):
-                    settled = self._settled(point, 53, tolerance.met_by)
-                    put(place, [_as_double(result) for result in settled])
-                    progress.update(place.stop - progress.n)
+                if settle and failing is not None:
+                    for place, point in _points(where, block, failing):
+                        settled = self._settled(point, 53, tolerance.met_by)
+                        put(place, [_as_double(result) for result in settled])
+                        reach(place.stop)
+                reach(where.stop)
         return values, errors
 
 
@@ -136,11 +134,23 @@ def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, 
         yield slice(where.start + offset, where.start + offset + 1), point
 
 
-def _progress_bar(points: int) -> tqdm:
-    return tqdm(
-        total=points, desc="settling in mpmath", unit="point", leave=False,
-        delay=_SECONDS_BEFORE_PROGRESS, miniters=1,
-    )  # fmt: skip
+@contextmanager
+def _progress(points: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+    """A function to call with the number of points done. Its bar appears once the job is long."""
+    due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
+    bars: list[tqdm] = []
+
+    def reach(done: int) -> None:
+        if shown and not bars and done < points and time.monotonic() > due:
+            bars.append(tqdm(total=points, initial=done, unit="point", leave=False, miniters=1))
+        for bar in bars:
+            bar.update(done - bar.n)
+
+    try:
+        yield reach
+    finally:
+        for bar in bars:
+            bar.close()
 
 
 def _typed(result: Ball, output: sp.Basic) -> Ball:

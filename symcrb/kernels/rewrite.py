@@ -17,7 +17,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symcrb import special
 from symcrb.kernels.functions import erf_rest
 from symcrb.kernels.matrices import entries
-from symcrb.special import Phi, Primitive
+from symcrb.special import Phi, Primitive, phi
 
 _LONGEST_WRITTEN_OUT = 32
 
@@ -29,6 +29,13 @@ def rewrite(expr: sp.Basic) -> sp.Basic | None:
         return _logarithm(*expr.args)
     if isinstance(expr, sp.Sum | sp.Product):
         return _written_out(expr)
+    if isinstance(expr, Phi | phi) and expr.has(sp.I):  # our own forms are for real arguments
+        (z,) = expr.args
+        return (
+            expr.lowered()
+            if isinstance(expr, phi)
+            else sp.erfc(-z / sp.sqrt(2), evaluate=False) / 2
+        )
     if isinstance(expr, sp.Integral):
         return _hoisted(expr)
     if isinstance(expr, sp.Derivative):
@@ -67,7 +74,7 @@ def _fold_ones(total: sp.Add) -> sp.Expr | None:
     return None
 
 
-def _as_erf(factor: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
+def _as_erf(factor: sp.Expr | None) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
     """(a, b, z), where the factor is a + b erf(z)."""
     if isinstance(factor, Phi):
         return sp.S.Half, sp.S.Half, factor.args[0] / sp.sqrt(2)
@@ -91,7 +98,7 @@ def _split_sigmoids(total: sp.Add) -> sp.Expr | None:
             continue
         limits, tails = [], []
         for number, sigmoid, _ in members:
-            a, b, z = (1, 0, 0) if sigmoid is None else _as_erf(sigmoid) or ()
+            a, b, z = _as_erf(sigmoid) or (1, 0, 0)
             limits += [number * a, number * b * sp.sign(z, evaluate=False)]
             tails.append(-number * b * erf_rest(z))
         split = sp.Add(sp.UnevaluatedExpr(sp.Add(*limits)), *tails)

@@ -34,25 +34,25 @@ class Tape:
             live += 1 - len(frees)
         self.block_size = max(16, min(_LARGEST_BLOCK, _MOST_DOUBLES // widest))
 
-    def plain(self, values: Sequence[Any]) -> list[Any]:
+    def plain(self, values: Sequence[Any]) -> tuple[list[Any], bool]:
+        """The outputs, and whether anything overflowed on the way."""
         results = dict(zip(self.arguments, values, strict=True))
-        with np.errstate(all="ignore"):
+        raised: list[str] = []
+        with np.errstate(all="ignore", over="call", call=lambda kind, _: raised.append(kind)):
             for node, frees in zip(self.nodes, self._frees, strict=True):
                 results[node] = node.operation.plain(*[results[i] for i in node.inputs])
                 for source in frees:
                     del results[source]
-        return [results[output] for output in self.outputs]
+        return [results[output] for output in self.outputs], bool(raised)
 
     def guarded(self, args: Sequence[Approx], shared: dict[Node, Any]) -> list[Approx]:
         """`shared` keeps, from block to block, what depends on scalar arguments alone."""
         results: dict[Node, Any] = dict(zip(self.arguments, args, strict=True))
         shared.update((node, arg) for node, arg in results.items() if arg.value.ndim == 0)
         raised: list[str] = []
-
-        def note(kind: str, flags: int) -> None:
-            raised.append(kind)
-
-        with np.errstate(all="ignore", over="call", under="call", call=note):
+        with np.errstate(
+            all="ignore", over="call", under="call", call=lambda kind, _: raised.append(kind)
+        ):
             for node, frees in zip(self.nodes, self._frees, strict=True):
                 result = shared.get(node)
                 if result is None:

@@ -37,6 +37,7 @@ class Design:
         self.rows, self.size = matrix.shape
         self.parts = 2 if matrix.dtype.kind == "c" else 1
         self._spans: dict[Support, Span] = {}
+        self._lone_spans: dict[Support, Span] = {}
 
     def at(self, values: Mapping[str, float]) -> "Design":
         return self
@@ -110,6 +111,12 @@ class Design:
         if support not in self._spans:
             self._spans[support] = Span(self.reduced[:, list(support)])
         return self._spans[support]
+
+    def span_alone(self, support: Support) -> Span:
+        """Of these columns of A itself, for when the others need no factorising."""
+        if support not in self._lone_spans:
+            self._lone_spans[support] = Span(self.columns(support))
+        return self._lone_spans[support]
 
 
 class SymbolicDesign:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symcrb.errors import ModelError, MovingRegionError
+from symcrb.errors import ModelError, MovingRegionError, RegularityError
 from symcrb.linear.design import read_design
+from symcrb.linear.general import General
 from symcrb.linear.results import LinearCell, LinearErrors
 from symcrb.linear.rules import Everything, FunctionRule, Rule
 from symcrb.linear.symbols import Numbered
-from symcrb.linear.values import read_constant
+from symcrb.linear.values import Points, read_constant, value_of
 from symcrb.model.names import Names
 from symcrb.model.selection import Support, read_condition, require_nested
 from symcrb.problem import Problem
@@ -59,11 +60,31 @@ class LinearProblem(Problem):
             self.params, design.rows, self.sigma, not self.nuisance
         )
         self._check_constants()
+        self.engines: dict[Any, Any] = {}
+        self._generals: dict[Any, General] = {}
 
     @cached_property
     def names(self) -> Names:  # type: ignore[override]
         """The known constants and sigma. The parameters are not listed, for there may be 1e6."""
         return Names().including(self.design.symbols | self.sigma.free_symbols | self.rule.symbols)
+
+    def general(self, supports: tuple[Support, ...], observed: bool) -> General:
+        """The equivalent general problem, made on first use."""
+        if (supports, observed) not in self._generals:
+            self._generals[supports, observed] = General(self, supports, observed)
+        return self._generals[supports, observed]
+
+    def noise_rate(self, points: Points) -> np.ndarray:
+        """The derivative of log sigma in the nuisance parameter."""
+        (symbol,) = self.nuisance
+        real = self.names.twins[symbol]
+        rate = value_of(self.sigma.xreplace({symbol: real}).diff(real), points.constants)
+        if not rate.all():
+            raise RegularityError(f"sigma does not change with {symbol} at these values")
+        return rate / points.sigma
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "engines": {}, "_generals": {}}  # these hold closures
 
     def given(self, *support: Any) -> Any:
         """The cell that selects these parameters or positions; `given()` selects none."""

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.linear import simulation
-from symcrb.linear.values import Points, bind_points
+from symcrb.errors import ModelError, NoFormulaError
+from symcrb.linear import delegated, simulation
+from symcrb.linear.accuracy import Fields, as_result, first_willing
+from symcrb.linear.listed import listed_cell, listed_errors
+from symcrb.linear.marginal import oracle, threshold_inclusion
+from symcrb.linear.separable import separable_cell, separable_errors
+from symcrb.linear.values import Points, bind_points, mentioned
+from symcrb.model import MSL
+from symcrb.model.names import Names
 from symcrb.model.selection import Support
-from symcrb.problem.methods import first_that_applies
+from symcrb.problem.derived import notebook
+from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Result
 
 if TYPE_CHECKING:
     from symcrb.linear.problem import LinearProblem
 
 Kind = Literal["bound", "risk", "oracle", "sms", "inclusion"]
+Route = Callable[[Points, Request], Fields]
 _TITLES = {
     "risk": "estimator's risk",
     "oracle": "oracle CRB",
@@ -39,6 +48,58 @@ class LinearCell:
 
     def __init__(self, problem: LinearProblem, support: Support, event: Boolean | None = None):
         self.problem, self.support, self.event = problem, support, event
+        self.names = _names(problem, event)
+
+    @cached_property
+    def condition(self) -> Boolean:
+        """The event, in the observations."""
+        return self._formula("condition", observed=True)
+
+    @cached_property
+    def probability(self) -> sp.Expr:
+        return self._formula("probability")
+
+    @cached_property
+    def log_probability(self) -> sp.Expr:
+        return self._formula("log_probability")
+
+    @cached_property
+    def density(self) -> sp.Expr:
+        return self._formula("density", observed=True)
+
+    @cached_property
+    def score(self) -> sp.ImmutableMatrix:
+        return self._formula("score", observed=True)
+
+    @cached_property
+    def fim(self) -> sp.ImmutableMatrix:
+        return self._formula("fim")
+
+    @cached_property
+    def crb(self) -> sp.ImmutableMatrix:
+        return self._formula("crb", rows=True, columns=True)
+
+    def expect(self, g: Any) -> Any:
+        return self._formula("expect", g, observed=True)
+
+    def bias(self, estimator: Any) -> sp.ImmutableMatrix:
+        return self._formula("bias", _checked(estimator), observed=estimator is not MSL, rows=True)
+
+    def bias_gradient(self, estimator: Any) -> sp.ImmutableMatrix:
+        estimator = _checked(estimator)
+        return self._formula("bias_gradient", estimator, observed=estimator is not MSL, rows=True)
+
+    def _formula(self, name: str, *args: Any, observed: bool = False, **folds: bool) -> Any:
+        def derive() -> Any:
+            general, cell = delegated.general_cell(self, observed)
+            found = getattr(cell, name)
+            if args:
+                found = found(
+                    general.inward(*args) if name == "expect" else general.estimator(*args)
+                )
+            return general.outward(found, **folds)
+
+        return _published(f"the cell's {name}", derive)
 
     def evaluate(
         self,
@@ -51,13 +112,29 @@ class LinearCell:
         seed: int = 0,
         executor: Executor | None = None,
     ) -> Result:
-        points = _points(self.problem, values, self.event, estimator, expect)
-        routes = {
-            "sampling": partial(
-                simulation.sample_cell, self, points, estimator=estimator, expect=expect
+        """`.probability`, `.log_probability`, `.fim` and `.crb` at the values, which broadcast.
+
+        `estimator` adds `.bias` and `.bias_gradient`, and `expect` adds `.expectation`.
+        """
+        names = _names(self.problem, self.event, _checked(estimator), expect)
+        points = bind_points(self.problem, values, names.twins)
+        if self.event is None and expect is None and (estimator is None or estimator is MSL):
+            listed = partial(listed_cell, self, estimator is MSL)
+            exact = _exact(
+                points, [partial(separable_cell, self, estimator is MSL), listed], [listed]
             )
-        }
-        return first_that_applies(routes, method, rtol, seed, executor)
+        else:
+            general = partial(delegated.delegated_cell, self, estimator, expect)
+            exact = _exact(points, [general], [general])
+        sampled = partial(simulation.sample_cell, self, points, estimator=estimator, expect=expect)
+        return first_that_applies(exact | {"sampling": sampled}, method, rtol, seed, executor)
+
+    def _repr_latex_(self) -> str | None:
+        return notebook(lambda: {"pi": self.probability, "J": self.fim})
+
+    def __repr__(self) -> str:
+        chosen_by = self.problem.rule if self.event is None else self.event
+        return f"Cell({self.problem.label(self.support)}: {chosen_by})"
 
 
 class LinearErrors:
@@ -70,9 +147,22 @@ class LinearErrors:
         estimator: Any = None,
         supports: list[Support] | None = None,
     ) -> None:
-        self.problem, self.kind, self.estimator, self.supports = problem, kind, estimator, supports
-        self.diagonal_only = kind == "inclusion"
+        self.problem, self.kind, self.supports = problem, kind, supports
+        self.estimator, self.diagonal_only = _checked(estimator), kind == "inclusion"
         self.title = _TITLES.get(kind, f"{'un' * (estimator is None)}biased selective CRB")
+        self.names = _names(problem, estimator)
+
+    @cached_property
+    def _formulas(self) -> dict[str, sp.ImmutableMatrix]:
+        return _published(f"the {self.title}", lambda: delegated.error_formulas(self))
+
+    @property
+    def msse(self) -> sp.ImmutableMatrix:
+        return self._formulas["msse"]
+
+    @property
+    def mse(self) -> sp.ImmutableMatrix:
+        return self._formulas["mse"]
 
     def evaluate(
         self,
@@ -83,26 +173,66 @@ class LinearErrors:
         seed: int = 0,
         executor: Executor | None = None,
     ) -> Result:
-        points = _points(self.problem, values, self.estimator)
-        routes = {"sampling": partial(simulation.sample_errors, self, points)}
-        return first_that_applies(routes, method, rtol, seed, executor)
+        """The traces and diagonals at the values, which broadcast, and the matrices on demand."""
+        points = bind_points(self.problem, values, self.names.twins)
+        if self.estimator is None or self.estimator is MSL:
+            routes = [oracle, threshold_inclusion, separable_errors, listed_errors]
+            formulas = [partial(route, self) for route in routes]
+            exact = _exact(points, formulas, formulas[-1:])
+        else:
+            general = partial(delegated.delegated_errors, self)
+            exact = _exact(points, [general], [general])
+        sampled = partial(simulation.sample_errors, self, points)
+        return first_that_applies(exact | {"sampling": sampled}, method, rtol, seed, executor)
+
+    def _repr_latex_(self) -> str | None:
+        return notebook(lambda: {"MSSE": self.msse, "MSE": self.mse})
+
+    def __repr__(self) -> str:
+        return f"<{self.title}>"
 
 
-def _points(problem: LinearProblem, values: Mapping[Any, Any], *declared: Any) -> Points:
-    known = {symbol.name: symbol for symbol in problem.names.twins}
-    for symbol in _mentioned([getattr(problem.rule, "function", None), *declared]):
-        if symbol not in problem.params and symbol not in problem.observations:
-            known.setdefault(symbol.name, symbol)
-    return bind_points(problem, values, known.values())
+def _exact(
+    points: Points, formulas: Sequence[Route], quadratures: Sequence[Route]
+) -> dict[str, Callable[[Request], Result]]:
+    """Each method takes the first of its routes that does not decline."""
+
+    def run(routes: Sequence[Route], request: Request) -> Result:
+        choices = [partial(route, request=request) for route in routes]
+        with np.errstate(all="ignore"):
+            groups = [
+                first_willing(partial(choice, group) for choice in choices)
+                for group in points.by_design()
+            ]
+        return as_result(request.method, points, groups)
+
+    return {"formula": partial(run, formulas), "quadrature": partial(run, quadratures)}
 
 
-def _mentioned(declared: Any) -> set[sp.Symbol]:
-    """The symbols in expressions, and the arguments that functions name after their first."""
-    if isinstance(declared, sp.Basic | sp.MatrixBase):
-        return declared.free_symbols
-    if isinstance(declared, Mapping | list | tuple):
-        members = declared.values() if isinstance(declared, Mapping) else declared
-        return set().union(*map(_mentioned, members))
-    if callable(declared):
-        return set(map(sp.Symbol, list(inspect.signature(declared).parameters)[1:]))
-    return set()
+def _published(what: str, derive: Callable[[], Any]) -> Any:
+    try:
+        return derive()
+    except NoFormulaError as reason:
+        if "evaluate" in str(reason):
+            raise
+        raise NoFormulaError(f"{what} has no formula: {reason}. Use evaluate for numbers") from None
+
+
+def _checked(estimator: Any) -> Any:
+    if isinstance(estimator, str | int | float | list | tuple | np.ndarray | sp.Expr):
+        raise ModelError(
+            "an estimator is {parameter: expression}, {support: {parameter: expression}}, MSL, CML "
+            f"or a function of batches, not {estimator!r}"
+        )
+    return estimator
+
+
+def _names(problem: LinearProblem, *declared: Any) -> Names:
+    """The known constants, with those that only these events and estimators mention."""
+    known = {symbol.name for symbol in problem.names.twins}
+    found = {s.name: s for s in mentioned([getattr(problem.rule, "function", None), *declared])}
+    return problem.names.including(
+        symbol
+        for name, symbol in found.items()
+        if not (name in known or symbol in problem.params or symbol in problem.observations)
+    )

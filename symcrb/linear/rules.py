@@ -51,6 +51,7 @@ class Rule:
 
     def _fit(self, params: Numbered, rows: int, sigma_known: bool) -> None:
         self.size = len(params)
+        self.contested = np.ones(self.size, bool)  # the columns whose coefficients can sway it
 
     @property
     def symbols(self) -> set[sp.Symbol]:
@@ -194,6 +195,7 @@ class GIC(Rule):
         self.supports = [params.support(s, "a candidate support") for s in self._declared]
         if len(set(self.supports)) < len(self.supports):
             raise ModelError("GIC lists a candidate support twice")
+        self.contested[list(set.intersection(*map(set, self.supports)))] = False
         try:
             inspect.signature(self.tau).bind(rows, 1)
         except (TypeError, ValueError):

@@ -62,3 +62,31 @@ class Span:
     @cached_property
     def pseudo_inverse(self) -> np.ndarray:
         return self.solver @ self.basis.conj().T
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """Of the columns, in `basis`."""
+        return self._values[:, None] * self._right * self._lengths
+
+
+def unpaired(rows: np.ndarray, parts: int) -> np.ndarray:
+    """Each (real, imaginary) pair of rows as one complex row."""
+    return rows if parts == 1 else rows[..., ::2, :] + 1j * rows[..., 1::2, :]
+
+
+def folded(second_moments: np.ndarray, parts: int) -> np.ndarray:
+    """From `E[e e']` of the real parts to `E[e e^H]`."""
+    return unpaired(unpaired(second_moments, parts).mT.conj(), parts).mT.conj()
+
+
+def with_infinities(inverse: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """The singular rule: the limit of `inv(J + eps I)`, from J's pseudo-inverse and null space."""
+    if not null.any():
+        return inverse
+    limit = inverse.copy()
+    for part, signs in [(limit.real, null.real), (limit.imag, null.imag)][
+        : 1 + np.iscomplexobj(limit)
+    ]:
+        real = np.abs(signs) > 1e-8 * np.abs(null)
+        part[...] = np.where(real, np.copysign(np.inf, signs), part)
+    return limit

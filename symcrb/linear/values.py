@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -201,3 +203,16 @@ def _numbers(name: str, value: Any, problem: LinearProblem) -> np.ndarray:
     if np.iscomplexobj(array) and array.imag.any():
         raise ModelError(f"{name} is complex, but A is real: for a complex model pass A + 0j")
     return array.real
+
+
+def mentioned(declared: Any) -> set[sp.Symbol]:
+    """The symbols in expressions, and the arguments that functions name after their first."""
+    if isinstance(declared, sp.Basic | sp.MatrixBase):
+        return declared.free_symbols
+    if isinstance(declared, Mapping | list | tuple):
+        members = declared.values() if isinstance(declared, Mapping) else declared
+        return set().union(*map(mentioned, members))
+    if callable(declared):
+        with suppress(ValueError):  # some compiled functions have no signature
+            return set(map(sp.Symbol, list(inspect.signature(declared).parameters)[1:]))
+    return set()

@@ -1,8 +1,8 @@
 """Declarations, read into plain real symbols and checked."""
 
-from symcrb.model.estimators import MSL
+from symcrb.model.estimators import CML, MSL
 from symcrb.model.sample import Sample
 from symcrb.model.selection import otherwise
 from symcrb.model.vectors import ComplexGaussianVector, GaussianVector
 
-__all__ = ["MSL", "ComplexGaussianVector", "GaussianVector", "Sample", "otherwise"]
+__all__ = ["CML", "MSL", "ComplexGaussianVector", "GaussianVector", "Sample", "otherwise"]

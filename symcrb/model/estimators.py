@@ -1,6 +1,8 @@
 """Estimators as users declare them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import sympy as sp
@@ -23,6 +25,34 @@ class _MaximumSelectedLikelihood:
 MSL = _MaximumSelectedLikelihood()
 
 
+@dataclass(frozen=True)
+class CML:
+    """Conditional maximum likelihood: it maximises the density given the selection.
+
+    Pass `CML` itself for the maximum, or `CML(steps=1)` for the MSL less its selective bias at the
+    MSL. Each further step takes the bias at the last estimate instead.
+    """
+
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        steps = 1 if self.steps is None else self.steps
+        if isinstance(steps, bool) or not isinstance(steps, Integral) or not 1 <= steps <= 8:
+            raise ModelError(f"CML takes from 1 to 8 steps, or none for the maximum, not {steps!r}")
+
+
+def as_cml(estimator: Any) -> CML | None:
+    return CML() if estimator is CML else estimator if isinstance(estimator, CML) else None
+
+
+def is_function(estimator: Any) -> bool:
+    return callable(estimator) and estimator is not CML
+
+
+def is_by_support(estimator: Mapping[Any, Any]) -> bool:
+    return any(isinstance(value, Mapping) for value in estimator.values())
+
+
 def declared_estimates(
     estimator: Any, support: Support, params: Sequence[sp.Symbol]
 ) -> dict[int, sp.Expr]:
@@ -33,7 +63,7 @@ def declared_estimates(
             f"or a function of batches, not {estimator!r}"
         )
     selected = tuple(params[position] for position in support)
-    by_support = any(isinstance(value, Mapping) for value in estimator.values())
+    by_support = is_by_support(estimator)
     if by_support:
         if not all(isinstance(value, Mapping) for value in estimator.values()):
             raise ModelError("an estimator's keys must be all parameters, or all supports")

@@ -22,6 +22,7 @@ from symcrb.problem.derived import Values, exactly, notebook, published
 from symcrb.problem.estimates import Estimates
 from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Field, Result
+from symcrb.problem.simulation import sample_cell
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.law import where
 
@@ -171,9 +172,11 @@ class Cell:
         def exact(request: Request) -> Result:
             return self._exact(request, bound, estimates, statistic)
 
-        return first_that_applies(
-            {"formula": exact, "quadrature": exact}, method, rtol, seed, executor
-        )
+        def sampled(request: Request) -> Result:
+            return sample_cell(self, bound, request, estimates, statistic)
+
+        routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
+        return first_that_applies(routes, method, rtol, seed, executor)
 
     def _exact(
         self, request: Request, values: Values, estimates: Estimates | None, statistic: Any
@@ -223,7 +226,7 @@ class Cell:
             )
 
     def estimates(self, estimator: Any) -> Estimates:
-        return Estimates(self.problem.model, estimator, self.support, self.names)
+        return Estimates(self.problem.model, estimator, self.support, self.names, self.event)
 
     def _statistic(self, g: Any, names: Names) -> tuple[Any, Names]:
         model = self.problem.model

@@ -12,13 +12,18 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import NoFormulaError, RegularityError
+from symcrb.model.selection import Support
 from symcrb.numeric.numbers import Estimate, Wanted, numbers
 from symcrb.problem.derived import Values, exactly, notebook, published
 from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Field, Result
+from symcrb.problem.sampled import Kind
+from symcrb.problem.simulation import sample_errors
 from symcrb.symbolic.law import Law, where
 
 if TYPE_CHECKING:
+    from symcrb.problem.cell import Cell
+    from symcrb.problem.estimates import Estimates
     from symcrb.problem.problem import Problem
 
 KINDS = ("msse", "mse")
@@ -29,9 +34,13 @@ class ErrorMatrix(ABC):
     """`msse` counts the errors of the selected parameters, and `mse` those of all."""
 
     diagonal_only = False  # if so, the two are columns
+    kind: Kind = "bound"
+    estimator: Any = None
+    supports: list[Support] | None = None  # the cells that are summed, if not all
 
     def __init__(self, problem: Problem, title: str) -> None:
         self.problem, self.title, self.names = problem, title, problem.names
+        self.estimates: dict[Cell, Estimates] = {}
         self._matrices = cache(self._derive)
 
     @cached_property
@@ -52,12 +61,14 @@ class ErrorMatrix(ABC):
         executor: Executor | None = None,
     ) -> Result:
         """The traces and diagonals at the values, which broadcast, and the matrices on demand."""
-        exact = partial(self._exact, self.problem.bind(values, self.names))
-        return first_that_applies(
-            {"formula": exact, "quadrature": exact}, method, rtol, seed, executor
-        )
+        bound = self.problem.bind(values, self.names)
+        exact, sampled = partial(self._exact, bound), partial(sample_errors, self, bound)
+        routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
+        return first_that_applies(routes, method, rtol, seed, executor)
 
     def _derive(self, closed: bool) -> dict[str, sp.ImmutableMatrix]:
+        if self.problem.select_function is not None and self.kind != "oracle":
+            raise NoFormulaError("the selection rule is a Python function")
         size = len(self.problem.model.params)
         totals = dict.fromkeys(
             KINDS, sp.ImmutableMatrix.zeros(size, 1 if self.diagonal_only else size)

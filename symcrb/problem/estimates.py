@@ -1,25 +1,43 @@
-"""An estimator in one cell, as expressions in the model's own symbols."""
+"""An estimator in one cell: as expressions in the model's own symbols, or as a likelihood."""
 
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
-from symcrb.errors import ModelError, NoFormulaError
-from symcrb.model.estimators import MSL, declared_estimates
+from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
+from symcrb.model.estimators import MSL, as_cml, declared_estimates, is_by_support, is_function
 from symcrb.model.model import Model
 from symcrb.model.names import Names
-from symcrb.model.selection import Support
+from symcrb.model.observation import Observation
+from symcrb.model.selection import Support, read_support
+from symcrb.sampling.declared.likelihood import Likelihood
+from symcrb.sampling.functions import constants_of
+from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.likelihood import maximum_likelihood
 
 
 class Estimates:
-    """Declared expressions are checked at once; the likelihood is solved on first use."""
+    """Declared expressions are checked at once; the likelihood is solved on first use.
 
-    def __init__(self, model: Model, estimator: Any, support: Support, names: Names) -> None:
+    `event` is the cell's region, which CML needs. It is None if the rule is a function.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        estimator: Any,
+        support: Support,
+        names: Names,
+        event: Boolean | None = None,
+    ) -> None:
         self.model, self.estimator, self.support, self.names = model, estimator, support, names
-        self._declared = {}
-        if estimator is not MSL and not callable(estimator):
+        self.event, self.cml, self._declared = event, as_cml(estimator), {}
+        if is_function(estimator):
+            self.names = with_constants(model, names, estimator, "estimator")
+        elif estimator is not MSL and self.cml is None:
             declared = declared_estimates(estimator, support, model.declared_params)
             self.names = names.covering(declared.values())
             self._declared = {m: model.read(value, self.names) for m, value in declared.items()}
@@ -30,18 +48,96 @@ class Estimates:
                     f"{unknown}: an estimator may use only observations and known constants"
                 )
 
-    @cached_property
+    @property
     def column(self) -> tuple[sp.Expr, ...]:
         """One estimate for each parameter, zero outside the support."""
-        if callable(self.estimator):
-            raise NoFormulaError("the estimator is a Python function")
-        estimates = self._selected_likelihood() if self.estimator is MSL else self._declared
-        return tuple(estimates.get(m, sp.S.Zero) for m in range(len(self.model.params)))
+        if isinstance(self._solved, NoFormulaError):
+            raise self._solved
+        return tuple(self._solved.get(m, sp.S.Zero) for m in range(len(self.model.params)))
 
-    def _selected_likelihood(self) -> dict[int, sp.Expr]:
-        model = self.model
-        selected = [model.params[position] for position in self.support]
-        dropped = {parameter: sp.S.Zero for parameter in model.params if parameter not in selected}
-        observations = [observation.xreplace(dropped) for observation in model.free]
-        solution = maximum_likelihood(observations, selected, model.nuisance)
-        return {position: solution[model.params[position]] for position in self.support}
+    @cached_property
+    def _solved(self) -> Mapping[int, sp.Expr] | NoFormulaError:
+        """A failure is kept too, since each method asks in turn and solving can take seconds."""
+        if is_function(self.estimator):
+            return NoFormulaError("the estimator is a Python function")
+        if not self.support or (self.estimator is not MSL and self.cml is None):
+            return self._declared
+        try:
+            solution = self._maximum(self._selected) if self.cml is None else self._stepped()
+        except NoFormulaError as reason:
+            return reason
+        return {position: solution[self.model.params[position]] for position in self.support}
+
+    def likelihood(self) -> Likelihood:
+        """What MSL or the full CML maximises, in the selected and the nuisance parameters."""
+        observations, unknowns = self._observations, (*self._selected, *self.model.nuisance)
+        height = sp.Add(*(o.log_density for o in observations))
+        score = [sp.Add(*(o.score(p) for o in observations)) for p in unknowns]
+        if self.cml is not None:
+            height -= self._law.log_probability
+            score = [entry - self._law.mean(entry) for entry in score]
+        demands = [c for o in observations for c, _ in o.constraints if c.has(*unknowns)]
+        for sign, holds in (("nonnegative", sp.Ge), ("nonpositive", sp.Le)):
+            signed = [p for p in unknowns if getattr(p, f"is_{sign}")]
+            demands += [holds(p, 0, evaluate=False) for p in signed if not p.is_positive]
+        return Likelihood(height, score, unknowns, sp.And(*demands))
+
+    @property
+    def _selected(self) -> list[sp.Symbol]:
+        return [self.model.params[position] for position in self.support]
+
+    @cached_property
+    def _observations(self) -> list[Observation]:
+        """Of the selected model."""
+        dropped = {p: sp.S.Zero for p in self.model.params if p not in self._selected}
+        return [observation.xreplace(dropped) for observation in self.model.free]
+
+    @cached_property
+    def _law(self) -> Conditioned:
+        needs = "CML needs the selection probability by formula or quadrature, but"
+        if self.event is None:
+            raise NoFormulaError(f"{needs} the rule is a Python function")
+        if self.event.has(*self.model.unknowns):
+            raise MovingRegionError(f"CML needs a fixed region, but {self.event} has a parameter")
+        try:
+            return Conditioned(self._observations, self.event, True)
+        except NoFormulaError as reason:
+            raise NoFormulaError(f"{needs} {reason}") from None
+
+    def _maximum(self, wanted: Sequence[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
+        others = [p for p in self.model.nuisance if p not in wanted]
+        return maximum_likelihood(self._observations, wanted, others)
+
+    def _stepped(self) -> dict[sp.Symbol, sp.Expr]:
+        """The MSL less its bias, which is taken at the last estimate of all the unknowns."""
+        assert self.cml is not None
+        law = self._law
+        if self.cml.steps is None:
+            raise NoFormulaError("the full CML is found numerically")
+        start = estimate = self._maximum([*self._selected, *self.model.nuisance])
+        moved = start if self.cml.steps > 1 else self._selected
+        bias = {p: law.mean(start[p]) - p for p in moved}
+        for _ in range(self.cml.steps):
+            estimate = {p: start[p] - bias[p].xreplace(estimate) for p in moved}
+        return estimate
+
+
+def supports_named(model: Model, estimator: Any) -> list[Support]:
+    """Supports that bring out the whole of an estimator, when the rule's candidates are unknown."""
+    params = model.declared_params
+    if not isinstance(estimator, Mapping):
+        return [tuple(range(len(params)))]
+    keys = [read_support(key, params, "the estimator") for key in estimator]
+    return keys if is_by_support(estimator) else [tuple(sorted(set().union(*keys)))]
+
+
+def with_constants(model: Model, names: Names, function: Callable[..., Any], role: str) -> Names:
+    """Also knowing the constants that only this rule or estimator names."""
+    named = constants_of(function, role)
+    for unknown in (p for p in model.params + model.nuisance if p.name in named):
+        raise (MovingRegionError if role == "rule" else ModelError)(
+            f"the {role} {getattr(function, '__name__', function)} names the unknown parameter "
+            f"{unknown}, but it may use only observations and known constants"
+        )
+    taken = {symbol.name for symbol in names.twins}
+    return names.including(sp.Symbol(name) for name in named if name not in taken)

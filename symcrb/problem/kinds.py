@@ -13,7 +13,7 @@ from symcrb.errors import RegularityError
 from symcrb.numeric.numbers import Estimate
 from symcrb.problem.cell import Cell, CellMoments
 from symcrb.problem.errormatrix import ErrorMatrix, Shares
-from symcrb.problem.estimates import Estimates
+from symcrb.problem.estimates import Estimates, supports_named
 from symcrb.symbolic.conditioned import Conditioned
 
 if TYPE_CHECKING:
@@ -23,13 +23,17 @@ if TYPE_CHECKING:
 class SelectiveBound(ErrorMatrix):
     """For every estimator with this one's bias; with none, for the selectively unbiased."""
 
-    def __init__(self, problem: Problem, cells: Sequence[Cell], estimator: Any) -> None:
+    def __init__(
+        self, problem: Problem, cells: Sequence[Cell], estimator: Any, partial: bool = False
+    ) -> None:
         super().__init__(problem, f"{'unbiased' if estimator is None else 'biased'} selective CRB")
         self.cells, self.estimator = cells, estimator
-        self.estimates: dict[Cell, Estimates] = {}
+        self.supports = [cell.support for cell in cells] if partial else None
+        if estimator is not None and problem.select_function is not None and not partial:
+            cells = list(map(problem.given, supports_named(problem.model, estimator)))
         for cell in cells if estimator is not None else ():
-            self.estimates[cell] = Estimates(problem.model, estimator, cell.support, self.names)
-            self.names = self.estimates[cell].names
+            estimates = Estimates(problem.model, estimator, cell.support, self.names, cell.event)
+            self.estimates[cell], self.names = estimates, estimates.names
 
     def _shares(self, closed: bool) -> Shares:
         for cell in self.cells:
@@ -49,6 +53,8 @@ class SelectiveBound(ErrorMatrix):
 class Risk(SelectiveBound):
     """The same sum, with the estimate's own covariance in place of the least possible."""
 
+    kind = "risk"
+
     def __init__(self, problem: Problem, cells: Sequence[Cell], estimator: Any) -> None:
         super().__init__(problem, cells, estimator)
         self.title = "estimator's risk"
@@ -65,6 +71,8 @@ class Risk(SelectiveBound):
 class OracleBound(SelectiveBound):
     """One cell, which selects the true support."""
 
+    kind = "oracle"
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, [Cell(problem, problem.model.true, sp.true, problem.names)], None)
         self.title = "oracle CRB"
@@ -72,6 +80,8 @@ class OracleBound(SelectiveBound):
 
 class SmsBound(ErrorMatrix):
     """The ordinary CRB of each candidate that holds the true support, times its probability."""
+
+    kind = "sms"
 
     def __init__(self, problem: Problem, cells: Sequence[Cell]) -> None:
         super().__init__(problem, "SMS bound")
@@ -98,6 +108,7 @@ class InclusionBound(ErrorMatrix):
     """For each true parameter, conditions on the one event that it is selected."""
 
     diagonal_only = True
+    kind = "inclusion"
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, "inclusion bound")

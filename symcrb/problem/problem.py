@@ -1,6 +1,6 @@
 """A selection problem, as declared."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from symcrb.model.selection import (
 )
 from symcrb.problem.cell import Cell
 from symcrb.problem.errormatrix import ErrorMatrix
+from symcrb.problem.estimates import with_constants
 from symcrb.problem.kinds import InclusionBound, OracleBound, Risk, SelectiveBound, SmsBound
 
 
@@ -28,9 +29,12 @@ class Problem:
     """Independent observations, their parameters, and a rule that selects a support.
 
     `select` maps each candidate support, a tuple of parameters, to the region that selects it;
-    `otherwise` stands for what is left. Parameters outside `true_support` are null, that is zero.
+    `otherwise` stands for what is left. It may instead be a function from a batch of observations
+    (n, L) to a mask (n, M). Parameters outside `true_support` are null, that is zero.
     `nuisance` parameters are unknown and in every model, but their errors do not count.
     """
+
+    select_function: Callable[..., Any] | None = None  # if so, `regions` is empty
 
     def __init__(
         self,
@@ -44,12 +48,19 @@ class Problem:
         self.model = model = Model(observations, params, true_support, nuisance)
         self.params, self.observations = model.declared_params, model.declared_symbols
         self._everything = tuple(range(len(self.params)))
-        if select is not None and not isinstance(select, Mapping):
-            raise ModelError(f"select must be a dictionary {{support: condition}}, not {select!r}")
-        declared = read_regions(
-            {self._everything: sp.true} if select is None else select, self.params
-        )
-        self.names = model.names.covering(declared.values())
+        if isinstance(select, Mapping) or select is None:
+            declared = read_regions(
+                {self._everything: sp.true} if select is None else select, self.params
+            )
+            self.names = model.names.covering(declared.values())
+        elif callable(select) and not isinstance(select, type):
+            declared, self.select_function = {}, select
+            self.names = with_constants(model, model.names, select, "rule")
+        else:
+            raise ModelError(
+                "select must be a dictionary {support: condition} or a function of batches, not "
+                f"{select!r}. Named rules are for linear_problem"
+            )
         self.regions = {
             support: self._fixed(support, region) for support, region in declared.items()
         }
@@ -82,7 +93,7 @@ class Problem:
             if supports is None
             else {read_support(s, self.params): None for s in supports}
         )
-        return SelectiveBound(self, list(map(self._cell, chosen)), estimator)
+        return SelectiveBound(self, list(map(self._cell, chosen)), estimator, supports is not None)
 
     def risk(self, estimator: Any) -> ErrorMatrix:
         """The estimator's actual error."""
@@ -121,6 +132,8 @@ class Problem:
         return "{" + ", ".join(self.params[position].name for position in support) + "}"
 
     def _cell(self, support: Support) -> Cell:
+        if self.select_function is not None:
+            return Cell(self, support, None, self.names)
         if support not in self._cells:
             known = ", ".join(map(self.label, self._cells))
             raise ModelError(f"{self.label(support)} is not a candidate support; they are {known}")
@@ -138,4 +151,9 @@ class Problem:
         return region
 
     def __repr__(self) -> str:
-        return f"<Problem in {self.label(self._everything)} with {len(self._cells)} candidate supports>"
+        rule = (
+            "a function as its rule"
+            if self.select_function
+            else f"{len(self._cells)} candidate supports"
+        )
+        return f"<Problem in {self.label(self._everything)} with {rule}>"

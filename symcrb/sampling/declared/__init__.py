@@ -1,0 +1,1 @@
+"""The simulator of a declared problem: its own densities, score, regions and estimators."""

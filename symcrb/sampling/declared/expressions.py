@@ -1,0 +1,90 @@
+"""Sympy expressions in the observations, evaluated on a batch of draws."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import ModelError
+from symcrb.kernels import Program
+from symcrb.model.sample import SampleSum
+from symcrb.numeric.quadrature import Formulas
+from symcrb.symbolic.unsolved import is_closed, outermost
+
+# A constant has no axes, an observation has shape (n, 1), and one in a Sample has (n, copies).
+Batch = Mapping[sp.Symbol, np.ndarray]
+_MOST_SETTLED = 512  # distinct points of a batch
+_QUADRATURE_COST, _QUADRATURE_RTOL = 1 << 13, 1e-9
+
+
+def count_of(batch: Batch) -> int:
+    return max((len(array) for array in batch.values() if array.ndim), default=1)
+
+
+def rows_of(batch: Batch, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
+    return {symbol: array[rows] if array.ndim else array for symbol, array in batch.items()}
+
+
+class Expressions:
+    """With `careful`, mpmath redoes the draws that overflow, or that lie on a condition's edge."""
+
+    def __init__(self, outputs: Sequence[Any], careful: bool = False) -> None:
+        self.outputs, self.careful = sp.Tuple(*outputs), careful
+        nodes = list(sp.ordered(outermost(self.outputs, SampleSum)))
+        # Named stand-ins sort alike in every process, so that the arithmetic rounds alike too.
+        self._totals = {node: sp.Symbol(f"sum {k}", real=True) for k, node in enumerate(nodes)}
+        self._bodies = [Expressions([node.body]) for node in nodes]
+        flat = self.outputs.xreplace(self._totals)
+        self._args = sorted(flat.free_symbols, key=str)
+        self._formulas = None if is_closed(flat) else Formulas(flat, self._args)
+        self._program = Program(flat, self._args) if self._formulas is None else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expressions, (self.outputs, self.careful)
+
+    def cost(self, copies: int) -> int:
+        """The work for one draw, where no Sample has more than this many copies."""
+        own = len(self.outputs) + _QUADRATURE_COST * (self._formulas is not None)
+        return own + sum(copies + body.cost(copies) for body in self._bodies)
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        """(n, outputs)."""
+        shape = (count_of(batch), 1)
+        columns = [np.broadcast_to(column, shape) for column in self._evaluate(batch)]
+        return np.hstack(columns) if columns else np.zeros((shape[0], 0))
+
+    def _evaluate(self, batch: Batch) -> list[np.ndarray]:
+        known = dict(batch)
+        for (node, total), body in zip(self._totals.items(), self._bodies, strict=True):
+            shape = batch[node.args[2][0]].shape
+            known[total] = np.broadcast_to(body._evaluate(batch)[0], shape).sum(1, keepdims=True)
+        if missing := [symbol.name for symbol in self._args if symbol not in known]:
+            raise ModelError(f"no value is given for {', '.join(missing)}")
+        arrays = [known[symbol] for symbol in self._args]
+        with np.errstate(all="ignore"):
+            if self._formulas is not None:
+                moments = self._formulas.moments(arrays, _QUADRATURE_RTOL, False)
+                return self._formulas.evaluate(arrays, moments, None)[0]
+            assert self._program is not None
+            if not self.outputs:
+                return []
+            if self.careful and any(array.ndim for array in arrays):
+                return _carefully(self._program, arrays)
+            return self._program.plain(*arrays)
+
+
+def _carefully(program: Program, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    if isinstance(program.outputs[0], sp.Expr):
+        values = program.plain(*arrays)
+        doubtful = ~np.isfinite(values).all(axis=0)
+    else:
+        values, errors = program.estimate(*arrays)
+        doubtful = (np.array(errors) != 0).any(axis=0)
+    if doubtful.any():
+        points = np.stack([np.broadcast_to(a, doubtful.shape)[doubtful] for a in arrays])
+        distinct, where = np.unique(points, axis=1, return_inverse=True)
+        if distinct.shape[1] <= _MOST_SETTLED:
+            for value, settled in zip(values, program.settle(*distinct)[0], strict=True):
+                value[doubtful] = np.real_if_close(settled)[where.ravel()]
+    return values

@@ -1,0 +1,39 @@
+"""An estimator's actual error: a plain average."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symcrb.sampling.errors import HEAVY_TAILS, KINDS, ErrorQuestion
+from symcrb.sampling.question import Answer, Evidence
+from symcrb.sampling.simulator import Draws
+from symcrb.sampling.tails import Tails
+from symcrb.sampling.tally import Tally, squares
+
+
+@dataclass(frozen=True)
+class RiskQuestion(ErrorQuestion):
+    @property
+    def width(self) -> int:
+        return 2 * len(self.rows)
+
+    def tally(self, draws: Draws) -> Tally:
+        assert draws.errors is not None
+        sums = {
+            "msse": squares(draws.errors, draws.weights, self.full),
+            "mse": squares(draws.errors - self.missed(draws), draws.weights, self.full),
+        }
+        return Tally(sums, Tails.of(draws.errors))
+
+    def answer(self, evidence: Evidence) -> Answer:
+        assert evidence.tails is not None
+        infinite = np.isin(self.rows // self.layout.parts, self.layout.meanless)
+        unseen = np.where(infinite, 0.0, evidence.tails.unseen(2, evidence.draws))
+        fields = self.fields({kind: evidence.means(kind) for kind in KINDS})
+        fields = self.amended(fields, infinite=infinite, doubt=unseen)
+        answer = self.judged(
+            fields, evidence.draws, upper=fields, selects=True, may_miss=self.layout.may_miss
+        )
+        if np.isinf(unseen).any():
+            answer.obstacle = HEAVY_TAILS
+        return answer

@@ -121,7 +121,8 @@ class _Solver:
             return self.above(base, sp.sign(level) * sp.Abs(level) ** (1 / power), strict)
         root = sp.Max(level, 0) ** (1 / power)
         size = sp.Abs(base, evaluate=False) if power.is_even is not False else base
-        return (level < 0) | self.above(size, root, strict)
+        beyond = self.above(size, root, strict)
+        return (level < 0) | beyond if self.discrete else beyond
 
     def _sum_or_product(self, g: sp.Expr, level: sp.Expr, strict: bool) -> Boolean:
         if (solved := self._polynomial(g, level, strict)) is not None:

@@ -6,7 +6,6 @@ import sympy as sp
 
 from symcrb.algebra.logs import log_of
 from symcrb.algebra.terms import tidy
-from symcrb.special import InverseForm
 
 _LARGEST_SYMBOLIC = 3
 
@@ -22,13 +21,15 @@ def trace_of_product(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
     return sp.Add(*(e * others[j, i] for (i, j), e in left.todok().items() if (j, i) in others))
 
 
-def inverse(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
-    """Written out for small or numeric blocks; other entries stay unevaluated."""
+def inverse(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
+    """Written out, if every block is small or a multiple of numbers."""
     entries = {}
     for block in matrix.connected_components():
-        inverted = _invert_block(matrix.extract(block, block))
-        entries |= {(block[i], block[j]): e for (i, j), e in inverted.todok().items()}
-    return sp.ImmutableMatrix(sp.ImmutableSparseMatrix(*matrix.shape, entries))
+        scale, shape = _scale_and_shape(matrix.extract(block, block))
+        if (inverted := _invert(shape)) is None:
+            return None
+        entries |= {(block[i], block[j]): e / scale for (i, j), e in inverted.todok().items()}
+    return sp.ImmutableMatrix.from_dok(*matrix.shape, entries)
 
 
 def log_determinant(matrix: sp.ImmutableMatrix) -> sp.Expr:
@@ -50,12 +51,10 @@ def _scale_and_shape(block: sp.ImmutableMatrix) -> tuple[sp.Expr, sp.ImmutableMa
     return (sp.S.One, block) if shape.free_symbols else (scale, shape)
 
 
-def _invert_block(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
-    scale, shape = _scale_and_shape(block)
-    if all(entry.is_Number for entry in shape):
-        return shape.inv(method="DM" if not shape.has(sp.Float) else "LU") / scale
-    if shape.rows <= _LARGEST_SYMBOLIC:
-        determinant = tidy(shape.det(method="berkowitz"))
-        return shape.adjugate().applyfunc(lambda entry: tidy(entry / determinant)) / scale
-    unit = sp.eye(shape.rows)
-    return symmetric(shape.rows, lambda i, j: InverseForm(shape, unit[:, i], unit[:, j]) / scale)
+def _invert(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
+    if all(entry.is_Number for entry in block):
+        return block.inv(method="LU" if block.has(sp.Float) else "DM")
+    if block.rows > _LARGEST_SYMBOLIC:
+        return None
+    determinant = tidy(block.det(method="berkowitz"))
+    return block.adjugate().applyfunc(lambda entry: tidy(entry / determinant))

@@ -30,9 +30,7 @@ class DensityCheck:
     def faults(self, rows: Rows) -> dict[int, str]:
         x, verb = self.scalar.symbol, "sums" if self.scalar.discrete else "integrates"
         with np.errstate(all="ignore"):
-            found = self.total.evaluate(
-                rows.arrays, self.total.moments(rows.arrays, 1e-12, False), None
-            )
+            found = self.total.run(rows.arrays, 1e-12)
             total, error = (np.broadcast_to(part[0], rows.count) for part in found)
             places = self._places(rows)
             (height,), (noise,) = self.density.estimate(*(a[:, None] for a in rows.arrays), places)

@@ -1,15 +1,17 @@
 """A real normal vector. A complex one is its real parts, followed by its imaginary parts."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import sympy as sp
 
 from symcrb.algebra.logs import derivative
 from symcrb.algebra.matrices import inverse, log_determinant, symmetric, trace_of_product
 from symcrb.algebra.probe import same
+from symcrb.algebra.terms import tidy
 from symcrb.errors import ModelError
 from symcrb.model.observation import Constraint, Observation
+from symcrb.special import InverseForm, InverseTrace
 
 
 @dataclass(frozen=True)
@@ -18,44 +20,81 @@ class Gaussian(Observation):
     symbols: tuple[sp.Symbol, ...]
     mean: sp.ImmutableMatrix
     cov: sp.ImmutableMatrix
-    circular: bool = False
+    complex_cov: sp.ImmutableMatrix | None = None  # as declared, for a circular vector
     constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def circular(self) -> bool:
+        return self.complex_cov is not None
 
     @property
     def inputs(self) -> set[sp.Symbol]:
         return self.mean.free_symbols | self.cov.free_symbols
 
     @cached_property
-    def precision(self) -> sp.ImmutableMatrix:
+    def log_density(self) -> sp.Expr:  # type: ignore[override]
+        noise = self._noise
+        distance = noise.dot(self._solve(noise))
+        return -(distance + log_determinant(self.cov) + len(noise) * sp.log(2 * sp.pi)) / 2
+
+    def score(self, parameter: sp.Symbol) -> sp.Expr:
+        shift, change = (_derivative(matrix, parameter) for matrix in (self.mean, self.cov))
+        noise, size = self._noise, len(self.symbols)
+        if self._precision is not None:
+            whitened = self._solve(noise)
+            spread = whitened.dot(change * whitened) - trace_of_product(self._precision, change)
+            return shift.dot(whitened) + spread / 2
+        # Term by term, so that the matrix is not repeated inside a product of inverses.
+        units = {
+            (i, j): sp.ImmutableMatrix.from_dok(size, size, {(i, j): 1})
+            for j in range(size)
+            for i in range(j + 1)
+        }
+        squares = (
+            InverseTrace(self.cov, change, unit) * noise[i] * noise[j] / (1 + (i == j))
+            for (i, j), unit in units.items()
+        )
+        return noise.dot(self._solve(shift)) + sp.Add(*squares) - InverseTrace(self.cov, change) / 2
+
+    def information(self, parameters: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
+        """The ordinary Fisher information, by the Slepian-Bangs formula."""
+        shifts = [_derivative(self.mean, parameter) for parameter in parameters]
+        if self._precision is None:
+            R, share = (self.cov, sp.S.Half) if self.complex_cov is None else (self.complex_cov, 1)
+            changes = [_derivative(R, parameter) for parameter in parameters]
+            return symmetric(
+                len(parameters),
+                lambda i, j: (
+                    InverseForm(self.cov, shifts[i], shifts[j])
+                    + share * InverseTrace(R, changes[i], changes[j])
+                ),
+            )
+        pulls = list(map(self._solve, shifts))
+        ratios = [self._precision * _derivative(self.cov, parameter) for parameter in parameters]
+        return symmetric(
+            len(parameters),
+            lambda i, j: tidy(shifts[i].dot(pulls[j]) + trace_of_product(ratios[i], ratios[j]) / 2),
+        )
+
+    @cached_property
+    def _precision(self) -> sp.ImmutableMatrix | None:
         return inverse(self.cov)
 
     @property
     def _noise(self) -> sp.ImmutableMatrix:
         return sp.ImmutableMatrix(self.symbols) - self.mean
 
-    @cached_property
-    def log_density(self) -> sp.Expr:  # type: ignore[override]
-        distance = self._noise.dot(self.precision * self._noise)
-        return -(distance + log_determinant(self.cov) + len(self.symbols) * sp.log(2 * sp.pi)) / 2
-
-    def score(self, parameter: sp.Symbol) -> sp.Expr:
-        shift, change = self._derivatives(parameter)
-        whitened = self.precision * self._noise
-        spread = whitened.dot(change * whitened) - trace_of_product(self.precision, change)
-        return shift.dot(whitened) + spread / 2
-
-    def information(self, parameters: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
-        """The ordinary Fisher information, by the Slepian-Bangs formula."""
-        shifts, changes = zip(*map(self._derivatives, parameters), strict=True)
-        pulls = [self.precision * shift for shift in shifts]
-        ratios = [self.precision * change for change in changes]
-        return symmetric(
-            len(parameters),
-            lambda i, j: shifts[i].dot(pulls[j]) + trace_of_product(ratios[i], ratios[j]) / 2,
+    def _solve(self, column: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
+        if self._precision is not None:
+            return self._precision * column
+        unit = sp.eye(len(column))
+        return sp.ImmutableMatrix(
+            [InverseForm(self.cov, unit[:, i], column) for i in range(len(column))]
         )
 
-    def _derivatives(self, parameter: sp.Symbol) -> tuple[sp.ImmutableMatrix, ...]:
-        return tuple(m.applyfunc(lambda e: derivative(e, parameter)) for m in (self.mean, self.cov))
+
+def _derivative(matrix: sp.ImmutableMatrix, parameter: sp.Symbol) -> sp.ImmutableMatrix:
+    return matrix.applyfunc(cache(lambda entry: derivative(entry, parameter)))
 
 
 def real_parts(symbol: sp.Symbol) -> tuple[sp.Symbol, sp.Symbol]:
@@ -66,6 +105,7 @@ def read_gaussian(
     name: str, entries: sp.Matrix, mean: sp.Matrix, cov: sp.Matrix, circular: bool
 ) -> Gaussian:
     """The mean and covariance must already be in real symbols."""
+    complex_cov = cov if circular else None
     (mean, mean_im), (cov, cov_im) = _split(mean), _split(cov)
     if not circular and not (mean_im.is_zero_matrix and cov_im.is_zero_matrix):
         raise ModelError(f"the law of {name} is complex: declare it with ComplexGaussianVector")
@@ -80,7 +120,7 @@ def read_gaussian(
                 kind = "Hermitian" if circular else "symmetric"
                 at = (i % len(entries), j % len(entries))
                 raise ModelError(f"the covariance of {name} is not {kind}: see its entry {at}")
-    return Gaussian(name, symbols, mean, symmetric(cov.rows, lambda i, j: cov[j, i]), circular)
+    return Gaussian(name, symbols, mean, symmetric(cov.rows, lambda i, j: cov[j, i]), complex_cov)
 
 
 def _split(matrix: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.ImmutableMatrix]:

@@ -1,16 +1,22 @@
 """Matrices of formulas at given values, right to a tolerance or refused."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from tqdm import tqdm
 
+from symcrb.deadline import within
 from symcrb.errors import AccuracyError, ModelError
-from symcrb.numeric.quadrature import Diagonals, Formulas, Moment
+from symcrb.numeric.quadrature import Diagonals, Formulas
 
 _FORMULA_RTOL = 1e-10
+_BLOCK = 256  # points between two updates of the progress bar
+_SECONDS = 60.0  # for one point that needs mpmath
 
 
 class Estimate(NamedTuple):
@@ -42,21 +48,11 @@ def numbers(
     if missing := [symbol.name for symbol in formulas.args if symbol not in values]:
         raise ModelError(f"no value is given for {', '.join(missing)}")
     arrays = [values[symbol] for symbol in formulas.args]
-    strict = {i for name, item in wanted.items() if item.strict for i in places[name].flat}
-    for tolerance, careful in ((max(rtol / 1000, 1e-15), None), (1e-15, True)):
-        moments = formulas.moments(arrays, tolerance, careful)
-        with np.errstate(all="ignore"):
-            _require(values, list(moments.values()), rtol)
-            rounding = min(rtol / 2, _FORMULA_RTOL) if moments else rtol
-            found, errors = formulas.evaluate(arrays, moments, rounding, diagonals)
-            short = _short(found, errors, strict if moments else set(), diagonals, rtol)
-        if not short.any():
-            break
+    if formulas.leaves:
+        strict = {i for name, item in wanted.items() if item.strict for i in places[name].flat}
+        found, errors = _Quadrature(formulas, strict, diagonals, rtol)(arrays)
     else:
-        raise AccuracyError(
-            f"quadrature cannot reach a relative error of {rtol:g}{_naming(values, short)}: the "
-            "information is too close to singular there. Raise rtol, or leave this point out"
-        )
+        found, errors = formulas.evaluate(arrays, {}, rtol, diagonals)
     shape = np.broadcast_shapes(*(array.shape for array in values.values()))
     return {
         name: Estimate(*(_gathered(part, place, shape) for part in (found, errors)))
@@ -68,13 +64,13 @@ def _layout(
     wanted: Mapping[str, Wanted],
 ) -> tuple[tuple[sp.Expr, ...], dict[str, np.ndarray], Diagonals]:
     """The distinct entries, where each matrix finds its own, and what to judge them against."""
-    outputs: dict[tuple[sp.Expr, sp.Basic | None], int] = {}
+    outputs: dict[tuple[sp.Expr, frozenset[sp.Expr] | None], int] = {}
     places, diagonals = {}, {}
     for name, item in wanted.items():
         matrix = sp.ImmutableMatrix([item.formula])
         place = np.zeros(matrix.shape, dtype=int)
         for i, j in np.ndindex(matrix.shape):
-            scale = sp.FiniteSet(matrix[i, i], matrix[j, j]) if item.symmetric and i != j else None
+            scale = frozenset((matrix[i, i], matrix[j, j])) if item.symmetric and i != j else None
             place[i, j] = outputs.setdefault((matrix[i, j], scale), len(outputs))
         for i, j in np.ndindex(matrix.shape if item.symmetric else (0, 0)):
             if i != j:
@@ -94,34 +90,53 @@ def _gathered(
     return table[()]
 
 
-def _require(
-    values: Mapping[sp.Symbol, np.ndarray], moments: Sequence[Moment], rtol: float
-) -> None:
-    for moment in moments:
-        if (doubtful := ~(moment.doubt <= rtol)).any():
-            raise AccuracyError(
-                f"quadrature cannot reach a relative error of {rtol:g}{_naming(values, doubtful)}: "
-                "a density, score or estimate is undefined on part of the region, or its tail "
-                "falls too slowly. Check the declaration, or raise rtol"
-            )
+@dataclass
+class _Quadrature:
+    """Float64 first. Points that fall short are redone with mpmath at the nodes, or refused."""
 
+    formulas: Formulas
+    strict: set[int]
+    diagonals: Diagonals
+    rtol: float
 
-def _short(
-    found: Sequence[np.ndarray],
-    errors: Sequence[np.ndarray],
-    strict: set[int],
-    diagonals: Diagonals,
-    rtol: float,
-) -> np.ndarray:
-    short = np.array(False)
-    for i in strict:
-        a, b = diagonals.get(i, (i, i))
-        size = np.sqrt(np.abs(found[a])) * np.sqrt(np.abs(found[b]))
-        short = short | (errors[i] > rtol * size + 1e-300)
-    return short
+    def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        zero, *arrays = np.broadcast_arrays(0.0, *arrays)
+        points = np.array([array.ravel() for array in arrays]).reshape(len(arrays), zero.size)
+        table = np.empty((2, len(self.formulas.program.outputs), zero.size))
+        with tqdm(total=zero.size, desc="quadrature", unit="point", leave=False, delay=2) as bar:
+            for start in range(0, zero.size, _BLOCK):
+                block = slice(start, start + _BLOCK)
+                table[..., block], short = self._attempt(points[:, block], careful=False)
+                bar.update((~short).sum())
+                for index in start + np.flatnonzero(short):
+                    table[..., [index]] = self._carefully(points[:, [index]])
+                    bar.update()
+        return table.reshape(*table.shape[:2], *zero.shape)
 
+    def _carefully(self, point: np.ndarray) -> np.ndarray:
+        found = within(_SECONDS, lambda: self._attempt(point, careful=True))
+        if found is not None and not found[1].any():
+            return found[0]
+        named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
+        raise AccuracyError(
+            f"quadrature cannot reach a relative error of {self.rtol:g}{named and ' at '}{named}. "
+            "Either a score or an estimate is undefined on part of the region, or a tail falls too "
+            "slowly, or the information is nearly singular. Check the declaration, or raise rtol"
+        )
 
-def _naming(values: Mapping[sp.Symbol, np.ndarray], mask: np.ndarray) -> str:
-    mask, *arrays = np.broadcast_arrays(mask, *values.values())
-    point = ", ".join(f"{s} = {array[mask][0]:g}" for s, array in zip(values, arrays, strict=True))
-    return f" at {point}" if point else ""
+    def _attempt(self, points: np.ndarray, careful: bool) -> tuple[np.ndarray, np.ndarray]:
+        tolerance = max(self.rtol * (1e-6 if careful else 1e-3), 1e-15)
+        with np.errstate(all="ignore"):
+            moments = self.formulas.moments(list(points), tolerance, careful)
+            lost = reduce(or_, (~np.isfinite(moment.error) for moment in moments.values()))
+            doubtful = reduce(or_, (~(moment.doubt <= self.rtol) for moment in moments.values()))
+            usable = {
+                leaf: m._replace(error=np.where(lost, 0.0, m.error)) for leaf, m in moments.items()
+            }
+            rounding = min(self.rtol / 2, _FORMULA_RTOL)
+            values, errors = self.formulas.evaluate(list(points), usable, rounding, self.diagonals)
+            short = lost | np.zeros(points.shape[1], dtype=bool)
+            for i, error in enumerate(errors):
+                a, b = (np.sqrt(np.abs(values[k])) for k in self.diagonals.get(i, (i, i)))
+                short |= (error > self.rtol * a * b + 1e-300) & (doubtful | (i in self.strict))
+        return np.array([values, errors]).reshape(2, len(values), -1), short

@@ -5,6 +5,7 @@ from symcrb.special.counts import BinomialWindow, NegativeBinomialWindow, Poisso
 from symcrb.special.explicit import explicit
 from symcrb.special.gamma import GammaWindow
 from symcrb.special.inverse import InverseForm, inverse_form
+from symcrb.special.inverse_trace import InverseTrace
 from symcrb.special.logsumexp import LogSumExp
 from symcrb.special.marcum.functions import BallWindow, MarcumQ
 from symcrb.special.normal import NormalGap, NormalWindow, Phi, phi
@@ -18,6 +19,7 @@ __all__ = [
     "BinomialWindow",
     "GammaWindow",
     "InverseForm",
+    "InverseTrace",
     "LogSumExp",
     "MarcumQ",
     "NegativeBinomialWindow",

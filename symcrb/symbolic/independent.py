@@ -10,7 +10,7 @@ from sympy.logic.boolalg import Boolean, BooleanFunction
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
-from symcrb.symbolic.law import Chain, Law, Mixture, where
+from symcrb.symbolic.law import Chain, Fixed, Law, Mixture, where
 from symcrb.symbolic.scalar import scalar_law
 from symcrb.symbolic.unsolved import Occupied, is_closed
 
@@ -135,26 +135,33 @@ def _outer_choices(variables: Sequence[Variable], condition: Boolean) -> list[Sc
 
 
 def _coupled(variables: Sequence[Variable], condition: Boolean, closed: bool) -> Law:
-    """Fix one variable, solve for the rest, and average over it."""
+    """Prefer an outer variable that leaves the innermost in closed form."""
     options = []
     for outer in _outer_choices(variables, condition):
         rest = [variable for variable in variables if variable is not outer]
-        symbols = {variable.symbol for variable in rest}
-        own = [part for part in sp.And.make_args(condition) if not part.free_symbols & symbols]
-        inner = joint_law(
-            rest, sp.And(*(p for p in sp.And.make_args(condition) if p not in own)), True
-        )
-        options.append((outer, sp.And(*own), inner))
-        if is_closed(inner.log_probability) or len(rest) > 1:
+        options.append(_Iterated(outer, rest, condition, closed))
+        if is_closed(options[-1].inner.log_probability):
+            return options[-1]
+        if len(rest) > 1:
             break
-    outer, own, inner = options[-1] if is_closed(options[-1][2].log_probability) else options[0]
-    known = inner.possible.xreplace(dict.fromkeys(inner.possible.atoms(Occupied), sp.true))
-    weight = (
-        inner.log_probability
-        if known == inner.possible
-        else where(inner.possible, inner.log_probability, -sp.oo)
-    )
-    around = scalar_law(outer, own & known, closed, weight)
-    law = Chain([inner, around])
-    law.log_probability, law.possible = around.log_probability, around.possible
-    return law
+    return options[0]
+
+
+class _Iterated(Chain):
+    """Fix one variable, solve for the rest, and average over it."""
+
+    def __init__(
+        self, outer: Scalar, rest: Sequence[Variable], condition: Boolean, closed: bool
+    ) -> None:
+        signed = outer.lo.is_nonnegative and not outer.discrete
+        rule = {outer.symbol: sp.Dummy(outer.symbol.name, positive=True)} if signed else {}
+        parts = sp.And.make_args(condition.xreplace(rule))
+        own = [part for part in parts if not part.has(*(variable.symbol for variable in rest))]
+        self.inner = inner = joint_law(rest, sp.And(*(p for p in parts if p not in own)), True)
+        known = inner.possible.xreplace(dict.fromkeys(inner.possible.atoms(Occupied), sp.true))
+        weight = where(
+            inner.possible if known != inner.possible else sp.true, inner.log_probability, -sp.oo
+        )
+        around = scalar_law(outer.xreplace(rule), sp.And(*own, known), closed, weight)
+        super().__init__([Fixed(rule), inner, around])
+        self.log_probability, self.possible = around.log_probability, around.possible

@@ -98,7 +98,7 @@ class Latents:
         variable, block = squared_length(
             cov, offset, _cleaned(gradient.dot(offset) / (2 * value)), rank
         )
-        self.variables.append(variable)
+        self.variables.insert(0, variable)  # so that it is the one integrated over
         self.blocks[variable.symbol] = block, rank
         self._remove(cov)
 

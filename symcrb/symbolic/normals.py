@@ -76,7 +76,8 @@ class _Space:
     def _add_sample(self, sample: Repeated) -> None:
         n, (mean, cov), match = sample.size, _moments(sample.copy), normal_match(sample.copy)
         own = [match.u] if match else sample.symbols
-        averages, scatter = ({s: sp.Dummy(s.name, real=True) for s in own} for _ in range(2))
+        averages = {s: sp.Dummy(s.name, real=True) for s in own}
+        scatter = {s: sp.Dummy(s.name) for s in own}  # not real, or sqrt(y**2) would become Abs(y)
         self._add(list(averages.values()), mean, cov / n, sp.S.One)
         self._add(list(scatter.values()), 0 * mean, cov, n - 1)
 
@@ -106,10 +107,18 @@ class _Space:
         latents.add(carried)
         known = {form: latents.express(form) for form in forms}
 
-        def rewrite(expr: Any) -> Any:
-            return self._with_forms(expr, known.__getitem__)
+        # A scatter needs n > 1, which sympy can only know of n - 1 as a symbol.
+        sizes = {n for c in self.copies if latents.blocks and (n := c + 1).is_Symbol}
+        others = {n: sp.Dummy(positive=True) for n in sizes}
+        shift = {n: m + 1 for n, m in others.items()}
 
-        return Reduction(latents.variables, [latents.law()], rewrite, latents.definitions)
+        def rewrite(expr: Any) -> Any:
+            expr = self._with_forms(expr, known.__getitem__)
+            return expr if isinstance(expr, sp.Expr) else expr.xreplace(shift)
+
+        variables = [v.xreplace(shift) if isinstance(v, Scalar) else v for v in latents.variables]
+        definitions = latents.definitions | {m: n - 1 for n, m in others.items()}
+        return Reduction(variables, [latents.law()], rewrite, definitions)
 
     def _with_forms(self, expr: Any, change: Callable[[sp.Expr], sp.Expr]) -> Any:
         """Change each largest linear or quadratic part. A quadratic statistic needs no latents."""

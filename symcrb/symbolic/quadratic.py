@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symcrb.algebra.probe import same
+from symcrb.algebra.probe import same, vanishes
 from symcrb.algebra.terms import terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.symbolic.law import Law
@@ -106,8 +106,9 @@ class QuadraticLaw(Law):
                 _linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
             )
         if A.todok() and B.todok():
-            total += self._second_squared(A, B) / 2
-            total += sp.Add(*(self._fourth(block, A, B) for block in self.blocks)) / 4
+            fourth = (self._fourth(block, A, B) / 4 for block in self.blocks)
+            square = self._second_squared(A, B) / 2 + sp.Add(*fourth)
+            total += 0 if vanishes(square) else square  # as it does for a block's own length
         return total
 
     def _trace(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:

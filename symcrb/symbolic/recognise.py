@@ -54,7 +54,7 @@ class Match:
         forward = self.change.xreplace({self.x: t}).replace(sp.Abs, lambda v: v * _sign(v, place))
         for root in sp.solve(forward - self.u, t, simplify=False, check=False, rational=False):
             if same(root.xreplace({self.u: forward}).xreplace(place), place[t]):
-                return root
+                return sp.powdenest(sp.expand_power_base(root))
         raise NoFormulaError(f"{self.change} could not be inverted")
 
 

@@ -1,5 +1,6 @@
 """Moments that have no closed form. Quadrature evaluates them; users see them as integrals."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -14,12 +15,28 @@ from symcrb.model.scalar import Scalar
 from symcrb.symbolic.law import Law, where
 
 
+class _Cases(sp.Expr):
+    """A Piecewise in disguise: sympy would lift one out of a condition, bound variable and all."""
+
+    is_commutative = True
+
+
+def _swapped(expr: sp.Basic, old: type, new: Callable[..., sp.Basic]) -> sp.Basic:
+    if isinstance(expr, Measure) or not expr.has(old):
+        return expr
+    args = [_swapped(arg, old, new) for arg in expr.args]
+    return new(*args) if isinstance(expr, old) else expr.func(*args)
+
+
 class Measure(sp.Basic):
     """A weight on the part of a domain where a condition holds. Its variable is bound."""
 
+    def __new__(cls, *args: sp.Basic) -> Any:
+        return sp.Basic.__new__(cls, *(_swapped(arg, sp.Piecewise, _Cases) for arg in args))
+
     variable = property(lambda self: self.args[0])
-    log_weight = property(lambda self: self.args[1])
-    condition = property(lambda self: self.args[2])
+    log_weight = property(lambda self: _swapped(self.args[1], _Cases, sp.Piecewise))
+    condition = property(lambda self: _swapped(self.args[2], _Cases, sp.Piecewise))
     lo = property(lambda self: self.args[3])
     hi = property(lambda self: self.args[4])
     discrete = property(lambda self: bool(self.args[5]))
@@ -108,14 +125,14 @@ def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
     return expr.xreplace({node: _written(node, taken) for node in outermost(expr, Unsolved)})
 
 
-def outermost(expr: Any, kind: Any) -> set[Any]:
-    """The nodes of a kind that no other such node holds."""
-    found, seen, stack = set(), set(), list(expr) if isinstance(expr, sp.MatrixBase) else [expr]
+def outermost(expr: Any, kind: Any) -> list[Any]:
+    """The nodes of a kind that no other such node holds, each once and in a repeatable order."""
+    found, seen, stack = [], set(), list(expr) if isinstance(expr, sp.MatrixBase) else [expr]
     while stack:
         if (node := stack.pop()) not in seen:
             seen.add(node)
             if isinstance(node, kind):
-                found.add(node)
+                found.append(node)
             else:
                 stack.extend(node.args)
     return found

@@ -43,8 +43,10 @@ class WindowLaw(Law):
     def _terms(self, g: sp.Expr) -> dict[sp.Expr, sp.Expr]:
         """In powers of the deviation from the shape's mean where possible, or else in u."""
         u, g = self.match.u, self.match.in_u(g)
-        if polynomial(g, u) is None:
+        if (coefficients := polynomial(g, u)) is None:
             return {atom: tidy(c) for atom, c in terms(g, u).items()}
+        if not g.is_polynomial(u):  # only once its powers are joined
+            g = sp.Add(*(c * u**k for k, c in enumerate(coefficients)))
         centred = g.xreplace({u: self.shape.centre + self.shape.unit * _DEVIATION})
         return {atom: tidy(c) for atom, c in terms(centred, _DEVIATION).items()}
 

@@ -180,6 +180,24 @@ def exp(a: Approx) -> Approx:
     return _grown(result, change)
 
 
+def expm1(a: Approx, exponential: Approx) -> Approx:
+    """NumPy's is slow, and the exponential is often needed anyway, so it serves only near zero."""
+    value = exponential.value - 1
+    result = Approx(value, EPS, exponential.error())
+    near = np.abs(value) < 0.1
+    if a.is_complex or not near.any():
+        return result
+    index = near.nonzero() if near.ndim else ...
+    value, error, small = (
+        np.array(value),
+        np.array(np.broadcast_to(result.absolute, near.shape)),
+        a.at(index),
+    )
+    value[index] = np.expm1(small.value)
+    error[index] = 8 * EPS * np.abs(value[index]) + 1.2 * np.expm1(small.error()) + SMALLEST
+    return Approx(value[()], EPS, error[()])
+
+
 def power(a: Approx, b: Approx) -> Approx:
     if a.is_complex or b.is_complex:
         return exp(multiply(b, log(a)))

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
+from sympy.codegen.cfunctions import expm1
 from sympy.logic.boolalg import BooleanAtom
 
 from symcrb.errors import ModelError
@@ -66,6 +67,8 @@ class Compiler:
             return self._product(expr.args)
         if expr.is_Pow:
             return self._power(*expr.args)
+        if kind is expm1:
+            return self._apply(operations.EXPM1, *expr.args, sp.exp(*expr.args, evaluate=False))
         if kind in operations.UNARY or kind in FUNCTIONS:
             return self._apply(operations.UNARY.get(kind) or FUNCTIONS[kind], *expr.args)
         if isinstance(expr, InverseForm | InverseEntry):

@@ -12,7 +12,8 @@ import sympy as sp
 from symcrb.kernels.approx import Approx, given
 from symcrb.kernels.compiler import Compiler, Rule
 from symcrb.kernels.fallback import Evaluation
-from symcrb.kernels.integrals import with_scaled_integrals
+from symcrb.kernels.integrals import Integration
+from symcrb.kernels.integrand import replaced
 from symcrb.kernels.logspace import rewrite_in_logs
 from symcrb.kernels.rewrite import rewrite
 from symcrb.kernels.tape import Tape
@@ -42,7 +43,12 @@ class Engine:
             differs = differs or (form is not None and form != rewrite(expr))
             return form
 
-        tape = self._compiled(list(map(with_scaled_integrals, self.outputs)), rule)
+        forms: dict[sp.Basic, sp.Basic] = {}
+        for node in self.tape.nodes:
+            if isinstance(node.operation, Integration):
+                forms.update(node.operation.in_two_parts)
+        outputs = [replaced(output, forms) if forms else output for output in self.outputs]
+        tape = self._compiled(outputs, rule)
         return tape if differs else None
 
     def plain(self, values: Sequence[Any]) -> list[Any]:

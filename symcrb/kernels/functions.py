@@ -10,7 +10,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 from scipy import special
-from sympy.codegen.cfunctions import expm1, log1p
+from sympy.codegen.cfunctions import log1p
 
 from symcrb.deadline import within
 from symcrb.kernels import approx, ball
@@ -231,7 +231,6 @@ FUNCTIONS: dict[type, Function] = {
         8 * EPS,
         smooth=False,
     ),
-    expm1: Function(mpmath.expm1, np.expm1, 8 * EPS, slope=lambda v, x: v + (1 + 4 * EPS)),
     log1p: Function(mpmath.log1p, np.log1p, 8 * EPS, slope=lambda v, x: 2 / (1 + x)),
     sp.floor: _step(mpmath.floor, np.floor),
     sp.ceiling: _step(mpmath.ceil, np.ceil),

@@ -15,7 +15,7 @@ from symcrb.errors import LimitError, ModelError
 from symcrb.integration import Integrand, Nodes, Pieces, integrate, locate_peak
 from symcrb.kernels import approx, ball, series
 from symcrb.kernels.approx import EPS, Approx
-from symcrb.kernels.integrand import anchored, cuts, replaced
+from symcrb.kernels.integrand import anchored, cuts
 from symcrb.kernels.logspace import split_log_weight
 from symcrb.kernels.operations import Operation
 from symcrb.kernels.tolerance import Tolerance
@@ -38,13 +38,6 @@ class scaled(sp.Function):
     """An integral over the exponential of its `log_scale_of`."""
 
 
-def with_scaled_integrals(expr: sp.Basic) -> sp.Basic:
-    totals = expr.atoms(sp.Integral, sp.Sum)
-    return (
-        replaced(expr, {t: scaled(t) * sp.exp(log_scale_of(t)) for t in totals}) if totals else expr
-    )
-
-
 class Integration(Operation):
     """Its inputs are `operands`. Its results are the value, the log scale and the scaled value."""
 
@@ -62,6 +55,7 @@ class Integration(Operation):
             )
         x, lo, hi = limit
         body = total.func(total.function, *inner) if inner else total.function
+        self.in_two_parts = {total: scaled(total) * sp.exp(log_scale_of(total))}
         self.build, self.discrete = build, isinstance(total, sp.Sum)
         self.symbols = sorted(body.free_symbols - {x}, key=sp.default_sort_key)
         self.operands = [*self.symbols, lo, hi, *cuts(body, x)]

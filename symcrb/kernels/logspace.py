@@ -6,6 +6,8 @@ evaluates the expression without them.
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import sympy as sp
 
 from symcrb.kernels import functions
@@ -52,6 +54,7 @@ def _hazard(factors: tuple[sp.Expr, ...]) -> sp.Expr | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def _is_wide(expr: sp.Expr, partly: bool = False) -> bool:
     """Whether it is usually positive, and can leave the range of doubles while its log does not."""
     if expr.is_Pow:

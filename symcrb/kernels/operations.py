@@ -173,6 +173,9 @@ MULTIPLY = Arithmetic(np.multiply, approx.multiply, ball.multiply)
 DIVIDE = Arithmetic(approx.quotient, approx.divide, ball.divide)
 POWER = Arithmetic(np.power, approx.power, _by_moving(_power))
 SQRT = Arithmetic(np.sqrt, approx.sqrt, _by_moving(mpmath.sqrt))
+EXPM1 = Arithmetic(
+    lambda a, _: np.expm1(a), approx.expm1, lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True)
+)
 UNARY: dict[type, Operation] = {
     sp.exp: Arithmetic(np.exp, approx.exp, _exp),
     sp.log: Arithmetic(np.log, approx.log, _by_moving(mpmath.log)),

@@ -9,6 +9,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.kinks import cases, first_kink
 from symcrb.algebra.terms import depends, polynomial, tidy
 from symcrb.errors import NoFormulaError
+from symcrb.special.rounding import Ceiling, Floor
 
 # Increasing functions: the inverse, and the range.
 _INCREASING = {
@@ -66,7 +67,7 @@ class _Solver:
             return g > level if strict else g >= level
         if g == x:
             if self.discrete and not level.is_infinite:
-                level = sp.floor(level) + 1 if strict else sp.ceiling(level)
+                level = Floor(level) + 1 if strict else Ceiling(level)
             return Above(level)
         shift, g = g.as_independent(x, as_Add=True)
         if shift != 0:

@@ -34,7 +34,7 @@ def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> None:
 
 
 def _breaks_at(scalar: Scalar, place: sp.Expr) -> bool:
-    rows = probe_rows(scalar.inputs, scalar.constraints)
+    rows = probe_rows(scalar.inputs, scalar.constraints, wide=False)
     for row in rows.table[:6]:
         point = {
             symbol: sp.Float(value, 40) for symbol, value in zip(rows.symbols, row, strict=True)

@@ -27,14 +27,14 @@ class Rows:
         return f" when {text}" if text else ""
 
 
-def probe_rows(symbols: Iterable[sp.Symbol], constraints: Iterable[Constraint] = ()) -> Rows:
+def probe_rows(symbols: Iterable[sp.Symbol], constraints: Iterable[Constraint], wide: bool) -> Rows:
     """Generic values that meet those constraints which involve only these symbols."""
     ordered = sorted(symbols, key=str)
     rule = sp.And(*(c for c, _ in constraints if c.free_symbols <= set(ordered)))
-    drawn = islice(
-        points(ordered, wide=True), (1 if rule is sp.true else 8) * _PROBES if ordered else 1
-    )
+    drawn = islice(points(ordered, wide), (1 if rule is sp.true else 8) * _PROBES if ordered else 1)
     table = np.array([[float(point[symbol]) for symbol in ordered] for point in drawn])
+    whole = [any(node.has(symbol) for node in rule.atoms(sp.floor)) for symbol in ordered]
+    table = np.where(whole, np.ceil(table) + 1, table)
     if rule is not sp.true:
         table = table[np.broadcast_to(Program([rule], ordered).plain(*table.T)[0], len(table))]
     return Rows(ordered, table[:_PROBES])

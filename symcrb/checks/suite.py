@@ -48,7 +48,9 @@ class Checks:
         if not _plainly_a_partition(list(regions.values())):
             self.checks.append(PartitionCheck(regions, model.observations))
         for check in self.checks:
-            rows = probe_rows(check.symbols, self.constraints)
+            # Far out, a density that lacks its constant may come close to one by itself.
+            wide = not isinstance(check, DensityCheck)
+            rows = probe_rows(check.symbols, self.constraints, wide)
             if rows.count and len(faults := check.faults(rows)) == rows.count:
                 raise ModelError(faults[0])
 

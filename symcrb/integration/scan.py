@@ -23,6 +23,7 @@ class Scan:
         self.rays = rays
         self.ray, self.t = _first_edges(rays)
         self.nodes = rays.evaluate(self.ray, self.t)
+        self._drop_overflow()
         for _ in range(_MOST_ROUNDS):
             if not (split := np.flatnonzero(self._too_coarse())).size:
                 break
@@ -93,6 +94,14 @@ class Scan:
         beside = self.joined & _either_end(lost) & _either_end(matters)
         unseen = np.isinf(row_maximum(self.log_mass, self.rows, self.rays.count))
         return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.rows]])
+
+    def _drop_overflow(self) -> None:
+        """A pole overflows at the very nearest edges. The power law from further out covers them."""
+        usable = np.isfinite(self.nodes.log_weight_error)
+        nearest = -row_maximum(-self.t[usable], self.ray[usable], self.rays.rows.size)[self.ray]
+        keep = (self.t >= nearest) | (nearest > -100)
+        self.ray, self.t = self.ray[keep], self.t[keep]
+        self.nodes = Nodes(*(field[..., keep] for field in self.nodes))
 
     def _too_coarse(self) -> np.ndarray:
         level, joined = self.nodes.log_weight, self.joined

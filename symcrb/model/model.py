@@ -106,10 +106,13 @@ class Model:
             if symbol.is_integer:
                 raise RegularityError(f"the parameter {symbol} is an integer, so it has no score")
         for symbol in self.null:
-            for observation in self.free:
-                for condition, message in observation.constraints:
-                    if condition.xreplace({symbol: 0}) == sp.false:
-                        raise ModelError(f"{symbol} cannot be null, that is zero. {message}")
+            for law in (getattr(observation, "copy", observation) for observation in self.free):
+                if isinstance(law, Scalar) and law.log_density.xreplace({symbol: 0}).has(
+                    sp.zoo, sp.nan
+                ):
+                    raise ModelError(
+                        f"{symbol} cannot be null: {law.symbol} has no density when it is zero"
+                    )
 
 
 def _listed(items: Any, single: Any) -> list[Any]:

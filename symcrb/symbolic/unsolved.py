@@ -1,6 +1,7 @@
 """Moments that have no closed form. Quadrature evaluates them; users see them as integrals."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends
 from symcrb.errors import NoFormulaError
@@ -74,7 +76,10 @@ class UnsolvedLaw(Law):
     """One variable given a condition, with its density times `exp(extra)` as the weight."""
 
     def __init__(self, scalar: Scalar, condition: Boolean, extra: sp.Expr = sp.S.Zero) -> None:
-        self.symbol = scalar.symbol
+        self.symbol = x = scalar.symbol
+        if scalar.discrete:  # so that a sum rounds its thresholds just as a closed form does
+            with suppress(NoFormulaError):
+                condition = thresholds(condition, x, True).replace(Above, lambda least: x >= least)
         self.rule = {scalar.symbol: _bound(scalar.symbol)}
         parts = sp.Tuple(scalar.symbol, scalar.log_density + extra, condition, scalar.lo, scalar.hi)
         self.measure = Measure(*parts.xreplace(self.rule), sp.sympify(scalar.discrete))

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint bench
+
+demo: $(READY)
+	$(BIN)/symcrb derive derivations/hodges.py
+	$(BIN)/symcrb eval derivations/hodges.py --set "theta=linspace(0,4,9)" --set "c=[2,40]"
+
+# THOROUGH=1 makes the property tests draw many more examples.
+test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	set -e; for script in $(filter-out %/timing.py,$(wildcard benchmarks/*.py)); do \
+		$(BIN)/python -m benchmarks.$$(basename $$script .py); done
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

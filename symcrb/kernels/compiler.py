@@ -127,7 +127,8 @@ class Compiler:
         if recipe is None:
             if (lowered := expr.lowered()) == expr:
                 return Node(Function(expr.precise), args)
-            return Node(Special(expr.precise), (self.node(lowered),), args)
+            special = Special(expr.precise, whole=type(expr).is_integer is True)
+            return Node(special, (self.node(lowered),), args)
         given = tuple(map(sp.sympify, recipe.args))
         key = (recipe.algorithm, given)
         if key not in self._nodes:

@@ -99,6 +99,7 @@ class Special(Operation):
 
     in_mpmath: Callable[..., Any]
     index: int | None = None
+    whole: bool = False  # a step function with integer values, which are exact
 
     def plain(self, *values: Any) -> Any:
         return values[0] if self.index is None else values[0][self.index]
@@ -111,7 +112,9 @@ class Special(Operation):
             return ball.UNDEFINED
         if any(map(ball.is_vast, args)):
             return ball.LOST
-        return ball.apply(self.in_mpmath, args, smooth=True)
+        return ball.apply(self.in_mpmath, args, smooth=not self.whole, exact=self.whole)
 
     def is_saturated(self, args: Sequence[Ball], result: Ball) -> bool:
-        return is_flat(self.in_mpmath, [ball.as_real(arg) for arg in args], result)
+        return not self.whole and is_flat(
+            self.in_mpmath, [ball.as_real(arg) for arg in args], result
+        )

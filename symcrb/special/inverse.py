@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import mpmath
@@ -58,6 +59,10 @@ class InverseForm(Primitive):
         return direct - sp.Add(*through_matrix)
 
     @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return set().union(*map(_symbols_of, self.args))
+
+    @property
     def is_number(self) -> bool:
         return not self.free_symbols
 
@@ -96,6 +101,16 @@ class InverseForm(Primitive):
         return f"({printer._print(self.explicit())})"
 
 
+@lru_cache(maxsize=256)  # thousands of forms may share one large matrix
+def _symbols_of(matrix: sp.ImmutableMatrix) -> set[sp.Symbol]:
+    return matrix.free_symbols
+
+
+@lru_cache(maxsize=32)
+def _blocks(J: sp.ImmutableMatrix) -> list[tuple[list[int], sp.ImmutableMatrix]]:
+    return [(block, J.extract(block, block)) for block in map(sorted, J.connected_components())]
+
+
 def _quick_order(column: sp.ImmutableMatrix) -> list[bool]:
     """The form is symmetric, and this puts most mirror images in one order."""
     return [entry == 0 for entry in column]
@@ -105,8 +120,8 @@ def inverse_form(J: Any, u: Any, v: Any) -> sp.Expr:
     """`u' inv(J) v`, with each diagonal block of J on its own, and 1 x 1 blocks as quotients."""
     J, u, v = (sp.ImmutableMatrix(part) for part in (J, u, v))
     terms = []
-    for block in J.connected_components():
-        part, left, right = J.extract(block, block), u.extract(block, [0]), v.extract(block, [0])
+    for block, part in _blocks(J):
+        left, right = u.extract(block, [0]), v.extract(block, [0])
         if len(block) > 1 or part[0] == 0:  # sympy would make zoo of a division by zero
             terms.append(InverseForm(part, left, right))
         elif left[0] != 0 and right[0] != 0:

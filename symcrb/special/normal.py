@@ -238,9 +238,7 @@ def _cumulant_change(
 
     # Two precisions can agree on a wrong value when both round away what tells the ends apart.
     sizes = [mpmath.mag(x) for x in (mu, sigma, lo, hi, hi - lo) if x and mpmath.isfinite(x)]
-    with mpmath.extraprec((order + 2) * (max(sizes) - min(sizes))):
-        value = settled(formula)
-    return +value
+    return settled(formula, least_extra=(order + 2) * (max(sizes) - min(sizes)))
 
 
 def _hermite_heights(z: Any, count: int) -> list[Any]:

@@ -34,7 +34,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -98,7 +98,7 @@ def loop(step: Callable[..., Any], state: Sequence[Real], *, limit: int) -> tupl
 
 
 def fold(
-    step: Callable[..., Any], state: Sequence[Real], *columns: Sequence[float]
+    step: Callable[..., Any], state: Sequence[Real], *columns: Iterable[float]
 ) -> tuple[Real, ...]:
     """Do `state = step(*state, *row)` for each row of a constant table, such as Gauss nodes."""
     rows = tuple(tuple(map(float, row)) for row in zip(*columns, strict=True))

@@ -12,7 +12,7 @@ from sympy.core.function import ArgumentIndexError
 from symcrb.errors import AccuracyError
 from symcrb.special.ops import Algorithm, Real
 
-_MOST_EXTRA_BITS = 20_000
+_MOST_EXTRA_BITS = 40_000
 
 
 class Estimate(NamedTuple):
@@ -121,13 +121,13 @@ def _small_integers(args: tuple[sp.Expr, ...]) -> bool:
     return all(abs(arg) < 2**10 for arg in args if arg.is_Integer)
 
 
-def settled(formula: Callable[[], Any]) -> Any:
+def settled(formula: Callable[[], Any], least_extra: int = 0) -> Any:
     """`formula()` to the working precision, by raising the precision until two runs agree.
 
     Two runs that both cancel to zero prove nothing, so a zero, an infinity or a NaN is believed
     only after 2,000 extra bits. Test for exact cases before calling this.
     """
-    bits, extra, previous = mpmath.mp.prec, 20, None
+    bits, extra, previous = mpmath.mp.prec, 20 + least_extra, None
     while extra <= _MOST_EXTRA_BITS:
         with mpmath.workprec(bits + extra):
             try:
@@ -135,9 +135,9 @@ def settled(formula: Callable[[], Any]) -> Any:
             except ZeroDivisionError:
                 value = mpmath.nan
         if value == 0 or not mpmath.isfinite(value):
-            if extra > 2000:
+            if extra > 2000 + least_extra:
                 return value
         elif previous is not None and abs(value - previous) <= mpmath.ldexp(abs(value), -bits):
             return +value
-        previous, extra = value, 2 * extra + 20
+        previous, extra = value, 2 * extra - least_extra + 20
     raise AccuracyError(f"a special function did not settle with {_MOST_EXTRA_BITS} extra bits")

@@ -26,7 +26,7 @@ def _written(matrix: sp.MatrixExpr) -> sp.ImmutableMatrix:
         )
     if isinstance(matrix, sp.MatPow) and matrix.exp.is_Integer:  # Inverse is one too
         base = entries(matrix.base)
-        factor = _inverse(base) if matrix.exp < 0 else base
+        factor = _solved(base, sp.ImmutableMatrix.eye(base.rows)) if matrix.exp < 0 else base
         return reduce(_times, [factor] * abs(int(matrix.exp)), sp.ImmutableMatrix.eye(base.rows))
     parts = [entries(arg) if getattr(arg, "is_Matrix", False) else arg for arg in matrix.args]
     if isinstance(matrix, sp.MatMul | sp.MatAdd):
@@ -50,7 +50,20 @@ def _times(a: sp.Basic, b: sp.Basic) -> sp.Basic:
     return sp.ImmutableMatrix(a.rows, b.cols, dot)
 
 
-def _inverse(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
-    size = matrix.rows
-    units = [sp.ImmutableMatrix.eye(size)[:, i] for i in range(size)]
-    return sp.ImmutableMatrix(size, size, lambda i, j: InverseEntry(matrix, units[i], units[j]))
+def inverse_trace(R: sp.ImmutableMatrix, *factors: sp.ImmutableMatrix) -> sp.Expr:
+    *first, last = (_solved(R, factor) for factor in factors)
+    left = reduce(_times, first) if first else sp.eye(R.rows)
+    total = sp.Add(*(entry * left[j, i] for (i, j), entry in last.todok().items()))
+    return sp.re(total, evaluate=False)
+
+
+@lru_cache(maxsize=64)
+def _solved(matrix: sp.ImmutableMatrix, right: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
+    """`inv(matrix) * right`, column by column."""
+    units = [sp.ImmutableMatrix.eye(matrix.rows)[:, i] for i in range(matrix.rows)]
+    columns = {j: right[:, j] for _, j in right.todok()}
+
+    def entry(i: int, j: int) -> sp.Expr:
+        return InverseEntry(matrix, units[i], columns[j]) if j in columns else sp.S.Zero
+
+    return sp.ImmutableMatrix(*right.shape, entry)

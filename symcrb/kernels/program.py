@@ -20,6 +20,7 @@ from symcrb.kernels.engine import Engine
 from symcrb.kernels.fallback import LIMITS, climb
 from symcrb.kernels.grid import Grid, Table
 from symcrb.kernels.tolerance import Tolerance
+from symcrb.special import stable_tails
 from symcrb.special.elimination import Ball
 
 Arrays = list[np.ndarray]
@@ -35,7 +36,7 @@ class Program:
 
     def __init__(self, outputs: Sequence[Any], args: Sequence[sp.Symbol]) -> None:
         self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
-        self._engine = Engine(self.outputs, self.args)
+        self._engine = Engine(stable_tails(sp.Tuple(*self.outputs)).args, self.args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)

@@ -16,7 +16,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symcrb import special
 from symcrb.kernels.functions import erf_rest
-from symcrb.kernels.matrices import entries
+from symcrb.kernels.matrices import entries, inverse_trace
 from symcrb.special import Phi, Primitive, phi
 
 _LONGEST_WRITTEN_OUT = 32
@@ -194,5 +194,6 @@ _DEFINITIONS: dict[type, Callable[..., Any]] = {
     sp.ITE: lambda test, a, b: (test & a) | (~test & b),
     sp.Contains: _contains,
     sp.Trace: lambda matrix: entries(matrix).trace(),
+    special.InverseTrace: inverse_trace,
     MatrixElement: lambda matrix, i, j: entries(matrix)[i, j],
 }

@@ -90,6 +90,7 @@ def fit(expr: sp.Expr, basis: Sequence[sp.Expr], x: sp.Expr) -> list[sp.Expr] | 
 
 def tidy(expr: sp.Expr) -> sp.Expr:
     """The shortest of a few cheap rewritings."""
+    expr = _by_pythagoras(expr)
     size = sp.count_ops(expr)
     if not 1 < size < 120:
         return expr
@@ -99,6 +100,23 @@ def tidy(expr: sp.Expr) -> sp.Expr:
     expanded = sp.expand_mul(plain)
     forms = [plain, sp.factor_terms(plain), expanded, sp.factor_terms(sp.together(expanded))]
     return min(forms, key=sp.count_ops).xreplace({d: node for node, d in opaque.items()})
+
+
+def _by_pythagoras(expr: sp.Expr) -> sp.Expr:
+    """Join `c sin(a)**2 + c cos(a)**2`, as the parts of a complex exponential leave them."""
+    if expr.is_Mul:
+        return sp.Mul(*map(_by_pythagoras, expr.args)) if expr.has(sp.sin) else expr
+    if not expr.is_Add:
+        return expr
+    rest, joined = set(expr.args), []
+    for term in expr.args:
+        for factor in sp.Mul.make_args(term):
+            if factor.is_Pow and factor.exp == 2 and isinstance(factor.base, sp.sin):
+                partner = term / factor * sp.cos(*factor.base.args) ** 2
+                if {term, partner} <= rest:
+                    rest -= {term, partner}
+                    joined.append(term / factor)
+    return sp.Add(*rest, *joined) if joined else expr
 
 
 def _outermost_functions(expr: sp.Expr) -> list[sp.Expr]:

@@ -97,32 +97,31 @@ class PartitionCheck:
     def _points(
         self, x: sp.Symbol, rows: Rows, trials: int, generator: np.random.Generator
     ) -> np.ndarray:
-        law = self.draws[x]
+        """One in each stretch between two cuts; for several variables, many at random."""
+        law, alone = self.draws[x], len(self.draws) == 1
         if isinstance(law, Scalar) and law.table:
             listed = Program([value for value, _ in law.table], self.symbols).plain(*rows.arrays)
             options = np.stack([np.broadcast_to(value, rows.count) for value in listed], axis=1)
-        else:
-            cells = self.cuts[x](rows.arrays, rows.count, careful=False)
-            options = np.where(
-                np.isnan(cells.inside), np.nanmax(cells.inside, axis=1, keepdims=True), cells.inside
-            )
-            wild = generator.standard_normal(trials) * 10 ** generator.uniform(-1, 1.5, trials)
-            used = cells.lo <= cells.hi
-            lo, hi = (
-                np.where(used, cells.lo, np.inf).min(axis=1),
-                np.where(used, cells.hi, -np.inf).max(axis=1),
-            )
-            wild = options[:, generator.integers(options.shape[1], size=trials)] + wild
-            wild = np.round(wild) if isinstance(law, Scalar) and law.discrete else wild
-            wild = np.where((wild > lo[:, None]) & (wild < hi[:, None]), wild, options[:, :1])
-            options = np.c_[options, wild[:, : 8 if len(self.draws) == 1 else trials]]
-            if len(self.draws) > 1:
-                options = np.c_[
-                    options, np.tile(options[:, :-trials], max(1, trials // cells.lo.shape[1]))
-                ]
-        if len(self.draws) == 1:
-            return options
-        return options[:, generator.integers(options.shape[1], size=trials)]
+            return options if alone else generator.choice(options, trials, axis=1)
+        cells = self.cuts[x](rows.arrays, rows.count, careful=False)
+        used = cells.lo <= cells.hi
+        picks = np.arange(used.shape[1]) if alone else generator.integers(2**30, size=trials)
+        chosen = np.take_along_axis(
+            np.argsort(~used, kind="stable"), picks % used.sum(axis=1, keepdims=True), 1
+        )
+        lo, hi, inside = (np.take_along_axis(part, chosen, 1) for part in cells[:3])
+        if alone:
+            return inside
+        reach = generator.exponential(size=trials) * 10 ** generator.uniform(-1, 1.5, trials)
+        open_ended = np.where(
+            np.isfinite(lo),
+            lo + reach,
+            np.where(np.isfinite(hi), hi - reach, reach * generator.choice([-1, 1], trials)),
+        )
+        places = np.where(
+            np.isfinite(hi - lo), lo + (hi - lo) * generator.random(trials), open_ended
+        )
+        return np.round(places) if isinstance(law, Scalar) and law.discrete else places
 
     def _undefined(self, lost: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """NaN in float64 may be only overflow or rounding, so a few such points go to mpmath."""

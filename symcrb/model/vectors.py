@@ -16,7 +16,9 @@ class _Vector(sp.ImmutableDenseMatrix):
     cov: sp.ImmutableMatrix
     _assumptions_of_entries: dict[str, bool]
 
-    def __new__(cls, name: str, mean: Any, cov: Any) -> Self:
+    def __new__(cls, name: Any, mean: Any = None, cov: Any = None) -> Self:
+        if isinstance(name, sp.MatrixBase) and mean is None:  # sympy converting an operand
+            return sp.ImmutableMatrix(name)
         mean, cov = _matrix(mean, f"the mean of {name}"), _matrix(cov, f"the covariance of {name}")
         if min(mean.shape) != 1 or cov.shape != (len(mean), len(mean)):
             raise ModelError(

@@ -1,0 +1,19 @@
+"""A signal's amplitude after an energy detector.
+
+x ~ N(theta e_1, I) in four dimensions, and theta is selected when |x|^2 > g. The selection
+probability is Marcum's Q_2(|theta|, sqrt(g)), and the selective FIM is 1 plus the second
+derivative of its log.
+"""
+
+import numpy as np
+import sympy as sp
+
+import symcrb as sc
+
+theta = sp.Symbol("theta", real=True)
+g = sp.Symbol("g", positive=True)
+x = sc.GaussianVector("x", [theta, 0, 0, 0], sp.eye(4))
+
+problem = sc.Problem([x], [theta], select={(theta,): x.dot(x) > g, (): sc.otherwise})
+estimator = sc.MSL
+values = {"theta": np.linspace(0, 6, 25), "g": 9}

@@ -1,6 +1,7 @@
 """Refine until two levels agree, and turn what was found into a result."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -95,7 +96,7 @@ def as_result(method: str, points: Points, groups: list[Fields]) -> Result:
             trace = Estimate(*(part.sum(axis=-1) for part in diagonal))
             fields |= {name.replace("diagonal", "trace"): trace, name: diagonal}
         else:
-            fields[name] = (lambda name=name: whole(name)) if callable(field) else whole(name)
+            fields[name] = partial(whole, name) if callable(field) else whole(name)
     return Result(method, fields)
 
 

@@ -39,7 +39,12 @@ def gram(design: Design | SymbolicDesign) -> tuple[sp.ImmutableMatrix, bool]:
         matrix = _rational(design.reduced)
     else:
         matrix = entries(design)
-    return (matrix.H * matrix).applyfunc(_tidy), design.exact is None
+    return (adjoint(matrix) * matrix).applyfunc(_tidy), design.exact is None
+
+
+def adjoint(matrix: sp.Matrix) -> sp.Matrix:
+    """Every symbol is real, and so is a root, which sympy would not take for granted."""
+    return matrix.T.xreplace({sp.I: -sp.I})
 
 
 def _tidy(entry: sp.Expr) -> sp.Expr:
@@ -85,8 +90,8 @@ class StandIns:
 
 def triangular(
     design: Design | SymbolicDesign, order: Sequence[int]
-) -> tuple[sp.Matrix, list[sp.Expr], dict[sp.Symbol, Any]]:
-    """U and d with `A^H A = U^H diag(d) U`, in stand-ins, and what those stand for."""
+) -> tuple[sp.Matrix, dict[sp.Symbol, Any]]:
+    """R with `A^H A = R^H R`, in stand-ins, and what those stand for."""
     inner, rounded = gram(design)
     products, short = StandIns("g"), sp.Matrix(inner)
     for i, j in zip(*np.triu_indices(design.size), strict=True):
@@ -101,10 +106,10 @@ def triangular(
         return top.is_zero or (sp.count_ops(top) < 200 and sp.expand(top) == 0)
 
     stand_in, steps = StandIns("u"), orthogonalised(short, order, is_zero)
-    squares = [stand_in(pivot, positive=True) for _, pivot, _ in steps]
+    lengths = sp.diag(*(stand_in(sp.sqrt(pivot), positive=True) for _, pivot, _ in steps))
     coefficients = sp.Matrix([list(map(stand_in, row)) for *_, row in steps])
     meanings = {
         symbol: value.evalf(17) if rounded else value.xreplace(products.meanings)
         for symbol, value in stand_in.meanings.items()
     }
-    return coefficients, squares, meanings
+    return lengths * coefficients, meanings

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from symcrb.linear.problem import LinearProblem
 
 MOST_CANDIDATES = 41
-_MOST_OUTER_NODES = 3000
+_MOST_OUTER_NODES = 600
 _NEGLIGIBLE = np.log(1e-14)
 
 

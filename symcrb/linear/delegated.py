@@ -43,10 +43,10 @@ def general_cell(cell: LinearCell, observed: bool) -> tuple[General, Any]:
 def _general_errors(errors: LinearErrors) -> tuple[General, Any]:
     linear, kind = errors.problem, errors.kind
     require_expressions(errors.estimator)
-    supports = () if kind == "oracle" else errors.supports
-    if (linear.rule.count() if supports is None else len(supports)) > MOST_CELLS:
+    named = [] if kind == "oracle" else errors.supports
+    if (linear.rule.count() if named is None else len(named)) > MOST_CELLS:
         raise NoFormulaError(f"formulas are summed over at most {MOST_CELLS} cells")
-    supports = tuple(linear.rule.candidates() if supports is None else supports)
+    supports = tuple(linear.rule.candidates() if named is None else named)
     general = linear.general(supports, isinstance(errors.estimator, Mapping))
     problem, estimator = general.problem, general.estimator(errors.estimator)
     if kind == "bound":

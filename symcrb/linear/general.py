@@ -32,7 +32,7 @@ class General:
     """The same problem in real parameters, with regions for the given supports.
 
     If `observed`, it is in x itself, as an event or an estimator that mentions x needs. Otherwise
-    it is in the coefficients of x on the orthogonalised columns, whatever the number of rows.
+    it is in the coordinates of x in the span of the columns, whatever the number of rows.
     """
 
     def __init__(self, problem: LinearProblem, supports: Sequence[Support], observed: bool) -> None:
@@ -43,7 +43,7 @@ class General:
             raise NoFormulaError(f"formulas in x are derived for at most {MOST_ROWS} rows")
         self.linear, self.parts, self.supports = problem, design.parts, supports
         self._meanings: dict[sp.Symbol, sp.Expr] = {}
-        self._twins = problem.names.twins
+        self._twins = dict(problem.names.twins)
         self.params = [
             s for p in problem.params for s in (real_parts(p) if self.parts == 2 else [p])
         ]
@@ -56,29 +56,29 @@ class General:
         linear, rule = self.linear, self.linear.rule
         if observed:
             matrix = algebra.entries(linear.design)
-            weights = [sp.S.One] * matrix.rows
         else:
             chain = sorted(rule.supports, key=len) if isinstance(rule, GIC) else []
             order = dict.fromkeys([*(m for s in chain for m in s), *range(linear.design.size)])
-            matrix, weights, self._meanings = algebra.triangular(linear.design, list(order))
+            matrix, self._meanings = algebra.triangular(linear.design, list(order))
         sigma = linear.sigma.xreplace(self._twins)
         theta = sp.Matrix(self.params).reshape(len(linear.params), self.parts)
         theta *= sp.Matrix([1, sp.I][: self.parts])
         kind = ComplexGaussianVector if self.parts == 2 else GaussianVector
-        x = kind("x", (matrix * theta).expand(), sp.diag(*(sigma**2 / w for w in weights)))
+        unit = sigma if rule.uses_sigma and not observed else 1  # as papers write such a rule
+        x = kind("x", (matrix * theta / unit).expand(), (sigma / unit) ** 2 * sp.eye(matrix.rows))
         observations: list[Any] = [x]
         # The rule is written in real symbols, so that its algebra is plain.
         split = {} if self.parts == 1 else {entry: real_parts(entry) for entry in x}
-        data = x.xreplace({entry: a + sp.I * b for entry, (a, b) in split.items()})
+        data = unit * x.xreplace({entry: a + sp.I * b for entry, (a, b) in split.items()})
         back = {
             s: f(z) for z, two in split.items() for s, f in zip(two, (sp.re, sp.im), strict=True)
         }
-        energy = sp.Add(*(w * squared(entry) for w, entry in zip(weights, data, strict=True)))
+        energy = sp.Add(*map(squared, data))
         if linear.nuisance and (hidden := linear.design.rows - matrix.rows):
             noise = stats.Normal("_residual", 0, sigma / sp.sqrt(self.parts))
             observations.append(Sample(noise, self.parts * hidden))
             energy += observations[-1].sum(noise**2)
-        inner = (matrix.H * sp.diag(*weights) * matrix.row_join(data)).expand()
+        inner = (algebra.adjoint(matrix) * matrix.row_join(data)).expand()
 
         @cache
         def rss(support: Support) -> sp.Expr:

@@ -68,9 +68,8 @@ def _over_points(
             found = entries(points.part(start, start + step), 0)
             yield {name: checked(entry, request.rtol) for name, entry in found.items()}
         return
-    for start in tqdm(
-        range(len(points)), "quadrature", unit="point", leave=False, delay=_SECONDS_BEFORE_PROGRESS
-    ):
+    delay = _SECONDS_BEFORE_PROGRESS if len(points) > 1 else np.inf
+    for start in tqdm(range(len(points)), "quadrature", unit="point", leave=False, delay=delay):
         yield refined(partial(entries, points.part(start, start + 1)), request.rtol)
 
 

@@ -29,8 +29,9 @@ class _Truth:
         design, self.true = points.design, np.flatnonzero(problem.is_true)
         self.size, self.norms = design.size, design.norms[self.true]
         self.span = None if design.orthogonal else design.span_alone(problem.true)
+        self.lost: np.ndarray | np.bool_ = np.False_  # the parameters that cannot be told apart
         if self.span is None:
-            self.variances, self.lost, self.doubt = self.norms**-2.0, False, 8 * EPS
+            self.variances, self.doubt = self.norms**-2.0, 8 * EPS
         else:
             self.variances = (np.abs(self.span.solver) ** 2).sum(axis=1)
             self.lost, self.doubt = self.span.null.any(axis=1), 8 * EPS * self.span.condition

@@ -134,17 +134,16 @@ class LinearProblem(Problem):
         if not self.rule.allows(support):
             known = [self.label(s) for s in islice(self.rule.candidates(), _MOST_NAMED)]
             more = ", ..." * (self.rule.count() > _MOST_NAMED)
-            raise ModelError(
-                f"{self.label(support)} is not a candidate support; they are {', '.join(known)}{more}"
-            )
+            listed = ", ".join(known) + more
+            raise ModelError(f"{self.label(support)} is not a candidate support; they are {listed}")
         return support
 
     def _read_nuisance(self, nuisance: Any) -> tuple[sp.Symbol, ...]:
         listed = tuple(nuisance) if np.iterable(nuisance) else (nuisance,)
         if listed and (len(listed) > 1 or self.sigma.free_symbols != {listed[0]}):
             raise ModelError(
-                f"the one nuisance parameter of a linear problem is the symbol in sigma, here "
-                f"{self.sigma}, not {nuisance!r}. For others, declare a Problem with a GaussianVector"
+                "the one nuisance parameter of a linear problem is the symbol in sigma, here "
+                f"{self.sigma}, not {nuisance!r}. For others, declare a Problem"
             )
         return listed
 
@@ -165,7 +164,7 @@ class LinearProblem(Problem):
                 raise ModelError(f"A depends on the nuisance parameter {symbol}, so is not known")
 
     def __repr__(self) -> str:
-        return f"<Problem x = A theta + sigma w, A {self.design.rows} x {self.design.size}: {self.rule!r}>"
+        return f"<linear Problem, {self.design.rows} x {self.design.size}, with {self.rule!r}>"
 
 
 def _read_rule(select: Any) -> Rule:

@@ -1,6 +1,6 @@
 """The normal moments of a region bounded by quadrics, in up to three dimensions.
 
-A quadric is a symmetric matrix F, and keeps the points u where `v' F v >= 0` for `v = (1, u)`.
+A quadric is a symmetric matrix F, and keeps the points z where `v' F v >= 0` for `v = (1, z)`.
 Each outer coordinate is cut wherever the shape of the slices changes, so that what is left to
 integrate is smooth but for square roots at the cuts.
 """
@@ -8,6 +8,7 @@ integrate is smooth but for square roots at the cuts.
 from itertools import combinations, permutations
 
 import numpy as np
+from numpy.polynomial.polynomial import polypow
 
 from symcrb.linear.lines import REACH, Slices, gauss_rule, generic_rotation, rotated
 from symcrb.linear.sides import Side, mixture, stacked
@@ -19,31 +20,32 @@ _STARTS, _STEPS = 48, 40  # of Newton's method
 
 
 class Region:
-    """Only the part inside a ball counts, and the ball is sized to hold all but a trace of it.
+    """Only the part inside a ball about the mean counts, sized to hold all but a trace of it.
 
-    `landmark` is a point near the region's small features, and `extent` their distance from it.
+    The region's own features lie within about `extent` of the origin. Its algebra is done there,
+    where it is well conditioned however far away the mean is.
     """
 
-    def __init__(self, quadrics: np.ndarray, landmark: np.ndarray, extent: float) -> None:
-        self.size = len(landmark)
+    def __init__(self, quadrics: np.ndarray, mean: np.ndarray, extent: float) -> None:
+        self.size, self._extent = len(mean), extent
         self.rotation, turn = generic_rotation(self.size), np.eye(self.size + 1)
         turn[1:, 1:] = self.rotation
-        self._given, self._landmark = turn.T @ quadrics @ turn, landmark @ self.rotation
-        self._extent = extent
-        far = 40 + 2 * float(np.linalg.norm(landmark)) + 4 * extent
-        nearest = next(
-            (d for r in (REACH + 1, 40, far, 30 * far) if (d := self._try(r)) < np.inf), None
-        )
-        self.empty = nearest is None
-        for _ in range(20):
-            if nearest is None or -5 < self._radius**2 - nearest**2 - REACH**2 < 20:
+        self._given, self._mean = turn.T @ quadrics @ turn, mean @ self.rotation
+        balls = [(self._mean, REACH + 0.5), *((0 * mean, k * extent) for k in (3, 100, 10**4))]
+        nearest = next((d for ball in balls if (d := self._try(*ball)) < np.inf), np.inf)
+        self.empty = nearest == np.inf
+        for _ in range(0 if self.empty else 30):
+            if self._centre is self._mean and -5 < self._radius**2 - nearest**2 - REACH**2 < 20:
                 break
-            nearest = min(nearest, self._try(np.hypot(nearest, REACH)))
+            nearest = min(nearest, self._try(self._mean, np.hypot(nearest, REACH)))
+        self._nearest = nearest
 
-    def _try(self, radius: float) -> float:
-        """Take this ball, and return the least distance to a point found in the region."""
-        ball = np.diag([radius**2, *[-1.0] * self.size])
-        self._radius, self._quadrics = radius, np.concatenate([self._given, ball[None]])
+    def _try(self, centre: np.ndarray, radius: float) -> float:
+        """Take this ball, and return the distance from the mean to the nearest point found."""
+        lift = np.c_[-centre, np.eye(self.size)]
+        ball = np.diag([radius**2, *0 * centre]) - lift.T @ lift
+        self._centre, self._radius = centre, radius
+        self._quadrics = np.concatenate([self._given, ball[None]])
         self._outer = self._outer_cuts() if self.size == 3 else None
         found = np.inf
         for slices, lo, hi in self._segments(6):
@@ -51,21 +53,27 @@ class Region:
             found = min(found, np.sqrt(squares.min(initial=np.inf)))
         return found
 
-    def moments(self, spread: bool, level: int) -> Side:
-        parts = [s.moments(lo, hi, spread) for s, lo, hi in self._segments(_NODES[level])]
+    def moments(self, level: int) -> Side:
+        parts = [slices.moments(lo, hi, False) for slices, lo, hi in self._segments(_NODES[level])]
+        if not any(part.log_probability > -np.inf for part in parts):
+            # It is not empty, so rounding has lost it. This counts only if it is near enough to.
+            lost = np.full((self.size, self.size), np.nan)
+            return Side(np.array(-(self._nearest**2) / 2), lost[0], lost, np.zeros(0))
         return rotated(mixture(stacked(parts)), self.rotation)
 
     def _segments(self, nodes: int) -> list[tuple[Slices, np.ndarray, np.ndarray]]:
-        rule, planes, found = gauss_rule(nodes, rounded=True), Slices(), []
+        """Measured from the mean."""
+        rule, planes, mean, found = gauss_rule(nodes, rounded=True), Slices(), self._mean, []
         if self._outer is not None:
-            planes = planes.extended(self._outer[None], rule)
+            planes = planes.extended(self._outer[None] - mean[0], rule)
         for start in range(0, len(planes.logs), _BATCH):
             lines = planes.take(slice(start, start + _BATCH))
             if self.size > 1:
-                conics = _restricted(self._quadrics, lines.points)
-                lines = lines.extended(_conic_cuts(conics, self._radius), rule)
-            rows, lo, hi = _intervals(self._quadrics, lines.points)
-            found.append((lines.take(rows), lo, hi))
+                conics = _restricted(self._quadrics, lines.points + mean[:-2])
+                cuts = _conic_cuts(conics, self._centre[-2], self._radius, self._extent)
+                lines = lines.extended(cuts - mean[-2], rule)
+            rows, lo, hi = _intervals(self._quadrics, lines.points + mean[:-1])
+            found.append((lines.take(rows), lo - mean[-1], hi - mean[-1]))
         return found
 
     def _outer_cuts(self) -> np.ndarray:
@@ -84,7 +92,7 @@ class Region:
             (quadrics[j], *flats[i]) for i, j in permutations(range(len(quadrics)), 2) if creased[i]
         ]
         draws = np.random.default_rng(0).standard_normal((_STARTS, 3))
-        starts = np.r_[self._radius * draws[::2], self._landmark + self._extent * draws[1::2]]
+        starts = np.r_[self._centre + self._radius * draws[::2], self._extent * draws[1::2]]
         points = _solutions(np.array(systems), starts)
         cuts = np.unique(points[_admits(quadrics, points).all(axis=-1), 0])
         return cuts[np.diff(cuts, prepend=-np.inf) > 1e-9]
@@ -146,7 +154,7 @@ def _intervals(quadrics: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ..
     return rows, lo, hi
 
 
-def _conic_cuts(conics: np.ndarray, radius: float) -> np.ndarray:
+def _conic_cuts(conics: np.ndarray, centre: float, radius: float, extent: float) -> np.ndarray:
     """For each plane, the y of the points (y, z) where the boundary turns back or has a corner."""
     # Polynomials in y, from the constant up: a conic is a z^2 + 2 b z + c.
     a, b = conics[..., 2, 2:], conics[..., 2, :2]
@@ -156,12 +164,12 @@ def _conic_cuts(conics: np.ndarray, radius: float) -> np.ndarray:
     i, j = np.triu_indices(conics.shape[1], 1)
     ac, ab = a[:, i] * c[:, j] - a[:, j] * c[:, i], a[:, i] * b[:, j] - a[:, j] * b[:, i]
     bc = _times(b[:, i], c[:, j]) - _times(b[:, j], c[:, i])
-    crossings = _quartic_roots(_times(ac, ac) - 4 * _times(ab, bc), radius)
+    crossings = _quartic_roots(_times(ac, ac) - 4 * _times(ab, bc), extent)
     ys = np.c_[turns[0], turns[1], crossings.reshape(len(conics), -1)]
     each = np.tile(np.arange(conics.shape[1]), 2)
     first, second = np.r_[each, np.repeat(i, 4)], np.r_[each, np.repeat(j, 4)]
 
-    rows, places = np.nonzero(np.abs(ys) < radius * (1 + _SLACK))
+    rows, places = np.nonzero(np.abs(ys - centre) < radius * (1 + _SLACK))
     y, own = ys[rows, places], (rows, first[places])
     slope, height = (
         b[own][:, 0] + b[own][:, 1] * y,
@@ -185,17 +193,18 @@ def _times(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return product
 
 
-def _quartic_roots(quartics: np.ndarray, radius: float) -> np.ndarray:
-    """The real roots, or NaN. They are found in `1 / (y - pole)`, since the degree often drops."""
-    pole = 1.37 * radius
-    shift = np.array(
-        [np.r_[np.zeros(4 - k), np.poly([-1 / pole] * k) * pole**k][::-1] for k in range(5)]
+def _quartic_roots(quartics: np.ndarray, scale: float) -> np.ndarray:
+    """The real roots, or NaN. The degree often drops, so they are found as `1 / (y - pole)`."""
+    poles = scale * np.array([1.37, -2.21])
+    # In w = 1 / (y - pole), y^k w^4 is (1 + pole w)^k w^(4 - k).
+    first, second = (
+        quartics @ [np.r_[np.zeros(4 - k), polypow([1, pole], k)] for k in range(5)]
+        for pole in poles
     )
-    # y^k w^4 is (pole w + 1)^k w^(4 - k), for w = 1 / (y - pole).
-    shift = np.array([np.roll(row, 4 - k) for k, row in enumerate(shift)])
-    series = quartics @ shift
+    better = np.abs(first[..., 4:] * second[..., 3:4]) > np.abs(second[..., 4:] * first[..., 3:4])
+    series = np.where(better, first, second)  # the pole that is further from every root
     companion = np.zeros((*series.shape[:-1], 4, 4))
     companion[..., 1:, :-1] = np.eye(3)
     companion[..., -1] = np.nan_to_num(-series[..., :4] / series[..., 4:], posinf=0, neginf=0)
-    roots = pole + 1 / np.linalg.eigvals(companion)
-    return np.where(np.abs(roots.imag) < _SLACK * radius, roots.real, np.nan)
+    roots = np.where(better, *poles) + 1 / np.linalg.eigvals(companion)
+    return np.where(np.abs(roots.imag) < 1e-3 * (scale + np.abs(roots)), roots.real, np.nan)

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from symcrb.errors import NoFormulaError
 from symcrb.linear.design import Design
@@ -117,7 +118,7 @@ class FlatCells:
                     projections[:, j] = sign * projections[:, i]
         return projections
 
-    def _faces(self, faces: list[tuple[np.ndarray, float]]) -> Polytope:
+    def _faces(self, faces: Sequence[tuple[np.ndarray, float]]) -> Polytope:
         normals = np.reshape([normal for normal, _ in faces], (-1, self.columns.shape[1]))
         norms, own = np.linalg.norm(normals, axis=1), self.design.norms
         real = norms > DEPENDENT * own[own > 0].min()
@@ -157,21 +158,28 @@ def curved_cells(problem: LinearProblem, design: Design) -> Cells:
 
     @lru_cache(maxsize=rule.count())  # the levels of refinement share it
     def region(k: int, mean: tuple[float, ...], penalties: tuple[float, ...]) -> Region | None:
-        lift, quadrics = np.c_[mean, np.eye(len(mean))], []
+        quadrics = []
         for j, (gain, cost) in enumerate(
             zip(fits[k] - fits, np.subtract(penalties[k], penalties), strict=True)
         ):
-            if np.abs(gain).max() > DEPENDENT * condition:
-                quadrics.append(lift.T @ gain @ lift - np.diag([cost, *0 * lift[:, 0]]))
-            elif (cost, k) > (0, j):
+            values = np.linalg.eigvalsh(gain)
+            may_gain, may_lose = ((sign * values > DEPENDENT * condition).any() for sign in (1, -1))
+            if not may_gain and (cost > 0 or (cost == 0 and (may_lose or j < k))):
                 return None
-        found = Region(np.array(quadrics), -np.array(mean), float(np.sqrt(1 + np.ptp(penalties))))
+            if may_lose or cost > 0:
+                quadrics.append(block_diag(-cost, gain))
+        size = len(mean) + 1
+        found = Region(
+            np.reshape(quadrics, (-1, size, size)),
+            np.array(mean),
+            float(np.sqrt(np.ptp(penalties))) or 1.0,
+        )
         return None if found.empty else found
 
     def side(points: Points, mean: np.ndarray, support: Support, level: int) -> Side | None:
         penalties = tuple(rule.penalties(points.constants).ravel())
         found = region(rule.supports.index(support), tuple(mean), penalties)
-        return None if found is None else found.moments(False, level)
+        return None if found is None else found.moments(level)
 
     blocks = [block(design, direction[:, None], inert) for direction in basis.T]
     return _cells(problem, blocks, 20 * EPS * condition, side)

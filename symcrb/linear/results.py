@@ -12,7 +12,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, NoFormulaError
-from symcrb.linear import delegated, simulation
+from symcrb.linear import conditional, delegated, simulation
 from symcrb.linear.accuracy import Fields, as_result, first_willing
 from symcrb.linear.listed import listed_cell, listed_errors
 from symcrb.linear.marginal import oracle, threshold_inclusion
@@ -125,7 +125,8 @@ class LinearCell:
             )
         else:
             general = partial(delegated.delegated_cell, self, estimator, expect)
-            exact = _exact(points, [general], [general])
+            entrywise = partial(conditional.conditional_cell, self, estimator, expect)
+            exact = _exact(points, [general], [entrywise, general])
         sampled = partial(simulation.sample_cell, self, points, estimator=estimator, expect=expect)
         return first_that_applies(exact | {"sampling": sampled}, method, rtol, seed, executor)
 
@@ -181,7 +182,8 @@ class LinearErrors:
             exact = _exact(points, formulas, formulas[-1:])
         else:
             general = partial(delegated.delegated_errors, self)
-            exact = _exact(points, [general], [general])
+            entrywise = partial(conditional.conditional_errors, self)
+            exact = _exact(points, [general], [entrywise, general])
         sampled = partial(simulation.sample_errors, self, points)
         return first_that_applies(exact | {"sampling": sampled}, method, rtol, seed, executor)
 
@@ -198,10 +200,9 @@ def _exact(
     """Each method takes the first of its routes that does not decline."""
 
     def run(routes: Sequence[Route], request: Request) -> Result:
-        choices = [partial(route, request=request) for route in routes]
         with np.errstate(all="ignore"):
             groups = [
-                first_willing(partial(choice, group) for choice in choices)
+                first_willing(partial(route, group, request) for route in routes)
                 for group in points.by_design()
             ]
         return as_result(request.method, points, groups)

@@ -142,7 +142,8 @@ class Largest(Rule):
     def __init__(self, k: int, signed: bool = False) -> None:
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise ModelError(f"Largest needs a whole number k of at least 1, not {k!r}")
-        self.k, self.signed = int(k), bool(signed)
+        self.k: int = int(k)
+        self.signed: bool = bool(signed)
 
     def _fit(self, params: Numbered, rows: int, sigma_known: bool) -> None:
         super()._fit(params, rows, sigma_known)
@@ -230,6 +231,7 @@ class GIC(Rule):
             criteria[k] = np.einsum("ij,ij->i", unexplained, unexplained.conj()).real
             masks[k, list(support)] = True
         if self.uses_residual:
+            assert data.residual is not None
             criteria = design.rows * np.log(criteria + data.residual)
         else:
             criteria /= np.square(data.sigma)
@@ -284,7 +286,7 @@ def squared(z: sp.Expr) -> sp.Expr:
 
 
 def _beats(size: sp.Expr, other: sp.Expr, wins_ties: bool) -> sp.Basic:
-    return sp.sympify(wins_ties) if size == other else size > other
+    return size >= other if wins_ties else size > other
 
 
 def _tau(value: Any) -> sp.Expr:

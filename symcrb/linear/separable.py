@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from symcrb.model.selection import Support
 from symcrb.numeric.numbers import Estimate
 from symcrb.problem.errormatrix import KINDS
 from symcrb.problem.methods import Request
+from symcrb.problem.result import Field
 
 if TYPE_CHECKING:
     from symcrb.linear.problem import LinearProblem
@@ -72,14 +73,22 @@ def _cell_log(below: _Entries, above: _Entries, mask: np.ndarray) -> tuple[np.nd
     return log, np.where(np.isneginf(log), 0.0, doubt + EPS)
 
 
-def separable_errors(errors: LinearErrors, points: Points, request: Request) -> Fields:
+def separable_errors(
+    errors: LinearErrors,
+    points: Points,
+    request: Request,
+    estimated: Callable[[_Entries], tuple[np.ndarray, np.ndarray]] | None = None,
+) -> Fields:
+    """For an estimator other than MSL, `estimated` gives its spread, over `scale^2`, and bias."""
     problem, parts = errors.problem, points.declared.parts
     coupled = problem.nuisance and errors.kind != "risk" and isinstance(problem.rule, Threshold)
     if errors.kind not in ("bound", "risk") or coupled:
         raise NoFormulaError("")
     below, above = _sides(problem, points)
     theta, size = points.theta, points.design.size
-    if errors.estimator is None:
+    if estimated is not None:
+        spread, bias = estimated(above)
+    elif errors.estimator is None:
         spread, bias = 1 / above.along + (parts - 1) / above.across, 0 * theta
     else:
         spread, bias = above.along + (parts - 1) * above.across, above.bias
@@ -155,7 +164,7 @@ def separable_cell(cell: LinearCell, with_bias: bool, points: Points, request: R
 
     own = np.arange(len(true)), len(true)
     crb = scale**2 * (1 / along + (parts - 1) / across) + 0 * above.direction[:, true]
-    fields = {
+    fields: dict[str, Field] = {
         "probability": Estimate(np.exp(log), np.exp(log) * log_doubt),
         "log_probability": Estimate(log, log_doubt),
         "fim": partial(diagonal, cov / scale[..., None, None] ** 2, "the FIM", *own),

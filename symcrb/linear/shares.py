@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from symcrb.linear.problem import LinearProblem
 
 
+_LONG_SUMS = 2e-13  # what rounding in a quadrature may add, alike at every level
+
+
 def squares(root: np.ndarray) -> np.ndarray:
     """The diagonal of `root @ root.mT`."""
     return np.einsum("...ij,...ij->...i", root, root)
@@ -45,7 +48,8 @@ class Share:
         # Rounding moves the mean of the data, which matters as far as the rule bends the noise.
         reach = np.abs(points.theta) @ (design.norms * problem.rule.contested) / points.noise
         bend = np.sqrt(squares(moments.mean[:, : self.size]))
-        self.doubt = moments.doubt + 4 * EPS * (self.truth.condition + reach * np.minimum(bend, 1))
+        self.doubt = moments.doubt + _LONG_SUMS + 4 * EPS * self.truth.condition
+        self.doubt += 4 * EPS * reach * np.minimum(bend, 1)
         self.probability_doubt = self.doubt + 4 * EPS * (reach + bend) * bend
 
     @cached_property

@@ -15,6 +15,7 @@ from symcrb.kernels import Program
 from symcrb.special import BallWindow, NormalGap, NormalWindow
 
 PRIMITIVE_ERROR = 1e-12  # relative; what the stable tails keep to
+_UNDERFLOW = 700  # in the logarithm
 _MOST_BESSEL_DIMENSIONS = 24  # above it, the scaled Bessel function underflows near zero
 
 
@@ -48,7 +49,7 @@ def ball(
     cut = (radius > 0) & (radius < np.inf)  # the derivatives in the radius divide by it
     args = (dimensions, length, np.where(cut, radius, 1.0))
     found = program.settle(*args, rtol=PRIMITIVE_ERROR, atol=1e-14)[0] if guarded else None
-    whole = (np.where((radius > 0) != outside, 0.0, -np.inf), 1, 0, 1, 0, 0, 2 * dimensions)
+    whole: Any = (np.where((radius > 0) != outside, 0.0, -np.inf), 1, 0, 1, 0, 0, 2 * dimensions)
     pairs = zip(found or program.plain(*args), whole, strict=True)
     return _side(*(np.where(cut, part, uncut) for part, uncut in pairs))
 
@@ -70,7 +71,8 @@ def shell(dimensions: int, length: Any, radius: Any, spread: bool) -> Side:
 
 def mixture(parts: Side) -> Side:
     """Disjoint events, along the first axis, as one. `across` may have a further axis."""
-    parts = parts.take(~np.isneginf(parts.log_probability))
+    top = parts.log_probability.max(initial=-np.inf)
+    parts = parts.take(~(parts.log_probability <= top - _UNDERFLOW))
     total = special.logsumexp(parts.log_probability) if len(parts.mean) else -np.inf
     weights = np.exp(parts.log_probability - total)
     weights /= weights.sum()  # far out, the rounding of the total is no longer small

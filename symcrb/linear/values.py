@@ -126,8 +126,8 @@ def bind_points(
         shape = np.broadcast_shapes(*shapes.values(), () if theta is None else theta.shape[:-1])
     except ValueError:
         raise ModelError(
-            f"the values do not broadcast: theta has shape {np.shape(theta)}, with the parameters "
-            f"on its last axis, and the others have {shapes}"
+            f"the values do not broadcast: theta has shape {getattr(theta, 'shape', ())}, with "
+            f"the parameters on its last axis, and the others have {shapes}"
         ) from None
     if not prod(shape):
         raise ModelError("the values hold no points")

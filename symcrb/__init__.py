@@ -10,7 +10,7 @@ _HOMES = {
     "kernels": "kernel",
     "model": "otherwise MSL CML Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
-    "linear": "linear_problem Threshold GIC AIC MDL Largest",
+    "linear": "linear_problem Threshold GIC AIC MDL Largest Lasso OMP",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

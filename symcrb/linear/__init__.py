@@ -2,5 +2,6 @@
 
 from symcrb.linear.problem import linear_problem
 from symcrb.linear.rules import AIC, GIC, MDL, Largest, Threshold
+from symcrb.linear.sparse_rules import OMP, Lasso
 
-__all__ = ["AIC", "GIC", "MDL", "Largest", "Threshold", "linear_problem"]
+__all__ = ["AIC", "GIC", "MDL", "OMP", "Largest", "Lasso", "Threshold", "linear_problem"]

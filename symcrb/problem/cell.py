@@ -229,16 +229,7 @@ class Cell:
         return Estimates(self.problem.model, estimator, self.support, self.names, self.event)
 
     def _statistic(self, g: Any, names: Names) -> tuple[Any, Names]:
-        model = self.problem.model
-        g = (
-            sp.ImmutableMatrix(g)
-            if isinstance(g, sp.MatrixBase | list | tuple)
-            else as_sympy(g, "an expectation's argument")
-        )
-        if isinstance(g, Boolean) and not g.is_Symbol:
-            g = sp.Piecewise((1, g), (0, True))
-        if not isinstance(g, sp.Expr):
-            raise ModelError(f"an expectation needs an expression or a matrix, not {g!r}")
+        model, g = self.problem.model, as_statistic(g)
         names = names.covering([g])
         return model.read(g, names).xreplace(model.null), names
 
@@ -251,6 +242,20 @@ class Cell:
 
     def __repr__(self) -> str:
         return f"Cell({self.problem.label(self.support)}: {self.event})"
+
+
+def as_statistic(g: Any) -> Any:
+    """An expression or a matrix. A condition becomes its indicator."""
+    g = (
+        sp.ImmutableMatrix(g)
+        if isinstance(g, sp.MatrixBase | list | tuple)
+        else as_sympy(g, "an expectation's argument")
+    )
+    if isinstance(g, Boolean) and not g.is_Symbol:
+        g = sp.Piecewise((1, g), (0, True))
+    if not isinstance(g, sp.Expr):
+        raise ModelError(f"an expectation needs an expression or a matrix, not {g!r}")
+    return g
 
 
 def _expectation(m: CellMoments, statistic: Any) -> Any:

@@ -17,6 +17,7 @@ from symcrb.sampling.declared.likelihood import Likelihood
 from symcrb.sampling.functions import constants_of
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.likelihood import maximum_likelihood
+from symcrb.symbolic.unsolved import depth
 
 
 class Estimates:
@@ -100,9 +101,14 @@ class Estimates:
         if self.event.has(*self.model.unknowns):
             raise MovingRegionError(f"CML needs a fixed region, but {self.event} has a parameter")
         try:
-            return Conditioned(self._observations, self.event, True)
+            law = Conditioned(self._observations, self.event, True)
         except NoFormulaError as reason:
             raise NoFormulaError(f"{needs} {reason}") from None
+        if depth(sp.Tuple(law.log_probability)) > 1:
+            raise NoFormulaError(
+                f"{needs} here it is a double integral, too slow to redo each draw"
+            )
+        return law
 
     def _maximum(self, wanted: Sequence[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
         others = [p for p in self.model.nuisance if p not in wanted]

@@ -20,6 +20,7 @@ MOST_WORK = 1 << 32  # for one point, in the units of `Simulator.cost`
 _LEAST_COST = 32
 _PATIENCE = 16  # a run that has no digit yet ends at this fraction of the cap
 _FIRST_WORK, _TASK_WORK = 1 << 23, 1 << 25
+_WARY_ROUNDS = 4  # times the first round's draws, when something rare has been seen
 _FEWEST_DRAWS = 16 * FOLDS
 _SECONDS_BEFORE_PROGRESS = 2
 
@@ -65,12 +66,13 @@ class _Run:
                 f"one draw takes about {self.cost:.1e} numbers, so the cap on work, "
                 f"{MOST_WORK:.1e}, leaves too few draws to sample this problem. Make it smaller"
             )
+        self.first = max(_power_of_two(_FIRST_WORK // self.cost), _FEWEST_DRAWS)
         self.folds: list[dict[str, np.ndarray]] = [{} for _ in range(FOLDS)]
         self.extremes, self.draws, self.tasks = Tally(), 0, 0
 
     def until(self, rtol: float) -> list[Outcome]:
         points = list(range(len(self.question.layout.score_scales)))
-        target = max(_power_of_two(_FIRST_WORK // self.cost), _FEWEST_DRAWS)
+        target = self.first
         self._scout(target // 4)
         while True:
             self._extend(target)
@@ -88,9 +90,9 @@ class _Run:
             target = min(self.draws * (4 if answer.shortfall > 1.7 * rtol else 2), self.cap)
 
     def _is_over(self, answer: Answer, rtol: float) -> bool:
-        if self.draws * _PATIENCE < self.cap:
-            return answer.shortfall <= rtol and not answer.wary
-        return self.draws >= self.cap or not rtol < answer.shortfall < 1
+        if answer.shortfall <= rtol:
+            return not answer.wary or self.draws >= min(_WARY_ROUNDS * self.first, self.cap)
+        return self.draws * (1 if answer.shortfall < 1 else _PATIENCE) >= self.cap
 
     def _scout(self, count: int) -> None:
         """Meet the common cells first, so that they have sums of their own from the start."""

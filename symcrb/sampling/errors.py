@@ -16,7 +16,9 @@ from symcrb.sampling.simulator import Draws
 
 KINDS = ("msse", "mse")
 NOTHING_SELECTED = "no draw selected a parameter that counts"
-HEAVY_TAILS = "the estimator's tails are so heavy that this moment may not exist"
+HEAVY_TAILS = (
+    "the estimator's tails are too heavy for a standard error, and the value may be infinite"
+)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ import numpy as np
 
 from symcrb.sampling.inverse import Solved, solve
 
+_PRIOR = 10  # it fades as 1 / n^2, so that a truly thin cell is not held back for long
+
 
 class Fit(NamedTuple):
     coefficients: np.ndarray  # (buckets, rows, 1 + unknowns): B
@@ -72,7 +74,11 @@ class Packing:
         centre, level = second[:, 1:, :1], cross[:, :, :1]
         gradient = cross[:, :, 1:] - level * centre.mT
         mean_squares = np.einsum("bii->bi", second)[:, 1:]
-        solved = solve(gradient, second[:, 1:, 1:] - centre * centre.mT, mean_squares)
+        fim = second[:, 1:, 1:] - centre * centre.mT
+        if draws is not None and len(sums):  # a few draws may lie nearly in a plane by chance
+            pooled = np.average(second[:, 1:, 1:], axis=0, weights=sums[:, 0])
+            fim += _PRIOR / draws[:, None, None] ** 2 * pooled
+        solved = solve(gradient, fim, mean_squares)
         slopes = solved.slopes
         if draws is not None and self.columns is not None:
             slopes = slopes * self._inverse_shrinkage(draws)[:, None, None]

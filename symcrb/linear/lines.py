@@ -62,6 +62,12 @@ class Slices:
         return total._replace(across=np.zeros(0))
 
 
+def lost(distance: float, slots: int) -> Side:
+    """A region that rounding hides. It is refused, unless it is too far away to count."""
+    unknown = np.full((slots, slots), np.nan)
+    return Side(np.array(-(distance**2) / 2), unknown[0], unknown, np.zeros(0))
+
+
 def rotated(side: Side, rotation: np.ndarray) -> Side:
     """From coordinates along the columns of `rotation`. It leaves q as it is."""
     turn = np.eye(len(side.mean))

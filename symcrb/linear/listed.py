@@ -44,7 +44,9 @@ def _engine(problem: LinearProblem, design: Design, method: str) -> Cells:
         try:
             engine = first_willing(partial(make, problem, design) for make in _ENGINES[method])
         except NoFormulaError as reason:
-            raise NoFormulaError(str(reason) or f"{problem.rule!r} has none here") from None
+            raise NoFormulaError(
+                str(reason) or f"there is no {method} for {problem.rule!r}"
+            ) from None
         if design is not problem.design:  # a symbolic design's values are not seen again
             return engine
         problem.engines[method, design] = engine

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from symcrb.linear.frames import complement
-from symcrb.linear.lines import REACH, Slices, gauss_rule, generic_rotation, rotated
+from symcrb.linear.lines import REACH, Slices, gauss_rule, generic_rotation, lost, rotated
 from symcrb.linear.sides import Side, mixture, stacked
 
 _NODES = (24, 32, 42, 58, 80)  # in a panel, at each level
@@ -53,9 +53,10 @@ def union_moments(pieces: list[Polytope], spread: bool, level: int) -> Side:
     sides = [
         _moments(piece, mode, spread, level)
         for piece, mode in zip(pieces, modes, strict=True)
-        if mode @ mode < nearest + 2 * REACH**2
+        if mode @ mode <= nearest + 2 * REACH**2
     ]
-    return mixture(stacked(sides))
+    union = mixture(stacked(sides))
+    return union if union.log_probability > -np.inf else lost(nearest**0.5, len(union.mean))
 
 
 def _mode(piece: Polytope) -> np.ndarray:

@@ -10,7 +10,7 @@ from itertools import combinations, permutations
 import numpy as np
 from numpy.polynomial.polynomial import polypow
 
-from symcrb.linear.lines import REACH, Slices, gauss_rule, generic_rotation, rotated
+from symcrb.linear.lines import REACH, Slices, gauss_rule, generic_rotation, lost, rotated
 from symcrb.linear.sides import Side, mixture, stacked
 
 _NODES = (32, 42, 56, 76, 104)  # in a panel, at each level
@@ -56,9 +56,7 @@ class Region:
     def moments(self, level: int) -> Side:
         parts = [slices.moments(lo, hi, False) for slices, lo, hi in self._segments(_NODES[level])]
         if not any(part.log_probability > -np.inf for part in parts):
-            # It is not empty, so rounding has lost it. This counts only if it is near enough to.
-            lost = np.full((self.size, self.size), np.nan)
-            return Side(np.array(-(self._nearest**2) / 2), lost[0], lost, np.zeros(0))
+            return lost(self._nearest, self.size)
         return rotated(mixture(stacked(parts)), self.rotation)
 
     def _segments(self, nodes: int) -> list[tuple[Slices, np.ndarray, np.ndarray]]:
@@ -69,8 +67,10 @@ class Region:
         for start in range(0, len(planes.logs), _BATCH):
             lines = planes.take(slice(start, start + _BATCH))
             if self.size > 1:
-                conics = _restricted(self._quadrics, lines.points + mean[:-2])
-                cuts = _conic_cuts(conics, self._centre[-2], self._radius, self._extent)
+                fixed = lines.points + mean[:-2]
+                conics = _restricted(self._quadrics, fixed)
+                scales = np.abs(fixed).min(axis=1, initial=self._extent)  # cones shrink to a tip
+                cuts = _conic_cuts(conics, self._centre[-2], self._radius, scales)
                 lines = lines.extended(cuts - mean[-2], rule)
             rows, lo, hi = _intervals(self._quadrics, lines.points + mean[:-1])
             found.append((lines.take(rows), lo - mean[-1], hi - mean[-1]))
@@ -94,6 +94,7 @@ class Region:
         draws = np.random.default_rng(0).standard_normal((_STARTS, 3))
         starts = np.r_[self._centre + self._radius * draws[::2], self._extent * draws[1::2]]
         points = _solutions(np.array(systems), starts)
+        points = np.r_[points, np.zeros((1, 3))]  # cones have their tips here, which are singular
         cuts = np.unique(points[_admits(quadrics, points).all(axis=-1), 0])
         return cuts[np.diff(cuts, prepend=-np.inf) > 1e-9]
 
@@ -154,7 +155,7 @@ def _intervals(quadrics: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ..
     return rows, lo, hi
 
 
-def _conic_cuts(conics: np.ndarray, centre: float, radius: float, extent: float) -> np.ndarray:
+def _conic_cuts(conics: np.ndarray, centre: float, radius: float, scales: np.ndarray) -> np.ndarray:
     """For each plane, the y of the points (y, z) where the boundary turns back or has a corner."""
     # Polynomials in y, from the constant up: a conic is a z^2 + 2 b z + c.
     a, b = conics[..., 2, 2:], conics[..., 2, :2]
@@ -164,7 +165,9 @@ def _conic_cuts(conics: np.ndarray, centre: float, radius: float, extent: float)
     i, j = np.triu_indices(conics.shape[1], 1)
     ac, ab = a[:, i] * c[:, j] - a[:, j] * c[:, i], a[:, i] * b[:, j] - a[:, j] * b[:, i]
     bc = _times(b[:, i], c[:, j]) - _times(b[:, j], c[:, i])
-    crossings = _quartic_roots(_times(ac, ac) - 4 * _times(ab, bc), extent)
+    scales = scales[:, None, None]
+    resultants = (_times(ac, ac) - 4 * _times(ab, bc)) * scales ** np.arange(5)
+    crossings = scales * _quartic_roots(resultants)
     ys = np.c_[turns[0], turns[1], crossings.reshape(len(conics), -1)]
     each = np.tile(np.arange(conics.shape[1]), 2)
     first, second = np.r_[each, np.repeat(i, 4)], np.r_[each, np.repeat(j, 4)]
@@ -193,9 +196,9 @@ def _times(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return product
 
 
-def _quartic_roots(quartics: np.ndarray, scale: float) -> np.ndarray:
+def _quartic_roots(quartics: np.ndarray) -> np.ndarray:
     """The real roots, or NaN. The degree often drops, so they are found as `1 / (y - pole)`."""
-    poles = scale * np.array([1.37, -2.21])
+    poles = 1.37, -2.21
     # In w = 1 / (y - pole), y^k w^4 is (1 + pole w)^k w^(4 - k).
     first, second = (
         quartics @ [np.r_[np.zeros(4 - k), polypow([1, pole], k)] for k in range(5)]
@@ -207,4 +210,4 @@ def _quartic_roots(quartics: np.ndarray, scale: float) -> np.ndarray:
     companion[..., 1:, :-1] = np.eye(3)
     companion[..., -1] = np.nan_to_num(-series[..., :4] / series[..., 4:], posinf=0, neginf=0)
     roots = np.where(better, *poles) + 1 / np.linalg.eigvals(companion)
-    return np.where(np.abs(roots.imag) < 1e-3 * (scale + np.abs(roots)), roots.real, np.nan)
+    return np.where(np.abs(roots.imag) < 1e-3 * (1 + np.abs(roots)), roots.real, np.nan)

@@ -30,6 +30,9 @@ MOST_COLUMNS = {1: 64, 2: 16, 3: 6}
 MOST_CANDIDATES = {1: 32, 2: 20, 3: 8}
 
 
+_FARTHEST = 1e6  # standard deviations; a quadric squares this distance
+
+
 def _require_few(
     design: Design, dimensions: int, count: int, most: dict[int, int], what: str
 ) -> None:
@@ -177,6 +180,8 @@ def curved_cells(problem: LinearProblem, design: Design) -> Cells:
         return None if found.empty else found
 
     def side(points: Points, mean: np.ndarray, support: Support, level: int) -> Side | None:
+        if np.linalg.norm(mean) > _FARTHEST:
+            raise NoFormulaError("the signal is too strong for curved regions to be resolved")
         penalties = tuple(rule.penalties(points.constants).ravel())
         found = region(rule.supports.index(support), tuple(mean), penalties)
         return None if found is None else found.moments(level)

@@ -225,8 +225,11 @@ class GIC(Rule):
         coordinates = data.projections @ design.span(tuple(range(self.size))).pseudo_inverse.conj()
         criteria = np.empty((len(self.supports), len(coordinates)))
         masks = np.zeros((len(self.supports), self.size), bool)
+        alike: dict[bytes, np.ndarray] = {}
         for k, support in enumerate(self.supports):
             basis = design.span(support).basis
+            if design.rank < design.size:  # equal spans must tie, whatever the rounding
+                basis = alike.setdefault(((basis @ basis.conj().T).round(12) + 0).tobytes(), basis)
             unexplained = coordinates - (coordinates @ basis.conj()) @ basis.T
             criteria[k] = np.einsum("ij,ij->i", unexplained, unexplained.conj()).real
             masks[k, list(support)] = True

@@ -47,7 +47,8 @@ def total(errors: LinearErrors, points: Points, shares: Iterable[Share]) -> dict
         if null.any() and root.size:
             together |= share.occupied[:, None, None] & np.outer(share.selected, share.selected)
     if errors.supports is None:  # a cell that was overlooked shows here
-        roundings += sizes * np.abs(covered - 1)[:, None]
+        shortfall = np.abs(covered - 1)[:, None]
+        roundings += np.where(shortfall < 1e-3, sizes * shortfall, np.inf)
     sizes, roundings = (a.reshape(2, count, -1, design.parts).sum(-1) for a in (sizes, roundings))
     matrices = with_infinities(folded(sums, design.parts), null * together)
     return dict(zip(KINDS, map(symmetric_entry, matrices, sizes, roundings), strict=True))

@@ -137,6 +137,25 @@ def test_two_models_by_both_methods(kind, noise):
         assert_same_cell(*results)
 
 
+def test_the_best_single_column_is_the_largest():
+    values, design = {"theta": [1, 0.5, -0.2]}, np.eye(4, 3)
+    rules = sc.AIC([[0], [1], [2]]), sc.Largest(1)
+    assert_same_cell(*(sc.linear_problem(design, 1, r).given(1).evaluate(values) for r in rules))
+
+
+@pytest.mark.parametrize(("rule", "noise"), [(sc.Threshold(0.5), 1e-9), (sc.AIC(subsets(2)), 1e-5)])
+def test_cells_too_far_away_to_resolve_add_nothing(rule, noise):
+    problem, values = sc.linear_problem([[1, 0.5], [0, 1]], noise, rule), {"theta": [1, 2]}
+    found, expected = (f().evaluate(values).mse for f in (problem.bound, problem.oracle_bound))
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+def test_curved_regions_decline_a_signal_that_rounding_would_lose():
+    bound = sc.linear_problem([[1, 0.5], [0, 1]], 1e-9, sc.AIC(subsets(2))).bound()
+    with pytest.raises(sc.NoFormulaError, match="too strong"):
+        bound.evaluate({"theta": [1, 2]}, method="quadrature")
+
+
 def test_empty_cells():
     angles = np.radians([0, 10, 20])
     problem = sc.linear_problem(

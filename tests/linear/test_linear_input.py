@@ -9,6 +9,7 @@ import sympy as sp
 from scipy import sparse
 
 import symcrb as sc
+from symcrb.linear.rules import Data
 
 sigma, c = sp.symbols("sigma c", positive=True)
 ROWS, PAIR = [[1, 0], [1, 1], [1, 3]], [[0], [0, 1]]
@@ -142,6 +143,15 @@ def test_collinear_columns_lose_only_their_own_parameters():
     np.testing.assert_allclose(twins.bound(sc.MSL).evaluate(values).mse, risk, rtol=1e-10)
     with pytest.raises(sc.RegularityError, match="dependent"):
         twins.sms_bound().evaluate(values)
+
+
+def test_the_first_of_two_candidates_with_one_span_wins():
+    design = np.outer([1, 2, 0.3], [1, 0.7])
+    problem = sc.linear_problem(np.c_[design, [0, 1, 1]], 1, sc.AIC([[1], [0], [2]]))
+    x = np.random.default_rng(0).normal(size=(500, 3))
+    masks = problem.rule.label(Data(problem.design, x @ problem.design.matrix, None, 1.0, {}))
+    assert masks[:, 1].any() and not masks[:, 0].any()
+    assert problem.given(0).evaluate({"theta": [1, 1, 1]}).probability == 0
 
 
 def test_very_unequal_columns_are_not_singular():

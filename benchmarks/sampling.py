@@ -15,7 +15,7 @@ from timing import best_times, print_table
 import symcrb as sc
 
 TRUE, THRESHOLD, SEEDS = [0, 4, 9], 0.95, 12
-SIGMAS = np.geomspace(0.1, 1, 30)
+SIGMAS = np.geomspace(0.1, 0.6, 30)
 PLAIN_DRAWS, PLAIN_FEWEST = 1 << 17, 12
 
 A = np.random.default_rng(7).standard_normal((7, 14))

@@ -112,7 +112,7 @@ def _of_dictionary(
         )
 
     def estimate(seen: Seen, selected: np.ndarray) -> np.ndarray:
-        estimates, left = np.zeros_like(seen.data.projections), selected.any(axis=1)
+        estimates, left = np.zeros_like(seen.data.projections), np.any(selected, axis=1)
         for mask, column in pieces:
             rows = np.flatnonzero((selected <= mask if subsets else selected == mask).all(axis=1))
             if rows.size and mask.any():

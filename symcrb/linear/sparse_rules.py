@@ -116,7 +116,7 @@ class OMP(Rule):
     def __init__(self, k: int) -> None:
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise ModelError(f"OMP needs a whole number of steps, at least 1, not {k!r}")
-        self.k = int(k)
+        self.k: int = int(k)
 
     def _fit(self, params: Numbered, rows: int, sigma_known: bool) -> None:
         super()._fit(params, rows, sigma_known)

@@ -163,7 +163,7 @@ def _status(
         where = f" at {len(short)} of {len(outcomes)} points" if shape else ""
         warnings.warn(
             f"sampling reached its cap on work before rtol = {request.rtol:g} was met{where}: "
-            f"after {short[0].draws:,} draws, {short[0].answer.obstacle}. See .converged and .error",
+            f"after {short[0].draws:,} draws, {short[0].answer.obstacle}. See .converged",
             stacklevel=2,
         )
     converged = np.reshape([outcome.converged for outcome in outcomes], shape)

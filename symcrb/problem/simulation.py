@@ -29,12 +29,10 @@ def sample_cell(
 ) -> Result:
     problem = cell.problem
     # The draws outside the event must select something else.
-    outside = () if cell.support else (0,)
+    regions = {cell.support: cell.event, () if cell.support else (0,): sp.true}
     blueprint = Blueprint.of(
         problem.model,
-        problem.select_function or {}
-        if cell.event is None
-        else {cell.support: cell.event, outside: sp.true},
+        (cell.event is None and problem.select_function) or regions,
         pieces=None if estimates is None else _pieces([estimates], subsets=False),
         partial=True,
         statistics=None if statistic is None else list(sp.Matrix([statistic])),

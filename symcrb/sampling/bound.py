@@ -99,18 +99,13 @@ class BoundQuestion(ErrorQuestion):
         doubt = np.where(heavy | usual.blurred, np.inf, 0.0)
         safe = self.amended(fields(buckets.safe()), infinite=infinite, doubt=doubt)
         upper = self.amended(fields(usual.folds), infinite=infinite, rise=unit * usual.rest)
-        supports = [
-            set(s) for s in (self.counted,) * (self.supports is None) or self.supports or ()
-        ]
+        supports = [self.counted, ()] if self.supports is None else self.supports  # the extremes
         answer = self.judged(
             safe,
             evidence.draws,
             upper=upper,
-            selects=any(support.intersection(self.counted) for support in supports),
-            may_miss=self.layout.may_miss
-            and (
-                self.supports is None or not all(s.issuperset(self.layout.true) for s in supports)
-            ),
+            selects=any(set(self.counted) & set(s) for s in supports),
+            may_miss=self.layout.may_miss and any(set(self.layout.true) - set(s) for s in supports),
         )
         answer.plug_in, answer.covered, answer.wary = upper, usual.covered, usual.wary
         if heavy.any():

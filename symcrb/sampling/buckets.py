@@ -79,7 +79,7 @@ class Buckets:
             np.where(fit.solved.singular.any(axis=0), np.inf, rest),
             covered * self.all_draws / (self.all_draws + 1),  # the next draw may find a new cell
             bool(left.any()) and peers < _ENOUGH_PEERS and packing.columns is not None,
-            solved.blurred[tested].any(axis=0),
+            np.any(solved.blurred[tested], axis=0),
         )
 
     def _rates(self, fit: Fit, used: np.ndarray) -> tuple[np.ndarray, int]:
@@ -100,7 +100,7 @@ class Buckets:
         """A direction that is fixed in a union of cells is fixed in each of them."""
         sums = np.vstack([self.totals, self.totals.sum(axis=0)])
         sure = np.append(self.draws, _worth(sums[-1, 0], self.noise.sum())) >= SURE_DRAWS
-        return self.packing.fit(sums[sure]).solved.singular.any(axis=0)
+        return np.any(self.packing.fit(sums[sure]).solved.singular, axis=0)
 
 
 def _worth(mass: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -134,7 +134,7 @@ class CellQuestion(Question):
         return bool(unsure.any())
 
     def _shortfall(self, fields: Fields, totals: Sums) -> float:
-        """A moment that may fairly be zero is judged against the typical size of what it averages."""
+        """A moment that may fairly be zero is judged against the size of what it averages."""
         count, sizes = totals["count"], {"probability": fields["probability"].value}
         scores = np.sqrt(np.diag(totals["square"]) / count)
         if self.fixed:
@@ -151,6 +151,6 @@ class CellQuestion(Question):
 
 def _probabilities(count: float, draws: float, error: np.ndarray) -> Fields:
     """No count resolves less than one draw, and a cell that was not seen gets half of one."""
-    value, error = np.float64(max(count, 0.5) / draws), np.maximum(error, 1 / draws)
-    log = (np.log(value), error / value) if count else (np.float64(np.nan), np.float64(np.inf))
+    value, error = np.array(max(count, 0.5) / draws), np.maximum(error, 1 / draws)
+    log = (np.log(value), error / value) if count else (np.array(np.nan), np.array(np.inf))
     return {"probability": Estimate(value, error), "log_probability": Estimate(*log)}

@@ -87,7 +87,10 @@ class _Run:
                     for point in sorted(points)
                 ]
             points.sort(key=lambda other: other != point)  # it is the likeliest to fail again
-            target = min(self.draws * (4 if answer.shortfall > 1.7 * rtol else 2), self.cap)
+            # Small last steps: a bound rises with the draws, so where it stops adds to its scatter.
+            growth = 4 if answer.wary else np.clip(min(answer.shortfall / rtol, 2) ** 2, 1.2, 4)
+            step = _power_of_two(self.draws // 8)
+            target = min(step * int(np.ceil(growth * self.draws / step)), self.cap)
 
     def _is_over(self, answer: Answer, rtol: float) -> bool:
         if answer.shortfall <= rtol:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -68,8 +69,8 @@ class ErrorQuestion(Question):
             value, error = fields[f"{kind}_diagonal"]
             value = np.where(lost, np.inf, value + rise)
             fields[f"{kind}_diagonal"] = Estimate(value, np.where(lost, 0.0, error + doubt))
-            error = 0.0 if lost.any() else fields[f"{kind}_trace"].error + doubt.sum()
-            fields[f"{kind}_trace"] = Estimate(value.sum(), np.asarray(error)[()])
+            error = np.where(lost.any(), 0.0, fields[f"{kind}_trace"].error + doubt.sum())
+            fields[f"{kind}_trace"] = Estimate(value.sum(), error)
             if self.full:
                 value, error = fields[kind]
                 error = np.where(lost[:, None] | lost, 0.0, error + np.maximum.outer(doubt, doubt))
@@ -86,9 +87,10 @@ class ErrorQuestion(Question):
         layout, true = self.layout, list(self.layout.true)
         # A miss that is too rare to be seen can still outweigh a small error.
         hidden = may_miss * layout.joined_diagonal(layout.truth**2) / draws
-        judged = {"msse_trace": ((), 0.0), "mse_trace": ((), 0.0)}
+        judged: dict[str, tuple[Any, Any]] = {f"{kind}_trace": ((), 0.0) for kind in KINDS}
+        judged["mse_diagonal"] = (true, hidden[true])
         shortfall = 0.0
-        for name, (at, extra) in {**judged, "mse_diagonal": (true, hidden[true])}.items():
+        for name, (at, extra) in judged.items():
             value, error, top = (np.asarray(a)[at] for a in (*fields[name], upper[name].value))
             finite = np.isfinite(value)
             gap = np.abs(top[finite] - value[finite])

@@ -24,11 +24,11 @@ _BATCH_NUMBERS, _LARGEST_BATCH = 1 << 21, 1 << 15
 class Task(NamedTuple):
     question: Question
     seed: np.random.SeedSequence
-    count: int
+    draws: int
 
 
 def run(simulator: Simulator, task: Task, abandoned: Event | None = None) -> Tally:
-    generator, total, left = np.random.default_rng(task.seed), Tally(), task.count
+    generator, total, left = np.random.default_rng(task.seed), Tally(), task.draws
     fits = _BATCH_NUMBERS // (simulator.width + task.question.width)
     while left and not (abandoned and abandoned.is_set()):
         count = 1 << (max(1, min(left, fits, _LARGEST_BATCH)).bit_length() - 1)

@@ -23,7 +23,7 @@ class Piece:
     subsets: bool
 
     def applies(self, selected: np.ndarray) -> np.ndarray:
-        return (selected <= self.mask if self.subsets else selected == self.mask).all(axis=1)
+        return np.all(selected <= self.mask if self.subsets else selected == self.mask, axis=1)
 
     def prepared(self, laws: Sequence[Law], pilot: Batch, selected: np.ndarray) -> Piece:
         """For one point of a sweep, from a few of its draws."""

@@ -15,7 +15,7 @@ from symcrb.symbolic.unsolved import is_closed, outermost
 # A constant has no axes, an observation has shape (n, 1), and one in a Sample has (n, copies).
 Batch = Mapping[sp.Symbol, np.ndarray]
 _MOST_SETTLED = 512  # distinct points of a batch
-_QUADRATURE_COST, _QUADRATURE_RTOL = 1 << 13, 1e-9
+_QUADRATURE_COST, _QUADRATURE_RTOL = 1 << 16, 1e-9
 
 
 def count_of(batch: Batch) -> int:

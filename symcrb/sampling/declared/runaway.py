@@ -13,16 +13,16 @@ from symcrb.sampling.declared.expressions import Batch, Expressions, count_of, r
 from symcrb.sampling.declared.laws import Law
 from symcrb.sampling.declared.likelihood import Search
 
-_PATHS = 16
+_PATHS = 32
 _REACHES = 2.0 ** np.arange(-4, 21)  # in standard deviations
 _DISTANCES = (1e-1, 1e-2, 1e-3)
 
 
 class _Paths:
-    """From each of some draws, a path that moves the continuous observations within their domain."""
+    """From some draws, paths that move the continuous observations within their domains."""
 
     def __init__(self, laws: Sequence[Law], pilot: Batch) -> None:
-        self.batch = rows_of(pilot, np.arange(_PATHS) % count_of(pilot))
+        self.batch = rows_of(pilot, np.arange(_PATHS) // 2 % count_of(pilot))
         generator, self.moves = np.random.default_rng(0), {}
         for law in laws:
             if getattr(law.copy, "discrete", False):
@@ -32,7 +32,8 @@ class _Paths:
             for symbol in law.copy.symbols:
                 free = _opened(pilot[symbol], lo, hi)
                 unit = np.subtract(*np.percentile(free, [84, 16])) / (2 * np.sqrt(free.shape[1]))
-                self.moves[symbol] = (unit * generator.standard_normal((_PATHS, 1)), lo, hi)
+                both_ways = np.outer(generator.standard_normal(_PATHS // 2), [1, -1])
+                self.moves[symbol] = (unit * both_ways.reshape(-1, 1), lo, hi)
 
     def at(self, t: np.ndarray) -> Batch:
         moved = {

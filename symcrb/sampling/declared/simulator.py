@@ -63,7 +63,7 @@ class Blueprint:
         statistics: Sequence[sp.Expr] | None = None,
         score: Sequence[sp.Expr] | None = None,
     ) -> Blueprint:
-        listed = isinstance(rule, Mapping)
+        candidates = list(rule) if isinstance(rule, Mapping) else [()]
         return cls(
             [Law(observation) for observation in model.observations],
             Regions(rule, len(model.params), model.has_counts)
@@ -72,7 +72,7 @@ class Blueprint:
             Expressions(list(model.truth)),
             model.true,
             Expressions(model.score if score is None else score, careful=True),
-            not (listed and all(set(model.true) <= set(s) for s in rule)),  # type: ignore[union-attr]
+            any(set(model.true) - set(support) for support in candidates),
             pieces,
             partial,
             None if statistics is None else Expressions(statistics, careful=True),
@@ -141,7 +141,7 @@ class DeclaredSimulator(Simulator):
         return Draws(selected, scores, np.ones((1, count)), errors, statistics)
 
     def _errors(self, pieces: Sequence[Piece], batch: Batch, selected: np.ndarray) -> np.ndarray:
-        errors, left = np.zeros(selected.shape), selected.any(axis=1)
+        errors, left = np.zeros(selected.shape), np.any(selected, axis=1)
         for piece in pieces:
             if (rows := np.flatnonzero(left & piece.applies(selected))).size:
                 part = batch if len(rows) == count_of(batch) else rows_of(batch, rows)

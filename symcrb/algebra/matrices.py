@@ -1,19 +1,42 @@
 """Symmetric positive definite matrices, without sympy's slow general inverse."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 
+import mpmath
 import sympy as sp
 
 from symcrb.algebra.logs import log_of
 from symcrb.algebra.terms import tidy
+from symcrb.deadline import within
 
 _LARGEST_SYMBOLIC = 3
+_MOST_SUMMANDS = 6
+_SECONDS = 1.5  # for a larger inverse of rational functions, such as an AR(1) covariance's
 
 
 def symmetric(size: int, entry: Callable[[int, int], sp.Expr]) -> sp.ImmutableMatrix:
     """Computes each entry once."""
     upper = {(i, j): entry(i, j) for j in range(size) for i in range(j + 1)}
     return sp.ImmutableMatrix(size, size, lambda i, j: upper[min(i, j), max(i, j)])
+
+
+def product(left: sp.Matrix, right: sp.Matrix) -> sp.Matrix:
+    """With each entry multiplied out and collected. sympy's own product is far slower."""
+    rows = right.todod()
+    sums: dict[tuple[int, int], list[sp.Expr]] = defaultdict(list)
+    for (i, k), a in left.todok().items():
+        for j, b in rows.get(k, {}).items():
+            sums[i, j] += [x * y for x in _summands(a) for y in _summands(b)]
+    entries = {at: tidy(sp.Add(*parts)) for at, parts in sums.items()}
+    return sp.Matrix.from_dok(left.rows, right.cols, entries)
+
+
+@lru_cache(maxsize=2**14)
+def _summands(entry: sp.Expr) -> tuple[sp.Expr, ...]:
+    parts = sp.Add.make_args(sp.expand_mul(entry, deep=False))
+    return parts if len(parts) <= _MOST_SUMMANDS else (entry,)
 
 
 def trace_of_product(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
@@ -23,7 +46,7 @@ def trace_of_product(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
 
 def inverse(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
     """Written out, if every block is small or a multiple of numbers."""
-    entries = {}
+    entries: dict[tuple[int, int], sp.Expr] = {}
     for block in matrix.connected_components():
         scale, shape = _scale_and_shape(matrix.extract(block, block))
         if (inverted := _invert(shape)) is None:
@@ -36,10 +59,10 @@ def log_determinant(matrix: sp.ImmutableMatrix) -> sp.Expr:
     total = []
     for block in matrix.connected_components():
         scale, shape = _scale_and_shape(matrix.extract(block, block))
-        small = shape.rows <= _LARGEST_SYMBOLIC or not shape.free_symbols
-        rest = (
-            log_of(tidy(shape.det(method="berkowitz"))) if small else sp.log(sp.Determinant(shape))
-        )
+        if shape.rows <= _LARGEST_SYMBOLIC:
+            rest = log_of(tidy(shape.det(method="berkowitz")))
+        else:
+            rest = sp.log(sp.Determinant(shape), evaluate=False)
         total.append(shape.rows * log_of(scale) + rest)
     return sp.Add(*total)
 
@@ -51,10 +74,18 @@ def _scale_and_shape(block: sp.ImmutableMatrix) -> tuple[sp.Expr, sp.ImmutableMa
     return (sp.S.One, block) if shape.free_symbols else (scale, shape)
 
 
+@lru_cache(maxsize=64)
 def _invert(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
-    if all(entry.is_Number for entry in block):
-        return block.inv(method="LU" if block.has(sp.Float) else "DM")
-    if block.rows > _LARGEST_SYMBOLIC:
+    if all(entry.is_Rational for entry in block) and block.rows <= 12:
+        return block.inv(method="DM")
+    if not block.free_symbols and block.rows > _LARGEST_SYMBOLIC:
+        with mpmath.workdps(60):
+            return sp.ImmutableMatrix(
+                (mpmath.matrix(block.evalf(60).tolist()) ** -1).tolist()
+            ).evalf(30)
+    if block.rows <= _LARGEST_SYMBOLIC:
+        determinant = tidy(block.det(method="berkowitz"))
+        return block.adjugate().applyfunc(lambda entry: tidy(entry / determinant))
+    if len(block.free_symbols) > 3 or block.has(sp.Function, sp.Float):
         return None
-    determinant = tidy(block.det(method="berkowitz"))
-    return block.adjugate().applyfunc(lambda entry: tidy(entry / determinant))
+    return within(_SECONDS, lambda: block.inv(method="DM").applyfunc(sp.factor))

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 
 import sympy as sp
@@ -36,9 +37,8 @@ def value_at(expr: sp.Expr, point: Mapping[sp.Symbol, sp.Expr]) -> sp.Expr | Non
         value = sp.sympify(expr.xreplace(point)).evalf(_DIGITS)
     except (ArithmeticError, TypeError, ValueError):
         return None
-    return (
-        value if all(part.is_Number and part.is_finite for part in value.as_real_imag()) else None
-    )
+    parts = [value] if value.is_Number else value.as_real_imag()
+    return value if value.is_number and all(p.is_Number and p.is_finite for p in parts) else None
 
 
 def same(left: sp.Expr, right: sp.Expr) -> bool:
@@ -46,6 +46,7 @@ def same(left: sp.Expr, right: sp.Expr) -> bool:
     return left == right or vanishes(sp.Add(left, -right, evaluate=False))
 
 
+@lru_cache(maxsize=2**12)
 def vanishes(expr: sp.Expr) -> bool:
     """Whether an expression is zero, to the rounding of its own terms."""
     if expr.is_Atom:

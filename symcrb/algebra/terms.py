@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import sympy as sp
 
@@ -10,6 +11,7 @@ from symcrb.algebra.probe import vanishes
 Terms = dict[sp.Expr, sp.Expr]
 
 _HIGHEST_EXPANDED = 16
+_LARGEST_TIDIED = 150
 
 
 def depends(expr: sp.Basic, x: sp.Basic) -> bool:
@@ -88,18 +90,35 @@ def fit(expr: sp.Expr, basis: Sequence[sp.Expr], x: sp.Expr) -> list[sp.Expr] | 
     return [*found, constant] if all(map(vanishes, rest.values())) else None
 
 
+@lru_cache(maxsize=2**14)
 def tidy(expr: sp.Expr) -> sp.Expr:
     """The shortest of a few cheap rewritings."""
     expr = _by_pythagoras(expr)
-    size = sp.count_ops(expr)
-    if not 1 < size < 120:
-        return expr
     # Functions stand aside, so that their arguments stay as they were derived.
-    opaque = {node: sp.Dummy() for node in _outermost_functions(expr)}
+    opaque = {node: _stand_in(i) for i, node in enumerate(dict.fromkeys(_functions_in(expr)))}
     plain = expr.xreplace(opaque)
+    if not plain.has(sp.Add) or _size(plain) > _LARGEST_TIDIED:
+        return expr
     expanded = sp.expand_mul(plain)
-    forms = [plain, sp.factor_terms(plain), expanded, sp.factor_terms(sp.together(expanded))]
-    return min(forms, key=sp.count_ops).xreplace({d: node for node, d in opaque.items()})
+    forms = [plain, expanded]
+    if expanded.has(sp.Add) and _size(expanded) <= 2 * _LARGEST_TIDIED:
+        forms += [sp.factor_terms(plain), sp.factor_terms(sp.together(expanded))]
+    return min(forms, key=_size).xreplace({d: node for node, d in opaque.items()})
+
+
+def cleaned(expr: sp.Expr) -> sp.Expr:
+    """Tidied, or zero if its terms cancel in a way that sympy does not see."""
+    return sp.S.Zero if vanishes(expr) else tidy(expr)
+
+
+@cache
+def _stand_in(index: int) -> sp.Dummy:
+    return sp.Dummy()
+
+
+def _size(expr: sp.Expr) -> int:
+    """The number of leaves, with a sign for free."""
+    return sum(map(_size, expr.args)) if expr.args else int(expr != -1)
 
 
 def _by_pythagoras(expr: sp.Expr) -> sp.Expr:
@@ -119,9 +138,9 @@ def _by_pythagoras(expr: sp.Expr) -> sp.Expr:
     return sp.Add(*rest, *joined) if joined else expr
 
 
-def _outermost_functions(expr: sp.Expr) -> list[sp.Expr]:
+def _functions_in(expr: sp.Expr) -> list[sp.Expr]:
     if expr.is_Add or expr.is_Mul:
-        return [node for part in expr.args for node in _outermost_functions(part)]
+        return [node for part in expr.args for node in _functions_in(part)]
     if expr.is_Pow and expr.exp.is_Integer:
-        return _outermost_functions(expr.base)
+        return _functions_in(expr.base)
     return [] if expr.is_Atom else [expr]

@@ -26,5 +26,5 @@ class CovarianceCheck:
             definite &= np.linalg.eigvalsh(correlation)[:, 0] > 2 * size * np.finfo(float).eps
         return {
             row: f"the covariance of {self.name} is not positive definite{rows.describe(row)}"
-            for row in np.flatnonzero(~definite)
+            for row in np.flatnonzero(~definite).tolist()
         }

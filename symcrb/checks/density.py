@@ -36,18 +36,15 @@ class DensityCheck:
             (height,), (noise,) = self.density.estimate(*(a[:, None] for a in rows.arrays), places)
             wrong = (np.abs(total - 1) > _TOLERANCE + error) | np.isinf(total)
             negative = (height < -noise) | (np.isnan(height).all(axis=1, keepdims=True))
-        faults = {
-            row: f"the density of {x} {verb} to {total[row]:.12g}, not 1,{rows.describe(row)}".rstrip(
-                ","
-            )
-            + ". Check its constant and its domain"
-            for row in np.flatnonzero(wrong)
-        }
-        for row in np.flatnonzero(negative.any(axis=1)):
-            place = places[row][negative[row]][0]
+        faults = {}
+        for row in np.flatnonzero(wrong | negative.any(axis=1)).tolist():
+            if negative[row].any():
+                fault = f"is negative or undefined at {x} = {places[row][negative[row]][0]:g}"
+            else:
+                fault = f"{verb} to {total[row]:.12g} instead of 1"
             faults[row] = (
-                f"the density of {x} is negative or undefined at {x} = {place:g}{rows.describe(row)}."
-                " Check its domain, and the range of its parameters"
+                f"the density of {x} {fault}{rows.describe(row)}. Check its constant, its domain "
+                "and the range of its parameters"
             )
         return faults
 

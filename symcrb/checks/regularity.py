@@ -27,8 +27,8 @@ def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> None:
     for edge in edges:
         if moving := [parameter for parameter in parameters if edge.has(parameter)]:
             raise RegularityError(
-                f"the domain of {x}, or a jump in its density, moves with the parameter {moving[0]} "
-                f"(it is at {edge}), so the Cramér-Rao bound does not apply. "
+                f"the domain of {x}, or a jump in its density, moves with the parameter "
+                f"{moving[0]} (it is at {edge}), so the Cramér-Rao bound does not apply. "
                 f"Take {moving[0]} out of the parameters, as a known constant"
             )
 

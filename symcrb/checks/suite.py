@@ -36,11 +36,11 @@ class Checks:
             if condition == sp.false:
                 raise ModelError(f"an observation's parameters are out of range. {message}")
         for observation in model.free:
-            if isinstance(law := getattr(observation, "copy", observation), Scalar):
+            if isinstance(law := observation.single, Scalar):
                 check_regular(law, model.params + model.nuisance)
         self.checks: list[Check] = []
         for observation in model.observations:
-            law = getattr(observation, "copy", observation)
+            law = observation.single
             if isinstance(law, Scalar) and law.handmade:
                 self.checks.append(DensityCheck(law))
             elif isinstance(law, Gaussian):

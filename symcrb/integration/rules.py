@@ -47,7 +47,8 @@ def sum_rule(length: float) -> Rule:
 @cache
 def _end_corrections() -> np.ndarray:
     """Euler-Maclaurin's terms by order, for each Legendre polynomial."""
-    terms, derivatives = [], np.eye(SIZE)
+    terms = []
+    derivatives: np.ndarray = np.eye(SIZE)
     for order, number in enumerate(bernoulli(SIZE)[1:], start=1):
         left, right = legendre.legval([-1, 1], derivatives).T
         terms.append(number / factorial(order) * (right - left) / 2)

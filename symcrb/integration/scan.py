@@ -96,7 +96,7 @@ class Scan:
         return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.rows]])
 
     def _drop_overflow(self) -> None:
-        """A pole overflows at the very nearest edges. The power law from further out covers them."""
+        """A pole overflows at the nearest edges. The power law from further out covers them."""
         usable = np.isfinite(self.nodes.log_weight_error)
         nearest = -row_maximum(-self.t[usable], self.ray[usable], self.rays.rows.size)[self.ray]
         keep = (self.t >= nearest) | (nearest > -100)

@@ -14,11 +14,12 @@ from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.logs import is_log_abs, log_of
 from symcrb.algebra.spans import Span, spans
-from symcrb.errors import ModelError, NoFormulaError
+from symcrb.errors import LimitError, ModelError, NoFormulaError
 from symcrb.model.names import exact
 from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 
+_MOST_LISTED = 256
 _LATTICES = {sp.Naturals: (1, sp.oo), sp.Naturals0: (0, sp.oo), sp.Integers: (-sp.oo, sp.oo)}
 
 
@@ -70,7 +71,7 @@ def _built_in(declared: Any, x: sp.Symbol, discrete: bool) -> Scalar:
 
 def _demands(declared: Any, args: Any) -> list[tuple[Any, str]]:
     """What the family's own `check` asks for. sympy passes whatever it cannot decide."""
-    found = []
+    found: list[tuple[Any, str]] = []
 
     def record(conditions: Any, message: str) -> None:
         listed = conditions if isinstance(conditions, tuple | list) else [conditions]
@@ -174,6 +175,8 @@ def _finite(declared: Any, x: sp.Symbol) -> Scalar:
 
 
 def _listed(x: sp.Symbol, masses: dict[Any, Any], **rest: Any) -> Scalar:
+    if len(masses) > _MOST_LISTED:
+        raise LimitError(f"{x} lists more than {_MOST_LISTED} values: declare it with DiscreteRV")
     table = tuple((sp.sympify(value), sp.sympify(mass)) for value, mass in masses.items())
     if not all(isinstance(value, sp.Expr) for value, _ in table):
         raise ModelError(f"the values of {x} must be numbers")

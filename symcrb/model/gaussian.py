@@ -6,7 +6,8 @@ from functools import cache, cached_property
 import sympy as sp
 
 from symcrb.algebra.logs import derivative
-from symcrb.algebra.matrices import inverse, log_determinant, symmetric, trace_of_product
+from symcrb.algebra.matrices import inverse, log_determinant, product, symmetric, trace_of_product
+from symcrb.algebra.parts import parts
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import tidy
 from symcrb.errors import ModelError
@@ -32,18 +33,20 @@ class Gaussian(Observation):
         return self.mean.free_symbols | self.cov.free_symbols
 
     @cached_property
-    def log_density(self) -> sp.Expr:  # type: ignore[override]
+    def log_density(self) -> sp.Expr:
         noise = self._noise
-        distance = noise.dot(self._solve(noise))
+        weighted = self._solve(noise) if self._precision is None else self._precision * noise
+        distance = noise.dot(weighted)
         return -(distance + log_determinant(self.cov) + len(noise) * sp.log(2 * sp.pi)) / 2
 
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         shift, change = (_derivative(matrix, parameter) for matrix in (self.mean, self.cov))
         noise, size = self._noise, len(self.symbols)
         if self._precision is not None:
-            whitened = self._solve(noise)
-            spread = whitened.dot(change * whitened) - trace_of_product(self._precision, change)
-            return shift.dot(whitened) + spread / 2
+            ratio = product(self._precision, change)
+            square = product(ratio, self._precision).todok()
+            spread = sp.Add(*(entry * noise[i] * noise[j] for (i, j), entry in square.items()))
+            return noise.dot(self._solve(shift)) + (spread - tidy(ratio.trace())) / 2
         # Term by term, so that the matrix is not repeated inside a product of inverses.
         units = {
             (i, j): sp.ImmutableMatrix.from_dok(size, size, {(i, j): 1})
@@ -70,10 +73,14 @@ class Gaussian(Observation):
                 ),
             )
         pulls = list(map(self._solve, shifts))
-        ratios = [self._precision * _derivative(self.cov, parameter) for parameter in parameters]
+        ratios = [
+            product(self._precision, _derivative(self.cov, parameter)) for parameter in parameters
+        ]
         return symmetric(
             len(parameters),
-            lambda i, j: tidy(shifts[i].dot(pulls[j]) + trace_of_product(ratios[i], ratios[j]) / 2),
+            lambda i, j: tidy(
+                product(shifts[i].T, pulls[j])[0] + trace_of_product(ratios[i], ratios[j]) / 2
+            ),
         )
 
     @cached_property
@@ -86,7 +93,7 @@ class Gaussian(Observation):
 
     def _solve(self, column: sp.ImmutableMatrix) -> sp.ImmutableMatrix:
         if self._precision is not None:
-            return self._precision * column
+            return product(self._precision, column)
         unit = sp.eye(len(column))
         return sp.ImmutableMatrix(
             [InverseForm(self.cov, unit[:, i], column) for i in range(len(column))]
@@ -124,11 +131,6 @@ def read_gaussian(
 
 
 def _split(matrix: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.ImmutableMatrix]:
-    def parts(entry: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-        if not entry.has(sp.I):
-            return entry, sp.S.Zero
-        return sp.powsimp(sp.expand_mul(entry), combine="exp").as_real_imag(deep=False)
-
-    pairs = [parts(entry) for entry in matrix]
+    pairs = [parts(sp.expand_mul(entry) if entry.has(sp.I) else entry) for entry in matrix]
     real, imaginary = (sp.ImmutableMatrix(*matrix.shape, side) for side in zip(*pairs, strict=True))
     return real, imaginary

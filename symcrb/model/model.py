@@ -59,7 +59,7 @@ class Model:
 
     @property
     def has_counts(self) -> bool:
-        return any(getattr(getattr(o, "copy", o), "discrete", False) for o in self.observations)
+        return any(getattr(o.single, "discrete", False) for o in self.observations)
 
     @cached_property
     def density(self) -> tuple[sp.Expr, Boolean]:
@@ -106,7 +106,7 @@ class Model:
             if symbol.is_integer:
                 raise RegularityError(f"the parameter {symbol} is an integer, so it has no score")
         for symbol in self.null:
-            for law in (getattr(observation, "copy", observation) for observation in self.free):
+            for law in (observation.single for observation in self.free):
                 if isinstance(law, Scalar) and law.log_density.xreplace({symbol: 0}).has(
                     sp.zoo, sp.nan
                 ):
@@ -140,7 +140,7 @@ def _variable(observation: Any) -> Any:
 def _observed(declared: Sequence[Any]) -> tuple[tuple[sp.Symbol, ...], Names]:
     symbols: list[sp.Symbol] = []
     observed: dict[Any, sp.Expr] = {}
-    parts = {}
+    parts: dict[sp.Symbol, sp.Expr] = {}
     for variable in map(_variable, declared):
         for symbol in variable if isinstance(variable, _VECTORS) else [plain_symbol(variable)]:
             if symbol.name in observed:

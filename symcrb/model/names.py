@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
-from symcrb.algebra.probe import vanishes
+from symcrb.algebra.parts import is_nothing, parts
 from symcrb.errors import ModelError
 
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers
@@ -97,8 +97,7 @@ def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:
     expr = expr.xreplace(rule)
     if not (isinstance(expr, sp.Expr) and expr.has(sp.I)):
         return expr
-    magnitudes = expr.replace(sp.Abs, lambda z: sp.sqrt(sum(p**2 for p in z.as_real_imag())))
-    real, imaginary = magnitudes.as_real_imag()
-    if sp.expand(imaginary) != 0 and not vanishes(sp.expand(imaginary)):
+    real, imaginary = parts(expr)
+    if not is_nothing(imaginary):
         raise ModelError(f"{expr} is complex, where a real quantity is needed: use re, im or abs")
     return real

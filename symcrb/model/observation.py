@@ -30,6 +30,11 @@ class Observation(ABC):
     def inputs(self) -> set[sp.Symbol]:
         """The parameters and constants that its law depends on."""
 
+    @property
+    def single(self) -> "Observation":
+        """One copy, if this is a sample."""
+        return self
+
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         return derivative(self.log_density, parameter)
 

@@ -6,6 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
+from symcrb.algebra.parts import parts
 from symcrb.algebra.terms import terms
 from symcrb.errors import ModelError
 from symcrb.model.families import plain_symbol
@@ -21,7 +22,9 @@ class SampleSum(sp.Expr):
     is_number = False
 
     def __new__(cls, body: Any, size: Any, symbols: Any) -> Any:
-        return sp.Expr.__new__(cls, sp.sympify(body), sp.sympify(size), sp.Tuple(*symbols))
+        # A complex symbol may have been replaced by an expression in its two parts.
+        copied = dict.fromkeys(part for s in symbols for part in sp.ordered(s.free_symbols))
+        return sp.Expr.__new__(cls, sp.sympify(body), sp.sympify(size), sp.Tuple(*copied))
 
     @property
     def body(self) -> sp.Expr:
@@ -40,8 +43,10 @@ class SampleSum(sp.Expr):
         return summed(self.body.conjugate(), *self.args[1:])
 
     def as_real_imag(self, deep: bool = True, **hints: Any) -> tuple[sp.Expr, ...]:
-        symbols = sp.Tuple(*sp.ordered(self.args[2].free_symbols))
-        return tuple(summed(part, self.args[1], symbols) for part in self.body.as_real_imag())
+        halves = (
+            parts(self.body) if all(s.is_real for s in self.args[2]) else self.body.as_real_imag()
+        )
+        return tuple(summed(half, *self.args[1:]) for half in halves)
 
     def _latex(self, printer: Any) -> str:
         copies = {s: sp.Symbol(f"{{{sp.latex(s)}}}^{{(i)}}") for s in self.args[2].free_symbols}
@@ -55,12 +60,12 @@ class SampleSum(sp.Expr):
 def summed(body: sp.Expr, size: sp.Expr, symbols: Any) -> sp.Expr:
     """The sum in a standard form, with constants and other sums taken outside."""
     sums = {node: sp.Dummy(real=node.is_real) for node in body.atoms(SampleSum)}
-    parts = terms(body.xreplace(sums), *symbols).items()
+    found = terms(body.xreplace(sums), *symbols).items()
     back = {dummy: node for node, dummy in sums.items()}
     return sp.Add(
         *(
             c.xreplace(back) * (size if a == 1 else SampleSum(a.xreplace(back), size, symbols))
-            for a, c in parts
+            for a, c in found
         )
     )
 
@@ -108,6 +113,10 @@ class Repeated(Observation):
         return self.copy.symbols
 
     @property
+    def single(self) -> Observation:
+        return self.copy
+
+    @property
     def inputs(self) -> set[sp.Symbol]:
         return self.copy.inputs | self.size.free_symbols
 
@@ -118,7 +127,7 @@ class Repeated(Observation):
         return (*self.copy.constraints, *(Constraint(c, message) for c in (self.size > 0, whole)))
 
     @property
-    def log_density(self) -> sp.Expr:  # type: ignore[override]
+    def log_density(self) -> sp.Expr:
         return self.sum(self.copy.log_density)
 
     def score(self, parameter: sp.Symbol) -> sp.Expr:

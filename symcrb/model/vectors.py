@@ -17,7 +17,7 @@ class _Vector(sp.ImmutableDenseMatrix):
     _assumptions_of_entries: dict[str, bool]
 
     def __new__(cls, name: Any, mean: Any = None, cov: Any = None) -> Self:
-        if isinstance(name, sp.MatrixBase) and mean is None:  # sympy converting an operand
+        if mean is None and not isinstance(name, str):  # sympy converting an operand
             return sp.ImmutableMatrix(name)
         mean, cov = _matrix(mean, f"the mean of {name}"), _matrix(cov, f"the covariance of {name}")
         if min(mean.shape) != 1 or cov.shape != (len(mean), len(mean)):
@@ -58,7 +58,7 @@ class GaussianVector(_Vector):
 
 
 class ComplexGaussianVector(_Vector):
-    """`ComplexGaussianVector(name, mean, cov)`: circular, with `cov = E[(x - mean)(x - mean)^H]`."""
+    """A circular complex normal vector, with `cov = E[(x - mean)(x - mean)^H]`."""
 
     _assumptions_of_entries = {"complex": True}  # noqa: RUF012
 

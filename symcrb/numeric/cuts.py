@@ -42,8 +42,7 @@ class Cuts:
         self.edges = 2 + len(known)  # marks come last: they may be inexact at no cost
         self.places = Program([measure.lo, measure.hi, *sp.ordered(known), *marks], args)
         self.gaps = {gap: Program([gap], [*args, x]) for gap in sp.ordered(unknown)}
-        closed = [term for term in sp.Add.make_args(measure.log_weight) if not term.has(Measure)]
-        self.weight = Program([sp.Add(*closed)], [*args, x]) if unknown else None
+        self.weight = Program([measure.ceiling], [*args, x]) if unknown else None
 
     def __call__(self, arrays: Sequence[np.ndarray], count: int, careful: bool) -> Cells:
         found = (

@@ -65,7 +65,8 @@ def _layout(
 ) -> tuple[tuple[sp.Expr, ...], dict[str, np.ndarray], Diagonals]:
     """The distinct entries, where each matrix finds its own, and what to judge them against."""
     outputs: dict[tuple[sp.Expr, frozenset[sp.Expr] | None], int] = {}
-    places, diagonals = {}, {}
+    places: dict[str, np.ndarray] = {}
+    diagonals: dict[int, tuple[int, int]] = {}
     for name, item in wanted.items():
         matrix = sp.ImmutableMatrix([item.formula])
         place = np.zeros(matrix.shape, dtype=int)
@@ -86,7 +87,7 @@ def _gathered(
 ) -> np.ndarray:
     table = np.empty(shape + place.shape)
     for at in np.ndindex(place.shape):
-        table[(..., *at)] = columns[place[at]]
+        table[(..., *at)] = columns[int(place[at])]
     return table[()]
 
 

@@ -16,6 +16,7 @@ from symcrb.symbolic.unsolved import Measure, Occupied, Unsolved, outermost
 Arrays = Sequence[np.ndarray]
 Diagonals = Mapping[int, tuple[int, int]]
 _LIFT = 30  # keeps a log weight off zero, where a relative tolerance would ask too much
+_SPARED = 300  # a fall in the log weight that no polynomial statistic makes up for
 _HOPELESS = -1500  # so far below the peak that no statistic that fits a double can make it count
 
 
@@ -61,7 +62,7 @@ class Formulas:
 
         used = [moments[leaf] for leaf in self.leaves]
         values, errors = run([moment.value for moment in used])
-        # Moving the moments by their errors keeps a singular FIM singular, as an error bound cannot.
+        # Moving the moments by their errors keeps a singular FIM singular, unlike an error bound.
         generator = np.random.default_rng(0)
         for _ in range(3 if used else 0):
             steps = generator.uniform(0.5, 1, len(used)) * generator.choice([-1, 1], len(used))
@@ -118,9 +119,11 @@ class Moments:
     def _integrate(self, arrays: Arrays, count: int, rtol: float, careful: bool) -> np.ndarray:
         pieces, blur = self._pieces(arrays, count, careful)
 
+        top = np.full(count, -np.inf)
+
         def weight(rows: np.ndarray, *place: np.ndarray) -> Nodes:
             inputs = self._inputs(arrays, rows, *place)
-            value, error = self.weight.run(inputs, rtol)
+            value, error = self._run(self.weight, inputs, rows, top, rtol)
             if careful and (redo := ~(error[0] <= 1e-3 * (1 + np.abs(value[0])))).any():
                 value[:, redo], error[:, redo] = self.weight.run(_at(inputs, redo), rtol, 1e-3)
             return self._nodes(value, error, inputs, [()])
@@ -133,7 +136,7 @@ class Moments:
 
         def integrand(rows: np.ndarray, *place: np.ndarray) -> Nodes:
             inputs = self._inputs(arrays, rows, *place)
-            value, error = self.at_node.run(inputs, rtol)
+            value, error = self._run(self.at_node, inputs, rows, top, rtol)
             value -= centre[:, rows]
             if careful and (redo := ~(value[0] + error[0] < _HOPELESS)).any():
                 exact = self._from_peak.run(_at([*inputs, peak[rows]], redo), rtol, 1e-13)
@@ -155,6 +158,26 @@ class Moments:
         lost = integrate(weight, pieces.where(unseen), 1, rtol).error[0] > 0
         found[:, 1:, lost | np.isinf(totals.error[0])] = np.inf
         return found
+
+    def _run(
+        self, formulas: Formulas, inputs: Arrays, rows: np.ndarray, top: np.ndarray, rtol: float
+    ) -> np.ndarray:
+        """Inner integrals are spared where the node cannot count. `top` keeps each row's best."""
+        if not formulas.leaves:
+            return formulas.run(inputs, rtol)
+        (ceiling,) = self._ceiling.plain(*inputs)
+        table = np.zeros((2, len(formulas.program.outputs), rows.size))
+        table[0, 0], waiting = ceiling, np.ones(rows.size, dtype=bool)
+        for floor in (-_SPARED, -np.inf):  # the likely nodes first, to learn the top
+            if (due := waiting & ~(ceiling <= np.fmax(top[rows] - _SPARED, floor))).any():
+                table[..., due] = formulas.run(_at(inputs, due), rtol)
+                np.fmax.at(top, rows[due], table[0, 0, due] - table[1, 0, due])
+                waiting &= ~due
+        return table
+
+    @cached_property
+    def _ceiling(self) -> Program:
+        return Program([self.measure.ceiling.xreplace(self.node)], [*self.args, *self.place])
 
     def _inputs(
         self, arrays: Arrays, rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray

@@ -48,7 +48,8 @@ def sign_changes(
         found.append((rows[i], x[i, j], x[i, j + 1]))
         i, j = np.nonzero((crossing | unclear) & ~finest)
         rows, lo, hi = rows[i], x[i, j], x[i, j + 1]
-    return _padded(*map(np.concatenate, zip(*found, strict=True)), len(anchors))
+    rows, lo, hi = map(np.concatenate, zip(*found, strict=True))
+    return _padded(rows, lo, hi, len(anchors))
 
 
 def _first_intervals(anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -22,7 +22,8 @@ from symcrb.symbolic.quadratic import degree
 from symcrb.symbolic.reduction import Reduction
 
 T = TypeVar("T")
-_SECONDS = 40.0
+_SECONDS = 30.0
+_TOO_SLOW: set[int] = set()  # hashes of derivations that ran out of time, so that none does twice
 _SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
 
 
@@ -38,7 +39,7 @@ class Conditioned(Law):
         self.observations, self.closed = observations, closed
         self.condition = _without_extremes(condition)
         self._reduced = cache(self._reduce)
-        law, _, definitions = _in_time(lambda: self._reduced(self._involved(), ()))
+        law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
         self.log_probability = law.log_probability.xreplace(definitions)
         self.possible = law.possible.xreplace(definitions)
 
@@ -75,7 +76,14 @@ class Conditioned(Law):
             law, rewrite, definitions = self._reduced(self._involved(*statistics), awkward)
             return getattr(law, name)(*map(rewrite, statistics)).xreplace(definitions)
 
-        return _in_time(derive)
+        return self._in_time(derive, *statistics)
+
+    def _in_time(self, work: Callable[[], T], *statistics: sp.Expr) -> T:
+        key = hash((tuple(self.observations), self.condition, self.closed, statistics))
+        if key in _TOO_SLOW or (result := within(_SECONDS, work)) is None:
+            _TOO_SLOW.add(key)
+            raise NoFormulaError(f"the derivation did not end within {_SECONDS:g} seconds")
+        return result
 
     def _involved(self, *statistics: sp.Expr) -> tuple[Observation, ...]:
         used = sp.Tuple(self.condition, *statistics).free_symbols
@@ -147,12 +155,6 @@ def _reduce_sample(sample: Repeated, exprs: sp.Tuple) -> Reduction:
         except NoFormulaError as reason:
             reasons.append(str(reason))
     raise NoFormulaError(", and ".join(reasons))
-
-
-def _in_time(work: Callable[[], T]) -> T:
-    if (result := within(_SECONDS, work)) is None:
-        raise NoFormulaError(f"the derivation did not end within {_SECONDS:g} seconds")
-    return result
 
 
 def _without_extremes(condition: Boolean) -> Boolean:

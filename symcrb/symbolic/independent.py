@@ -32,7 +32,8 @@ Variable = Scalar | Innermost
 def joint_law(variables: Sequence[Variable], condition: Boolean, closed: bool) -> Law:
     if (depth := nesting(variables, condition)) > MOST_NESTED:
         raise NoFormulaError(
-            f"the region ties {depth + 1} variables together, and quadrature stops at {MOST_NESTED + 1}"
+            f"the region ties {depth + 1} variables together, "
+            f"and quadrature stops at {MOST_NESTED + 1}"
         )
     groups = _groups(variables, condition)
     if len(groups) == 1 and len(variables) > 1:
@@ -131,7 +132,8 @@ def _outer_choices(variables: Sequence[Variable], condition: Boolean) -> list[Sc
     if not choices:
         raise NoFormulaError("the region ties two noncentral quadratic forms together")
     most = max(counts[choice.symbol] for choice in choices)
-    return [choice for choice in choices if counts[choice.symbol] == most]
+    # An integer variable inside an integral would make its integrand a staircase.
+    return sorted((v for v in choices if counts[v.symbol] == most), key=lambda v: not v.discrete)
 
 
 def _coupled(variables: Sequence[Variable], condition: Boolean, closed: bool) -> Law:
@@ -142,7 +144,7 @@ def _coupled(variables: Sequence[Variable], condition: Boolean, closed: bool) ->
         options.append(_Iterated(outer, rest, condition, closed))
         if is_closed(options[-1].inner.log_probability):
             return options[-1]
-        if len(rest) > 1:
+        if len(rest) > 1 or outer.discrete:
             break
     return options[0]
 

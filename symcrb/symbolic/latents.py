@@ -7,14 +7,15 @@ from itertools import islice
 import numpy as np
 import sympy as sp
 
-from symcrb.algebra.probe import points, same, value_at, vanishes
-from symcrb.algebra.terms import terms, tidy
+from symcrb.algebra.matrices import product
+from symcrb.algebra.probe import points, same, value_at
+from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
 from symcrb.symbolic import shapes
 from symcrb.symbolic.independent import Variable
 from symcrb.symbolic.lengths import squared_length
-from symcrb.symbolic.quadratic import Block, QuadraticLaw, quadratic, trace
+from symcrb.symbolic.quadratic import Block, QuadraticLaw, Update, quadratic, trace
 
 _TOLERANCE = 1e-11
 
@@ -30,14 +31,15 @@ class Latents:
         copies: Sequence[sp.Expr],
     ) -> None:
         self.symbols, self.mean, self.cov, self.copies = symbols, mean, cov, copies
-        self.centre, self.free = mean, cov  # given the latents so far
+        self.centre, self.free = mean, cov  # given the latents so far, but for the updates
+        self.updates: list[Update] = []  # kept apart, since they would fill a sparse matrix
         self.variables: list[Variable] = []
         self.blocks: dict[sp.Symbol, tuple[Block, sp.Expr]] = {}
         self.definitions: dict[sp.Symbol, sp.Expr] = {}  # short names keep sympy's work small
 
     def law(self) -> QuadraticLaw:
         blocks = [block for block, _ in self.blocks.values()]
-        return QuadraticLaw(self.symbols, self.centre, self.free, self.copies, blocks)
+        return QuadraticLaw(self.symbols, self.centre, self.free, self.copies, self.updates, blocks)
 
     def add(self, forms: Sequence[sp.Expr]) -> None:
         """Smaller ranks go first, so that a larger form only adds what is new in it."""
@@ -52,7 +54,7 @@ class Latents:
             for value, cov, rank in self._eigenspaces(hessian / 2):
                 if rank == 1:
                     column = int(np.argmax(np.abs(np.diag(_numbers(cov)[0]))))
-                    self._add_linear(_simplest_multiple(hessian * cov[:, column]))
+                    self._add_linear(_simplest_multiple(product(hessian, cov[:, column])))
                 else:
                     self._add_length(value, cov, rank, gradient)
             self._add_linear(gradient)
@@ -63,55 +65,66 @@ class Latents:
         origin = self.centre.xreplace(self.definitions) - sum(offsets, 0 * self.mean)
         constant, gradient, hessian = quadratic(form, self.symbols, origin)
         weights = {
-            s: _cleaned(trace(self.copies, hessian, block.cov) / (2 * rank))
+            s: cleaned(trace(self.copies, hessian, block.cov) / (2 * rank))
             for s, (block, rank) in self.blocks.items()
         }
         self._confirm(gradient, hessian, weights)
         polynomial = terms(constant, *(variable.symbol for variable in self.variables))
         parts = [*polynomial.items(), *weights.items()]
-        return sp.Add(*(atom * _without_idle(_cleaned(c), form.free_symbols) for atom, c in parts))
+        return sp.Add(*(atom * _without_idle(cleaned(c), form.free_symbols) for atom, c in parts))
 
     def _add_linear(self, direction: sp.Matrix) -> None:
         if self._negligible(direction):
             return
-        pull = (self.free * direction).applyfunc(tidy)
-        variance = tidy(direction.dot(pull))
+        taken = (w * cleaned(product(v.T, direction)[0]) * v for w, v in self.updates)
+        pull = sum(taken, product(self.free, direction)).applyfunc(cleaned)
+        variance = product(direction.T, pull)[0]
         if any(self.copies[i] != 1 for i, _ in direction.todok()):
             raise NoFormulaError("the condition looks at one member of a sample")
         z, mean, spread = sp.Dummy("z", real=True), sp.Dummy(real=True), sp.Dummy(positive=True)
-        self.definitions |= {mean: tidy(direction.dot(self.mean)), spread: sp.sqrt(variance)}
+        self.definitions |= {mean: product(direction.T, self.mean)[0], spread: sp.sqrt(variance)}
         gain = pull.applyfunc(lambda entry: tidy(entry / variance))
         self.centre += gain * (z - mean)
-        self._remove(gain * pull.T)
+        self.updates.append((-1 / variance, pull))
         log_density = shapes.Normal(mean, spread).log_density(z)
         self.variables.append(Scalar(z, sp.exp(log_density), log_density))
 
     def _negligible(self, direction: sp.Matrix) -> bool:
         """Whether the latents so far already fix this linear form."""
-        tables = zip(*_numbers(direction, self.free, self.cov, every=True), strict=True)
-        return all(np.abs(a.T @ R @ a) <= _TOLERANCE * np.abs(a.T @ C @ a) for a, R, C in tables)
+        tables = zip(*self._probed(self.free, direction, self.cov), strict=True)
+        return all(np.abs(a.T @ R @ a) <= _TOLERANCE * np.abs(a.T @ C @ a) for R, a, C in tables)
 
     def _add_length(
         self, value: sp.Expr, cov: sp.Matrix, rank: sp.Expr, gradient: sp.Matrix
     ) -> None:
-        offset = (cov * gradient / (2 * value)).applyfunc(_cleaned)
+        offset = (product(cov, gradient) / (2 * value)).applyfunc(cleaned)
         variable, block = squared_length(
-            cov, offset, _cleaned(gradient.dot(offset) / (2 * value)), rank
+            cov, offset, cleaned(product(gradient.T, offset)[0] / (2 * value)), rank
         )
         self.variables.insert(0, variable)  # so that it is the one integrated over
         self.blocks[variable.symbol] = block, rank
-        self._remove(cov)
+        self.free = (self.free - cov).applyfunc(cleaned)
 
-    def _remove(self, cov: sp.Matrix) -> None:
-        self.free = (self.free - cov).applyfunc(cache(_cleaned))
+    def _probed(self, spread: sp.Matrix, *others: sp.Matrix) -> list[np.ndarray]:
+        """`spread` with the updates made, and the others, at two points."""
+        parts = [matrix for w, v in self.updates for matrix in (sp.Matrix([w]), v)]
+        total, *rest = _numbers(spread, *others, *parts, every=True)
+        for w, v in zip(rest[len(others) :: 2], rest[len(others) + 1 :: 2], strict=True):
+            total += w * v @ v.mT
+        return [total, *rest[: len(others)]]
 
     def _eigenspaces(self, form: sp.Matrix) -> list[tuple[sp.Expr, sp.Matrix, sp.Expr]]:
         """Each eigenvalue of the whitened form, with its part of the covariance and its rank."""
+        if not form.todok():
+            return []
+        if self.updates:
+            outers = (product(w * v, v.T) for w, v in self.updates)
+            self.free, self.updates = sum(outers, self.free).applyfunc(cleaned), []
         size, found = len(self.symbols), {}  # type: ignore[var-annotated]
         links = sp.Matrix.from_dok(
             size, size, dict.fromkeys([*form.todok(), *self.free.todok()], 1)
         )
-        for group in links.connected_components() if form.todok() else []:
+        for group in links.connected_components():
             parts = (matrix.extract(group, group) for matrix in (form, self.free, self.cov))
             for value, cov, count in _decomposed(*parts):
                 value = next((known for known in found if same(known, value)), value)
@@ -129,8 +142,8 @@ class Latents:
         """The form must see the remaining noise only through the blocks' lengths."""
         rest = sum((block.cov for block, _ in self.blocks.values()), self.free)
         seen = sum((2 * weights[s] * block.cov for s, (block, _) in self.blocks.items()), 0 * rest)
-        tables = _numbers(gradient, hessian, rest, seen, self.cov, self.mean, every=True)
-        for b, A, R, S, C, mean in zip(*tables, strict=True):
+        tables = self._probed(rest, gradient, hessian, seen, self.cov, self.mean)
+        for R, b, A, S, C, mean in zip(*tables, strict=True):
             reach = np.abs(C) @ (np.abs(b) + np.abs(A) @ (np.abs(mean) + 1))
             linear = np.abs(R @ b) <= _TOLERANCE * reach
             square = np.abs(R @ A @ R - S) <= _TOLERANCE * (np.abs(C) @ np.abs(A) @ np.abs(C)).max()
@@ -156,21 +169,25 @@ def _decomposed(
             "a quadratic form in the condition has more than two different weights"
         )
     clean = cache(lambda entry: sp.factor(entry) if sp.count_ops(entry) < 400 else entry)
-    M = (free * form).applyfunc(clean)
-    square = (M * M).applyfunc(clean)
+    M = product(free, form).applyfunc(clean)
+    square = product(M, M).applyfunc(clean)
     p1, p2 = clean(M.trace()), clean(square.trace())
     if distinct == 1:
         value = clean(p1 / nonzero.size)
-        yield value, (M * free / value).applyfunc(clean), nonzero.size
+        yield value, (product(M, free) / value).applyfunc(clean), nonzero.size
         return
-    p3, p0 = clean((square * M).trace()), nonzero.size
+    p3, p0 = clean(product(square, M).trace()), nonzero.size
     total = clean((p0 * p3 - p1 * p2) / (p0 * p2 - p1**2))
     root = sp.sqrt(clean(total**2 - 4 * (total * p1 - p2) / p0)).replace(sp.Abs, sp.Id)
     for value in (clean((total + root) / 2), clean((total - root) / 2)):
         projection = ((square - (total - value) * M) / (value * (2 * value - total))).applyfunc(
             clean
         )
-        yield value, (projection * free).applyfunc(clean), round(np.trace(_numbers(projection)[0]))
+        yield (
+            value,
+            product(projection, free).applyfunc(clean),
+            round(np.trace(_numbers(projection)[0])),
+        )
 
 
 def _numbers(*matrices: sp.Matrix, every: bool = False) -> list[np.ndarray]:
@@ -187,12 +204,8 @@ def _numbers(*matrices: sp.Matrix, every: bool = False) -> list[np.ndarray]:
     return tables if every else [table[0] for table in tables]
 
 
-def _cleaned(expr: sp.Expr) -> sp.Expr:
-    return sp.S.Zero if vanishes(expr) else tidy(expr)
-
-
 def _simplest_multiple(direction: sp.Matrix) -> sp.Matrix:
-    direction = direction.applyfunc(_cleaned)
+    direction = direction.applyfunc(cleaned)
     lead = direction.values()[0]
     return direction.applyfunc(lambda entry: sp.cancel(entry / lead))
 

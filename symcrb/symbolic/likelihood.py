@@ -1,18 +1,20 @@
 """Solve the likelihood equations of a selected model."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import islice
 
 import sympy as sp
 
 from symcrb.algebra.kinks import switches
-from symcrb.algebra.probe import Point, points, value_at
-from symcrb.algebra.terms import polynomial, tidy
+from symcrb.algebra.matrices import inverse, product
+from symcrb.algebra.probe import Point, points, value_at, vanishes
+from symcrb.algebra.terms import polynomial, terms, tidy
 from symcrb.deadline import within
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.symbolic.quadratic import degree
 
 _SECONDS = 10.0
 Solution = dict[sp.Symbol, sp.Expr]
@@ -24,7 +26,8 @@ def maximum_likelihood(
     others: Sequence[sp.Symbol] = (),
 ) -> Solution:
     """The estimates of `wanted`, with `others` unknown too. Each is checked to be a maximum."""
-    found = within(_SECONDS, lambda: _Likelihood(observations, [*wanted, *others]).solve(wanted))
+    telling = [o for o in observations if o.inputs.intersection([*wanted, *others])]
+    found = within(_SECONDS, lambda: _Likelihood(telling, [*wanted, *others]).solve(wanted))
     if found is None:
         raise NoFormulaError(
             f"the likelihood equations for {', '.join(map(str, wanted))} have no single solution "
@@ -39,13 +42,38 @@ class _Likelihood:
         self.scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
 
     def solve(self, wanted: Sequence[sp.Symbol]) -> Solution | None:
-        solution: Solution = {}
+        solution = self._least_squares(wanted) or {}
         for symbol in wanted:
             if symbol not in solution:
                 if (part := self._solve_around(symbol)) is None:
                     return None
                 solution |= part
         return {symbol: solution[symbol] for symbol in wanted}
+
+    def _least_squares(self, wanted: Sequence[sp.Symbol]) -> Solution | None:
+        """Linear scores whose slopes are free of the data have one root, the maximum."""
+        scores = [self.scores[parameter] for parameter in wanted]
+        if not scores or any(degree(score, set(wanted)) > 1 for score in scores):
+            return None
+        whole = sp.Tuple(*scores)
+        data = [*whole.atoms(SampleSum), *(s for o in self.observations for s in o.symbols)]
+        rows = [terms(score, *wanted, *data) for score in scores]
+        atoms = list(sp.ordered(set().union(*rows) - set(wanted)))
+        slopes, rest = (
+            sp.ImmutableMatrix([[tidy(row.get(atom, sp.S.Zero)) for atom in part] for row in rows])
+            for part in (wanted, atoms)
+        )
+        if (
+            sp.Tuple(*atoms).has(*wanted)
+            or not all(slopes.diagonal())
+            or vanishes(slopes.det(method="berkowitz"))
+        ):
+            return None
+        if (inverted := inverse(-slopes)) is None:
+            return None
+        weights = product(inverted, rest)
+        estimates = (weights * sp.Matrix(len(atoms), 1, atoms)).as_immutable()
+        return None if estimates.has(*self.unknowns) else dict(zip(wanted, estimates, strict=True))
 
     def _solve_around(self, symbol: sp.Symbol) -> Solution | None:
         """For the unknowns that this one's equation involves, after dropping common factors."""
@@ -90,7 +118,9 @@ class _Likelihood:
             levels = [level(rival) for rival in rivals]
             if all(value is None for value in levels):
                 continue  # the maximum is on a boundary here
-            steps = product(option, (sp.Rational(1, 50), -sp.Rational(1, 50), 1, -sp.S.Half))
+            steps = (
+                (p, sp.Rational(fiftieths, 50)) for p in option for fiftieths in (1, -1, 50, -25)
+            )
             levels += [level({**option, p: option[p] * (1 + step)}) for p, step in steps]
             mine = level(option)
             if mine is None or any(other is not None and other > mine + 1e-20 for other in levels):
@@ -102,7 +132,7 @@ class _Likelihood:
         """Made-up data, as expressions, and values for the symbols in them."""
         data: Point = {}
         for observation in self.observations:
-            copies = [_anywhere(getattr(observation, "copy", observation)) for _ in range(3)]
+            copies = [_anywhere(observation.single) for _ in range(3)]
             if isinstance(observation, Repeated):
                 for node in observation.log_density.atoms(SampleSum):
                     data[node] = observation.size * sum(node.body.xreplace(c) for c in copies) / 3

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symcrb.algebra.probe import same, vanishes
-from symcrb.algebra.terms import terms, tidy
+from symcrb.algebra.matrices import product
+from symcrb.algebra.probe import same
+from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.symbolic.law import Law
+
+Update = tuple[sp.Expr, sp.Matrix]
 
 
 class Quadratic(NamedTuple):
@@ -40,7 +43,8 @@ def quadratic(expr: sp.Expr, symbols: Sequence[sp.Symbol], centre: sp.Matrix) ->
     place = {symbol: i for i, symbol in enumerate(symbols)}
     parts = terms(expr.xreplace({s: s + centre[i] for s, i in place.items()}), *symbols)
     constant, size = parts.pop(sp.S.One, sp.S.Zero), len(symbols)
-    gradient, hessian = sp.zeros(size, 1), defaultdict(int)
+    gradient = sp.zeros(size, 1)
+    hessian: dict[tuple[int, int], sp.Expr] = defaultdict(int)
     for monomial, coefficient in parts.items():
         i, *j = (place[s] for s, power in monomial.as_powers_dict().items() for _ in range(power))
         if j:
@@ -56,7 +60,7 @@ def trace(copies: Sequence[sp.Expr], left: sp.Matrix, right: sp.Matrix) -> sp.Ex
     """Of a product, where coordinate i stands for `copies[i]` independent ones."""
     others = right.todok()
     pairs = ((i, e * others[j, i]) for (i, j), e in left.todok().items() if (j, i) in others)
-    return tidy(sp.Add(*(copies[i] * product for i, product in pairs)))
+    return tidy(sp.Add(*(copies[i] * term for i, term in pairs)))
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,10 @@ class Block:
 
 
 class QuadraticLaw(Law):
-    """`symbols = centre + free noise + each block's noise`."""
+    """`symbols = centre + free noise + each block's noise`.
+
+    The free noise has covariance `free`, plus `w v v'` for each (w, v) in `updates`.
+    """
 
     def __init__(
         self,
@@ -84,23 +91,25 @@ class QuadraticLaw(Law):
         centre: sp.Matrix,
         free: sp.Matrix,
         copies: Sequence[sp.Expr],
-        blocks: Sequence[Block],
+        updates: Sequence[Update] = (),
+        blocks: Sequence[Block] = (),
     ) -> None:
-        self.free, self.copies, self.blocks = free, copies, blocks
+        self.free, self.copies, self.updates, self.blocks = free, copies, updates, blocks
+        # The conditional covariance, as weighted matrices and weighted outer products.
+        self.spreads = [(sp.S.One, free), *((block.across, block.cov) for block in blocks)]
+        self.ranks = [*updates, *((block.rates[1], block.offset) for block in blocks)]
         middle = sum((block.rates[0] * block.offset for block in blocks), centre)
         self.expand = cache(lambda g: quadratic(g, symbols, middle))
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         constant, _, A = self.expand(g)
-        spread = self._trace(A, self.free)
-        for block in self.blocks:
-            spread += block.across * self._trace(A, block.cov)
-            spread += block.rates[1] * _form(block.offset, A, block.offset)
-        return constant + spread / 2
+        spreads = (w * self._trace(A, C) for w, C in self.spreads)
+        return constant + sp.Add(*spreads, *(w * _form(v, A, v) for w, v in self.ranks)) / 2
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         (_, a, A), (_, b, B) = self.expand(g), self.expand(h)
-        total = _form(a, self.free, b)
+        taken = (w * _dot(a, v) * _dot(b, v) for w, v in self.updates)
+        total = cleaned(sp.Add(_form(a, self.free, b), *taken))
         for block in self.blocks:
             total += (
                 _linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
@@ -108,7 +117,7 @@ class QuadraticLaw(Law):
         if A.todok() and B.todok():
             fourth = (self._fourth(block, A, B) / 4 for block in self.blocks)
             square = self._second_squared(A, B) / 2 + sp.Add(*fourth)
-            total += 0 if vanishes(square) else square  # as it does for a block's own length
+            total += cleaned(square)  # zero for a block's own length
         return total
 
     def _trace(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
@@ -116,36 +125,47 @@ class QuadraticLaw(Law):
 
     def _second_squared(self, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
         """tr(A K B K), for K the conditional covariance."""
-        spreads = [(sp.S.One, self.free), *((block.across, block.cov) for block in self.blocks)]
-        ranks = [(block.rates[1], block.offset) for block in self.blocks]
+        spreads, ranks = self.spreads, self.ranks
         return sp.Add(
-            *(v * w * self._trace(A * C, B * D) for v, C in spreads for w, D in spreads),
-            *(2 * v * w * _form(A * m, C, B * m) for v, m in ranks for w, C in spreads),
+            *(
+                v * w * self._trace(product(A, C), product(B, D))
+                for v, C in spreads
+                for w, D in spreads
+            ),
+            *(
+                2 * v * w * _form(product(A, m), C, product(B, m))
+                for v, m in ranks
+                for w, C in spreads
+            ),
             *(v * w * _form(m, A, n) * _form(m, B, n) for v, m in ranks for w, n in ranks),
         )
 
     def _third(self, block: Block, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
-        pull = tidy(b.dot(m))
-        paired = pull * self._trace(A, C) + 2 * _form(b, C, A * m)
+        pull = _dot(b, m)
+        paired = pull * self._trace(A, C) + 2 * _form(b, C, product(A, m))
         return rates[1] * paired + rates[2] * pull * _form(m, A, m)
 
     def _fourth(self, block: Block, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
         (ta, ma), (tb, mb) = ((self._trace(X, C), _form(m, X, m)) for X in (A, B))
         return (
-            rates[1] * (ta * tb + 2 * self._trace(A * C, B * C))
-            + rates[2] * (ta * mb + tb * ma + 4 * _form(A * m, C, B * m))
+            rates[1] * (ta * tb + 2 * self._trace(product(A, C), product(B, C)))
+            + rates[2] * (ta * mb + tb * ma + 4 * _form(product(A, m), C, product(B, m)))
             + rates[3] * ma * mb
         )
 
 
+def _dot(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+    return product(left.T, right)[0]
+
+
 def _form(left: sp.Matrix, matrix: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-    return tidy(left.dot((matrix * right).applyfunc(tidy)))
+    return _dot(left, product(matrix, right))
 
 
 def _linear(block: Block, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
-    plain, pulls = _form(a, block.cov, b), tidy(a.dot(block.offset)) * tidy(b.dot(block.offset))
+    plain, pulls = _form(a, block.cov, b), _dot(a, block.offset) * _dot(b, block.offset)
     if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
         return block.along * plain
     return block.across * plain + block.rates[1] * pulls

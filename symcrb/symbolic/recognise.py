@@ -127,7 +127,7 @@ class _Continuous:
             start = lo if lo.is_finite else 0
             self.x_of_t, self.t_of_x, self.t_ends = start + t, x - start, (lo - start, hi - start)
         self.log_density = expand_logs(log_density.xreplace({x: self.x_of_t}))
-        self.place = _inside(*sorted(self.t_ends, key=lambda end: end != 0 and end != -sp.oo), t)
+        self.place = _inside(sp.S.Zero if t.is_positive else -sp.oo, hi - lo, t)
 
     def matches(self) -> Iterator[Match]:
         t = self.t

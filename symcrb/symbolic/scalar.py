@@ -25,7 +25,7 @@ _SECONDS = 8.0  # for one closed form; after that the moment is left to quadratu
 
 
 def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr = sp.S.Zero) -> Law:
-    """`extra` is added to the log density. With `closed` false, everything is left to quadrature."""
+    """`extra` is added to the log density. With `closed` false, all is left to quadrature."""
     if scalar.table:
         options = []
         for value, mass in scalar.table:
@@ -74,7 +74,8 @@ class _ClosedLaw(Law):
 
     def _closed(self, moment: Callable[..., sp.Expr], statistics: sp.Tuple) -> sp.Expr | None:
         def attempt(join_tails: bool) -> sp.Expr:
-            parts, forms = [], []
+            parts: list[Law] = []
+            forms: list[sp.Tuple] = []
             for where, smooth in smooth_cases(statistics, self.x):
                 found = self._parts(where, join_tails)
                 parts, forms = parts + found, forms + [smooth] * len(found)

@@ -60,7 +60,7 @@ def reduce_to_total(sample: Repeated, exprs: sp.Tuple) -> Reduction:
         k = match.shape.centre
         mean = n * (sp.polygamma(0, k) - sp.polygamma(0, n * k))
         variance = n * sp.polygamma(1, k) - n**2 * sp.polygamma(1, n * k)
-        residuals.append(QuadraticLaw([rest], sp.Matrix([mean]), sp.Matrix([variance]), [1], []))
+        residuals.append(QuadraticLaw([rest], sp.Matrix([mean]), sp.Matrix([variance]), [1]))
 
     def summed(node: SampleSum) -> sp.Expr:
         parts = terms(match.in_u(node.body), match.u)

@@ -44,12 +44,17 @@ class Measure(sp.Basic):
     discrete = property(lambda self: bool(self.args[5]))
 
     @property
+    def ceiling(self) -> sp.Expr:
+        """The log weight without its inner integrals, log probabilities that only lower it."""
+        return sp.Add(*filter(is_closed, sp.Add.make_args(self.log_weight)))
+
+    @property
     def free_symbols(self) -> set[sp.Symbol]:
         return super().free_symbols - {self.variable}
 
 
 class Unsolved(sp.Expr):
-    """`Unsolved(measure, *statistics)`: the log mass for none, a mean for one, a covariance for two."""
+    """`Unsolved(measure, *statistics)`: the log mass, one's mean, or the covariance of two."""
 
     is_commutative = is_real = True
     is_number = False

@@ -37,6 +37,7 @@ DECLARATIONS = [
     (lambda: sc.Problem([k], [r], {(r,): k > 2, (): k < 2}), "gap.*k = 2"),
     (lambda: sc.Problem([x, w], [theta], {(theta,): x > w, (): x < w - 1}), "gap.*x =.*w ="),
     (lambda: sc.Problem([x, w], [theta], {0: x > c, (): (x <= c) | (w > 7)}), "overlap"),
+    (lambda: sc.Problem([x, w], [theta], {0: x + w > 1e-6, (): x + w < 0}), "gap"),
     (lambda: sc.Problem([sample], [theta], {0: sample.mean > 0, (): sample.mean < 1}), "overlap"),
     (lambda: normal({(theta,): sp.log(x) > c, (): sc.otherwise}), "no real value at x = -"),
     (lambda: normal({(theta,): x > theta, (): sc.otherwise}), "unknown parameter theta"),

@@ -29,23 +29,78 @@ VECTORS = {
     "a linear form": ([a, b, a * b], CORRELATED, lambda x: abs(x[0] - 2 * x[2]) > g, "formula"),
     "a covariance that moves": ([a, b, 0], s * CORRELATED, lambda x: x[0] + x[1] > g, "formula"),
     "a correlation that moves": ([a, b], [[s, a], [a, 2]], lambda x: x[1] < 1, "formula"),
-    "uncorrelated forms": ([a, b], s * sp.eye(2), lambda x: (x[0] + x[1] > 1) | (abs(x[0] - x[1]) > g), "formula"),
-    "a squared form": ([a, b, 1], CORRELATED, lambda x: sp.expand((x[0] + x[1] - 1) ** 2) > g, "formula"),
+    "uncorrelated forms": (
+        [a, b],
+        s * sp.eye(2),
+        lambda x: (x[0] + x[1] > 1) | (abs(x[0] - x[1]) > g),
+        "formula",
+    ),
+    "a squared form": (
+        [a, b, 1],
+        CORRELATED,
+        lambda x: sp.expand((x[0] + x[1] - 1) ** 2) > g,
+        "formula",
+    ),
     "a disc": ([a, b, a], s**2 * sp.eye(3), lambda x: x[0] ** 2 + x[1] ** 2 > g, "formula"),
-    "a shifted ball": ([a, b, a], s * sp.eye(3), lambda x: sp.sqrt(square(x - sp.ones(3, 1))) < g, "formula"),
+    "a shifted ball": (
+        [a, b, a],
+        s * sp.eye(3),
+        lambda x: sp.sqrt(square(x - sp.ones(3, 1))) < g,
+        "formula",
+    ),
     "a shell": ([a, b], s * sp.eye(2), lambda x: (square(x) > 1) & (square(x) < 2 * g), "formula"),
-    "a whitened ball": ([a, b, 0], CORRELATED, lambda x: (x.T * CORRELATED.inv() * x)[0] > g, "formula"),
-    "a disc and a line": ([a, b, a], sp.eye(3), lambda x: (square(x[:2]) > g) & (x[2] > 0), "formula"),
-    "a residual": (LINE * sp.Matrix([a, b]), s * sp.eye(6), lambda x: square(x - FIT * x) > g, "formula"),
-    "an F test": (LINE * sp.Matrix([a, b]), s * sp.eye(6), lambda x: square(x - LEVEL * x) / square(x - FIT * x) > g, "quadrature"),
-    "an F test of two": (LINE * sp.Matrix([a, b]), s * sp.eye(6), lambda x: square(FIT * x) > g * square(x - FIT * x), "quadrature"),
+    "a whitened ball": (
+        [a, b, 0],
+        CORRELATED,
+        lambda x: (x.T * CORRELATED.inv() * x)[0] > g,
+        "formula",
+    ),
+    "a disc and a line": (
+        [a, b, a],
+        sp.eye(3),
+        lambda x: (square(x[:2]) > g) & (x[2] > 0),
+        "formula",
+    ),
+    "a residual": (
+        LINE * sp.Matrix([a, b]),
+        s * sp.eye(6),
+        lambda x: square(x - FIT * x) > g,
+        "formula",
+    ),
+    "an F test": (
+        LINE * sp.Matrix([a, b]),
+        s * sp.eye(6),
+        lambda x: square(x - LEVEL * x) / square(x - FIT * x) > g,
+        "quadrature",
+    ),
+    "an F test of two": (
+        LINE * sp.Matrix([a, b]),
+        s * sp.eye(6),
+        lambda x: square(FIT * x) > g * square(x - FIT * x),
+        "quadrature",
+    ),
     "a quadrant": ([a, b, 0], CORRELATED, lambda x: (x[0] > 0) & (abs(x[1]) > 1), "quadrature"),
-    "an ellipse": ([a, b], s * sp.eye(2), lambda x: x[0] ** 2 + 4 * x[1] ** 2 < 2 * g, "quadrature"),
+    "an ellipse": (
+        [a, b],
+        s * sp.eye(2),
+        lambda x: x[0] ** 2 + 4 * x[1] ** 2 < 2 * g,
+        "quadrature",
+    ),
     "a product": ([a, b], [[1, 0.5], [0.5, 1]], lambda x: x[0] * x[1] > g / 4, "quadrature"),
     "a parabola": ([a, b], sp.eye(2), lambda x: x[0] > x[1] ** 2 - g, "quadrature"),
-    "the largest size": ([a, b, 0, 1], sp.eye(4), lambda x: abs(x[0]) > sp.Max(*map(abs, x[1:])), "quadrature"),
-    "an octant": ([a, b, 0], CORRELATED, lambda x: (x[0] > 0) & (x[1] > 0) & (x[2] < 1), "quadrature"),
-}  # fmt: skip
+    "the largest size": (
+        [a, b, 0, 1],
+        sp.eye(4),
+        lambda x: abs(x[0]) > sp.Max(*map(abs, x[1:])),
+        "quadrature",
+    ),
+    "an octant": (
+        [a, b, 0],
+        CORRELATED,
+        lambda x: (x[0] > 0) & (x[1] > 0) & (x[2] < 1),
+        "quadrature",
+    ),
+}
 
 
 def assert_simulated(result, inside, scores, estimate):
@@ -177,7 +232,7 @@ def test_the_bias_of_an_inverse_mean():
 def test_unlike_variables_in_one_inequality():
     x, y, k = stats.Exponential("x", s), stats.Logistic("y", a, 1), stats.Poisson("k", g)
     cell = sc.Problem([x, y, k], [s, a, g]).where(x + y > k)
-    result = cell.evaluate({s: 1.3, a: 0.6, g: 2}, estimator={s: y, a: 0, g: 0})
+    result = cell.evaluate({s: 1.3, a: 0.6, g: 2}, estimator={s: x, a: 0, g: 0})
     assert result.method == "quadrature"
     generator = np.random.default_rng(5)
     u, v, w = (
@@ -186,7 +241,7 @@ def test_unlike_variables_in_one_inequality():
         generator.poisson(2, DRAWS),
     )
     scores = np.c_[1 / 1.3 - u, np.tanh((v - 0.6) / 2), w / 2 - 1]
-    assert_simulated(result, u + v > w, scores, v)
+    assert_simulated(result, u + v > w, scores, u)
 
 
 def test_two_normals_compared_in_closed_form():
@@ -199,10 +254,57 @@ def test_two_normals_compared_in_closed_form():
     ("declare", "reason"),
     [
         (lambda x: sum((k + 1) * entry**2 for k, entry in enumerate(x)) > 1, "ties 5 variables"),
-        (lambda x: sp.And(*(x[k] > x[k + 1] for k in range(4))), "variables together"),
+        (lambda x: sp.And(*(entry > 0 for entry in x)), "variables together"),
     ],
 )
 def test_a_reducer_that_declines_says_why(declare, reason):
     x = sc.GaussianVector("x", [a] * 5, sp.eye(5) + sp.ones(5, 5) * int(reason[0] == "v"))
     with pytest.raises(sc.NoFormulaError, match=reason):
         _ = sc.Problem([x], [a]).where(declare(x)).fim
+
+
+@pytest.mark.parametrize(
+    ("statistic", "simulated"),
+    [
+        (lambda z, sample: 4 * abs(sample.mean[0]), lambda z, mean: 4 * np.abs(mean[:, 0])),
+        (
+            lambda z, sample: sample.sum((z.H * z)[0]) / 5,
+            lambda z, mean: np.sum(np.abs(z) ** 2, axis=(1, 2)) / 5,
+        ),
+        (
+            lambda z, sample: sample.sum(((z - sample.mean).H * (z - sample.mean))[0]),
+            lambda z, mean: np.sum(np.abs(z - mean[:, None]) ** 2, axis=(1, 2)),
+        ),
+    ],
+)
+def test_complex_snapshots(statistic, simulated):
+    z = sc.ComplexGaussianVector("z", [a, sp.I * a], s * sp.eye(2))
+    sample = sc.Sample(z, 3)
+    cell = sc.Problem([sample], [a], nuisance=[s]).where(statistic(z, sample) > g)
+    result = cell.evaluate({a: 0.6, s: 1.3, g: 2}, estimator={a: sp.re(sample.mean[0])})
+    assert result.method == "formula"
+    noise = np.random.default_rng(6).standard_normal((DRAWS, 3, 2, 2)) @ [1, 1j]
+    draws = np.array([0.6, 0.6j]) + np.sqrt(1.3 / 2) * noise
+    mean = draws.mean(axis=1)
+
+    def log_density(u, power):
+        return -np.sum(np.abs(draws - [u, 1j * u]) ** 2, axis=(1, 2)) / power - 6 * np.log(power)
+
+    inside = simulated(draws, mean) > 2
+    assert_simulated(result, inside, scores_of(log_density, [0.6, 1.3]), mean[:, 0].real)
+
+
+def test_a_long_regression_in_coloured_noise():
+    """The FIM changes by one rank, and least squares meets its biased bound."""
+    design = np.random.default_rng(7).standard_normal((16, 2))
+    noise = 0.7 ** np.abs(np.subtract.outer(range(16), range(16)))
+    fim = design.T @ np.linalg.solve(noise, design) / 1.3**2
+    weights = np.linalg.solve(fim, np.linalg.solve(noise, design).T / 1.3**2)
+    x = sc.GaussianVector("x", design @ sp.Matrix([a, b]), s**2 * sp.Matrix(noise))
+    problem = sc.Problem([x], [a, b], {(a, b): abs((weights @ x)[1]) > g / 4, (a,): sc.otherwise})
+    spread = np.sqrt(np.linalg.inv(fim)[1, 1])
+    kept = direct(stats.Normal("y", b, spread), [b], {"b": -0.4}, [(-30, -0.5), (0.5, 30)])
+    expected = fim + np.diag([0, kept["fim"][0, 0] - spread**-2])
+    np.testing.assert_allclose(problem.given(a, b).evaluate(AT).fim, expected, 1e-9)
+    risk, bound = (kind(sc.MSL).evaluate(AT).mse for kind in (problem.risk, problem.bound))
+    np.testing.assert_allclose(risk, bound, 1e-10)

@@ -8,6 +8,7 @@ _HOMES = {
     "errors": "SymcrbError ModelError RegularityError NoFormulaError AccuracyError LimitError",
     "special": "Phi phi MarcumQ explicit",
     "kernels": "kernel",
+    "codegen": "generate",
     "model": "otherwise MSL CML Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
     "linear": "linear_problem Threshold GIC AIC MDL Largest Lasso OMP",

@@ -152,7 +152,7 @@ class Algorithm:
         block, tree = self.traced(constants, **options)
         results = tuple(Value(boolean=trace.is_boolean(item)) for item in block.results)
         passed = tuple(arg for arg in args if isinstance(arg, Value))
-        trace.emit(Statement("call", results, passed, (block,), self.name))
+        trace.emit(Statement("call", results, passed, (block,), (self.name, self.__doc__, tree)))
         pairs = zip(block.results, results, strict=True)
         return trace.rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
 

@@ -4,7 +4,7 @@ A `Block` is a list of `Statement`s that assign each `Value` once. An operand is
 constant. A statement's `op` is a key of `ELEMENTWISE`, or one of these:
 
     polynomial  args (x,); data: the coefficients, highest power first
-    call        args: the block's params; data: the algorithm's name; the block captures nothing
+    call        args: the params of the block, which captures nothing; data: (name, doc, nest)
     branch      args (condition,); two blocks without params, for true and for false
     loop        args: the first state; the block maps a state to (*next state, go on?);
                 data: the most passes allowed, after which every result is NaN

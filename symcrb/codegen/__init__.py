@@ -1,0 +1,11 @@
+"""Expressions as source files in Python, C, MATLAB and Julia.
+
+    request -> lower -> tidy -> check -> languages -> files
+
+The expressions are lowered to one trace (`special/trace.py`). That trace is what the check runs,
+and what every language prints.
+"""
+
+from symcrb.codegen.generator import generate
+
+__all__ = ["generate"]

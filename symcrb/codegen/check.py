@@ -1,0 +1,158 @@
+"""Run the trace in NumPy, and compare it with the precise kernel.
+
+Many points are screened against the kernel's float64 values and their error bounds. The first few,
+and the most doubtful, are then settled in mpmath. Integrals are too slow for that, so there the
+kernel's own quadrature is the reference: it shares no code with the one that is printed.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symcrb.codegen.domains import TIERS, Tier, points
+from symcrb.codegen.lower import distinct_parts
+from symcrb.codegen.request import Request
+from symcrb.codegen.tidy import size_of
+from symcrb.deadline import within
+from symcrb.errors import AccuracyError, ModelError
+from symcrb.kernels import Program
+from symcrb.special.trace import Block
+from symcrb.special.vectorize import vectorize
+
+TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
+_MOST_MISSING = 0.1  # the share of ordinary points that may be NaN, or have no reference
+_SMALLEST = 1e-290  # below this, underflow is no error
+_SECONDS_A_POINT = 10
+
+
+class Finding(NamedTuple):
+    """For one output, in one tier."""
+
+    error: float
+    at: tuple[float, ...]
+    checked: int
+    declined: int  # points where it is NaN, although the formula has a value
+    unknown: int  # points that have no reference
+
+
+class Report(NamedTuple):
+    tier: Tier
+    ranges: list[tuple[float, float]]
+    findings: list[Finding]
+    samples: list[list[float]]  # the arguments, then the true entries, then their allowed errors
+    by_quadrature: bool
+
+
+class Checker:
+    def __init__(self, request: Request, block: Block) -> None:
+        self.request, self.run = request, vectorize(block)
+        self.program = Program(request.entries, request.args)
+        parts = distinct_parts(sp.Tuple(*request.entries))
+        self.by_quadrature = any(isinstance(part, sp.Integral | sp.Sum) for part in parts)
+        self.count = 48 if self.by_quadrature else 400
+        self.settled = 0 if self.by_quadrature else 4 if size_of(block) > 20_000 else 12
+        self.diagonals = {
+            span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
+            for output, span in request.spans()
+            if output.shape and (size := output.shape[0]) == output.shape[1]
+            for k, (i, j) in enumerate(output.indices())
+            if i != j
+        }
+
+    def reports(self) -> list[Report]:
+        """One for each tier. It raises if an output is wrong at an ordinary point."""
+        with np.errstate(all="ignore"):
+            ordinary = self._report(TIERS[0])
+            for output, finding in zip(self.request.outputs, ordinary.findings, strict=True):
+                self._require_right(output.name, finding)
+            return [ordinary, *map(self._report, TIERS[1:] if self.request.args else ())]
+
+    def _report(self, tier: Tier) -> Report:
+        ranges, count = self.request.ranges(tier), self.count if self.request.args else 1
+        columns = points(self.request.args, ranges, count)
+        where = np.reshape(columns, (-1, count)).T
+        found = np.array([np.broadcast_to(x, count) for x in self.run(*columns)], float).T
+        truth, known = self._reference(where, found)
+        scale = self._scale(truth)
+        errors = np.where(found == truth, 0.0, np.abs(found - truth) / scale)
+        errors = np.where(np.isnan(errors), np.inf, errors)
+        findings = []
+        for output, span in self.request.spans():
+            sure = known[:, span]
+            if (sure & (np.abs(truth[:, span].imag) > TOLERANCE * scale[:, span])).any():
+                raise ModelError(
+                    f"cannot generate {output.name}: it is complex, and outputs are real. "
+                    "Ask for sympy.re and sympy.im of it as two outputs"
+                )
+            given, defined = ~np.isnan(found[:, span]), ~np.isnan(truth[:, span])
+            worst = np.where(sure & given, errors[:, span], 0.0).max(axis=1)
+            declined = (sure & defined & ~given).any(axis=1)
+            checked = (sure & defined).all(axis=1)
+            unknown = (~sure & given).any(axis=1) & self.by_quadrature
+            counts = (int(mask.sum()) for mask in (checked | declined, declined, unknown))
+            findings.append(Finding(worst.max(), tuple(where[worst.argmax()]), *counts))
+        usable = (known & (errors <= TOLERANCE)).all(axis=1)
+        samples = np.hstack([where, truth.real, TOLERANCE * scale])[usable][:6]
+        return Report(tier, ranges, findings, samples.tolist(), self.by_quadrature)
+
+    def _reference(self, where: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The true entries, a row for each point; and which of them are known."""
+        truth, bounds = (
+            np.array([np.broadcast_to(x, len(where)) for x in part]).T
+            for part in self.program.estimate(*where.T)
+        )
+        truth, scale = truth.astype(complex), self._scale(truth)
+        doubt = np.nan_to_num(bounds / scale, nan=np.inf)
+        # Two quadratures that agree are far better than the bound on either.
+        known = doubt <= (1e-5 if self.by_quadrature else 1e-11)
+        suspicion = np.where(np.isnan(found), 0, doubt + np.abs(found - truth) / scale)
+        order = np.argsort(-np.nan_to_num(suspicion, nan=np.inf).max(axis=1), kind="stable")
+        chosen = dict.fromkeys([*order[: self.settled], *range(min(self.settled, len(where)))])
+        failures = 0
+        for row in chosen:
+            if (values := self._precise(where[row])) is not None:
+                truth[row], known[row] = values, True
+            elif (failures := failures + 1) == 2:
+                break
+        return truth, known
+
+    def _precise(self, point: np.ndarray) -> list[np.ndarray] | None:
+        def settle() -> list[np.ndarray]:
+            return self.program.settle(*point, rtol=1e-15, diagonals=self.diagonals)[0]
+
+        try:
+            return within(_SECONDS_A_POINT, settle)
+        except AccuracyError:
+            return None
+
+    def _scale(self, truth: np.ndarray) -> np.ndarray:
+        """What each error is relative to."""
+        sizes = np.where(np.isfinite(truth), np.abs(truth), 0.0)
+        scale = sizes.copy()
+        for entry, (i, j) in self.diagonals.items():
+            scale[:, entry] = np.maximum(sizes[:, entry], sizes[:, i] ** 0.5 * sizes[:, j] ** 0.5)
+        # Rounding seldom leaves an exact 0, so that is judged by the entry's size elsewhere.
+        return np.maximum(np.where(scale == 0, np.median(scale, axis=0), scale), _SMALLEST)
+
+    def _require_right(self, name: str, finding: Finding) -> None:
+        pairs = zip(self.request.args, finding.at, strict=True)
+        point = ", ".join(f"{symbol} = {value:g}" for symbol, value in pairs)
+        missing, tried = finding.declined + finding.unknown, finding.checked + finding.unknown
+        if finding.error > TOLERANCE:
+            size = f"a relative error of {finding.error:.1e}"
+            fault = f"it would have {size if math.isfinite(finding.error) else 'a wrong value'}"
+            fault += point and f" at {point}"
+        elif not finding.checked:
+            fault = "no ordinary point was found at which it has a value that can be checked"
+        elif missing > _MOST_MISSING * tried:
+            fault = f"at {missing} of {tried} ordinary points it is NaN, or cannot be checked"
+        else:
+            return
+        raise AccuracyError(
+            f"cannot generate {name}: in double precision {fault}. Give the ranges of the "
+            "arguments that you need, rearrange the formula, or use sc.kernel, which can add digits"
+        )

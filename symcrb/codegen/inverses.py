@@ -1,0 +1,96 @@
+"""Lower inverses and determinants, with one factorisation for each matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
+
+import sympy as sp
+
+from symcrb.codegen.library import linalg
+from symcrb.codegen.library.calls import helper
+from symcrb.codegen.library.number import ZERO, Number
+from symcrb.codegen.refusal import Inexpressible
+from symcrb.kernels.matrices import entries
+from symcrb.special import InverseForm
+
+LARGEST_MATRIX = 16  # the code is written out, and grows as the cube of this
+_FORMS_DOC = (
+    "u' inv(J) v for pairs of columns, by Cholesky's method. For singular J it is the limit from "
+    "J + eps I. It is NaN where J is too ill conditioned for doubles."
+)
+
+
+class Inverses:
+    """`lowering` gives the values of entries, and `is_singular` says if a matrix always is."""
+
+    def __init__(self, lowering: Any, is_singular: Callable[[sp.ImmutableMatrix], bool]) -> None:
+        self.lowering, self.is_singular = lowering, is_singular
+        self.expected: dict[sp.ImmutableMatrix, dict[InverseForm, None]] = {}
+        self.forms: dict[InverseForm, Number] = {}
+        self.inverses: dict[sp.ImmutableMatrix, list[list[Number]]] = {}
+
+    def expect(self, nodes: Iterable[sp.Basic]) -> None:
+        """Forms that are announced together share their factors."""
+        for node in nodes:
+            if isinstance(node, InverseForm) and not sp.Tuple(*node.args[1:]).has(InverseForm):
+                self.expected.setdefault(node.args[0], {})[node] = None
+
+    def form(self, form: InverseForm) -> Number:
+        if form not in self.forms:
+            fellows = self.expected.get(form.args[0], {})
+            self._solve(form.args[0], list(fellows) if form in fellows else [form])
+        return self.forms[form]
+
+    def _solve(self, matrix: sp.ImmutableMatrix, forms: list[InverseForm]) -> None:
+        columns = list(dict.fromkeys(column for form in forms for column in form.args[1:]))
+        pairs = [(columns.index(form.args[1]), columns.index(form.args[2])) for form in forms]
+        real, null_below = self.lowering.real, self._null_below(matrix)
+        nest = {
+            "J": [list(map(real, row)) for row in _rows(matrix)],
+            "u": [list(map(real, column)) for column in columns],
+        }
+
+        def solve(nest: Any) -> Any:
+            return {"form": linalg.inverse_forms(nest["J"], nest["u"], pairs, null_below)}
+
+        values = helper("inverse_forms", _FORMS_DOC, solve, nest)(nest)["form"]
+        self.forms.update(zip(forms, map(Number, values), strict=True))
+
+    def _null_below(self, matrix: sp.ImmutableMatrix) -> float | None:
+        """A pivot that rounds to 0 in a regular matrix must not pass for an infinite bound."""
+        if self.is_singular(matrix):
+            return linalg.NOISE
+        is_exact = not matrix.has(sp.Function, sp.I) and not any(
+            isinstance(symbol, sp.Dummy) for symbol in matrix.free_symbols
+        )
+        return 0.0 if is_exact else None
+
+    def entry(self, matrix: sp.ImmutableMatrix, u: sp.Matrix, v: sp.Matrix) -> Number:
+        if matrix not in self.inverses:
+            doc = "The inverse of A. It is NaN where A is too ill conditioned for doubles."
+            self.inverses[matrix] = self._through("inverse", doc, linalg.inverse, matrix)
+        inverse, number = self.inverses[matrix], self.lowering.number
+        terms = (
+            number(left).times(inverse[i][j]).times(number(right))
+            for i, left in enumerate(u.flat())
+            if left != 0
+            for j, right in enumerate(v.flat())
+        )
+        return reduce(Number.plus, terms, Number(ZERO))
+
+    def determinant(self, matrix: sp.Basic) -> Number:
+        doc = "The determinant of A, by elimination."
+        return self._through("determinant", doc, linalg.determinant, entries(matrix))
+
+    def _through(self, name: str, doc: str, function: Callable[..., Any], matrix: Any) -> Any:
+        nest = {"A": [list(map(self.lowering.number, row)) for row in _rows(matrix)]}
+        return helper(f"matrix_{name}", doc, lambda n: {name: function(n["A"])}, nest)(nest)[name]
+
+
+def _rows(matrix: sp.ImmutableMatrix) -> list[list[sp.Expr]]:
+    if matrix.rows > LARGEST_MATRIX:
+        reason = f"generated code inverts matrices of at most {LARGEST_MATRIX} rows"
+        raise Inexpressible(sp.Inverse(sp.MatrixSymbol("A", *matrix.shape)), reason)
+    return matrix.tolist()

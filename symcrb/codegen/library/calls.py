@@ -1,0 +1,52 @@
+"""Trace a function that is made for one expression, so that it prints as a helper of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from symcrb.special import trace
+from symcrb.special.trace import Statement, Value
+
+
+def helper(name: str, doc: str, function: Callable[[Any], Any], example: Any) -> Callable[..., Any]:
+    """`function` takes one nest, shaped as `example`. The constants there are fixed for good."""
+    given = trace.leaves(example)
+    inner = [
+        Value(label) if isinstance(item, Value) else item
+        for item, label in zip(given, labels(example), strict=True)
+    ]
+    params = [item for item in inner if isinstance(item, Value)]
+    block, tree = trace.record(params, lambda: function(trace.rebuild(example, iter(inner))))
+    block = trace.prune(block, block.results)  # once here, and not again in each loop around it
+
+    def call(nest: Any) -> Any:
+        pairs = zip(trace.leaves(nest), given, strict=True)
+        passed = tuple(item for item, first in pairs if isinstance(first, Value))
+        results = tuple(Value() for _ in block.results)
+        trace.emit(Statement("call", results, passed, (block,), (name, doc, tree)))
+        pairs = zip(block.results, results, strict=True)
+        return trace.rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
+
+    return call
+
+
+def labels(nest: Any, stem: str = "") -> list[str]:
+    """A name for each leaf, from the keys, fields and positions that lead to it."""
+    if isinstance(nest, Mapping):
+        parts = [(str(key), nest[key]) for key in sorted(nest)]
+    elif hasattr(nest, "_fields"):  # the first field is the value itself, and the rest qualify it
+        parts = [
+            (stem if stem and field in ("value", "re") else f"{stem}_{field}".strip("_"), item)
+            for field, item in zip(nest._fields, nest, strict=True)
+        ]
+    elif isinstance(nest, tuple | list):
+        parts = [(stem and f"{stem}_{i}", item) for i, item in enumerate(nest)]
+    else:
+        return [stem]
+    return [label for name, item in parts for label in labels(item, name)]
+
+
+def named(value: Any, name: str) -> Any:
+    """Suggest what the printed variable is called."""
+    if isinstance(value, Value) and not value.name:
+        value.name = name
+    return value

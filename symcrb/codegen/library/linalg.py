@@ -1,0 +1,142 @@
+"""Inverses of small matrices, written out. One that is too ill conditioned gives NaN."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_, or_
+
+from symcrb.codegen.library.calls import named
+from symcrb.codegen.library.number import ONE, ZERO, Number, dot, is_zero, minus, times, total
+from symcrb.special import ops
+from symcrb.special.ops import INF, NAN, Real
+
+Vector = Sequence[Real]
+MOST_CANCELLATION = 1e7  # about nine digits are left
+NOISE = 1e-12  # relative to its terms, what rounding may leave of a sum that is zero
+
+
+def _eliminated(rows: list[list[Number]]) -> Number:
+    """Gauss-Jordan with partial pivoting, in place. Return the determinant of the square part."""
+    determinant = Number(ONE)
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):
+            if not is_zero(candidate := rows[i][k].size()):
+                swap = candidate > rows[k][k].size()
+                rows[k], rows[i] = ops.select(swap, (rows[i], rows[k]), (rows[k], rows[i]))
+                determinant = determinant.times(Number(ops.select(swap, -ONE, ONE)))
+        pivot = rows[k][k]
+        determinant = determinant.times(pivot)
+        # A column of zeros must leave the determinant at 0.
+        divisor = ops.select(ops.equal(pivot.size(), 0), Number(ONE), pivot)
+        rows[k] = [entry.over(divisor) for entry in rows[k]]
+        for i, row in enumerate(rows):
+            if i != k:
+                rows[i] = [a.minus(row[k].times(b)) for a, b in zip(row, rows[k], strict=True)]
+        rows[k][k] = pivot
+    return determinant
+
+
+def determinant(matrix: list[list[Number]]) -> Number:
+    return _eliminated([list(row) for row in matrix])
+
+
+def inverse(matrix: list[list[Number]]) -> list[list[Number]]:
+    size = len(matrix)
+    rows = [[*row, *map(Number, _unit(i, size))] for i, row in enumerate(matrix)]
+    _eliminated(rows)
+    result = [row[size:] for row in rows]
+    # This measure of cancellation does not change with the scale of a row or a column.
+    sizes = [entry.size() for row in matrix for entry in row]
+    condition = dot(sizes, (row[j].size() for j in range(size) for row in result))
+    regular = reduce(and_, (rows[k][k].size() > 0 for k in range(size)))
+    sound = regular & (condition < size * MOST_CANCELLATION)
+    flag = Number(named(ops.select(sound, ONE, NAN), "one_if_sound"))
+    return [[entry.times(flag) for entry in row] for row in result]
+
+
+def _unit(position: int, size: int) -> list[Real]:
+    return [ONE if i == position else ZERO for i in range(size)]
+
+
+class _Factors:
+    """J = L D L', the Cholesky factors without their roots. A null pivot is passed over."""
+
+    def __init__(self, matrix: Sequence[Vector], null_below: float | None) -> None:
+        self.lower: list[list[Real]] = [[] for _ in matrix]
+        self.reciprocals: list[Real] = []
+        self.null: list[Real] = []
+        unscaled: list[list[Real]] = [[] for _ in matrix]
+        for k, row in enumerate(matrix):
+            taken = list(map(times, self.lower[k], unscaled[k]))
+            pivot = named(minus(row[k], total(taken)), f"pivot_{k}")
+            terms = total(map(abs, [row[k], *taken]))
+            null = ops.equal(terms, 0) if null_below is None else abs(pivot) <= null_below * terms
+            below = range(k + 1, len(matrix))
+            for i in below:
+                taken = list(map(times, self.lower[i], unscaled[k][:k]))
+                unscaled[i].append(minus(row[i], total(taken)))
+                # Beside a null pivot, a semidefinite matrix has nothing left.
+                null &= abs(unscaled[i][k]) <= NOISE * total(map(abs, [row[i], *taken]))
+            sound = (abs(pivot) * MOST_CANCELLATION > terms) & (terms < INF)
+            reciprocal = ops.select(null, ZERO, ops.select(sound, 1 / pivot, NAN))
+            self.null.append(named(null, f"null_{k}"))
+            self.reciprocals.append(named(reciprocal, f"reciprocal_{k}"))
+            for i in below:
+                self.lower[i].append(times(unscaled[i][k], reciprocal))
+
+    def forward(self, column: Vector) -> list[Real]:
+        solved: list[Real] = []
+        for entry, row in zip(column, self.lower, strict=True):
+            solved.append(minus(entry, dot(row, solved)))
+        return solved
+
+    def forms(self, columns: Sequence[Vector], pairs: Sequence[tuple[int, int]]) -> list[Real]:
+        solved = list(map(self.forward, columns))
+        return [dot(map(times, solved[i], self.reciprocals), solved[j]) for i, j in pairs]
+
+    def null_basis(self) -> list[Vector]:
+        """Orthonormal vectors that span the null space, with zero vectors among them."""
+        size, basis = len(self.null), list[Vector]()
+        rows = zip(*(self.forward(_unit(i, size)) for i in range(size)), strict=True)
+        for null, row in zip(self.null, rows, strict=True):
+            rest = _without(row, basis)
+            scale = ops.select(null, 1 / ops.sqrt(dot(rest, rest)), ZERO)
+            basis.append([times(entry, scale) for entry in rest])
+        return basis
+
+
+def _without(vector: Vector, basis: Sequence[Vector]) -> Vector:
+    for unit in basis:
+        along = dot(unit, vector)
+        vector = [minus(a, times(along, b)) for a, b in zip(vector, unit, strict=True)]
+    return vector
+
+
+def _denoised(value: Real, scale: Real) -> Real:
+    return ops.select(abs(value) <= NOISE * scale, ZERO, value)
+
+
+def inverse_forms(
+    matrix: Sequence[Vector],
+    columns: Sequence[Vector],
+    pairs: Sequence[tuple[int, int]],
+    null_below: float | None,
+) -> list[Real]:
+    """`u' inv(J) v` for pairs of columns; for singular J, its limit from `J + eps I`.
+
+    A pivot is null if it is at most `null_below` times its terms, or with None, if they all are 0.
+    """
+    factors = _Factors(matrix, null_below)
+
+    def singular() -> list[Real]:
+        """The form tends to u' P v / eps + u' pinv(J) v, where P projects on the null space."""
+        basis = factors.null_basis()
+        along = [[_denoised(dot(q, u), total(map(abs, u))) for q in basis] for u in columns]
+        finite = factors.forms([_without(u, basis) for u in columns], pairs)
+        limits = []
+        for (i, j), value in zip(pairs, finite, strict=True):
+            terms = list(map(times, along[i], along[j]))
+            overlap = _denoised(total(terms), total(map(abs, terms)))
+            limits.append(ops.select(ops.equal(overlap, 0), value, overlap * INF + 0 * value))
+        return limits
+
+    return ops.branch(reduce(or_, factors.null), singular, lambda: factors.forms(columns, pairs))

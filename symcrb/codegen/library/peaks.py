@@ -1,0 +1,73 @@
+"""Find where an integrand has its mass, in u = log(distance from the start of a ray).
+
+The search reads logs, so it sees a peak from however far away.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from symcrb.codegen.library.calls import named
+from symcrb.codegen.library.number import is_nan
+from symcrb.special import ops
+from symcrb.special.ops import INF, NAN, Real
+
+NEGLIGIBLE = 45.0  # this far below the top, in logs, nothing shows in a double
+_GRID = [round(3 * math.sinh(j / 3), 2) for j in range(-15, 16)]
+
+
+class Peak(NamedTuple):
+    height: Real  # NaN if the integrand is nowhere defined
+    at: Real
+    width: Real
+    first: Real  # mass was seen from here
+    last: Real  # to here
+
+
+def find_peak(level: Callable[[Real], Real], end: Real) -> Peak:
+    """`level(u)` is the log of the integrand's size, for u up to `end`."""
+    centre = ops.minimum(end, 0.0)
+
+    def look(*state_and_row: Real) -> tuple:
+        *state, before, here, after = state_and_row
+        height, left, at, right, first, last = state
+
+        def inside() -> tuple:
+            u = ops.minimum(centre + here, end)
+            seen = level(u)
+            higher = (seen < INF) & ~(seen <= height)
+            found = (seen, centre + before, u, ops.minimum(centre + after, end))
+            return (
+                *ops.select(higher, found, (height, left, at, right)),
+                ops.select(higher & ~(seen <= height + NEGLIGIBLE), u, first),
+                ops.select(higher | (seen > height - NEGLIGIBLE), u, last),
+            )
+
+        return ops.branch(centre + before < end, inside, lambda: tuple(state))
+
+    scanned = ops.fold(look, (NAN, 0, 0, 0, 0, 0), _GRID[:-2], _GRID[1:-1], _GRID[2:])
+    names = ("height", "left", "at", "right", "first", "last")
+    height, left, at, right, first, last = map(named, scanned, names)
+
+    def narrow(height: Real, at: Real, *ends: Real) -> tuple:
+        """A step of golden section. It stops once the bracket is about as wide as the peak."""
+        lower, upper = ends[:2], ends[2:]  # each is a place and its level
+        rightwards = upper[0] - at > at - lower[0]
+        trial = at + 0.4 * (ops.select(rightwards, upper[0], lower[0]) - at)
+        seen = level(trial)
+        higher = seen > height
+        dropped = ops.select(higher, (at, height), (trial, ops.select(is_nan(seen), -INF, seen)))
+        height, at = ops.select(higher, (seen, trial), (height, at))
+        moves_lower = (higher & rightwards) | ~(higher | rightwards)
+        lower, upper = ops.select(moves_lower, (dropped, upper), (lower, dropped))
+        steep = (lower[1] < height - 2) | ((upper[1] < height - 2) & (upper[0] > at))
+        return (height, at, *lower, *upper), steep & (upper[0] - lower[0] > 1e-13 * (1 + abs(at)))
+
+    def refined() -> tuple:
+        top, place, lower, _, upper, _ = ops.loop(
+            narrow, (height, at, left, -INF, right, -INF), limit=200
+        )
+        return top, place, upper - lower
+
+    found = ops.branch(height > -INF, refined, lambda: (height, at, 1.0))
+    return Peak(*map(named, found, ("peak_height", "peak_at", "peak_width")), first, last)

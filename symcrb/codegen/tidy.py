@@ -1,0 +1,82 @@
+"""Make a trace fit to print: nothing unused, nothing computed twice, and results with names."""
+
+from dataclasses import replace
+from typing import Any
+
+from symcrb.codegen.library.calls import labels
+from symcrb.codegen.library.gamma import log_gamma
+from symcrb.codegen.library.number import is_zero
+from symcrb.special.trace import Block, Statement, Value, prune
+
+
+def tidy(block: Block) -> Block:
+    """An equal block. The traces that it calls are shared, so they are copied and not changed."""
+    size = None
+    while size != (size := size_of(block)):  # a dropped argument may leave more to prune
+        block = _Copier().block(block, {}, {})
+        block = prune(block, block.results)
+    return block
+
+
+def size_of(block: Block) -> int:
+    return sum(1 + len(s.args) + sum(map(size_of, s.blocks)) for s in block.statements)
+
+
+def _key(operand: Any) -> Any:
+    return operand if isinstance(operand, Value) else repr(float(operand))
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self.callees: dict[int, Block] = {}
+
+    def block(self, block: Block, copies: dict[Value, Any], computed: dict[Any, Value]) -> Block:
+        """`copies` maps old values to new, and `computed` holds what enclosing blocks have."""
+
+        def fresh(values: tuple[Value, ...]) -> tuple[Value, ...]:
+            copies.update((value, Value(value.name, value.boolean)) for value in values)
+            return tuple(copies[value] for value in values)
+
+        def operands(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(copies[item] if isinstance(item, Value) else item for item in items)
+
+        params, statements, computed = fresh(block.params), [], dict(computed)
+        for old in map(_portable, block.statements):
+            new = replace(old, args=operands(old.args))
+            if old.op == "call":
+                statements.append(self._call(replace(new, results=fresh(old.results))))
+            elif old.blocks:
+                blocks = tuple(self.block(inner, copies, computed) for inner in old.blocks)
+                statements.append(replace(new, results=fresh(old.results), blocks=blocks))
+            elif old.op in ("add", "subtract") and is_zero(new.args[1]):
+                copies[old.results[0]] = new.args[0]
+            elif (key := (old.op, *map(_key, new.args), old.data)) in computed:
+                copies[old.results[0]] = computed[key]
+            else:
+                statements.append(replace(new, results=fresh(old.results)))
+                computed[key] = copies[old.results[0]]
+        return Block(params, statements, operands(block.results))
+
+    def _call(self, call: Statement) -> Statement:
+        (original,), (name, doc, nest) = call.blocks, call.data
+        if id(original) not in self.callees:
+            self.callees[id(original)] = self.block(original, {}, {})
+        callee = self.callees[id(original)]
+        for outer, inner, label in zip(call.results, callee.results, labels(nest), strict=False):
+            outer.name = outer.name or label
+            if isinstance(inner, Value):
+                inner.name = inner.name or label
+        read = set(replace(callee, params=()).captures())
+        kept = [i for i, param in enumerate(callee.params) if param in read]
+        callee = replace(callee, params=tuple(callee.params[i] for i in kept))
+        args = tuple(call.args[i] for i in kept)
+        return Statement("call", call.results, args, (callee,), (name, doc, ()))
+
+
+def _portable(statement: Statement) -> Statement:
+    """Julia has no lgamma, MATLAB's raises errors, and C's writes to a global variable."""
+    if statement.op != "lgamma":
+        return statement
+    block, nest = log_gamma.traced([None])
+    data = (log_gamma.name, log_gamma.__doc__, nest)
+    return replace(statement, op="call", blocks=(block,), data=data)

@@ -31,6 +31,7 @@ class _Panels(NamedTuple):
     truncation: np.ndarray
     rounding: np.ndarray
     size: np.ndarray
+    hidden: np.ndarray  # the weight of its lost nodes
 
 
 def integrate(integrand: Integrand, pieces: Pieces, columns: int, rtol: float) -> Totals:
@@ -90,6 +91,8 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
 
     value = _row_sums(panels.value * share, rows, rays.count)
     error = _row_sums((panels.truncation + panels.rounding) * share, rows, rays.count)
+    (hidden,) = _row_sums(panels.hidden[None] * share, rows, rays.count)
+    error += np.where(hidden > 100 * rtol, np.inf, hidden * size)
     edge, remainder, doubt = scan.remainders()
     rows = scan.rows[edge]
     share = np.exp(scan.log_mass[edge] - log_scale[rows])
@@ -136,6 +139,9 @@ def _apply_rule(rays: Rays, ray: np.ndarray, start: np.ndarray, stop: np.ndarray
     # Beside its own error, each node's place and weight are rounded.
     drift = np.expm1(np.minimum(log_error, 1.0)) + 1e-15 + 3e-16 * np.abs(log_weight)
     noise = weight * errors + np.abs(terms) * np.where(weight > 0, drift, 0.0)
+    # A node whose very weight is lost is taken to weigh what its neighbours do.
+    beside = np.maximum(np.c_[weight[:, 1:], weight[:, -1]], np.c_[weight[:, 0], weight[:, :-1]])
+    hidden = np.isinf(log_error) * np.where(np.isinf(log_weight), beside, weight)
     return _Panels(
         ray,
         start,
@@ -145,6 +151,7 @@ def _apply_rule(rays: Rays, ray: np.ndarray, start: np.ndarray, stop: np.ndarray
         np.abs(np.einsum("...n,...kn->...k", terms, rule.null_rules)).max(axis=-1),
         np.einsum("...n,...n", noise, np.abs(rule.weights)),
         np.einsum("...n,...n", np.abs(terms), np.abs(rule.weights)),
+        np.einsum("...n,...n", hidden, np.abs(rule.weights)),
     )
 
 

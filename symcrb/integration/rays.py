@@ -67,15 +67,18 @@ class Rays:
         return self.direction[ray] * (t if self.discrete else np.exp(t))
 
     def evaluate(self, ray: np.ndarray, t: np.ndarray) -> Nodes:
-        """The integrand for unit steps in t. A lost node has zero weight and infinite error."""
+        """The integrand for unit steps in t.
+
+        A lost node has zero values and an infinite `log_weight_error`, and keeps a known weight.
+        """
         inside = np.minimum(t, self.length[ray]) if self.discrete else t
         nodes = self.integrand(self.rows[ray], self.anchor[ray], self.offset(ray, inside))
         log_weight = nodes.log_weight + (np.where(t > inside, -np.inf, 0) if self.discrete else t)
         empty = log_weight == -np.inf
-        usable = np.isfinite(log_weight + nodes.log_weight_error)
-        usable &= np.isfinite(nodes.values + nodes.value_errors).all(axis=0)
+        weighed = np.isfinite(log_weight + nodes.log_weight_error)
+        usable = weighed & np.isfinite(nodes.values + nodes.value_errors).all(axis=0)
         return Nodes(
-            np.where(usable, log_weight, -np.inf),
+            np.where(weighed, log_weight, -np.inf),
             np.where(usable, nodes.values, 0.0),
             np.where(usable, nodes.log_weight_error, np.where(empty, 0.0, np.inf)),
             np.where(usable, nodes.value_errors, 0.0),

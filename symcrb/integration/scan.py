@@ -92,8 +92,8 @@ class Scan:
         lost = np.isinf(self.nodes.log_weight_error)
         matters = self.depth < 5 - np.log(rtol)
         beside = self.joined & _either_end(lost) & _either_end(matters)
-        unseen = np.isinf(row_maximum(self.log_mass, self.rows, self.rays.count))
-        return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.rows]])
+        unseen = np.isinf(row_maximum(self.log_mass, self.ray, self.rays.rows.size))
+        return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.ray]])
 
     def _drop_overflow(self) -> None:
         """A pole overflows at the nearest edges. The power law from further out covers them."""
@@ -105,7 +105,7 @@ class Scan:
 
     def _too_coarse(self) -> np.ndarray:
         level, joined = self.nodes.log_weight, self.joined
-        noise = np.where(np.isinf(level), 0.0, self.nodes.log_weight_error)
+        noise = np.nan_to_num(self.nodes.log_weight_error, posinf=0.0)
         rise = np.where(joined, np.diff(level), 0.0)
         steep = np.abs(rise) > _STEEP + 2 * (noise[1:] + noise[:-1])
         # A summit seen from afar may be far higher than it looks.

@@ -75,7 +75,7 @@ def _layout(
             place[i, j] = outputs.setdefault((matrix[i, j], scale), len(outputs))
         for i, j in np.ndindex(matrix.shape if item.symmetric else (0, 0)):
             if i != j:
-                diagonals[place[i, j]] = (place[i, i], place[j, j])
+                diagonals[int(place[i, j])] = int(place[i, i]), int(place[j, j])
         places[name] = (
             place[:, 0] if item.vector else place if item.formula.is_Matrix else place[0, 0]
         )

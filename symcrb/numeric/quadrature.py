@@ -100,10 +100,17 @@ class Moments:
 
     @cached_property
     def _from_peak(self) -> Formulas:
-        """The differences as formulas, for mpmath."""
-        x = self.measure.variable
         first, *rest = (f.xreplace(self.node) - f for f in self.functions)
-        return Formulas([first - _LIFT, *rest], [*self.args, *self.place, x])
+        return Formulas([first - _LIFT, *rest], [*self.args, *self.place, self.measure.variable])
+
+    def _changes(self, inputs: Arrays, rtol: float) -> np.ndarray:
+        """The differences from the peak, with mpmath's help, which is dear for an exact zero."""
+        distinct, where = np.unique(inputs, axis=1, return_inverse=True)
+        moved = (distinct[-3] != distinct[-1]) | (distinct[-2] != 0)
+        table = np.zeros((2, len(self.functions), moved.size))
+        table[..., moved] = self._from_peak.run(list(distinct[:, moved]), rtol, 1e-13)
+        table[0, 0, moved] += _LIFT
+        return table[..., where.ravel()]
 
     def __call__(
         self, values: Mapping[sp.Symbol, np.ndarray], rtol: float, careful: bool
@@ -139,9 +146,9 @@ class Moments:
             value, error = self._run(self.at_node, inputs, rows, top, rtol)
             value -= centre[:, rows]
             if careful and (redo := ~(value[0] + error[0] < _HOPELESS)).any():
-                exact = self._from_peak.run(_at([*inputs, peak[rows]], redo), rtol, 1e-13)
-                value[:, redo], error[:, redo] = exact
-                value[0, redo] += _LIFT
+                value[:, redo], error[:, redo] = self._changes(
+                    _at([*inputs, peak[rows]], redo), rtol
+                )
             return self._nodes(value, error, inputs, self.columns)
 
         totals = integrate(integrand, pieces.where(~unseen), len(self.columns), rtol)
@@ -182,7 +189,8 @@ class Moments:
     def _inputs(
         self, arrays: Arrays, rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray
     ) -> Arrays:
-        return [*_at(arrays, rows), anchor + offset if self.measure.discrete else anchor, offset]
+        place = (anchor + offset, 0 * offset) if self.measure.discrete else (anchor, offset)
+        return [*_at(arrays, rows), *place]
 
     def _nodes(
         self, value: np.ndarray, error: np.ndarray, inputs: Arrays, columns: Sequence[Column]

@@ -71,6 +71,22 @@ def test_a_lost_stretch_that_matters_has_no_error_bound():
     assert run(lambda x: np.where(x < 0.5, 0, np.nan), 0, 1)[2][0] == INF
 
 
+@pytest.mark.parametrize("place", [0, 3, 5, 9])
+@pytest.mark.parametrize("ends", [(0, 9), (0, INF)])
+def test_one_lost_term_is_never_dropped(place, ends):
+    def spoilt(x):
+        return np.where(x == place, np.nan, -x)
+
+    assert run(spoilt, *ends, discrete=True)[2][0] == INF
+    assert run(lambda x: -x, *ends, spoilt, discrete=True)[2][1] == INF
+
+
+def test_a_lost_piece_is_never_dropped():
+    pieces = Pieces(np.zeros(2, int), np.array([0.0, 5.0]), np.array([4.0, 5.0]), 1, True)
+    totals = integrate(integrand(lambda x: np.where(x == 5, np.nan, 0)), pieces, 1, 1e-12)
+    assert totals.error[0, 0] == INF
+
+
 def test_rows_are_separate_and_may_be_empty():
     rate = np.logspace(-8, 8, 1500)
 

@@ -9,6 +9,7 @@ from scipy import special
 from sympy import stats
 
 import symcrb as sc
+from symcrb.special import BinomialWindow
 from tests.direct import direct
 
 theta, mu = sp.symbols("theta mu", real=True)
@@ -153,6 +154,16 @@ def test_symbols_without_assumptions_are_real_and_come_back_as_given():
     assert problem.bound().mse.free_symbols == {m, s, level}
     result = problem.bound().evaluate({m: 0.7, "S": 1.2, "gamma": [1.5, -1]})
     np.testing.assert_allclose(result.mse_trace, [HODGES.bound().evaluate(AT).mse_trace, 1.44])
+
+
+def test_a_term_that_float64_loses_still_counts():
+    k, n = stats.Binomial("k", 5, p), 5
+    shift = BinomialWindow(1, n, k / n, 1, n)  # no error bound at k = n
+    # Given k >= 1 the mean of a binomial is n q / (1 - (1 - q)^n).
+    terms = [(special.comb(n, j), j / (1 - (1 - j / n) ** n) - j) for j in range(1, n + 1)]
+    expected = np.average([value for _, value in terms], weights=[weight for weight, _ in terms])
+    result = sc.Problem([k], [p]).where(k >= 1).evaluate({p: 0.5}, expect=shift)
+    assert result.expectation == pytest.approx(expected, rel=1e-10)
 
 
 def test_a_users_own_densities():

@@ -15,8 +15,10 @@ from timing import best_times, print_table
 import symcrb as sc
 
 TRUE, THRESHOLD, SEEDS = [0, 4, 9], 0.95, 12
-SIGMAS = np.geomspace(0.1, 0.6, 30)
-PLAIN_DRAWS, PLAIN_FEWEST = 1 << 17, 12
+# The highest noise level and rtol. A short run among many rare cells is the hard case: where it
+# stops then moves the result more than the draws' own scatter does.
+SWEEPS = [(0.4, 0.03), (0.8, 0.2)]
+PLAIN_DRAWS, PLAIN_FEWEST = 1 << 18, 12
 
 A = np.random.default_rng(7).standard_normal((7, 14))
 A /= np.linalg.norm(A, axis=0)
@@ -46,19 +48,26 @@ def plain_point(sigma, generator):
     )
 
 
-def plain(seed):
+def plain(sigmas, seed):
     generator = np.random.default_rng(seed)
-    return [plain_point(sigma, generator) for sigma in SIGMAS]
+    return [plain_point(sigma, generator) for sigma in sigmas]
 
 
-def ours(seed, rtol):
-    return BOUND.evaluate({"theta": THETA, "sigma": SIGMAS}, seed=seed, rtol=rtol).msse_trace
+def ours(sigmas, rtol, seed):
+    return BOUND.evaluate({"theta": THETA, "sigma": sigmas}, seed=seed, rtol=rtol).msse_trace
 
 
 def sweep():
-    rivals = {"plain NumPy": plain, "symcrb": partial(ours, rtol=0.2)}
+    for top, rtol in SWEEPS:
+        compare(np.geomspace(top / 8, top, 30), rtol)
+
+
+def compare(sigmas, rtol):
+    rivals = {"plain NumPy": partial(plain, sigmas), "symcrb": partial(ours, sigmas, rtol)}
     curves, seconds = {name: [] for name in rivals}, dict.fromkeys(rivals, 0.0)
-    ours(0, 0.5)  # imports and compilation are paid once, whatever the length of the run
+    ours(
+        sigmas[:2], 0.5, 0
+    )  # imports and compilation are paid once, whatever the length of the run
 
     def keep(name, seed):
         curves[name].append(rivals[name](seed))
@@ -76,7 +85,8 @@ def sweep():
         for name, cost in costs.items()
     ]
     headers = ["", "seconds", "relative variance x seconds", "efficiency", "at the median point"]
-    print_table(f"A sweep of {len(SIGMAS)} noise levels, over {SEEDS} seeds", headers, rows)
+    title = f"30 noise levels from {sigmas[0]:g} to {sigmas[-1]:g}, rtol {rtol}, {SEEDS} seeds"
+    print_table(title, headers, rows)
 
 
 def workers():

@@ -2,6 +2,8 @@
 
 The paper's dictionary is not published, so this draws one. Its columns are correlated, so the
 selective bounds and the risk are sampled. The errors are summed over the three true parameters.
+Below 18 dB, rare supports of nearly dependent columns dominate the MSL's error, which sampling then
+cannot settle, so its curves start there.
 
 Usage: python examples/figure4.py [figure4.png]
 """
@@ -33,19 +35,16 @@ def margin(support):
 
 true = max(combinations(range(size), 3), key=margin)
 theta = np.isin(range(size), true).astype(float)
-snr = np.linspace(4, 28, 13)
-sigma = np.linalg.norm(A @ theta) / np.sqrt(rows * 10 ** (snr / 10))
 
 problem = sc.linear_problem(
     A, sp.Symbol("sigma", positive=True), sc.Threshold(threshold), true_support=true
 )
-curves = {
-    "selective CRB": problem.bound(),
-    "oracle CRB": problem.oracle_bound(),
-    "MSL": problem.risk(sc.MSL),
-    "MSL's biased selective CRB": problem.bound(sc.MSL),
-}
+unbiased = {"selective CRB": problem.bound(), "oracle CRB": problem.oracle_bound()}
+msl = {"MSL": problem.risk(sc.MSL), "MSL's biased selective CRB": problem.bound(sc.MSL)}
+
 figure, ax = plt.subplots(figsize=(8, 5.5), layout="constrained")
-values = {"theta": theta, "sigma": sigma}
-sc.plot(curves, values, over="sigma", x=snr, xlabel="SNR (dB)", parameters=true, ax=ax)
+for curves, snr in [(unbiased, np.arange(4, 29)), (msl, np.arange(18, 29, 2))]:
+    sigma = np.linalg.norm(A @ theta) / np.sqrt(rows * 10 ** (snr / 10))
+    values = {"theta": theta, "sigma": sigma}
+    sc.plot(curves, values, over="sigma", x=snr, xlabel="SNR (dB)", parameters=true, ax=ax)
 figure.savefig(sys.argv[1] if len(sys.argv) > 1 else "figure4.png", dpi=120)

@@ -1,6 +1,6 @@
 """A selection problem, as declared."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Problem:
         true_support: Any = None,
         nuisance: Any = (),
     ) -> None:
+        if isinstance(observations, Iterator):
+            observations = list(observations)
         self.model = model = Model(observations, params, true_support, nuisance)
         self.params, self.observations = model.declared_params, model.declared_symbols
         self._everything = tuple(range(len(self.params)))
@@ -61,6 +63,7 @@ class Problem:
                 "select must be a dictionary {support: condition} or a function of batches, not "
                 f"{select!r}. Named rules are for linear_problem"
             )
+        self._as_written = observations, declared
         self.regions = {
             support: self._fixed(support, region) for support, region in declared.items()
         }
@@ -113,6 +116,15 @@ class Problem:
     def inclusion_bound(self) -> ErrorMatrix:
         """A weaker bound on the diagonal, that needs one event for each true parameter."""
         return InclusionBound(self)
+
+    def check(self, values: Mapping[Any, Any] | None = None, *, estimator: Any = None) -> Any:
+        """A verdict on this problem's results, against direct integration, summation or sampling.
+
+        Symbols that `values` leaves out get defaults. `estimator` adds its bias, bound and risk.
+        """
+        from symcrb.verification.audit import Declared, audit
+
+        return audit(lambda: Declared(self, *self._as_written, estimator), values)
 
     def bind(self, values: Mapping[Any, Any], names: Names) -> dict[sp.Symbol, np.ndarray]:
         """Checked arrays for the symbols that are given. Each result asks for those it needs."""

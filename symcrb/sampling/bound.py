@@ -57,7 +57,7 @@ class BoundQuestion(ErrorQuestion):
         else:
             tally.sums["excess"] = squares(draws.errors - missed, draws.weights, self.full)
             tally.sums["excess"] -= squares(draws.errors, draws.weights, self.full)
-            tally.tails = Tails.of(draws.errors)
+            tally.tails = Tails.of(draws.errors, draws.weights)
         return tally
 
     def _wanted(self, draws: Draws) -> Draws:

@@ -10,8 +10,8 @@ from symcrb.sampling.projection import Fit, Packing
 from symcrb.sampling.question import FOLDS, Evidence
 
 # Draws beyond the number of unknowns. With fewer, the fit of a cell scatters wildly, and the
-# inverse of its sample covariance has no mean.
-_SPARE_TO_FIT, _SPARE_TO_INVERT = 9, 3
+# inverse of its sample covariance is too noisy to stop by.
+_SPARE_TO_FIT, _SPARE_TO_INVERT = 9, 7
 _SUSPECT_DRAWS = 1000  # counts often look singular in fewer
 _ENOUGH_PEERS = 8
 

@@ -52,7 +52,8 @@ class CellQuestion(Question):
         if draws.errors is not None:
             sums["cross"] = watched[1].T @ scores
         return Tally(
-            {n: np.asarray(s)[None] for n, s in sums.items()}, Tails.of(np.hstack(watched))
+            {n: np.asarray(s)[None] for n, s in sums.items()},
+            Tails.of(np.hstack(watched), draws.weights[:, inside]),
         )
 
     def answer(self, evidence: Evidence) -> Answer:

@@ -125,7 +125,8 @@ class _Run:
     def _evidence(self, point: int) -> Evidence:
         sums = {n: np.stack([fold[n][point] for fold in self.folds]) for n in self.folds[0]}
         draws = sums["mass"].sum() ** 2 / sums["mass_squares"].sum()
-        return Evidence(sums, draws, self.extremes.tails, self.question.layout.score_scales[point])
+        tails = self.extremes.tails and self.extremes.tails.at(point)
+        return Evidence(sums, draws, tails, self.question.layout.score_scales[point])
 
 
 def _power_of_two(count: int) -> int:

@@ -23,7 +23,7 @@ class RiskQuestion(ErrorQuestion):
             "msse": squares(draws.errors, draws.weights, self.full),
             "mse": squares(draws.errors - self.missed(draws), draws.weights, self.full),
         }
-        return Tally(sums, Tails.of(draws.errors))
+        return Tally(sums, Tails.of(draws.errors, draws.weights))
 
     def answer(self, evidence: Evidence) -> Answer:
         assert evidence.tails is not None

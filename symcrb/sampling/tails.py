@@ -12,16 +12,30 @@ _NO_MEAN = 1.25  # an index below this cannot be told from 1, where the mean is 
 
 
 class Tails(NamedTuple):
+    """With the points on a first axis, until `at` picks one."""
+
     largest: np.ndarray  # (columns, up to _KEPT) absolute values
     nonzero: np.ndarray  # (columns,)
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Tails:
+    def of(cls, values: np.ndarray, weights: np.ndarray) -> Tails:
+        """The values are weighted as their squares are in a sum."""
         sizes = np.abs(values.T, order="C")
-        return cls(_top(sizes), np.count_nonzero(sizes, axis=1))
+        largest = np.stack([_top(sizes * root) for root in np.sqrt(weights)])
+        return cls(largest, np.tile(np.count_nonzero(sizes, axis=1), (len(weights), 1)))
+
+    def at(self, point: int) -> Tails:
+        largest, nonzero = self.largest[point], self.nonzero[point]
+        if len(self.largest) > 1 and largest.size:
+            # A column that only other points' draws reach has tiny weights, which mimic a tail.
+            nonzero = nonzero * (largest.max(axis=1) >= largest.min(axis=1).max())
+        return Tails(largest, nonzero)
 
     def merged(self, other: Tails) -> Tails:
-        return Tails(_top(np.c_[self.largest, other.largest]), self.nonzero + other.nonzero)
+        return Tails(
+            _top(np.concatenate([self.largest, other.largest], axis=-1)),
+            self.nonzero + other.nonzero,
+        )
 
     def unseen(self, power: float, draws: float) -> np.ndarray:
         """The part of each mean of `abs(value)**power` that the draws' scatter does not show.
@@ -33,8 +47,10 @@ class Tails(NamedTuple):
         unseen = np.zeros(len(counts))
         for column in np.flatnonzero(counts >= _FEWEST):
             count = counts[column]
-            edge = ordered[column, count]
-            growth = power * np.log(ordered[column, :count] / edge).mean()  # 1 / index
+            edge = max(ordered[column, count], 1e-300)
+            growth = (
+                power * np.log(np.maximum(ordered[column, :count], edge) / edge).mean()
+            )  # 1 / index
             if growth >= 1 / _NO_MEAN:
                 unseen[column] = np.inf
             elif growth > 1 / 2:
@@ -43,6 +59,6 @@ class Tails(NamedTuple):
 
 
 def _top(sizes: np.ndarray) -> np.ndarray:
-    if sizes.shape[1] <= _KEPT:
+    if sizes.shape[-1] <= _KEPT:
         return sizes
-    return np.partition(sizes, -_KEPT, axis=1)[:, -_KEPT:].copy()
+    return np.partition(sizes, -_KEPT, axis=-1)[..., -_KEPT:].copy()

@@ -133,7 +133,10 @@ class Search:
         if not apart.any():
             return self
         height = self._surface(pilot, free).height
-        between = np.array([height(rows, (p + found.points[0]) / 2) for p in found.points])
+        # Not half way, where a periodic likelihood may have a third peak.
+        between = np.array(
+            [height(rows, 0.382 * p + 0.618 * found.points[0]) for p in found.points]
+        )
         level = np.maximum(*(np.abs(h - found.heights[0]) for h in (between, found.heights)))
         if (apart & (level < 1e-9)).any():
             raise AccuracyError(

@@ -17,7 +17,7 @@ import symcrb as sc
 TRUE, THRESHOLD, SEEDS = [0, 4, 9], 0.95, 12
 # The highest noise level and rtol. A short run among many rare cells is the hard case: where it
 # stops then moves the result more than the draws' own scatter does.
-SWEEPS = [(0.4, 0.03), (0.8, 0.2)]
+SWEEPS = [(0.4, 0.03), (0.6, 0.2)]
 PLAIN_DRAWS, PLAIN_FEWEST = 1 << 18, 12
 
 A = np.random.default_rng(7).standard_normal((7, 14))

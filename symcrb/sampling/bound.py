@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from symcrb.model.selection import Support
+from symcrb.numeric.numbers import Estimate
 from symcrb.sampling.buckets import Buckets
 from symcrb.sampling.errors import HEAVY_TAILS, ErrorQuestion
 from symcrb.sampling.projection import Packing
@@ -107,6 +108,8 @@ class BoundQuestion(ErrorQuestion):
             selects=any(set(self.counted) & set(s) for s in supports),
             may_miss=self.layout.may_miss and any(set(self.layout.true) - set(s) for s in supports),
         )
+        if evidence.adaptive:
+            answer.fields = {name: _widened(answer.fields[name], upper[name]) for name in upper}
         answer.plug_in, answer.covered, answer.wary = upper, usual.covered, usual.wary
         if heavy.any():
             answer.obstacle = HEAVY_TAILS
@@ -118,6 +121,17 @@ class BoundQuestion(ErrorQuestion):
                 f"{usual.covered:.2%} of the probability"
             )
         return answer
+
+
+def _widened(safe: Estimate, upper: Estimate) -> Estimate:
+    """With the scatter that comes of where the run stops.
+
+    The shortfall is about half the gap, and falls as the root of the draws, whose final number
+    varies by about a tenth from seed to seed.
+    """
+    with np.errstate(invalid="ignore"):
+        gap = np.abs(upper.value - safe.value)
+    return Estimate(safe.value, np.hypot(safe.error, np.where(np.isfinite(gap), gap / 40, 0.0)))
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,8 @@ class _Run:
         sums = {n: np.stack([fold[n][point] for fold in self.folds]) for n in self.folds[0]}
         draws = sums["mass"].sum() ** 2 / sums["mass_squares"].sum()
         tails = self.extremes.tails and self.extremes.tails.at(point)
-        return Evidence(sums, draws, tails, self.question.layout.score_scales[point])
+        scale = self.question.layout.score_scales[point]
+        return Evidence(sums, draws, tails, scale, self.first < self.draws < self.cap)
 
 
 def _power_of_two(count: int) -> int:

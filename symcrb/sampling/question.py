@@ -30,6 +30,7 @@ class Evidence(NamedTuple):
     draws: float  # how many unweighted draws they are worth
     tails: Tails | None
     score_scale: float
+    adaptive: bool  # whether their number was chosen by looking at them
 
     def means(self, name: str) -> np.ndarray:
         """Each fold's own average."""

@@ -28,10 +28,11 @@ def scatter_over_stated(evaluate, name):
     return np.std(values, axis=0, ddof=1) / np.sqrt(np.mean(np.square(errors), axis=0))
 
 
-def test_a_bounds_standard_error_matches_its_scatter():
+@pytest.mark.parametrize("rtol", [0.5, 0.08], ids=["one round", "several rounds"])
+def test_a_bounds_standard_error_matches_its_scatter(rtol):
     problem, values, _ = dictionary(1)
     bound = problem.bound()
-    ratio = scatter_over_stated(lambda s: bound.evaluate(values, seed=s, rtol=0.5), "msse_trace")
+    ratio = scatter_over_stated(lambda s: bound.evaluate(values, seed=s, rtol=rtol), "msse_trace")
     assert 0.65 < ratio < 1.45
 
 

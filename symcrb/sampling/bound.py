@@ -21,6 +21,8 @@ from symcrb.sampling.tails import Tails
 from symcrb.sampling.tally import Tally, squares
 
 _TABLE_NUMBERS, _MOST_BUCKETS = 1 << 21, 1 << 16  # for one fold
+# The relative scatter over seeds of the number of draws. Weights, in a shared sweep, double it.
+_WANDER = 0.1
 _LEAST_TAIL_POWER = 1.75  # the product of error and score needs a variance, nearly
 
 
@@ -109,7 +111,8 @@ class BoundQuestion(ErrorQuestion):
             may_miss=self.layout.may_miss and any(set(self.layout.true) - set(s) for s in supports),
         )
         if evidence.adaptive:
-            answer.fields = {name: _widened(answer.fields[name], upper[name]) for name in upper}
+            wander = _WANDER * (2 if len(self.layout.score_scales) > 1 else 1)
+            answer.fields = {n: _widened(answer.fields[n], upper[n], wander) for n in upper}
         answer.plug_in, answer.covered, answer.wary = upper, usual.covered, usual.wary
         if heavy.any():
             answer.obstacle = HEAVY_TAILS
@@ -123,15 +126,16 @@ class BoundQuestion(ErrorQuestion):
         return answer
 
 
-def _widened(safe: Estimate, upper: Estimate) -> Estimate:
+def _widened(safe: Estimate, upper: Estimate, wander: float) -> Estimate:
     """With the scatter that comes of where the run stops.
 
-    The shortfall is about half the gap, and falls as the root of the draws, whose final number
-    varies by about a tenth from seed to seed.
+    The shortfall is about half the gap, and falls as the root of the draws.
     """
     with np.errstate(invalid="ignore"):
         gap = np.abs(upper.value - safe.value)
-    return Estimate(safe.value, np.hypot(safe.error, np.where(np.isfinite(gap), gap / 40, 0.0)))
+    return Estimate(
+        safe.value, np.hypot(safe.error, np.where(np.isfinite(gap), wander * gap / 4, 0.0))
+    )
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,8 @@ class Search:
             [height(rows, 0.382 * p + 0.618 * found.points[0]) for p in found.points]
         )
         level = np.maximum(*(np.abs(h - found.heights[0]) for h in (between, found.heights)))
-        if (apart & (level < 1e-9)).any():
+        on_top = found.heights[0] > found.heights.max(axis=0) - 1e-9
+        if (apart & on_top & (level < 1e-9)).any():
             raise AccuracyError(
                 f"the likelihood is flat at its top, so has no one maximum. {_REMEDY}"
             )

@@ -12,6 +12,10 @@ _HOMES = {
     "model": "otherwise MSL CML Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
     "linear": "linear_problem Threshold GIC AIC MDL Largest Lasso OMP",
+    "intervals": "ConfidenceInterval worst_risk",
+    "sparsity": "signal_sparsity correlation_sparsity",
+    "estimation": "Classical Bayes Mismatch",
+    "verification": "verify assert_verified",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

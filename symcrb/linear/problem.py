@@ -125,6 +125,12 @@ class LinearProblem(Problem):
         """A weaker bound on the diagonal, that needs one event for each true parameter."""
         return LinearErrors(self, "inclusion")
 
+    def check(self, values: Any = None, *, estimator: Any = None) -> Any:
+        """A verdict on this problem's results, against direct sampling of the model."""
+        from symcrb.verification.audit import Linear, audit
+
+        return audit(lambda: Linear(self, estimator), values)
+
     def label(self, support: Support) -> str:
         names = [self.params[position].name for position in support[:_MOST_NAMED]]
         return "{" + ", ".join(names + ["..."] * (len(support) > _MOST_NAMED)) + "}"

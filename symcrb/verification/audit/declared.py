@@ -1,0 +1,182 @@
+"""A general problem: one scalar observation is integrated or summed, and any other is sampled."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.stats.rv import RandomSymbol
+
+from symcrb.errors import NoFormulaError
+from symcrb.model import Sample
+from symcrb.model.estimators import declared_estimates, is_function
+from symcrb.sampling.functions import BatchFunction, constants_of
+from symcrb.verification.audit.arrays import evaluator
+from symcrb.verification.audit.laws import ScalarLaw, VectorLaw
+from symcrb.verification.audit.subject import (
+    Draws,
+    Subject,
+    Support,
+    Unauditable,
+    Values,
+    guess_for,
+    uniforms,
+)
+
+_PANELS = 100
+
+
+class Declared(Subject):
+    """`observations` and `regions` are as the user wrote them."""
+
+    def __init__(
+        self, problem: Any, observations: Any, regions: Mapping[Support, Any], estimator: Any
+    ) -> None:
+        model = problem.model
+        self.problem, self.regions, self.estimator, self.notes = problem, regions, estimator, []
+        self.size, self.true = len(problem.params), model.true
+        self.unknowns = [symbol.name for symbol in model.unknowns]
+        self.selector = (
+            np.array([[p.name == u for u in self.unknowns] for p in problem.params]) * 1.0
+        )
+        self.selects = len(regions) != 1
+        self.has_formulas = problem.select_function is None
+        self.null = {symbol.name: 0.0 for symbol in model.null}
+        self.symbols = self._symbols()
+        if isinstance(observations, RandomSymbol | Sample) or hasattr(observations, "cov"):
+            observations = [observations]
+        self.counts = [o.n if isinstance(o, Sample) else sp.S.One for o in observations]
+        self.laws = [self._law(*pair) for pair in zip(observations, model.free, strict=True)]
+        self.is_integrated = len(self.laws) == 1 and isinstance(observations[0], RandomSymbol)
+        self.formulas = cache(self._formulas)
+
+    def _symbols(self) -> dict[str, sp.Symbol]:
+        twins = self.problem.bound(self.estimator).names.twins
+        self.originals = {symbol.name: symbol for symbol in twins}
+        optional = set()
+        for function, role in (
+            (self.problem.select_function, "rule"),
+            (self.estimator, "estimator"),
+        ):
+            if is_function(function):
+                optional |= {
+                    name for name, needed in constants_of(function, role).items() if not needed
+                }
+        optional -= {symbol.name for symbol in self.problem.model.names.twins}
+        return {t.name: t for t in twins.values() if t.name not in {*self.null, *optional}}
+
+    def _law(self, observation: Any, as_read: Any) -> ScalarLaw | VectorLaw:
+        variable = observation.rv if isinstance(observation, Sample) else observation
+        if isinstance(variable, RandomSymbol):
+            return ScalarLaw(variable, getattr(as_read, "copy", as_read), self.unknowns)
+        return VectorLaw(variable, self.unknowns)
+
+    def truth(self, values: Values) -> np.ndarray:
+        return np.array([(values | self.null)[p.name] for p in self.problem.params])
+
+    def guess(self, chance: np.random.Generator, given: Values) -> Values:
+        # A symbol may need to be whole without being declared so, as a binomial's n does.
+        sizes = {symbol.name for count in self.counts for symbol in count.free_symbols}
+        constants = [name for name in self.symbols if name not in self.unknowns]
+        whole = sizes | {name for name in constants if chance.random() < 0.25}
+        guesses = {n: guess_for(s, chance, n in whole) for n, s in sorted(self.symbols.items())}
+        return guesses | given
+
+    def draws(self, values: Values, seed: int, effort: float) -> Iterator[Draws]:
+        self.problem.bind(values, self.problem.bound(self.estimator).names)
+        values = values | self.null
+        return (
+            self._integrated(values, effort)
+            if self.is_integrated
+            else self._sampled(values, seed, effort)
+        )
+
+    def _integrated(self, values: Values, effort: float) -> Iterator[Draws]:
+        (law,) = self.laws
+        assert isinstance(law, ScalarLaw)
+        regions = sp.Tuple(*self.regions.values())
+        # Each part of a region changes sides at places of its own, even if the whole is narrow.
+        bases = [p.base for p in regions.atoms(sp.Pow)] + [a.args[0] for a in regions.atoms(sp.Abs)]
+        parts = [*regions.atoms(sp.Rel), *(sp.Gt(base, 0, evaluate=False) for base in bases)]
+
+        def at(x: np.ndarray) -> Draws:
+            density, scores = law.density(values, x), law.columns(law.score, values, x)
+            live = (density > 0) & np.isfinite(scores).all(axis=1)
+            inside = np.where(live, x, x[live][0] if live.any() else x)  # rules see valid data only
+            draws = self._judged(
+                values, {law.name: inside[:, None]}, np.nan_to_num(scores) * live[:, None]
+            )
+            return draws._replace(places=x, densities=density * live)
+
+        def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            draws = at(x)
+            moved = np.hstack(
+                [draws.scores, *([] if draws.estimates is None else [draws.estimates])]
+            )
+            heights = draws.densities * (1 + np.log1p(np.square(moved + 0.3)).sum(axis=1))
+            flags = law.columns([sp.true, *parts], values, x)
+            return np.nan_to_num(heights, posinf=0), np.hstack([flags, draws.selected])
+
+        places, fine, coarse = law.rule(values, probe, int(_PANELS * effort**2) + 1)
+        draws = at(places)
+        if (curvature := law.curvature()) is not None:
+            draws = draws._replace(curvatures=law.columns(curvature, values, places))
+        return iter([draws._replace(weights=fine), draws._replace(weights=coarse)])
+
+    def _sampled(self, values: Values, seed: int, effort: float) -> Iterator[Draws]:
+        copies = [round(float(evaluator(values)(count))) for count in self.counts]
+        widths = [n * law.dimensions for n, law in zip(copies, self.laws, strict=True)]
+        samplers = [law.sampler(values) for law in self.laws]
+        for uniform in uniforms(sum(widths), seed, effort, sum(widths)):
+            blocks = np.split(uniform, np.cumsum(widths)[:-1], axis=1)
+            observed, scores = {}, np.zeros((len(uniform), len(self.unknowns)))
+            for sampler, block, n in zip(samplers, blocks, copies, strict=True):
+                drawn, score = sampler(block.reshape(len(block), n, -1))
+                observed, scores = observed | drawn, scores + score
+            yield self._judged(values, observed, scores)
+
+    def _judged(self, values: Values, observed: dict[str, np.ndarray], scores: np.ndarray) -> Draws:
+        count = len(scores)
+        parts = {f"{p}({n})": getattr(x, part) for n, x in observed.items() for p, part in _PARTS}
+        value = evaluator(values | observed | parts)
+
+        def column(expr: Any) -> np.ndarray:
+            return np.broadcast_to(np.real(value(sp.sympify(expr))), (count, 1))[:, 0]
+
+        def rows() -> np.ndarray:
+            blocks = (
+                np.stack([observed[name] for name in law.names], axis=-1) for law in self.laws
+            )
+            return np.hstack([block.reshape(count, -1) for block in blocks])
+
+        selected = np.zeros((count, self.size), bool)
+        if (rule := self.problem.select_function) is not None:
+            selected = BatchFunction(rule, "rule", values, self.size).select(rows())
+        for support, region in reversed(self.regions.items()):
+            selected[column(region).astype(bool)] = np.isin(range(self.size), support)
+
+        estimates = None if self.estimator is None else np.zeros(selected.shape)
+        if is_function(self.estimator):
+            function = BatchFunction(self.estimator, "estimator", values, self.size)
+            estimates = function.estimate(rows(), selected, False)
+        elif estimates is not None:
+            for mask in np.unique(selected, axis=0):
+                members = (selected == mask).all(axis=1)
+                for m, formula in self.formulas(tuple(np.flatnonzero(mask).tolist())).items():
+                    estimates[members, m] = column(formula)[members]
+        return Draws(np.full(count, 1 / count), selected, scores, estimates)
+
+    def _formulas(self, support: Support) -> Mapping[int, sp.Expr]:
+        if not support:
+            return {}
+        if isinstance(self.estimator, Mapping):
+            return declared_estimates(self.estimator, support, self.problem.params)
+        try:  # the moments of the library's solution are checked, but not the solution itself
+            column = self.problem.given(support).estimates(self.estimator).column
+        except NoFormulaError as reason:
+            raise Unauditable(f"{reason}: check without this estimator") from None
+        return {position: column[position] for position in support}
+
+
+_PARTS = (("re", "real"), ("im", "imag"))

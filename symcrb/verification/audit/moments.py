@@ -1,0 +1,161 @@
+"""Every quantity from its definition, as a function of weighted second moments."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symcrb.verification.audit.subject import REPLICATES, Draws, Subject, Support, Values
+
+Key = tuple[Any, str]  # a support or the name of a bound, and a field
+Tallies = Mapping[
+    Any, np.ndarray
+]  # by event: the weighted sum of z z^H, z = (1, score, error, ...)
+_MOST_CELLS = 8
+_FEWEST_DRAWS = 1_000  # in a cell, for each unknown or so
+_RAREST = 1e-250
+_LEAST_EIGENVALUE = 1e-7  # of a correlation matrix that is to be inverted
+
+
+class Measured(NamedTuple):
+    value: np.ndarray  # NaN where it is not known
+    error: np.ndarray  # one standard error, or the distance to the coarse rule
+    scale: np.ndarray  # what a small difference is small against
+
+
+def cell_weights(draws: Draws) -> Counter[Support]:
+    packed = np.packbits(draws.selected, axis=1)
+    _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+    supports = (tuple(np.flatnonzero(draws.selected[row]).tolist()) for row in first)
+    return Counter(dict(zip(supports, np.bincount(which, draws.weights), strict=True)))
+
+
+class Moments:
+    """`cells` are the likeliest supports, so far as they are likely enough to measure."""
+
+    def __init__(self, subject: Subject, values: Values, seed: int, effort: float) -> None:
+        self.subject, self.truth = subject, subject.truth(values)
+        batches = subject.draws(values, seed, effort)
+        self.first = first = next(batches)
+        enough = _FEWEST_DRAWS * np.sqrt(len(subject.unknowns)) / REPLICATES / len(first.weights)
+        least = _RAREST if subject.is_integrated else enough
+        self.cells = [s for s, p in cell_weights(first).most_common(_MOST_CELLS) if p >= least]
+        self.included = [m for m in subject.true if first.weights @ first.selected[:, m] >= least]
+        tallies = list(map(self._tallies, chain([first], batches)))
+        self.measured = (
+            self._by_rules(*tallies) if subject.is_integrated else self._jackknife(tallies)
+        )
+
+    def _tallies(self, draws: Draws) -> Tallies:
+        errors = draws.selected * (0 if draws.estimates is None else draws.estimates - self.truth)
+        z = np.column_stack([np.ones(len(errors)), draws.scores, errors])
+        z = z if draws.curvatures is None else np.hstack([z, draws.curvatures])
+        masks = {s: np.isin(range(self.subject.size), s) for s in self.cells}
+        events = {s: (draws.selected == mask).all(axis=1) for s, mask in masks.items()}
+        events |= {m: draws.selected[:, m] for m in self.subject.true}  # type: ignore[misc]
+        rooted = np.where(draws.weights[:, None] > 0, z * np.sqrt(draws.weights)[:, None], 0)
+        parts = {"all": rooted} | {key: rooted[event] for key, event in events.items()}
+        return {key: part.T @ part.conj() for key, part in parts.items()}
+
+    def _by_rules(self, fine: Tallies, coarse: Tallies) -> dict[Key, Measured]:
+        rough = {key: value for key, value, _ in self._quantities(coarse)}
+        found = self._quantities(fine)
+        return {key: Measured(value, np.abs(value - rough[key]), s) for key, value, s in found}
+
+    def _jackknife(self, tallies: list[Tallies]) -> dict[Key, Measured]:
+        count = len(tallies)
+        total = {event: sum(tally[event] for tally in tallies) for event in tallies[0]}
+        without = [
+            {k: v for k, v, _ in self._quantities({e: (total[e] - t[e]) / (count - 1) for e in t})}
+            for t in tallies
+        ]
+        return {
+            key: Measured(value, np.std([w[key] for w in without], axis=0) * np.sqrt(count - 1), s)
+            for key, value, s in self._quantities({e: total[e] / count for e in total})
+        }
+
+    def _quantities(self, tallies: Tallies) -> Iterable[tuple[Key, Any, Any]]:
+        subject, truth = self.subject, self.truth
+        sums = {name: np.zeros((2, subject.size)) for name in ("unbiased", "biased")}
+        for support in self.cells:
+            cell, mask = _Event(tallies[support], subject), np.isin(range(subject.size), support)
+            selector = subject.selector * mask[:, None]
+            yield from (((support, name), *found) for name, found in cell.fields(selector).items())
+            missed = np.abs(truth * ~mask) ** 2
+            for name, least in (
+                ("unbiased", cell.least(selector)),
+                ("biased", cell.least(cell.gradient) + np.abs(cell.bias) ** 2),
+            ):
+                sums[name] += cell.probability * np.array([least, least + missed])
+
+        everything = _Event(tallies["all"], subject)
+        yield ("all", "fim"), *everything.fields(subject.selector)["fim"]
+        missed, inclusion = np.zeros(subject.size), np.zeros(subject.size)
+        for m in subject.true:
+            event = _Event(tallies[m], subject)
+            missed[m] = (everything.probability - event.probability) * abs(truth[m]) ** 2
+            known = m in self.included
+            inclusion[m] = event.probability * event.least(subject.selector)[m] if known else np.nan
+        sums["oracle"] = np.array([everything.least(subject.selector)] * 2)
+        sums["inclusion"] = np.array([inclusion, inclusion + missed])
+        sums["risk"] = np.array([everything.squared_error, everything.squared_error + missed])
+        for name, (msse, mse) in sums.items():
+            floor = 1e-3 * np.nan_to_num(mse).max()
+            yield (name, "msse_diagonal"), msse, msse + floor
+            yield (name, "mse_diagonal"), mse, mse + floor + 1e-6 * np.abs(truth) ** 2
+
+
+class _Event:
+    def __init__(self, tally: np.ndarray, subject: Subject) -> None:
+        self.probability, self.true = tally[0, 0].real, list(subject.true)
+        self.whole_selector, count = subject.selector, len(subject.unknowns)
+        raw = tally / self.probability
+        mean = raw[:, 0]
+        spread = raw - np.outer(mean, mean.conj())
+        score, error = slice(1, 1 + count), slice(1 + count, 1 + count + subject.size)
+        self.score_mean, self.fim = mean[score].real, spread[score, score].real
+        self.bias, self.gradient = mean[error], spread[error, score]
+        self.curvature = mean[error.stop :].real
+        self.score_size = np.sqrt(raw.diagonal()[score].real)
+        self.squared_error = raw.diagonal()[error].real
+        self.inverse = self._inverse()
+
+    def _inverse(self) -> np.ndarray:
+        """NaN if the FIM is singular, or nearly."""
+        sizes = np.outer(self.score_size, self.score_size)
+        scaled = self.fim / sizes
+        if np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > _LEAST_EIGENVALUE:
+            return np.linalg.inv(scaled) / sizes
+        return np.full_like(scaled, np.nan)
+
+    def least(self, gradient: np.ndarray) -> np.ndarray:
+        """The diagonal of `gradient inv(fim) gradient^H`."""
+        diagonal = np.einsum("mi,ij,mj->m", gradient, self.inverse, gradient.conj()).real
+        return np.where(gradient.any(axis=1), diagonal, 0)
+
+    def fields(self, selector: np.ndarray) -> dict[str, tuple[Any, Any]]:
+        """Each value, with its scale."""
+        sizes = np.sqrt(np.abs(self.fim.diagonal()) + 1e-4 * self.score_size**2)
+        rows = self.whole_selector[self.true]
+        crb, errors = rows @ self.inverse @ rows.conj().T, np.sqrt(self.squared_error)[:, None]
+        fields = {
+            "probability": (self.probability, self.probability),
+            "log_probability": (np.log(self.probability), 1.0),
+            "score_mean": (self.score_mean[:, None], self.score_size[:, None]),
+            "fim": (self.fim, np.outer(sizes, sizes)),
+            "crb": (crb, np.sqrt(np.abs(np.outer(crb.diagonal(), crb.diagonal())))),
+            "bias": (self.bias[:, None], errors),
+            "bias_gradient": (
+                self.gradient - selector,
+                errors * self.score_size + np.abs(selector),
+            ),
+        }
+        if self.curvature.size:
+            hessian = self.fim + self.curvature.reshape(self.fim.shape)
+            fields["hessian"] = (
+                hessian,
+                np.outer(self.score_size, self.score_size) + np.abs(hessian),
+            )
+        return fields

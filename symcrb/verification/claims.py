@@ -1,0 +1,157 @@
+"""`verify`: read a claim in whatever form it comes, and hand it on as steps and a domain."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean, BooleanAtom
+
+from symcrb.deadline import within
+from symcrb.errors import LimitError, ModelError
+from symcrb.verification.decimals import as_typed
+from symcrb.verification.decision import decide_chain
+from symcrb.verification.domain import Domain, read_domain
+from symcrb.verification.objects import standard
+from symcrb.verification.reading import Chain, Scope
+from symcrb.verification.step import Step
+from symcrb.verification.verdict import Verdict
+
+MOST_SYMBOLS = 200
+_SECONDS_TO_READ = 20
+
+
+def verify(
+    claim: Any,
+    truth: Any = None,
+    *,
+    ranges: Mapping[Any, tuple[Any, Any]] | None = None,
+    assume: Any = None,
+    definitions: Mapping[Any, Any] | None = None,
+    seed: int = 0,
+) -> Verdict:
+    """Compare two expressions or matrices, or check an inequality or a chain of steps.
+
+    Each may be a sympy object, plain text or LaTeX. A chain is text such as "a = b <= c", or a list
+    of members that should be equal. `ranges` maps symbols to (low, high), `assume` is a condition
+    such as c > theta, and `definitions` names a draft's intermediate quantities.
+    """
+    return verify_among((), claim, truth, ranges, assume, definitions, seed)
+
+
+def assert_verified(claim: Any, truth: Any = None, **options: Any) -> Verdict:
+    """`verify` for a test suite: unless the claim holds, an AssertionError gives the reasons."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    verdict = verify(claim, truth, **options)
+    if not verdict:
+        raise AssertionError(repr(verdict))
+    return verdict
+
+
+def verify_among(
+    symbols: Iterable[sp.Symbol],
+    claim: Any,
+    truth: Any,
+    ranges: Any,
+    assume: Any,
+    definitions: Any,
+    seed: int,
+) -> Verdict:
+    """`verify`, where text may also name these symbols."""
+    if not isinstance(seed, Integral):
+        raise ModelError(f"the seed must be an integer, not {seed!r}")
+    for name, table in (("ranges", ranges), ("definitions", definitions)):
+        if not isinstance(table, Mapping | None):
+            raise ModelError(f"{name} must be a dictionary keyed by symbols or their names")
+
+    def read() -> tuple[list[Step], Domain]:
+        given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
+        scope = Scope(_symbols_in(given), ranges or {}, definitions or {})
+        steps = _steps(claim, truth, scope)
+        used = set().union(*(step.symbols for step in steps))
+        if len(used) > MOST_SYMBOLS:
+            raise LimitError(f"a claim may have at most {MOST_SYMBOLS} symbols")
+        return steps, read_domain(used, _ranges(ranges or {}, scope), _condition(assume, scope))
+
+    try:
+        found = within(_SECONDS_TO_READ, read)
+    except RecursionError:
+        raise LimitError("the claim is nested too deeply for sympy") from None
+    if found is None:
+        raise LimitError(f"sympy could not build the claim in {_SECONDS_TO_READ} seconds")
+    return decide_chain(*found, int(seed))
+
+
+def _symbols_in(given: Any) -> Iterator[sp.Symbol]:
+    if isinstance(given, Mapping):
+        given = [*given, *given.values()]
+    if isinstance(given, list | tuple) or getattr(given, "dtype", None) == object:
+        for part in getattr(given, "flat", given):
+            yield from _symbols_in(part)
+    elif isinstance(given, sp.Basic | sp.MatrixBase):
+        yield from standard(given, "a claim").free_symbols
+
+
+def _steps(claim: Any, truth: Any, scope: Scope) -> list[Step]:
+    if truth is None:
+        chains = _chains(claim, scope, as_matrix=False, labelled=False)
+        if not all(chain.relations for chain in chains):
+            raise ModelError("give the truth to compare with, or an equation or an inequality")
+        return [step for chain in chains for step in _links(chain)]
+    truth = scope.value(truth, "the truth")
+    is_matrix = isinstance(truth, sp.MatrixBase) and len(truth) > 1
+    chain, *others = _chains(claim, scope, as_matrix=is_matrix, labelled=True)
+    if others or set(chain.relations) - {"=", "=="} or isinstance(claim, BooleanAtom):
+        raise ModelError("an inequality is a whole claim: give it with no truth")
+    return [Step.between(chain.members[0], "=", truth, against_truth=True), *_links(chain)]
+
+
+def _links(chain: Chain) -> list[Step]:
+    pairs = zip(pairwise(chain.members), chain.relations, strict=True)
+    return [Step.between(left, relation, right) for (left, right), relation in pairs]
+
+
+def _chains(claim: Any, scope: Scope, *, as_matrix: bool, labelled: bool) -> list[Chain]:
+    if isinstance(claim, str):
+        return scope.chains(claim, labelled)
+    if isinstance(claim, list | tuple) and claim:
+        if not any(isinstance(m, list | tuple) for m in claim) and not (
+            as_matrix and all(_is_scalar(scope.value(m, "the claim")) for m in claim)
+        ):
+            members = [scope.value(member, "a member of the chain") for member in claim]
+            return [Chain(members, ["="] * (len(members) - 1))]
+    claim = standard(claim, "the claim")
+    if isinstance(claim, BooleanAtom):  # sympy settled it as it was written
+        return [Chain([sp.Integer(bool(claim)), sp.S.Zero], [">"])]
+    if not isinstance(claim, sp.Rel | sp.And):
+        return [Chain([scope.value(claim, "the claim")], [])]
+    if not all(isinstance(part, sp.Rel) for part in sp.And.make_args(claim)):
+        raise ModelError(f"a claim joins relations with & only, unlike {claim}")
+    return [
+        Chain([scope.value(side, "the claim") for side in part.args], [part.rel_op])
+        for part in sp.ordered(sp.And.make_args(claim))
+    ]
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, sp.MatrixBase)
+
+
+def _ranges(ranges: Mapping[Any, Any], scope: Scope) -> dict[sp.Symbol, tuple[Any, Any]]:
+    read = {}
+    for key, ends in ranges.items():
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            raise ModelError(f"the range of {key} must be a pair (low, high), not {ends!r}")
+        low, high = (as_typed(scope.value(end, f"an end of the range of {key}")) for end in ends)
+        read[scope.symbol(key)] = low, high
+    return read
+
+
+def _condition(assume: Any, scope: Scope) -> Boolean:
+    if assume is None or isinstance(assume, list | tuple):
+        return sp.And(*(_condition(part, scope) for part in assume or ()))
+    condition = scope.value(assume, "`assume`")
+    if not isinstance(condition, Boolean) or condition.is_Symbol:
+        raise ModelError(f"`assume` must be a condition such as c > theta, not {assume!r}")
+    return as_typed(condition)

@@ -1,0 +1,167 @@
+"""The names that a claim may use: declared symbols, and a draft's definitions."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import sympy as sp
+from lark import Tree
+from sympy.core.function import AppliedUndef
+
+from symcrb.errors import ModelError, SymcrbError
+from symcrb.kernels.binding import by_name
+from symcrb.verification.decimals import Rounded
+from symcrb.verification.growth import substituted
+from symcrb.verification.objects import require_modest_size, standard
+from symcrb.verification.reading.functions import CONSTANTS, FUNCTIONS
+from symcrb.verification.reading.grammar import parse
+from symcrb.verification.reading.reader import Chain, Reader
+from symcrb.verification.reading.rows import name_of
+from symcrb.verification.reading.spelling import key_of
+from symcrb.verification.reading.tokens import tokens_of
+
+T = TypeVar("T")
+_SIGNATURE = re.compile(r"\s*(.+?)\s*(?:\((.+)\))?\s*", re.DOTALL)
+_IN_PROGRESS = object()
+
+
+class Scope:
+    """A name in `ranges` that is otherwise unknown declares a real symbol."""
+
+    def __init__(
+        self, symbols: Iterable[sp.Symbol], ranged: Iterable[Any], definitions: Mapping[Any, Any]
+    ) -> None:
+        self._symbols = by_name(s for s in set(symbols) if not isinstance(s, Rounded))
+        self._definitions: dict[str, tuple[list[str], Any]] = {}
+        self._defined: dict[str, Any] = {}
+        self._spellings: dict[str, set[str]] = {}
+        for name in self._symbols:
+            self._spellings.setdefault(key_of(name), set()).add(name)
+        for head, body in definitions.items():
+            self._define(head, body)
+        self._only_ranged = {n for n in ranged if isinstance(n, str) and not self.is_declared(n)}
+        for name in self._only_ranged:
+            self._symbols[name] = sp.Symbol(name, real=True)
+            self._spellings.setdefault(key_of(name), set()).add(name)
+
+    def _define(self, head: Any, body: Any) -> None:
+        signature = _SIGNATURE.fullmatch(str(head))
+        if not signature or (key_of(signature[1]) == "pi" and "pi" not in self._symbols):
+            raise ModelError(f"{head!r} cannot name a definition: pick a name such as p or pi_1")
+        name = self._spelling(signature[1]) if self.is_declared(signature[1]) else signature[1]
+        if name in self._definitions:
+            raise ModelError(f"{name} is defined twice")
+        self._definitions[name] = (signature[2].split(",") if signature[2] else []), body
+        self._spellings.setdefault(key_of(name), set()).add(name)
+
+    def is_declared(self, name: str) -> bool:
+        return key_of(name) in self._spellings
+
+    def symbol(self, key: Any) -> sp.Symbol:
+        """The symbol that a key of `ranges` stands for."""
+        name = self._spelling(getattr(key, "name", str(key)))
+        if name in self._definitions:
+            raise ModelError(
+                f"{name} is a definition, so has no range: put a condition in `assume`"
+            )
+        if name in self._only_ranged:
+            raise ModelError(
+                f"`ranges` names {name}, which the claim does not hold{self._hint(name)}"
+            )
+        return self._symbols[name]
+
+    def meaning(self, name: str) -> Any:
+        if not self.is_declared(name) and key_of(name) in CONSTANTS:
+            return CONSTANTS[key_of(name)]
+        name = self._spelling(name)
+        self._only_ranged.discard(name)
+        return self._definition(name) if name in self._definitions else self._symbols[name]
+
+    def value(self, given: Any, what: str) -> Any:
+        """Text or an object, with the definitions written out."""
+        if isinstance(given, str):
+            return self._read(given, Reader(self).read)
+        if isinstance(given, sp.Lambda):
+            return sp.Lambda(given.variables, self._expanded(standard(given.expr, what)))
+        return self._expanded(standard(given, what))
+
+    def chains(self, text: str, labelled: bool) -> list[Chain]:
+        """If `labelled`, it may open with a name for the result, as in `J = ...`."""
+
+        def chains(tree: Any) -> list[Chain]:
+            if labelled and tree.data == "chain" and self._is_label(*tree.children[:2]):
+                tree = Tree("chain", tree.children[2:])
+            parts = tree.children if tree.data == "both" else [tree]
+            found = [Reader(self).chain(part) for part in parts]
+            require_modest_size(sp.Tuple(*(m for chain in found for m in chain.members)))
+            return found
+
+        return self._read(text, chains)
+
+    def _is_label(self, tree: Any, relation: str) -> bool:
+        """A name that means nothing yet, perhaps with its arguments, as in `J(theta)`."""
+        if tree.data != "row" or relation not in ("=", r"\triangleq", r"\equiv"):
+            return False
+        name, rest = name_of(tree.children[0]), [f.children[0].data for f in tree.children[1:]]
+        is_free = bool(name) and not self.is_declared(name) and key_of(name) not in FUNCTIONS
+        if is_free and key_of(name) in CONSTANTS and not rest and key_of(name) != "pi":
+            return False
+        return is_free and rest in ([], ["round"])
+
+    def _read(self, text: str, read: Callable[[Any], T]) -> T:
+        tree = parse(tokens_of(text, self.is_declared))
+        try:
+            return read(tree)
+        except SymcrbError:
+            raise
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as reason:
+            raise ModelError(f"cannot make sense of {text[:60]!r}: {reason}") from None
+
+    def _expanded(self, value: Any) -> Any:
+        for call in value.atoms(AppliedUndef):
+            if isinstance(meaning := self._definition(call.name), sp.Lambda):
+                value = value.replace(call.func, meaning)
+        defined = [s for s in value.free_symbols if getattr(s, "name", "") in self._definitions]
+        value = substituted(value, {symbol: self._definition(symbol.name) for symbol in defined})
+        require_modest_size(value)
+        return value
+
+    def _definition(self, name: str) -> Any:
+        if name in self._definitions and name not in self._defined:
+            self._defined[name] = _IN_PROGRESS
+            self._defined[name] = self._body(name, *self._definitions[name])
+            require_modest_size(self._defined[name])
+        if self._defined.get(name) is _IN_PROGRESS:
+            raise ModelError(f"the definition of {name} leads back to {name}")
+        return self._defined.get(name)
+
+    def _body(self, name: str, parameters: list[str], body: Any) -> Any:
+        if not parameters:
+            return self.value(body, f"the definition of {name}")
+        variables = {key_of(p): sp.Dummy(key_of(p), real=True) for p in parameters}
+        if isinstance(body, str):
+            body = self._read(body, Reader(self, variables).read)
+        else:
+            body = self.value(body, f"the definition of {name}")
+            body = substituted(
+                body, {s: variables.get(key_of(s.name), s) for s in body.free_symbols}
+            )
+        return sp.Lambda(tuple(variables.values()), body)
+
+    def _spelling(self, name: str) -> str:
+        spellings = self._spellings.get(key_of(name), set())
+        if not spellings:
+            raise ModelError(
+                f"the name {name} is not known{self._hint(name)}. "
+                "Give a new name a definition, or a range to make it a symbol"
+            )
+        if len(spellings) > 1 and name not in spellings:
+            raise ModelError(f"{name} could be any of {', '.join(sorted(spellings))}")
+        return name if name in spellings else next(iter(spellings))
+
+    def _hint(self, name: str) -> str:
+        known = sorted({*self._symbols, *self._definitions} - {name})
+        if close := difflib.get_close_matches(key_of(name), [*known, *FUNCTIONS], 1, 0.7):
+            return f" (did you mean {close[0]}?)"
+        return f" (the names are {', '.join(known[:20])})" if known else ""

@@ -1,0 +1,104 @@
+"""The law of one variable after its prior is weighted by a likelihood."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.kinks import smooth_cases
+from symcrb.algebra.logs import derivative, log_of
+from symcrb.algebra.spans import spans
+from symcrb.deadline import within
+from symcrb.errors import NoFormulaError
+from symcrb.estimation.variables import shortened
+from symcrb.model.sample import SampleSum
+from symcrb.model.scalar import Scalar
+from symcrb.special import Primitive
+from symcrb.symbolic import shapes
+from symcrb.symbolic.law import Law, Mixture
+from symcrb.symbolic.recognise import Match, recognise
+from symcrb.symbolic.scalar import scalar_law
+from symcrb.symbolic.unsolved import Measure, UnsolvedLaw, is_closed
+from symcrb.symbolic.windows import WindowLaw
+
+_SECONDS = 8.0  # for the closed form; after that the posterior is left to quadrature
+
+
+class Posterior:
+    """In closed form for a listed prior, or if each smooth piece has a standard shape."""
+
+    def __init__(self, prior: Scalar, log_likelihood: sp.Expr, closed: bool = True) -> None:
+        self.prior, self.log_likelihood, self.symbol = prior, log_likelihood, prior.symbol
+        self.log_weight = prior.log_density + log_likelihood
+        self.pieces: list[WindowLaw] = []
+        if closed and not prior.discrete:
+            with suppress(NoFormulaError):
+                self.pieces = within(_SECONDS, self._standard_pieces) or []
+        self._total = sp.Dummy(real=True)  # the log evidence, which the reducers need not look into
+        if self.pieces:
+            self.log_evidence = Mixture(self.pieces).log_probability
+            log_density = self.log_weight - self._total
+            whole = replace(prior, density=sp.exp(log_density), log_density=log_density)
+            self._law = scalar_law(whole, sp.true, True)
+        else:
+            self._law = self.given(sp.true)
+            self.log_evidence = self._law.log_probability
+
+    def expect(self, g: sp.Expr) -> sp.Expr:
+        return self._law.mean(g).xreplace({self._total: self.log_evidence})
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        return self._law.covariance(g, h).xreplace({self._total: self.log_evidence})
+
+    def given(self, condition: Boolean) -> Law:
+        """By sums or quadrature. Its `log_probability` includes the log evidence."""
+        if self.prior.table:
+            return scalar_law(self.prior, condition, False, self.log_likelihood)
+        return UnsolvedLaw(self.prior, condition, self.log_likelihood)
+
+    @cached_property
+    def mean(self) -> sp.Expr:
+        return self.expect(self.symbol)
+
+    @cached_property
+    def variance(self) -> sp.Expr:
+        return self.covariance(self.symbol, self.symbol)
+
+    def marginal(self, observed: Scalar) -> Scalar:
+        """The law of the one observation in the likelihood, with the variable averaged out."""
+        density, x = sp.exp(self.log_evidence), observed.symbol
+        table = tuple((value, density.xreplace({x: value})) for value, _ in observed.table)
+        return replace(observed, density=density, log_density=self.log_evidence, table=table)
+
+    def average(self, observed: Scalar, g: sp.Expr) -> sp.Expr:
+        """The mean of a function of that observation."""
+        elementary = is_closed(g) and not self.log_evidence.has(Primitive, Measure)
+        return shortened(scalar_law(self.marginal(observed), sp.true, elementary).mean(g))
+
+    def _standard_pieces(self) -> list[WindowLaw]:
+        x, pieces = self.symbol, []
+        if any(node.has(x) for node in self.log_weight.atoms(SampleSum)):
+            return []
+        for case, (log_weight,) in smooth_cases(sp.Tuple(self.log_weight), x):
+            if -sp.oo in sp.Add.make_args(log_weight):
+                continue
+            if log_weight.has(-sp.oo):
+                return []
+            for span in spans(case, x, self.prior.domain, False):
+                if (match := recognise(log_weight, x, span.lo, span.hi, False)) is None:
+                    return []
+                pieces.append(WindowLaw(match, span, _log_ratio(log_weight, match)))
+        return pieces
+
+
+def _log_ratio(log_weight: sp.Expr, match: Match) -> sp.Expr:
+    """Of the weight to the shape's density. It is constant, so take it where it is simplest."""
+    shape, slope = match.shape, log_of(derivative(match.change, match.x))
+    at = {shapes.Normal: shape.centre, shapes.Beta: sp.S.Half}.get(type(shape), sp.S.One)
+    ratio = (match.in_u(log_weight - slope) - shape.log_density(match.u)).xreplace({match.u: at})
+    opened = (sp.expand_mul(term, deep=False) for term in sp.Add.make_args(sp.expand_log(ratio)))
+    parts = sp.Add.make_args(sp.Add(*opened))
+    logs = [part for part in parts if part.has(sp.Function)]
+    return sp.Add(*logs) + shortened(sp.Add(*(part for part in parts if part not in logs)))

@@ -6,6 +6,8 @@ The expressions are lowered to one trace (`special/trace.py`). That trace is wha
 and what every language prints.
 """
 
-from symcrb.codegen.generator import generate
+from symcrb.codegen.files import write
+from symcrb.codegen.generator import checked, generate, printer_for
+from symcrb.codegen.names import identifier
 
-__all__ = ["generate"]
+__all__ = ["checked", "generate", "identifier", "printer_for", "write"]

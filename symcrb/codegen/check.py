@@ -8,6 +8,7 @@ kernel's own quadrature is the reference: it shares no code with the one that is
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +16,14 @@ import sympy as sp
 
 from symcrb.codegen.domains import TIERS, Tier, points
 from symcrb.codegen.lower import distinct_parts
-from symcrb.codegen.request import Request
-from symcrb.codegen.tidy import size_of
+from symcrb.codegen.request import TOLERANCE, Request
 from symcrb.deadline import within
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.kernels import Program
 from symcrb.special.trace import Block
-from symcrb.special.vectorize import vectorize
+from symcrb.special.vectorize import Body, vectorize
 
-TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
-_MOST_MISSING = 0.1  # the share of ordinary points that may be NaN, or have no reference
+_MOST_DECLINED = 0.1  # the share of ordinary points at which it may be NaN
 _SMALLEST = 1e-290  # below this, underflow is no error
 _SECONDS_A_POINT = 10
 
@@ -47,39 +46,38 @@ class Report(NamedTuple):
     by_quadrature: bool
 
 
+def _errors(found: np.ndarray, truth: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    errors = np.where(found == truth, 0.0, np.abs(found - truth) / scale)
+    return np.where(np.isnan(errors), np.inf, errors)
+
+
 class Checker:
-    def __init__(self, request: Request, block: Block) -> None:
-        self.request, self.run = request, vectorize(block)
+    def __init__(self, request: Request, size: int) -> None:
+        self.request = request
         self.program = Program(request.entries, request.args)
         parts = distinct_parts(sp.Tuple(*request.entries))
         self.by_quadrature = any(isinstance(part, sp.Integral | sp.Sum) for part in parts)
         self.count = 48 if self.by_quadrature else 400
-        self.settled = 0 if self.by_quadrature else 4 if size_of(block) > 20_000 else 12
-        self.diagonals = {
-            span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
-            for output, span in request.spans()
-            if output.shape and (size := output.shape[0]) == output.shape[1]
-            for k, (i, j) in enumerate(output.indices())
-            if i != j
-        }
+        self.settled = 0 if self.by_quadrature else 4 if size > 20_000 else 12
+        self._precise = cache(self._settled)
 
-    def reports(self) -> list[Report]:
+    def reports(self, block: Block) -> list[Report]:
         """One for each tier. It raises if an output is wrong at an ordinary point."""
+        report = partial(self._report, vectorize(block))
         with np.errstate(all="ignore"):
-            ordinary = self._report(TIERS[0])
+            ordinary = report(TIERS[0])
             for output, finding in zip(self.request.outputs, ordinary.findings, strict=True):
                 self._require_right(output.name, finding)
-            return [ordinary, *map(self._report, TIERS[1:] if self.request.args else ())]
+            return [ordinary, *map(report, TIERS[1:] if self.request.args else ())]
 
-    def _report(self, tier: Tier) -> Report:
+    def _report(self, run: Body, tier: Tier) -> Report:
         ranges, count = self.request.ranges(tier), self.count if self.request.args else 1
         columns = points(self.request.args, ranges, count)
         where = np.reshape(columns, (-1, count)).T
-        found = np.array([np.broadcast_to(x, count) for x in self.run(*columns)], float).T
+        found = np.array([np.broadcast_to(x, count) for x in run(*columns)], float).T
         truth, known = self._reference(where, found)
         scale = self._scale(truth)
-        errors = np.where(found == truth, 0.0, np.abs(found - truth) / scale)
-        errors = np.where(np.isnan(errors), np.inf, errors)
+        errors = _errors(found, truth, scale)
         findings = []
         for output, span in self.request.spans():
             sure = known[:, span]
@@ -109,20 +107,21 @@ class Checker:
         doubt = np.nan_to_num(bounds / scale, nan=np.inf)
         # Two quadratures that agree are far better than the bound on either.
         known = doubt <= (1e-5 if self.by_quadrature else 1e-11)
-        suspicion = np.where(np.isnan(found), 0, doubt + np.abs(found - truth) / scale)
-        order = np.argsort(-np.nan_to_num(suspicion, nan=np.inf).max(axis=1), kind="stable")
+        suspicion = np.where(np.isfinite(found) | np.isfinite(truth), doubt, 0)
+        suspicion = np.where(np.isnan(found), 0, suspicion + _errors(found, truth, scale))
+        order = np.argsort(-suspicion.max(axis=1), kind="stable")
         chosen = dict.fromkeys([*order[: self.settled], *range(min(self.settled, len(where)))])
         failures = 0
         for row in chosen:
-            if (values := self._precise(where[row])) is not None:
+            if (values := self._precise(tuple(where[row]))) is not None:
                 truth[row], known[row] = values, True
             elif (failures := failures + 1) == 2:
                 break
         return truth, known
 
-    def _precise(self, point: np.ndarray) -> list[np.ndarray] | None:
+    def _settled(self, point: tuple[float, ...]) -> list[np.ndarray] | None:
         def settle() -> list[np.ndarray]:
-            return self.program.settle(*point, rtol=1e-15, diagonals=self.diagonals)[0]
+            return self.program.settle(*point, rtol=1e-15, diagonals=self.request.diagonals)[0]
 
         try:
             return within(_SECONDS_A_POINT, settle)
@@ -133,7 +132,7 @@ class Checker:
         """What each error is relative to."""
         sizes = np.where(np.isfinite(truth), np.abs(truth), 0.0)
         scale = sizes.copy()
-        for entry, (i, j) in self.diagonals.items():
+        for entry, (i, j) in self.request.diagonals.items():
             scale[:, entry] = np.maximum(sizes[:, entry], sizes[:, i] ** 0.5 * sizes[:, j] ** 0.5)
         # Rounding seldom leaves an exact 0, so that is judged by the entry's size elsewhere.
         return np.maximum(np.where(scale == 0, np.median(scale, axis=0), scale), _SMALLEST)
@@ -141,15 +140,14 @@ class Checker:
     def _require_right(self, name: str, finding: Finding) -> None:
         pairs = zip(self.request.args, finding.at, strict=True)
         point = ", ".join(f"{symbol} = {value:g}" for symbol, value in pairs)
-        missing, tried = finding.declined + finding.unknown, finding.checked + finding.unknown
         if finding.error > TOLERANCE:
             size = f"a relative error of {finding.error:.1e}"
             fault = f"it would have {size if math.isfinite(finding.error) else 'a wrong value'}"
             fault += point and f" at {point}"
-        elif not finding.checked:
-            fault = "no ordinary point was found at which it has a value that can be checked"
-        elif missing > _MOST_MISSING * tried:
-            fault = f"at {missing} of {tried} ordinary points it is NaN, or cannot be checked"
+        elif finding.checked <= finding.unknown:
+            fault = "too few ordinary points give it a value that can be checked"
+        elif finding.declined > _MOST_DECLINED * finding.checked:
+            fault = f"it would be NaN at {finding.declined} of {finding.checked} ordinary points"
         else:
             return
         raise AccuracyError(

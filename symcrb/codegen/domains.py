@@ -61,7 +61,9 @@ def default_range(symbol: sp.Symbol, tier: Tier) -> tuple[float, float]:
     if symbol.is_nonpositive:
         low, high = default_range(sp.Dummy(**_mirrored(symbol)), tier)
         return -high, -low
-    high = tier.whole if symbol.is_integer else tier.positive if symbol.is_nonnegative else tier.real
+    high = (
+        tier.whole if symbol.is_integer else tier.positive if symbol.is_nonnegative else tier.real
+    )
     if symbol.is_positive:
         return 1 if symbol.is_integer else 1 / high, high
     return 0 if symbol.is_nonnegative else -high, high

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ from symcrb.codegen.files import write
 from symcrb.codegen.formula import traced
 from symcrb.codegen.header import header
 from symcrb.codegen.languages import LANGUAGES, Language
-from symcrb.codegen.request import Request
+from symcrb.codegen.request import TOLERANCE, Request
+from symcrb.codegen.tidy import size_of
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special.trace import Block
 
@@ -54,6 +56,14 @@ class Checked(NamedTuple):
     block: Block
     reports: list[Report]
 
+    def unreliable(self) -> list[str]:
+        """The outputs that were found wrong somewhere beyond the ordinary range."""
+        return [
+            output.name
+            for i, output in enumerate(self.request.outputs)
+            if any(report.findings[i].error > TOLERANCE for report in self.reports)
+        ]
+
     def sources(
         self, printer: type[Language], name: str, *, self_test: bool = False, description: str = ""
     ) -> dict[str, str]:
@@ -69,4 +79,11 @@ class Checked(NamedTuple):
 def checked(outputs: Any, args: Any, ranges: Any = None) -> Checked:
     request = Request(outputs, args, ranges)
     block = traced(request)
-    return Checked(request, block, Checker(request, block).reports())
+    checker = Checker(request, size_of(block))
+    plain = Checked(request, block, checker.reports(block))
+    if names := plain.unreliable():
+        spans = (span for output, span in request.spans() if output.name in names)
+        guarded = traced(request, [k for span in spans for k in range(span.start, span.stop)])
+        with suppress(AccuracyError):  # a guard that is too timid at ordinary points is left out
+            return Checked(request, guarded, checker.reports(guarded))
+    return plain

@@ -10,11 +10,12 @@ from typing import Any
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
-from symcrb.codegen.check import TOLERANCE, Finding, Report
+from symcrb.codegen.check import Finding, Report
 from symcrb.codegen.domains import conditions
 from symcrb.codegen.languages.language import MARK, Language
 from symcrb.codegen.lower import distinct_parts
 from symcrb.codegen.names import Scope, identifier, quoted
+from symcrb.codegen.request import TOLERANCE
 from symcrb.special import InverseTrace, Primitive
 
 _WIDTH = 96
@@ -41,7 +42,9 @@ def _filled(text: str, first: str = "", rest: str | None = None) -> list[str]:
 
 
 def _entry(name: str, kind: str, original: str) -> str:
-    return f"    {name:<17} {kind}" + ("" if name == original else f"; stands for {quoted(original)}")
+    return f"    {name:<17} {kind}" + (
+        "" if name == original else f"; stands for {quoted(original)}"
+    )
 
 
 class _Printer(StrPrinter):
@@ -80,7 +83,8 @@ def _formula(language: Language) -> list[str]:
     shared = {
         part
         for part, count in uses.items()
-        if count > 1 and (part.is_Matrix or part.is_Function or part.is_Add or hasattr(part, "limits"))
+        if count > 1
+        and (part.is_Matrix or part.is_Function or part.is_Add or hasattr(part, "limits"))
         if part.free_symbols <= arguments
     }
     printer = _Printer(dict(zip(request.args, language.args, strict=True)), shared)
@@ -114,7 +118,9 @@ def _accuracy(language: Language, reports: Sequence[Report]) -> Iterator[str]:
     for report in reports:
         ends = zip(language.args, report.ranges, strict=True)
         ranges = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in ends)
-        yield from _filled(f"{report.tier.title.capitalize()} range: {ranges or 'none'}", "  ", " " * 8)
+        yield from _filled(
+            f"{report.tier.title.capitalize()} range: {ranges or 'none'}", "  ", " " * 8
+        )
         for name, finding in zip(language.outputs, report.findings, strict=True):
             yield from _filled(f"{name:<17} {_verdict(finding, language.args)}", "    ", " " * 22)
 
@@ -126,7 +132,10 @@ def _verdict(finding: Finding, args: Sequence[str]) -> str:
     if finding.error > TOLERANCE:
         point = ", ".join(f"{name} = {x:g}" for name, x in zip(args, finding.at, strict=True))
         error = f"NOT RELIABLE: {error}, the worst being {point}"
-    remarks = {"is NaN, though defined,": finding.declined, "could not be checked": finding.unknown}
+    remarks = {
+        "is NaN for want of digits": finding.declined,
+        "could not be checked": finding.unknown,
+    }
     return error + "".join(f"; it {what} at {n}" for what, n in remarks.items() if n)
 
 

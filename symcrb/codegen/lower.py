@@ -19,7 +19,7 @@ from symcrb.codegen.refusal import Inexpressible
 from symcrb.codegen.totals import TOTALS, Group, separated
 from symcrb.kernels.matrices import InverseEntry
 from symcrb.kernels.rewrite import rewrite
-from symcrb.special import InverseForm, Primitive, ops, stable_tails
+from symcrb.special import InverseForm, Primitive, ops, stable_tails, trace
 from symcrb.special.ops import NAN, Real
 
 _RELATIONS: dict[str, Callable[[Real, Real], Real]] = {
@@ -141,7 +141,7 @@ class Lowering:
                 return Number(ONE).over(result) if halves < 0 else result
         power = self.number(exponent)
         if value.is_real and power.is_real:
-            return Number(value.re**power.re)
+            return Number(trace.apply("power", value.re, power.re))
         return logarithm(value).times(power).exp()
 
     def _primitive(self, expr: Primitive) -> Number:

@@ -13,6 +13,8 @@ from symcrb.errors import ModelError
 from symcrb.kernels.binding import match
 from symcrb.kernels.frontend import _arguments, _as_expression
 
+TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
+
 
 class Output(NamedTuple):
     name: str
@@ -29,8 +31,18 @@ class Request:
             raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
         self.outputs = [_output(name, expr) for name, expr in outputs.items()]
         self.entries = [entry for output in self.outputs for entry in output.entries]
+        # For an entry off the diagonal of a square matrix, the two that it is judged against.
+        self.diagonals = {
+            span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
+            for output, span in self.spans()
+            if output.shape and (size := output.shape[0]) == output.shape[1]
+            for k, (i, j) in enumerate(output.indices())
+            if i != j
+        }
         if args is None or isinstance(args, set | frozenset):
-            raise ModelError("args must list the symbols, in the order that the function takes them")
+            raise ModelError(
+                "args must list the symbols, in the order that the function takes them"
+            )
         self.args = _arguments(sp.Tuple(*self.entries).free_symbols, args)
         for symbol in self.args:
             if symbol.is_extended_real is False:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from symcrb.codegen.library.calls import labels
+from symcrb.codegen.library.calls import labels, named
 from symcrb.codegen.library.gamma import log_gamma
 from symcrb.codegen.library.number import is_zero
 from symcrb.special.trace import Block, Statement, Value, prune
@@ -15,7 +15,22 @@ def tidy(block: Block) -> Block:
     while size != (size := size_of(block)):  # a dropped argument may leave more to prune
         block = _Copier().block(block, {}, {})
         block = prune(block, block.results)
+    _pass_names_in(block)
     return block
+
+
+def _pass_names_in(block: Block) -> None:
+    """What a branch or a loop yields takes the name of the result that it becomes."""
+    for statement in reversed(block.statements):
+        for inner in statement.blocks:
+            made = {value for step in inner.statements if step.blocks for value in step.results}
+            for outer, result in zip(statement.results, inner.results, strict=False):
+                if isinstance(result, Value) and result in made:
+                    named(result, outer.name)
+            if statement.op != "call":
+                for outer, param in zip(statement.results, inner.params, strict=False):
+                    named(param, outer.name)
+            _pass_names_in(inner)
 
 
 def size_of(block: Block) -> int:
@@ -63,9 +78,8 @@ class _Copier:
             self.callees[id(original)] = self.block(original, {}, {})
         callee = self.callees[id(original)]
         for outer, inner, label in zip(call.results, callee.results, labels(nest), strict=False):
-            outer.name = outer.name or label
-            if isinstance(inner, Value):
-                inner.name = inner.name or label
+            named(outer, label)
+            named(inner, label)
         read = set(replace(callee, params=()).captures())
         kept = [i for i, param in enumerate(callee.params) if param in read]
         callee = replace(callee, params=tuple(callee.params[i] for i in kept))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from symcrb.codegen.languages.language import Language
 
 _LONGEST_INLINE = 44
+_MIRRORED = {"less": "above", "less_equal": "at_least"}
 
 
 class Body(ABC):
@@ -23,7 +24,9 @@ class Body(ABC):
         self.codes: dict[Value, Code] = {}
 
     def code(self, operand: Any) -> Code:
-        return self.codes[operand] if isinstance(operand, Value) else self.language.constant(operand)
+        return (
+            self.codes[operand] if isinstance(operand, Value) else self.language.constant(operand)
+        )
 
     def variables(self, values: Sequence[Value]) -> list[str]:
         names = [self.scope.name(value.name) for value in values]
@@ -54,7 +57,7 @@ class Body(ABC):
             if uses[result] == 1 and (is_final or (fits and not result.name)):
                 self.codes[result] = code
             else:
-                lines.append(self.define(*self.variables([result]), code, result.boolean))
+                lines.append(self.define(self.variables([result])[0], code, result.boolean))
         return lines
 
     def _elementwise(self, statement: Statement) -> Code:
@@ -62,6 +65,8 @@ class Body(ABC):
         scales = statement.op == "multiply" and not isinstance(statement.args[1], Value)
         if scales and args[0].binding == Binding.ATOM:
             args.reverse()
+        if statement.op in _MIRRORED and not isinstance(statement.args[0], Value):
+            return self.language.expression(_MIRRORED[statement.op], args[::-1])
         return self.language.expression(statement.op, args)
 
     def callee(self, statement: Statement) -> str:
@@ -120,18 +125,26 @@ class ScalarBody(Body):
         (name,), apply = self.variables(statement.results), self.language.expression
         lines: list[str] = []
         for i, coefficient in enumerate(rest, 1):
-            total = apply("add", [apply("multiply", [total, x]), coefficient])
+            product = x if total.text == "1.0" else apply("multiply", [total, x])
+            total = apply("add", [product, coefficient])
             if i == len(rest) or len(total.text) > _LONGEST_INLINE:
                 lines.append((self.assign if lines else self.define_state)(name, total))
                 total = Code(name)
         return lines
 
     def branch(self, statement: Statement) -> list[str]:
-        names, arms = self.variables(statement.results), []
+        own = [value for value in statement.results if value not in self.codes]
+        self.variables(own)
+        targets, arms = list(map(self.code, statement.results)), []
         for block in statement.blocks:
+            inner = {value for s in block.statements if s.op == "branch" for value in s.results}
+            for target, result in zip(targets, block.results, strict=True):
+                if isinstance(result, Value) and result in inner:  # it can write there directly
+                    self.codes.setdefault(result, target)
             lines = self.statements(block)
-            arms.append(lines + list(map(self.assign, names, map(self.code, block.results))))
-        return self.declare(statement.results) + self._if(self.code(*statement.args), *arms)
+            pairs = zip(targets, map(self.code, block.results), strict=True)
+            arms.append(lines + [self.assign(to.text, code) for to, code in pairs if code != to])
+        return self.declare(own) + self._if(self.code(*statement.args), *arms)
 
     def _if(self, test: Code, lines: list[str], others: Sequence[str] = ()) -> list[str]:
         rest = [self.otherwise, *indented(others)] if others else []

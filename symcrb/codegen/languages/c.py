@@ -1,6 +1,7 @@
 """C99, with nothing but libm."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from symcrb.codegen.languages.body import ScalarBody
 from symcrb.codegen.languages.code import Binding, Code, indented, listed
@@ -8,20 +9,26 @@ from symcrb.codegen.languages.language import MARK, Language, Samples
 from symcrb.special.trace import Block, Statement, Value, is_boolean
 
 # The header may be read as C++, and compilers define a few lower-case macros.
-_KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
-concept const constexpr continue decltype default delete do double else enum explicit export extern
-false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr
+_KEYWORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
+const constexpr continue decltype default delete do double else enum explicit export extern false
+float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr
 operator or or_eq private protected public register requires restrict return short signed sizeof
-static static_assert struct switch template this throw true try typedef typeid typename typeof union
-unsigned using virtual void volatile while xor xor_eq linux unix i386 errno complex I NAN INFINITY
-NULL EOF stdin stdout stderr math_errhandling isnan fabs sqrt pow exp expm1 log log1p sin cos tan atan
-floor ceil copysign"""
+static static_assert struct switch template this throw true try typedef typeid typename typeof
+union unsigned using virtual void volatile while xor xor_eq linux unix i386 errno complex I NAN
+INFINITY NULL EOF stdin stdout stderr math_errhandling isnan fabs sqrt pow exp expm1 log log1p sin
+cos tan atan floor ceil copysign
+"""
 _MACROS = r"(M|FP|MATH|HUGE|SYMCRB)_\w*[A-Z0-9]|MAXFLOAT"
-_LIBRARY = """a?(sin|cos|tan)h? atan2 cbrt ceil copysign drem erfc? exp(2|10|m1)? f(abs|dim|ma|max|min|mod)
-finite floor frexp [lt]?gamma hypot ilogb [jy][01n] ldexp l{0,2}(rint|round) log(10|1p|2|b)? modf nan
-nearbyint next(after|toward) pow remainder remquo scalbl?n? significand sqrt trunc"""
-_OTHER_FUNCTIONS = """main abs exit abort free malloc index printf puts remove rename signbit signgam
-fpclassify is(finite|inf|normal|greater|less|unordered) (float|double)_t conj carg cabs creal cimag"""
+_LIBRARY = """
+a?(sin|cos|tan)h? atan2 cbrt ceil copysign drem erfc? exp(2|10|m1)? f(abs|dim|ma|max|min|mod)
+finite floor frexp [lt]?gamma hypot ilogb [jy][01n] ldexp l{0,2}(rint|round) log(10|1p|2|b)? modf
+nan nearbyint next(after|toward) pow remainder remquo scalbl?n? significand sqrt trunc
+"""
+_OTHER_FUNCTIONS = """
+main abs exit abort free malloc index printf puts remove rename signbit signgam fpclassify
+is(finite|inf|normal|greater|less|unordered) (float|double)_t conj carg cabs creal cimag
+"""
 
 
 def _kind(operand: object) -> str:
@@ -33,7 +40,7 @@ class _Body(ScalarBody):
     begin_count = "for (int {0} = 1; {0} <= {1}; {0}++) {{"
 
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
-        return f"const {_kind(boolean or None)} {self.assign(name, code)}"
+        return f"const {'int' if boolean else 'double'} {self.assign(name, code)}"
 
     def define_state(self, name: str, code: Code) -> str:
         return f"double {self.assign(name, code)}"
@@ -53,7 +60,7 @@ class _Body(ScalarBody):
         callee, results = self.callee(statement), statement.results
         args, names = list(map(self.code, statement.args)), self.variables(results)
         if len(names) == 1:
-            return [self.define(*names, Code(f"{callee}({listed(args)})"), results[0].boolean)]
+            return [self.define(names[0], Code(f"{callee}({listed(args)})"), results[0].boolean)]
         return [*self.declare(results), f"{callee}({listed([*args, *map('&{}'.format, names)])});"]
 
     def function(self, name: str, block: Block) -> list[str]:
@@ -74,13 +81,15 @@ class _Body(ScalarBody):
 class C(Language):
     title, comment, body = "C", "//", _Body
     reserved = "|".join([*_KEYWORDS.split(), _MACROS])
-    reserved_functions = "|".join([f"c?({'|'.join(_LIBRARY.split())})[fl]?", *_OTHER_FUNCTIONS.split()])
-    words = {
+    reserved_functions = "|".join(
+        [f"c?({'|'.join(_LIBRARY.split())})[fl]?", *_OTHER_FUNCTIONS.split()]
+    )
+    words: ClassVar = {
         "true": "1", "false": "0", "inf": "INFINITY", "nan": "NAN",
         "and": "&&", "or": "||", "not": "!",
     }  # fmt: skip
-    calls = {"abs": "fabs", "power": "pow", "minimum": "lesser", "maximum": "greater"}
-    support = {
+    calls: ClassVar = {"abs": "fabs", "power": "pow", "minimum": "lesser", "maximum": "greater"}
+    support: ClassVar = {
         name: f"// Unlike f{kind}, this passes a NaN on.\n"
         f"static double {name}(double a, double b)\n"
         f"{{\n    return a {sign} b || isnan(a) ? a : b;\n}}"
@@ -156,7 +165,9 @@ class C(Language):
             f"return {wrong} > 0;",
         ]
         source = [
-            self.commented([MARK, f"Compile this with {self.name}.c, and run it.", self.sample_note]),
+            self.commented(
+                [MARK, f"Compile this with {self.name}.c, and run it.", self.sample_note]
+            ),
             f'#include "{self.name}.h"\n\n#include <math.h>\n#include <stdio.h>',
             "\n".join(self.fitted(["int main(void)", "{", *indented(lines), "}"])),
         ]

@@ -1,6 +1,7 @@
 """Julia, with no package. A module keeps the helpers of two generated files apart."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from symcrb.codegen.languages.body import ScalarBody
 from symcrb.codegen.languages.code import Code, indented, listed
@@ -40,14 +41,14 @@ class Julia(Language):
     title, comment, body = "Julia", "#", _Body
     reserved = "|".join(_RESERVED.split())
     reserved_functions = "eval|include|Base|Core|Main"
-    words = {
+    words: ClassVar = {
         "true": "true", "false": "false", "inf": "Inf", "nan": "NaN",
         "and": "&&", "or": "||", "not": "!",
     }  # fmt: skip
-    calls = {"select": "ifelse", "minimum": "min", "maximum": "max"} | {
+    calls: ClassVar = {"select": "ifelse", "minimum": "min", "maximum": "max"} | {
         op: f"{op}_or_nan" for op in (*_THROWS_WHEN, "power")
     }
-    support = {
+    support: ClassVar = {
         f"{op}_or_nan": f"{op}_or_nan(x) = {test} ? NaN : {op}(x)"
         for op, test in _THROWS_WHEN.items()
     } | {"power_or_nan": "power_or_nan(x, p) = x < 0 && p != floor(p) ? NaN : x^p"}
@@ -62,7 +63,9 @@ class Julia(Language):
     def files(self, header: Sequence[str]) -> dict[str, str]:
         entries, outputs = self.entry_scope.name("entries"), self.request.outputs
         lines = [f"{entries} = {self.formula}({listed(map('Float64({})'.format, self.args))})"]
-        places = self.request.split([f"{entries}[{i + 1}]" for i in range(len(self.request.entries))])
+        places = self.request.split(
+            [f"{entries}[{i + 1}]" for i in range(len(self.request.entries))]
+        )
         for name, output, own in zip(self.outputs, outputs, places, strict=True):
             if not output.shape:
                 lines.append(f"{name} = {own[0]}")
@@ -102,4 +105,6 @@ class Julia(Language):
             f'println("{self.name}: 0 wrong")',
         ]
         code = self.fitted([f'include("{self.name}.jl")', "", "let", *indented(lines), "end"])
-        return {f"{self.name}_test.jl": "\n".join([self.commented([MARK, self.sample_note]), *code])}
+        return {
+            f"{self.name}_test.jl": "\n".join([self.commented([MARK, self.sample_note]), *code])
+        }

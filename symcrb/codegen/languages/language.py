@@ -23,6 +23,7 @@ _INFIX = {
     "add": ("+", Binding.SUM), "subtract": ("-", Binding.SUM),
     "multiply": ("*", Binding.PRODUCT), "divide": ("/", Binding.PRODUCT),
     "less": ("<", Binding.COMPARISON), "less_equal": ("<=", Binding.COMPARISON),
+    "above": (">", Binding.COMPARISON), "at_least": (">=", Binding.COMPARISON),
     "equal": ("==", Binding.COMPARISON),
 }  # fmt: skip
 Samples = Sequence[Sequence[float]]  # each has the arguments, the entries, and their allowed errors
@@ -76,23 +77,28 @@ class Language(ABC):
         return Scope(is_reserved)
 
     def helper(self, stem: str, doc: str | None, block: Block) -> str:
-        """The name of a function that computes the block. Variants of one algorithm are numbered."""
+        """The name of a function that computes the block. Variants of it are numbered."""
         lines = self.body(self).function("@", block)
         key = "\n".join([stem, *lines])
         if key not in self._helpers:
             taken = {self.name, *(name for name, _ in self._helpers.values())}
-            names = (self.private + stem + tail for tail in chain([""], map("_v{}".format, count(2))))
+            names = (
+                self.private + stem + tail for tail in chain([""], map("_v{}".format, count(2)))
+            )
             name = next(name for name in names if name not in taken)
             summary = " ".join((doc or "").split("\n\n")[0].split())
             notes = [f"{self.comment} {line}" for line in textwrap.wrap(summary, WIDTH - 8)]
-            self._helpers[key] = name, notes + self.fitted([lines[0].replace("@", name), *lines[1:]])
+            self._helpers[key] = (
+                name,
+                notes + self.fitted([lines[0].replace("@", name), *lines[1:]]),
+            )
         return self._helpers[key][0]
 
     def helpers(self) -> list[str]:
         """The source of each function that the formula needs, with callees first."""
         own = ["\n".join(lines) for _, lines in self._helpers.values()]
         used = set(re.findall(r"(\w+)\(", "\n".join(own)))
-        for name, source in reversed(self.support.items()):
+        for name, source in self.support.items():
             if name in used:
                 used.update(re.findall(r"(\w+)\(", source))
         return [source.strip() for name, source in self.support.items() if name in used] + own

@@ -1,6 +1,7 @@
 """MATLAB with no toolbox, which Octave runs too."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from symcrb.codegen.languages.body import ScalarBody
 from symcrb.codegen.languages.code import Code, indented, listed
@@ -36,7 +37,11 @@ class _Body(ScalarBody):
             else:
                 places.append(self.scope.name(getattr(result, "name", "") or "result"))
                 lines.append(self.assign(places[-1], code))
-        return [f"function {self.several(places)} = {name}({listed(params)})", *indented(lines), "end"]
+        return [
+            f"function {self.several(places)} = {name}({listed(params)})",
+            *indented(lines),
+            "end",
+        ]
 
 
 def _choosing(name: str, params: str, test: str, yes: str, no: str, note: str = "") -> str:
@@ -52,15 +57,15 @@ _KEEPS_NAN = "Unlike the built-in function, this passes a NaN on."
 class Matlab(Language):
     title, comment, continuation, body = "MATLAB", "%", " ...", _Body
     reserved = "|".join(_RESERVED.split())
-    words = {
+    words: ClassVar = {
         "true": "true", "false": "false", "inf": "Inf", "nan": "NaN",
         "and": "&&", "or": "||", "not": "~",
     }  # fmt: skip
-    calls = {
+    calls: ClassVar = {
         "select": "choose", "minimum": "lesser", "maximum": "greater", "copysign": "with_sign",
         "sqrt": "real_sqrt", "log": "real_log", "log1p": "real_log1p", "power": "real_power",
     }  # fmt: skip
-    support = {
+    support: ClassVar = {
         name: _choosing(name, *parts)
         for name, parts in {
             "choose": ("test, a, b", "test", "a", "b"),
@@ -104,7 +109,11 @@ class Matlab(Language):
                 lines.append(f"{name} = zeros({listed(output.shape)}, numel({zero}));")
                 places += [f"{name}({i + 1}, {j + 1}, {k})" for i, j in output.indices()]
         call = f"{self.formula}({listed(f'{arg}({k})' for arg in self.args)})"
-        lines += [f"for {k} = 1:numel({zero})", f"    {_Body(self).several(places)} = {call};", "end"]
+        lines += [
+            f"for {k} = 1:numel({zero})",
+            f"    {_Body(self).several(places)} = {call};",
+            "end",
+        ]
         entry = "\n".join(self.fitted([f"function {self._signature()}", *indented(lines), "end"]))
         parts = [f"{self.commented(header)}\n{entry}", *reversed(self.helpers())]
         return {f"{self.name}.m": "\n\n".join(parts)}

@@ -4,7 +4,7 @@ import ast
 import inspect
 import keyword
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from symcrb.codegen.languages.body import Body
 from symcrb.codegen.languages.code import Binding, Code, indented, listed
@@ -84,7 +84,7 @@ class _Body(Body):
     def polynomial(self, statement: Statement) -> list[str]:
         table = self.language.constants(statement.data)
         call = f"_polynomial({self.code(*statement.args).text}, ({table}))"
-        return [self.define(*self.variables(statement.results), Code(call))]
+        return [self.define(self.variables(statement.results)[0], Code(call))]
 
     def call(self, statement: Statement) -> list[str]:
         args = listed(map(self.code, statement.args))
@@ -112,12 +112,12 @@ class Python(Language):
     title, comment, private, body = "Python", "#", "_", _Body
     reserved = "|".join([*keyword.kwlist, "np"])
     reserved_functions = "|".join([*_BUILTINS.split(), "int"])
-    words = {
+    words: ClassVar = {
         "true": "np.True_", "false": "np.False_", "inf": "np.inf", "nan": "np.nan",
         "and": "&", "or": "|", "not": "~",
     }  # fmt: skip
-    calls = {"select": "where", "atan": "arctan"}
-    support = {f.__name__: _standing_alone(f, doc) for f, doc in _BORROWED.items()}
+    calls: ClassVar = {"select": "where", "atan": "arctan"}
+    support: ClassVar = {f.__name__: _standing_alone(f, doc) for f, doc in _BORROWED.items()}
 
     def call_for(self, op: str) -> str:
         return f"np.{super().call_for(op)}"

@@ -4,7 +4,7 @@ import math
 
 from symcrb.codegen.library.gamma import log_gamma
 from symcrb.codegen.library.number import is_whole
-from symcrb.special import ops
+from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, NAN, Real
 
 _RESCALE = 2.0**500
@@ -40,5 +40,5 @@ def log_scaled_bessel_i(order: Real, x: Real) -> Real:
 
 
 def bessel_i(order: Real, x: Real) -> Real:
-    mirror = ops.select(x < 0, -1.0, 1.0) ** order
+    mirror = trace.apply("power", ops.select(x < 0, -1.0, 1.0), order)
     return mirror * ops.exp(log_scaled_bessel_i(order, abs(x)) + abs(x))

@@ -119,7 +119,8 @@ def hurwitz_zeta(s: Real, x: Real) -> Real:
 
 def polygamma(order: Real, x: Real) -> Real:
     def higher() -> Real:
-        value = -_alternating(order) * gamma_function(order + 1) * hurwitz_zeta(order + 1, x)
-        return ops.select(is_whole(order), value, NAN)
+        factorial, zeta = gamma_function(order + 1), hurwitz_zeta(order + 1, x)
+        sound = is_whole(order) & (factorial < INF) & (abs(zeta) > 1e-300)
+        return ops.select(sound, -_alternating(order) * factorial * zeta, NAN)
 
     return ops.branch(ops.equal(order, 0), lambda: digamma_function(x), higher)

@@ -70,4 +70,5 @@ def find_peak(level: Callable[[Real], Real], end: Real) -> Peak:
         return top, place, upper - lower
 
     found = ops.branch(height > -INF, refined, lambda: (height, at, 1.0))
-    return Peak(*map(named, found, ("peak_height", "peak_at", "peak_width")), first, last)
+    height, at, width = map(named, found, ("peak_height", "peak_at", "peak_width"))
+    return Peak(height, at, width, first, last)

@@ -109,7 +109,7 @@ def _march(
 ) -> tuple:
     """From the peak in one direction. The state is the sums, and then the sums of magnitudes."""
     count, base, outwards = len(state) // 2, ops.exp(peak.at), heading > 0
-    room = ops.select(outwards, ops.log(length / base), INF)
+    room = ops.select(outwards, ops.maximum(ops.log(length / base), 0.0), INF)
     in_range = _LOG_RANGE - heading * peak.at
     seen = ops.select(outwards, peak.last - peak.at, peak.at - peak.first)
     tolerance = _TOLERANCE + 8 * EPS * abs(peak.height)  # the log weight is no better than this
@@ -140,7 +140,7 @@ def _march(
         good = named(_all_within(misfits, yards), "good")
         faded = _all_within(((1 + width) * 1e18 * x for x in means[count : 2 * count]), yards)
         finished = good & ((width >= room - done) | (faded & (done + width >= seen)))
-        done, step, *state = ops.select(  # type: ignore[assignment]
+        done, step, *state = ops.select(
             good, (done + width, 2 * width, *grown), (done, width / 3, *state)
         )
         go_on = ~finished & (step > 1e-15 * (done + peak.width))

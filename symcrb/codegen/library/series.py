@@ -55,7 +55,7 @@ def summed(
     return over_pieces(ray, count, first, last + 1, marks)
 
 
-def _with_term(tally: Tally, log_weight: Real, values: Sequence[Real], weight: Real) -> Tally:
+def _with_term(tally: Tally, weight: Real, log_weight: Real, values: Sequence[Real]) -> Tally:
     level = level_of(log_weight, values)
 
     def added() -> Tally:
@@ -71,7 +71,7 @@ def _ray_sum(term: Callable[[Real], tuple], length: Real, tally: Tally, smooth: 
 
     def step(k: Real, quiet: Real, *tally: Real) -> tuple:
         log_weight, values = term(k)
-        tally = _with_term(tally, log_weight, values, 1.0)
+        tally = _with_term(tally, 1.0, log_weight, values)
         # Terms that are exactly 0 may only be gaps, where the summand is rough.
         level = level_of(log_weight, values)
         small = (level < tally[0] - NEGLIGIBLE) & ((level > -INF) | smooth)
@@ -91,7 +91,7 @@ def _ray_sum(term: Callable[[Real], tuple], length: Real, tally: Tally, smooth: 
             *so_far, far, shift, weight = state
             k = ops.select(far > 0, length, done) + shift
             kept = tuple(so_far)
-            return ops.branch(k < INF, lambda: _with_term(kept, *term(k), weight), lambda: kept)
+            return ops.branch(k < INF, lambda: _with_term(kept, weight, *term(k)), lambda: kept)
 
         def integrated() -> Tally:
             scale, doubt, *sums = along(lambda x: term(done - 0.5 + x), length - done, peak, tally)

@@ -1,0 +1,115 @@
+"""The formulas of a model that `symcrb generate` writes, and their common arguments."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symcrb.codegen import identifier
+from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
+from symcrb.special import InverseTrace
+
+_MOST_CELLS = 32
+_CELL, _ERRORS = ("probability", "log_probability", "fim"), ("msse", "mse")
+
+
+class Export(NamedTuple):
+    part: str  # in the function's name
+    title: str
+    summary: str
+    outputs: dict[str, Any]
+
+
+class _Source(NamedTuple):
+    title: str
+    make: Callable[[], Any]
+    fields: tuple[str, ...]
+
+
+def formulas(
+    problem: Any, estimator: Any, only: Sequence[str]
+) -> tuple[list[Export], dict[str, str]]:
+    """What has formulas; and by title, why each of the rest has none."""
+    left_out: dict[str, str] = {}
+    try:
+        cells = dict(_cells(problem))
+    except NoFormulaError as error:
+        cells = {}
+        if not only or "cells" in only:
+            left_out["the cells"] = str(error)
+    sources = cells | _bounds(problem, estimator)
+    if unknown := [part for part in only if part not in (*sources, "cells")]:
+        raise ModelError(f"this model has no part {unknown[0]}; it has {', '.join(sources)}")
+    exports = []
+    for part, (title, make, fields) in sources.items():
+        if only and part not in only and not (part in cells and "cells" in only):
+            continue
+        outputs: dict[str, Any] = {}
+        try:
+            holder = make()
+            for field in fields:
+                outputs |= _real_outputs(field, getattr(holder, field))
+        except (NoFormulaError, RegularityError, LimitError) as error:
+            left_out[f"the {field} of {title}" if outputs else title] = str(error)
+        if outputs:
+            exports.append(Export(part, title, _summary(title, fields), outputs))
+    return exports, left_out
+
+
+def _summary(title: str, fields: tuple[str, ...]) -> str:
+    if fields == _CELL:
+        return f"For {title}. The fim is over the true parameters, and then the nuisance ones."
+    return f"For {title}. The msse counts the errors of the selected parameters, the mse of all."
+
+
+def _cells(problem: Any) -> Iterator[tuple[str, _Source]]:
+    rule = getattr(problem, "rule", None)  # a linear problem lists its candidates only on demand
+    if (rule.count() if rule else len(problem.regions)) > _MOST_CELLS:
+        raise NoFormulaError(f"there are over {_MOST_CELLS}; pass those you need to sc.generate")
+    if problem.select_function is not None:
+        raise NoFormulaError("the selection rule is a Python function")
+    taken = set()
+    for number, support in enumerate(rule.candidates() if rule else problem.regions):
+        members = "_".join(identifier(problem.params[m].name) for m in support) or "none"
+        part = f"cell_{members if len(members) < 25 and members not in taken else number}"
+        taken.add(members)
+        title = f"the cell that selects {problem.label(support)}"
+        yield part, _Source(title, partial(problem.given, *support), _CELL)
+
+
+def _bounds(problem: Any, estimator: Any) -> dict[str, _Source]:
+    makers = {
+        "bound": ("the unbiased selective CRB", problem.bound),
+        "oracle": ("the oracle CRB", problem.oracle_bound),
+    }
+    if estimator is not None:
+        makers["risk"] = ("the estimator's risk", partial(problem.risk, estimator))
+        makers["biased_bound"] = ("the biased selective CRB", partial(problem.bound, estimator))
+    return {part: _Source(*maker, _ERRORS) for part, maker in makers.items()}
+
+
+def _real_outputs(name: str, formula: Any) -> dict[str, Any]:
+    if not isinstance(formula, sp.MatrixBase):
+        return {name: formula}
+    if name == "fim" or not _is_complex(formula):
+        return {name: formula} if formula.rows else {}
+    parts = {"re": sp.re, "im": sp.im}
+    return {
+        f"{name}_{tag}": formula.applyfunc(partial(part, evaluate=False))
+        for tag, part in parts.items()
+    }
+
+
+def _is_complex(expr: sp.Basic) -> bool:
+    if isinstance(expr, InverseTrace | sp.re | sp.im | sp.Abs):
+        return False
+    return expr is sp.I or any(map(_is_complex, expr.args))
+
+
+def arguments(problem: Any, exports: Sequence[Export]) -> list[sp.Symbol]:
+    """The parameters in their order, and then the other symbols by name."""
+    held = (formula.free_symbols for export in exports for formula in export.outputs.values())
+    by_name = {symbol.name: symbol for symbol in set().union(*held)}
+    first = [by_name.pop(param.name) for param in problem.params if param.name in by_name]
+    return first + [by_name[name] for name in sorted(by_name)]

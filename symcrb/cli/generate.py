@@ -1,0 +1,82 @@
+"""`symcrb generate`."""
+
+from pathlib import Path
+
+import click
+
+from symcrb.cli.failures import reported
+from symcrb.cli.modelfile import load, model_argument
+from symcrb.errors import AccuracyError, ModelError, NoFormulaError
+
+
+@click.command()
+@model_argument
+@click.option(
+    "--language",
+    type=click.Choice(["python", "c", "matlab", "julia"], case_sensitive=False),
+    required=True,
+)
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="PART",
+    help="bound, oracle, risk, biased_bound, cells, or one cell such as cell_theta. Repeatable.",
+)
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="NAME=[LOW,HIGH]",
+    help="Where the code must be right, in place of the ordinary range of this argument.",
+)
+@click.option("--self-test", is_flag=True, help="Add programs that hold reference values.")
+@click.option("--overwrite", is_flag=True, help="Replace files that symcrb did not generate, too.")
+def generate(
+    model: Path,
+    language: str,
+    out: Path,
+    only: tuple[str, ...],
+    ranges: tuple[str, ...],
+    self_test: bool,
+    overwrite: bool,
+) -> None:
+    """Write each cell, bound and risk that has a formula as a function that stands alone."""
+    from symcrb.cli.exports import arguments, formulas
+    from symcrb.codegen import checked, identifier, printer_for, write
+
+    with reported(model):
+        printer, ends, loaded = printer_for(language), _read_ranges(ranges), load(model)
+        exports, left_out = formulas(loaded.problem, loaded.estimator, only)
+        for title, reason in left_out.items():
+            click.echo(f"Left out {title}: {reason}", err=True)
+        if not exports:
+            raise NoFormulaError("nothing that was asked for has a formula: use `symcrb eval`")
+        args, sources = arguments(loaded.problem, exports), dict[str, str]()
+        for export in exports:
+            name = f"{identifier(model.stem)[:24].rstrip('_')}_{export.part}"
+            printer.require_name(name)
+            try:
+                code = checked(export.outputs, args, ends)
+            except (ModelError, AccuracyError) as error:
+                hint = f"Nothing is written. --only can leave {export.part} out"
+                raise type(error)(f"in {export.title}, {error}. {hint}") from None
+            sources |= code.sources(printer, name, self_test=self_test, description=export.summary)
+            if doubtful := code.unreliable():
+                click.echo(
+                    f"{name}: {', '.join(doubtful)} can lose digits beyond the ordinary range. "
+                    "Its header says where.",
+                    err=True,
+                )
+        if any(Path(out, name).resolve() == model.resolve() for name in sources):
+            raise ModelError(f"refusing to write to {model}: a model file is never overwritten")
+        for path in write(sources, out, overwrite):
+            click.echo(path)
+
+
+def _read_ranges(ranges: tuple[str, ...]) -> dict[str, list[float]]:
+    if not ranges:  # the reader of values brings in the reports, which are slow to import
+        return {}
+    from symcrb.cli.settings import read_settings
+
+    return {name: ends.tolist() for name, ends in read_settings(ranges).items()}

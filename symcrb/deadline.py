@@ -2,21 +2,45 @@
 
 import ctypes
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import mpmath
 
 T = TypeVar("T")
 
-
-class _Expired(BaseException):
-    """Not an Exception, so that sympy's own handlers let it through."""
+_POLL, _REPEAT = 0.05, 0.25  # seconds
 
 
-def _raise_in(thread: int, error: type[BaseException] | None) -> None:
-    pending = None if error is None else ctypes.py_object(error)
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), pending)
+@dataclass(eq=False)
+class _Limit:
+    """Two flags stand in for a lock, which an interruption could leave held."""
+
+    thread: int
+    due: float
+    error: type[BaseException]
+    running: bool = True
+    firing: bool = False
+
+
+_limits: set[_Limit] = set()
+_watchers: list[threading.Thread] = []
+
+
+def _watch() -> None:
+    while True:
+        time.sleep(_POLL)
+        for limit in _limits.copy():
+            if time.monotonic() > limit.due:
+                limit.firing = True
+                if limit.running:
+                    error = ctypes.py_object(limit.error)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(limit.thread), error)
+                else:
+                    _limits.discard(limit)
+                limit.due, limit.firing = time.monotonic() + _REPEAT, False  # it may be swallowed
 
 
 def within(seconds: float, work: Callable[[], T]) -> T | None:
@@ -25,28 +49,24 @@ def within(seconds: float, work: Callable[[], T]) -> T | None:
     Unlike an alarm signal this works in any thread and on Windows.
     """
 
-    class Expired(_Expired):
-        pass
+    class Expired(BaseException):
+        """Not an Exception, so that sympy's own handlers let it through."""
 
-    caller, precision = threading.get_ident(), mpmath.mp.prec
-    finished, lock = threading.Event(), threading.Lock()
-
-    def watch() -> None:
-        delay = seconds
-        while not finished.wait(delay):
-            with lock:
-                if not finished.is_set():
-                    _raise_in(caller, Expired)
-            delay = 0.25  # again, in case a bare `except` swallowed it
-
+    if not (_watchers and _watchers[-1].is_alive()):  # none yet, or this is a forked process
+        watcher = threading.Thread(target=_watch, daemon=True)
+        watcher.start()
+        _watchers.append(watcher)
+    precision = mpmath.mp.prec
+    limit = _Limit(threading.get_ident(), time.monotonic() + seconds, Expired)
     try:
         try:
-            threading.Thread(target=watch, daemon=True).start()
+            _limits.add(limit)
             return work()
         finally:
-            with lock:
-                finished.set()
+            limit.running = False
+            while limit.firing:
+                time.sleep(0)
+            _limits.discard(limit)  # a call, so that an interruption still pending lands here
     except Expired:
-        finished.set()
         mpmath.mp.prec = precision
         return None

@@ -74,7 +74,8 @@ class Rays:
         inside = np.minimum(t, self.length[ray]) if self.discrete else t
         nodes = self.integrand(self.rows[ray], self.anchor[ray], self.offset(ray, inside))
         log_weight = nodes.log_weight + (np.where(t > inside, -np.inf, 0) if self.discrete else t)
-        empty = log_weight == -np.inf
+        # An overflow to -inf has no error bound, and so is lost rather than empty.
+        empty = (t > inside) | ((log_weight == -np.inf) & np.isfinite(nodes.log_weight_error))
         weighed = np.isfinite(log_weight + nodes.log_weight_error)
         usable = weighed & np.isfinite(nodes.values + nodes.value_errors).all(axis=0)
         return Nodes(

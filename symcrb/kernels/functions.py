@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import mpmath
@@ -42,7 +43,7 @@ class Function(Operation):
         if self.in_numpy is not None and (self.entire or not is_complex):
             return self.in_numpy(*values)
         points = np.broadcast(*values)
-        results = np.reshape([self._rounded(point) for point in points], points.shape)
+        results = np.reshape(list(map(cache(self._rounded), points)), points.shape)
         return (results if is_complex else np.where(results.imag == 0, results.real, np.nan))[()]
 
     def _rounded(self, point: Sequence[Any]) -> complex:

@@ -111,6 +111,8 @@ def _split_sigmoids(total: sp.Add) -> sp.Expr | None:
 def _logarithm(arg: sp.Expr, base: sp.Expr | None = None) -> sp.Expr | None:
     if base is not None:
         return sp.log(arg) / sp.log(base)
+    if arg.is_Rational and abs(bits := arg.p.bit_length() - arg.q.bit_length()) > 1000:
+        return sp.log(arg / sp.S(2) ** bits, evaluate=False) + bits * sp.log(2)  # past a double
     if (arg.is_Add or isinstance(arg, sp.marcumq)) and (stabler := rewrite(arg)) is not None:
         if isinstance(stabler, Primitive):
             return sp.log(stabler, evaluate=False)

@@ -10,6 +10,7 @@ import sympy as sp
 from sympy.stats.crv import SingleContinuousPSpace
 from sympy.stats.drv import SingleDiscretePSpace
 from sympy.stats.frv import SingleFinitePSpace
+from sympy.stats.frv_types import IdealSolitonDistribution, RobustSolitonDistribution
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.logs import is_log_abs, log_of
@@ -163,7 +164,11 @@ def _signed(scalar: Scalar) -> Scalar:
 def _finite(declared: Any, x: sp.Symbol) -> Scalar:
     constraints = _constraints(declared, declared.args)
     counts_successes = (getattr(declared, "succ", 1), getattr(declared, "fail", 0)) == (1, 0)
-    if hasattr(declared, "low") and counts_successes:
+    solitons = (IdealSolitonDistribution, RobustSolitonDistribution)  # their pmf takes no symbol
+    if isinstance(declared, solitons) and declared.high.is_Integer:
+        masses = {k: declared.pmf(k) for k in map(sp.Integer, range(1, declared.high + 1))}
+        return _listed(x, masses, constraints=constraints, handmade=True)
+    if hasattr(declared, "low") and counts_successes and not isinstance(declared, solitons):
         lo, hi = sp.sympify(declared.low), sp.sympify(declared.high)
         if not hi.is_integer:
             whole = Constraint(sp.Eq(hi, sp.floor(hi)), "The largest value must be an integer.")

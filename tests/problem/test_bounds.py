@@ -166,6 +166,12 @@ def test_a_term_that_float64_loses_still_counts():
     assert result.expectation == pytest.approx(expected, rel=1e-10)
 
 
+def test_a_normalising_constant_too_large_for_a_double():
+    u = stats.Gamma("u", 2000, r)
+    result = sc.Problem([u], [r]).where(u > 2050).evaluate({r: 1}, method="quadrature")
+    assert result.probability == pytest.approx(special.gammaincc(2000, 2050), rel=1e-9)
+
+
 def test_a_users_own_densities():
     y, j = sp.symbols("y j")
     bell = sp.Lambda(j, sp.exp(-(j**2) / 2) / sp.sqrt(2 * sp.pi))

@@ -11,6 +11,7 @@ _HOMES = {
     "codegen": "generate",
     "model": "otherwise MSL CML Sample GaussianVector ComplexGaussianVector",
     "problem": "Problem",
+    "report": "plot",
     "linear": "linear_problem Threshold GIC AIC MDL Largest Lasso OMP",
     "intervals": "ConfidenceInterval worst_risk",
     "sparsity": "signal_sparsity correlation_sparsity",

@@ -90,7 +90,7 @@ class _ClosedLaw(Law):
         scalar, x, parts = self.scalar, self.x, []
         one_piece = first_kink(scalar.log_density, x) is None
         for case, (log_density,) in smooth_cases(sp.Tuple(scalar.log_density), x):
-            if log_density.has(-sp.oo):
+            if -sp.oo in sp.Add.make_args(log_density):
                 continue
             for branch in spans(case, x, scalar.domain, scalar.discrete):
                 if region := spans(self.condition & where, x, branch, scalar.discrete):

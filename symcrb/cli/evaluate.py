@@ -1,0 +1,83 @@
+"""`symcrb eval`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from symcrb.cli.failures import BadInput, describe, reported
+from symcrb.cli.modelfile import load, model_argument
+from symcrb.cli.targets import require_writable
+from symcrb.errors import ModelError, SymcrbError
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("eval")
+@model_argument
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A number, a list such as [4,-3], linspace(0,3,61) or logspace(-2,1,31). "
+    "It replaces the model file's value. Several sweeps form a grid.",
+)
+@click.option("--csv", type=_FILE, help="Write every result, in full precision.")
+@click.option("--plot", type=_FILE, help="Draw the first sweep, as .png, .pdf or .svg.")
+@click.option(
+    "--quantity",
+    type=click.Choice(["mse", "msse"], case_sensitive=False),
+    default="mse",
+    show_default=True,
+    help="For the table and the plot: the error of all parameters, or of the selected ones.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "formula", "quadrature", "sampling"]),
+    default="auto",
+    show_default=True,
+)
+@click.option("--rtol", type=float, help="The relative error to aim for.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For sampling.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Sample in N processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Sample on a Dask cluster.")
+def evaluate(
+    model: Path,
+    settings: tuple[str, ...],
+    csv: Path | None,
+    plot: Path | None,
+    quantity: str,
+    jobs: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Evaluate the bounds, and the estimator's risk, over a grid."""
+    from symcrb.cli.settings import read_settings
+    from symcrb.cli.workers import workers
+    from symcrb.report import curves, figure, sweep, table
+
+    with reported(model):
+        given = read_settings(settings)
+        require_writable(model, csv, plot)
+        loaded = load(model)
+        grid = sweep.Grid(loaded.values | given, curves.vector_names(loaded.problem))
+        panels = figure.Panels(grid, plot) if plot else None
+        with workers(model, jobs, scheduler) as executor:
+            columns, failures = sweep.compare(
+                loaded.problem, loaded.estimator, grid, executor=executor, **options
+            )
+        reasons = {title: describe(error, model) for title, error in failures.items()}
+        if not columns:
+            raise BadInput("\n".join(dict.fromkeys(reasons.values())))
+        if csv:  # before the table, whose reader may close the pipe early
+            table.write_csv(csv, grid, columns)
+        if panels:
+            panels.save(columns, quantity)
+        click.echo(table.readable(grid, columns, quantity))
+        for title, reason in reasons.items():
+            click.echo(f"The {title} is left out: {reason}", err=True)
+        if any(
+            isinstance(e, ModelError) or not isinstance(e, SymcrbError) for e in failures.values()
+        ):
+            raise click.exceptions.Exit(BadInput.exit_code)

@@ -1,0 +1,53 @@
+"""A model file: Python that defines `problem`, and optionally `estimator` and `values`."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import click
+
+from symcrb.errors import ModelError
+
+MODULE = "symcrb_model"  # its `__name__`, so a main block does not run
+
+model_argument = click.argument(
+    "model", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+
+
+class ModelFile(NamedTuple):
+    problem: Any
+    estimator: Any  # None if it defines none
+    values: dict[str, Any]  # by name
+    namespace: dict[str, Any]
+
+
+def load(path: Path) -> ModelFile:
+    """Run the file. As with a script, it may import the modules beside it."""
+    from symcrb.problem import Problem
+
+    module = sys.modules[MODULE] = ModuleType(MODULE)  # so that its functions can be pickled
+    module.__file__ = str(path)
+    sys.path.append(str(path.resolve().parent))
+    namespace = vars(module)
+    try:
+        with redirect_stdout(sys.stderr):  # its prints must not land inside a document
+            exec(compile(path.read_bytes(), str(path), "exec"), namespace)
+    except SystemExit as stop:
+        raise ModelError("a model file must not exit") from stop
+    if "problem" not in namespace:
+        raise ModelError(f"{path} defines no `problem`: add `problem = sc.Problem(...)`")
+    if not isinstance(problem := namespace["problem"], Problem):
+        raise ModelError(
+            f"`problem` in {path} must come from sc.Problem or sc.linear_problem, "
+            f"but is of type {type(problem).__name__}"
+        )
+    if not isinstance(values := namespace.get("values", {}), Mapping):
+        raise ModelError(f"`values` in {path} must be a dictionary from names to numbers")
+    named = {getattr(key, "name", str(key)): value for key, value in values.items()}
+    if len(named) < len(values):
+        raise ModelError(f"`values` in {path} gives one name twice: give each once")
+    return ModelFile(problem, namespace.get("estimator"), named, namespace)

@@ -1,0 +1,127 @@
+"""LaTeX that pdflatex with amsmath, MathJax and KaTeX all read."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import sympy as sp
+from sympy.printing.latex import LatexPrinter
+from sympy.printing.precedence import PRECEDENCE
+
+from symcrb.model.sample import SampleSum
+from symcrb.notation.layout import broken, entries, positive_first, runs
+from symcrb.notation.nodes import Equation, estimate
+from symcrb.notation.spelling import decimal, latex_name, literal
+from symcrb.notation.width import LINE, width
+
+_LONGEST_EXPONENT = 10  # to stand on e
+
+
+class Latex(LatexPrinter):
+    """`symbols` are the document's. Those that would look alike are printed as they were typed."""
+
+    joints: ClassVar = {sp.Add: "+", sp.And: r"\wedge", sp.Or: r"\vee"}
+
+    def __init__(self, symbols: Iterable[sp.Symbol]) -> None:
+
+        super().__init__({"mul_symbol": r"\,", "imaginary_unit": "ri", "inv_trig_style": "full"})
+        names = {symbol.name for symbol in symbols}
+        looks = Counter(map(latex_name, names))
+        self._names = {name: literal(name) for name in names if looks[latex_name(name)] > 1}
+
+    def rows(self, equations: Iterable[Equation]) -> Iterator[tuple[str, str, float]]:
+        """For an alignment: each line's left side, right side and estimated width."""
+        for row in (row for equation in equations for row in entries(equation)):
+            if isinstance(row, str):
+                yield "", rf"\quad \text{{{row}}}", len(row)
+                continue
+            label, value = row
+            lines = broken(value, self, width, LINE)
+            if not isinstance(value, sp.Expr):
+                lines[0] = r"\bigl\{" + lines[0]
+                lines[-1] += r"\bigr\}"
+            for number, (line, run) in enumerate(zip(lines, runs(value, width, LINE), strict=True)):
+                sides = ("", rf"\quad {{}}{line}") if number else (self.doprint(label), f"= {line}")
+                yield *sides, width(label) + sum(width(part) + 3 for part in run)
+
+    def aligned(self, equations: Iterable[Equation]) -> str:
+        """For Markdown and notebooks."""
+        rows = " \\\\\n".join(f"{left} &{right}" for left, right, _ in self.rows(equations))
+        return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
+
+    @staticmethod
+    def bracketed(text: str) -> str:
+        return rf"\left({text}\right)"
+
+    def _as_ordered_terms(self, expr: sp.Add, order: Any = None) -> list[sp.Expr]:
+        return positive_first(expr)
+
+    def _print(self, expr: Any, **options: Any) -> str:
+        # A sum's own method makes up symbol names that hold LaTeX, and ours are only text.
+        return (
+            self._sample_sum(expr)
+            if isinstance(expr, SampleSum)
+            else super()._print(expr, **options)
+        )
+
+    def _sample_sum(self, node: SampleSum) -> str:
+        outer, copied = self._names, node.args[2].free_symbols
+        free = {symbol.name for symbol in node.free_symbols}
+        index = next((letter for letter in "ijkl" if letter not in free), r"\iota")
+        self._names = outer | {s.name: f"{{{self._print(s)}}}^{{({index})}}" for s in copied}
+        body = self.parenthesize(node.body, PRECEDENCE["Mul"], strict=True)
+        self._names = outer
+        return self.bracketed(rf"\sum_{{{index}=1}}^{{{self._print(node.args[1])}}} {body}")
+
+    def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
+        return self._names.get(symbol.name) or latex_name(symbol.name)
+
+    _print_Dummy = _print_Symbol
+
+    def _print_Float(self, number: sp.Float) -> str:
+        digits, _, exponent = decimal(number).partition("e")
+        return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits
+
+    def _print_Function(self, node: sp.Function, exp: str | None = None) -> str:
+        if node.func == estimate:
+            return rf"\widehat{{{self._print(node.args[0])}}}"
+        return super()._print_Function(node, exp)
+
+    def _print_Applied(self, node: sp.Expr, exp: str | None = None) -> str:
+        name, *variables = map(self._print, node.args)
+        return self._do_exponent(f"{name}({', '.join(variables)})", exp)
+
+    def _print_Entry(self, node: sp.Expr) -> str:
+        name, *indices = map(self._print, node.args)
+        return rf"\left[{name}\right]_{{{','.join(indices)}}}"
+
+    def _print_InverseOf(self, node: sp.Expr, exp: str | None = None) -> str:
+        J, u, v = map(self._print, node.args)
+        if node.args[1].is_Integer:
+            return self._do_exponent(rf"\left[{J}^{{-1}}\right]_{{{u},{v}}}", exp)
+        return self._do_exponent(rf"{u}^{{\mathsf{{T}}}} {J}^{{-1}} {v}", exp)
+
+    def _print_ExpBase(self, node: sp.exp, exp: str | None = None) -> str:
+        power = self._print(node.exp)
+        short = width(node.exp) <= _LONGEST_EXPONENT and r"\frac" not in power
+        text = rf"\mathrm{{e}}^{{{power}}}" if short else rf"\exp{self.bracketed(power)}"
+        return self._do_exponent(text, exp)
+
+    def _print_Exp1(self, node: Any, exp: str | None = None) -> str:
+        return self._do_exponent(r"\mathrm{e}", exp)
+
+    def _print_ImmutableDenseMatrix(self, matrix: sp.ImmutableMatrix) -> str:
+        rows = (" & ".join(map(self._print, row)) for row in matrix.tolist())
+        return r"\begin{bmatrix} " + r" \\[1ex] ".join(rows) + r" \end{bmatrix}"
+
+    def _print_BooleanTrue(self, node: Any) -> str:
+        return r"\text{always}"
+
+    def _print_BooleanFalse(self, node: Any) -> str:
+        return r"\text{never}"
+
+    def _print_ComplexInfinity(self, node: Any) -> str:
+        return r"\infty"  # one over an information of zero
+
+    def _print_NaN(self, node: Any) -> str:
+        return r"\text{undefined}"

@@ -1,0 +1,61 @@
+"""What written-out formulas hold, beside sympy's own objects."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symcrb.special import phi
+
+estimate = sp.Function("estimate")  # a label: the parameter with a hat
+
+
+class Equation(NamedTuple):
+    """A label, and the expression, matrix or condition that it stands for."""
+
+    label: sp.Expr
+    value: Any
+
+
+class Applied(sp.Function):
+    """`Applied(name, *variables)`: a named quantity that depends on variables of integration."""
+
+
+class Entry(sp.Function):
+    """`Entry(name, *indices)`: an entry of a named matrix or column, counted from 1."""
+
+
+class InverseOf(sp.Function):
+    """`InverseOf(J, u, v)`: u' inv(J) v, for names; or, for two integers, that entry of inv(J)."""
+
+
+class varphi(phi):
+    """The normal density, for those who have a symbol named phi."""
+
+    latex_name = r"\varphi"
+
+
+def is_name(expr: sp.Basic) -> bool:
+    """Whether it is so short that a name for it would save nothing."""
+    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf))
+
+
+def entrywise(change: Callable[[Any], Any], value: Any) -> Any:
+    return value.applyfunc(change) if isinstance(value, sp.MatrixBase) else change(value)
+
+
+def nodes(value: Any, enter: Callable[[sp.Basic], bool] = lambda node: True) -> Iterator[sp.Basic]:
+    """Each distinct node once, from left to right, however often it is shared."""
+    seen, stack = set(), list(value)[::-1] if isinstance(value, sp.MatrixBase) else [value]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen.add(node)
+            yield node
+            if enter(node):
+                stack.extend(node.args[::-1])
+
+
+def is_calculation(node: sp.Basic) -> bool:
+    """Whether its parts mean the same outside it: it binds no variable and guards no branch."""
+    kinds = sp.Add | sp.Mul | sp.Pow | sp.Function | sp.Max | sp.Min
+    return isinstance(node, kinds) and not (node.is_Piecewise or is_name(node))

@@ -1,0 +1,136 @@
+"""Replace our own functions by named quantities, and drop the branches that cannot be taken."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+import sympy as sp
+
+from symcrb.notation import windows
+from symcrb.notation.conditions import cases_of
+from symcrb.notation.facts import Facts
+from symcrb.notation.glossary import Glossary
+from symcrb.notation.nodes import InverseOf, entrywise, is_calculation
+from symcrb.notation.tidy import merge_complements, tidy
+from symcrb.special import InverseForm, LogSumExp, NormalGap, NormalWindow, Primitive
+
+
+class Rewriter:
+    def __init__(self, glossary: Glossary) -> None:
+        self.glossary = glossary
+        self._complements: dict[sp.Expr, sp.Expr] = {}
+        self._write = cache(self._rewritten)
+
+    def formula(self, value: Any, facts: Facts) -> Any:
+        """An expression or a matrix that equals this one wherever the facts hold."""
+        return entrywise(partial(self._scalar, facts=facts), value)
+
+    def _scalar(self, expr: sp.Expr, facts: Facts) -> sp.Expr:
+        conditions = cases_of(expr, facts, self.glossary.variables)
+        return self._cases([(expr, case) for case in (*conditions, sp.true)], facts, self._finished)
+
+    def _finished(self, expr: sp.Expr, facts: Facts) -> sp.Expr:
+        return tidy(merge_complements(self._write(expr, facts), self._complements))
+
+    def _rewritten(self, node: sp.Basic, facts: Facts) -> sp.Basic:
+        if node.is_Piecewise:
+            return self._cases(node.args, facts, self._write)
+        if isinstance(node, sp.Integral | sp.Sum):
+            return self._integral(node, facts)
+        if isinstance(node, InverseForm):
+            return self._inverse(node, facts)
+        if isinstance(node, sp.exp):
+            return self._exponential(node.exp, facts)
+        if isinstance(node, LogSumExp):
+            total = sp.Add(*(self._exponential(term, facts) for term in node.args))
+            return sp.log(self.glossary.name("union", tidy(total)) if total.is_Add else total)
+        if not (is_calculation(node) or isinstance(node, sp.Rel | sp.And | sp.Or | sp.Not)):
+            return node
+        args = tuple(self._write(arg, facts) for arg in node.args)
+        if isinstance(node, sp.Max | sp.Min):
+            return _extreme(node.func, args, facts)
+        if isinstance(node, Primitive):
+            return (
+                self._primitive(node, facts)
+                if args == node.args
+                else self._write(node.func(*args), facts)
+            )
+        return node if args == node.args else node.func(*args)
+
+    def _primitive(self, node: Primitive, facts: Facts) -> sp.Expr:
+        if not isinstance(node, windows.TRUNCATED):
+            written = node.explicit()
+            return node if written == node else self._write(written, facts)
+        if isinstance(node, NormalWindow | NormalGap):
+            facts = facts.given(node.args[2] > 0)
+        write = partial(self._write, facts=facts)
+        if (standard := windows.standardised(node, self.glossary)) != node:
+            return write(standard)
+        written = windows.written(node, self.glossary, write)
+        if node.order == 0 and (rest := windows.complement(node)) is not None:
+            other = windows.written(rest, self.glossary, write)
+            self._complements[sp.exp(written)] = sp.exp(other)
+        return written
+
+    def _cases(
+        self, branches: Iterable[Any], facts: Facts, write: Callable[[sp.Expr, Facts], sp.Expr]
+    ) -> sp.Expr:
+        cases = []
+        for value, condition in branches:
+            condition = facts.decide(self._write(condition, facts))
+            if condition is not sp.false:
+                cases.append((write(value, facts.given(condition)), condition))
+                facts = facts.given(~condition)
+            if condition is sp.true:
+                break
+        return sp.Piecewise(*cases) if cases else sp.nan
+
+    def _exponential(self, exponent: sp.Expr, facts: Facts) -> sp.Expr:
+        """With each logarithm in the exponent brought down as a factor."""
+        factors, rest = [], []
+        for term in sp.Add.make_args(exponent):
+            if term.is_Piecewise:
+                cases = sp.Piecewise(*((sp.exp(value), where) for value, where in term.args))
+                factors.append(self._write(cases, facts))
+                continue
+            for part in sp.Add.make_args(self._write(term, facts)):
+                logs = [factor for factor in sp.Mul.make_args(part) if isinstance(factor, sp.log)]
+                if len(logs) == 1:
+                    factors.append(logs[0].args[0] ** (part / logs[0]))
+                else:
+                    rest.append(part)
+        return sp.Mul(*factors) * sp.exp(sp.Add(*rest))
+
+    def _integral(self, node: sp.Integral | sp.Sum, facts: Facts) -> sp.Expr:
+        variables = set(node.variables)
+        inside = facts.without(variables)
+        limits = [(x, *(self._write(end, inside) for end in ends)) for x, *ends in node.limits]
+        between = (
+            sp.Le if isinstance(node, sp.Sum) else sp.Lt
+        )  # an end has no weight in an integral
+        for x, lo, hi in limits:
+            if inside.at_most(lo, hi):
+                inside = inside.given(between(lo, x) & between(x, hi))
+        body = self._finished(node.function, inside)
+        if body == 0:
+            return body
+        return self.glossary.name("integral", node.func(body, *limits))
+
+    def _inverse(self, node: InverseForm, facts: Facts) -> sp.Expr:
+        matrix, *columns = (self.formula(part, facts) for part in node.args)
+        name = self.glossary.name("matrix", matrix)
+        entries = [column.todok() for column in columns]
+        if any(len(nonzero) != 1 for nonzero in entries):
+            return InverseOf(name, *(self.glossary.name("column", column) for column in columns))
+        (((i, _), left),), (((j, _), right),) = (nonzero.items() for nonzero in entries)
+        return left * right * InverseOf(name, *sorted((i + 1, j + 1)))
+
+
+def _extreme(kind: type, args: tuple[sp.Expr, ...], facts: Facts) -> sp.Expr:
+    """Max or Min of those arguments that can win."""
+    sign, kept = 1 if kind is sp.Max else -1, list(args)
+    for arg in args:
+        others = [other for other in kept if other != arg]
+        if any(facts.at_most(sign * arg, sign * other) for other in others):
+            kept = others
+    return kind(*kept)

@@ -1,0 +1,117 @@
+"""Write out the formulas of one document, which share their named quantities."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.notation.conditions import worth_stating
+from symcrb.notation.facts import Facts
+from symcrb.notation.glossary import Glossary
+from symcrb.notation.letters import ROLES, Letters
+from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
+from symcrb.notation.rewrite import Rewriter
+from symcrb.notation.shorten import shorten
+from symcrb.notation.spelling import stem
+from symcrb.special import phi
+
+_MOST_NODES = 1500
+_MOST_ENTRIES = 64
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The equations hold where all the `conditions` do.
+
+    `steps` has one list for each formula: the definitions that it is the first to need, and then
+    itself. `legend` says what each letter stands for.
+    """
+
+    conditions: list[Boolean]
+    steps: list[list[Equation]]
+    legend: dict[sp.Symbol, str]
+
+
+def is_printable(value: Any) -> bool:
+    """Whether it is small enough for anyone to read."""
+    if isinstance(value, sp.MatrixBase) and len(value.todok()) > _MOST_ENTRIES:
+        return False
+    return next(islice(nodes(value), _MOST_NODES, None), None) is None
+
+
+def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
+    """`letters` must know every symbol of the document."""
+    values = [_plain(formula.value) for formula in formulas]
+    integrals = [n for v in values for n in nodes(v) if isinstance(n, sp.Integral | sp.Sum)]
+    glossary = Glossary({variable for integral in integrals for variable in integral.variables})
+    conditions = worth_stating([v for v in values if not _is_condition(v)], glossary.variables)
+    writer = _Writer(glossary, Facts(glossary.spell_out).given(sp.And(*conditions)), letters)
+    steps = [list(writer.step(f.label, value)) for f, value in zip(formulas, values, strict=True)]
+
+    lettered = [name for name in writer.shown if name not in writer.labels]
+    symbols = glossary.lettered(lettered, letters) | writer.labels
+
+    def final(part: Any) -> Any:
+        part = part.xreplace(symbols)
+        return part.replace(phi, varphi) if "phi" in letters.taken else part
+
+    roles = {glossary.definitions[name].role for name in lettered}
+    return Sheet(
+        conditions,
+        [[Equation(*map(final, equation)) for equation in step] for step in steps],
+        {letters.symbol(role): ROLES[role].meaning for role in ROLES if role in roles},
+    )
+
+
+class _Writer:
+    """Puts each definition before its first use."""
+
+    def __init__(self, glossary: Glossary, facts: Facts, letters: Letters) -> None:
+        self.probability = letters.symbol("pi").name  # later formulas refer to these labels
+        self.glossary, self.facts, self.rewriter = glossary, facts, Rewriter(glossary)
+        self.shown: dict[sp.Expr, None] = {}
+        self.labels: dict[sp.Expr, sp.Symbol] = {}  # names that a formula's label stands in for
+
+    def step(self, label: sp.Expr, value: Any) -> Iterator[Equation]:
+        if _is_condition(value):
+            value = sp.to_nnf(value, simplify=False)
+        else:
+            value = self.rewriter.formula(value, self.facts)
+        if label.is_Symbol and value.is_Matrix:
+            self.glossary.label(value, label)
+        if label.is_Symbol and value.is_Symbol and self._is_new(value):
+            self.labels[value] = label
+            yield from self._definition(value)
+        else:
+            yield from self._equation(label, value)
+        if label.is_Symbol and stem(label.name) == self.probability and is_calculation(value):
+            self.glossary.shorthands[value] = label
+
+    def _is_new(self, node: sp.Basic) -> bool:
+        return node in self.glossary.definitions and node not in self.shown
+
+    def _definition(self, name: sp.Expr) -> Iterator[Equation]:
+        yield from self._equation(name, self.glossary.definitions[name].value)
+        self.shown[name] = None
+
+    def _equation(self, label: sp.Expr, value: Any) -> Iterator[Equation]:
+        value = shorten(value, self.glossary)
+        used = set(nodes(value))
+        for name in [name for name in self.glossary.definitions if name in used]:
+            if self._is_new(name):
+                yield from self._definition(name)
+        yield Equation(label, value)
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, Boolean) and not value.is_Symbol
+
+
+def _plain(value: Any) -> Any:
+    """A 1 x 1 matrix is written as its entry."""
+    if not isinstance(value, sp.MatrixBase):
+        return sp.sympify(value)
+    return value[0] if len(value) == 1 else sp.ImmutableMatrix(value)

@@ -1,0 +1,107 @@
+"""Small simplifications, each kept only if it shortens the formula."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+import sympy as sp
+
+from symcrb.deadline import within
+from symcrb.notation.nodes import is_calculation
+
+_MOST_TO_FACTOR = 40  # operations; factoring multiplies out first
+_MOST_TO_GATHER = 400
+_SECONDS = 1.0
+
+
+@lru_cache(maxsize=4096)
+def tidy(expr: sp.Basic) -> sp.Basic:
+    if expr.is_Piecewise:
+        return sp.Piecewise(*((tidy(value), where) for value, where in expr.args))
+    if not is_calculation(expr):
+        return expr
+    if (args := tuple(map(tidy, expr.args))) != expr.args:
+        expr = expr.func(*args)
+    if isinstance(expr, sp.beta | sp.betainc_regularized) and 1 in expr.args[:2]:
+        return _elementary_beta(*expr.args)
+    if not (expr.is_Add or expr.is_Mul) or expr.has(sp.oo, -sp.oo, sp.nan):
+        return expr
+    if expr.is_Mul and sum(isinstance(factor, sp.exp) for factor in expr.args) > 1:
+        powers = [factor for factor in expr.args if isinstance(factor, sp.exp)]
+        expr = expr / sp.Mul(*powers) * sp.exp(tidy(sp.Add(*(power.exp for power in powers))))
+    if expr.is_Add and expr.has(sp.sin) and expr.has(sp.cos):
+        expr = _shortest(expr, [_without_sine_squares])
+    stand_ins: dict[sp.Expr, sp.Dummy] = {}
+    plain = _arithmetic(expr, stand_ins)
+    size = sp.count_ops(plain)
+    if size > _MOST_TO_GATHER or not plain.has(sp.Add):
+        return expr
+    costly = [sp.factor, sp.expand_mul] if size <= _MOST_TO_FACTOR else []
+    best = _shortest(plain, [sp.factor_terms, *costly])
+    if best == plain:
+        return expr
+    return _with_signs_of(plain, best).xreplace({d: part for part, d in stand_ins.items()})
+
+
+def merge_complements(expr: sp.Expr, complements: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
+    """Where p + q = 1, `p a + q a` is `a`."""
+    terms = set(sp.Add.make_args(expr))
+    for p, q in complements.items():
+        for term in sorted((t for t in terms if p in sp.Mul.make_args(t)), key=str):
+            if (twin := term / p * q) in terms and term in terms:
+                rest = sp.Add(*(terms - {term, twin}), term / p)
+                return merge_complements(rest, complements)
+    return expr
+
+
+def _shortest(expr: sp.Expr, steps: list[Callable[[sp.Expr], sp.Expr]]) -> sp.Expr:
+    forms = within(_SECONDS, lambda: [step(expr) for step in steps]) or []
+    return min([expr, *forms], key=_cost)
+
+
+def _cost(expr: sp.Expr) -> int:
+    """Operations. A fraction inside a fraction counts for more, as it is hard to read."""
+    tops = (sp.fraction(term)[0] for term in sp.Add.make_args(expr) if _divides(term))
+    inner = sum(_divides(part) for top in tops for sum_ in top.atoms(sp.Add) for part in sum_.args)
+    return sp.count_ops(expr) + 3 * inner
+
+
+def _divides(term: sp.Expr) -> bool:
+    return any(f.is_Pow and f.exp.is_negative for f in sp.Mul.make_args(term))
+
+
+def _with_signs_of(original: sp.Expr, factored: sp.Expr) -> sp.Expr:
+    """Factoring turns 1 - p into -(p - 1): turn it back, and take a leading minus inside."""
+    sums = original.atoms(sp.Add)
+    sign, factors = 1, []
+    for factor in sp.Mul.make_args(factored):
+        base, power = factor.as_base_exp()
+        if factored.is_Mul and base.is_Add and -base in sums and base not in sums:
+            sign, factor = sign * (-1) ** abs(power), (-base) ** power
+        factors.append(factor)
+    loose = next((f for f in factors if f.is_Add and f not in sums), None)
+    if loose is not None and (sign * factored.as_coeff_Mul()[0]).is_negative:
+        sign, factors = -sign, [-f if f is loose else f for f in factors]
+    return sp.Mul(sign, *factors)
+
+
+def _elementary_beta(a: sp.Expr, b: sp.Expr, *ends: sp.Expr) -> sp.Expr:
+    """The beta function, or its regularised part between two ends, where a or b is 1."""
+    if not ends:
+        return 1 / (a * b)
+    lo, hi = ends
+    return hi**a - lo**a if b == 1 else (1 - lo) ** b - (1 - hi) ** b
+
+
+def _without_sine_squares(expr: sp.Expr) -> sp.Expr:
+    squares = {sine**2: 1 - sp.cos(*sine.args) ** 2 for sine in expr.atoms(sp.sin)}
+    terms = sp.Add.make_args(expr.xreplace(squares))
+    return sp.Add(*(sp.expand_mul(term, deep=False) for term in terms))
+
+
+def _arithmetic(expr: sp.Expr, stand_ins: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
+    """A rational function, so that factoring can neither round a Float nor split a root."""
+    if expr.is_Rational:
+        return expr
+    if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and abs(expr.exp) < 9):
+        return expr.func(*(_arithmetic(arg, stand_ins) for arg in expr.args))
+    return stand_ins.setdefault(expr, sp.Dummy(f"d{len(stand_ins):04}"))

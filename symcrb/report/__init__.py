@@ -1,0 +1,7 @@
+"""What people read: derivations, tables and plots."""
+
+from symcrb.report.derivation import derivation
+from symcrb.report.figure import plot
+from symcrb.report.formats import FORMATS
+
+__all__ = ["FORMATS", "derivation", "plot"]

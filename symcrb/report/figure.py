@@ -1,0 +1,205 @@
+"""Plots of bounds and risks over a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from math import ceil, prod
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symcrb.errors import ModelError, SymcrbError
+from symcrb.notation.spelling import latex_name, literal
+from symcrb.report.curves import estimator_class, is_risk, name_of, own_values
+from symcrb.report.sweep import Grid
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "osDvP"
+_MOST_MARKERS = 30
+_MOST_PANELS = 12
+
+
+class Series(NamedTuple):
+    label: str
+    title: str
+    value: np.ndarray
+    error: np.ndarray | None  # standard errors, if it was sampled
+
+
+def plot(
+    curves: Mapping[str, Any] | Iterable[Any],
+    values: Mapping[Any, Any],
+    *,
+    over: Any,
+    x: Any = None,
+    xlabel: str | None = None,
+    quantity: str = "mse",
+    parameters: Iterable[int] | None = None,
+    log: bool = True,
+    ax: Axes | None = None,
+    **evaluate_options: Any,
+) -> Axes:
+    """Draw bounds as lines and risks as markers, against the sweep that `values` has for `over`.
+
+    `curves` maps labels to bounds or risks, or lists them. `x` replaces the values on the axis.
+    `quantity` is "mse" or "msse": its trace is drawn, or else the sum of its diagonal entries at
+    the positions in `parameters`. Other options go to `evaluate`.
+    """
+    _matplotlib("figure")
+    labelled = (
+        list(curves.items()) if isinstance(curves, Mapping) else [(c.title, c) for c in curves]
+    )
+    if not labelled:
+        raise ModelError("there is nothing to plot: give at least one bound or risk")
+    if quantity not in ("mse", "msse"):
+        raise ModelError(f'quantity must be "mse" or "msse", not {quantity!r}')
+    named = {name_of(key): value for key, value in values.items()}
+    if name_of(over) not in named:
+        raise ModelError(f"over={over!r} is not among the values, which are {', '.join(named)}")
+    axis = np.asarray(named[name_of(over)] if x is None else x, float)
+    if axis.ndim != 1:
+        raise ModelError(
+            f"the axis must be one row of numbers, not of shape {axis.shape}: sweep {over} along "
+            "one axis, and if it is a vector, pass x= too"
+        )
+    positions = None if parameters is None else list(parameters)
+    series = []
+    for label, curve in labelled:
+        own = own_values(curve, (other for _, other in labelled), values)
+        result = curve.evaluate(own, **evaluate_options)
+        series.append(_series(str(label), curve.title, result, quantity, positions))
+        if series[-1].value.shape not in ((), axis.shape):
+            raise ModelError(
+                f"{label} has shape {series[-1].value.shape}, but the axis has {len(axis)} points: "
+                "a plot takes one sweep, so fix the other values"
+            )
+    ax = _matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
+    _draw(ax, axis, series, log)
+    default = _axis_name(name_of(over)) if x is None else ""
+    ax.set(xlabel=default if xlabel is None else xlabel, ylabel=quantity.upper())
+    ax.legend(fontsize="small")
+    return ax
+
+
+class Panels:
+    """A figure of a grid: its first sweep on the axis, and a panel for each value of the others."""
+
+    def __init__(self, grid: Grid, path: Path) -> None:
+        self.grid, self.path = grid, path
+        scalars = [name for name, points in grid.sweeps.items() if points.ndim == 1]
+        if not scalars:
+            raise ModelError('a plot needs a sweep, as in --set "NAME=linspace(0,3,61)"')
+        self.over = scalars[0]
+        count = prod(len(points) for name, points in grid.sweeps.items() if name != self.over)
+        if count > _MOST_PANELS:
+            raise ModelError(
+                f"a plot against {self.over} would need {count} panels, one for each value of the "
+                f"other sweeps; the limit is {_MOST_PANELS}"
+            )
+        across = min(count, 2 if count <= 4 else 3)
+        self.layout = (ceil(count / across), across)
+        size = (1.5 + 5 * across, 1.4 + 3.6 * self.layout[0])
+        self.figure = _matplotlib("figure").Figure(size, layout="constrained")
+        if path.suffix[1:].lower() not in self.figure.canvas.get_supported_filetypes():
+            raise ModelError(f"cannot tell the plot's format from {path}: use .png, .pdf or .svg")
+
+    def save(self, results: Mapping[str, Any], quantity: str) -> None:
+        grid, x = self.grid, self.grid.sweeps[self.over]
+        rows = np.arange(grid.size).reshape(grid.shape)
+        panels = np.moveaxis(rows, list(grid.sweeps).index(self.over), -1).reshape(-1, len(x))
+        whole = [_series(title, title, result, quantity) for title, result in results.items()]
+        for number, panel in enumerate(panels, 1):
+            ax = self.figure.add_subplot(*self.layout, number)
+            parts = (
+                s._replace(
+                    value=grid.flat(s.value)[panel],
+                    error=None if s.error is None else grid.flat(s.error)[panel],
+                )
+                for s in whole
+            )
+            _draw(ax, x, list(parts), log=True)
+            at = grid.fixed | {n: v[0] for n, v in grid.swept(panel[:1]).items() if n != self.over}
+            title = ", ".join(f"{_axis_name(n)} = {_brief(value)}" for n, value in at.items())
+            ax.set(xlabel=_axis_name(self.over), ylabel=quantity.upper(), title=title)
+            if len(x) > 2 and x.min() > 0 and np.allclose(np.diff(np.log(x), 2), 0):
+                ax.set_xscale("log")
+        handles = {
+            label: handle
+            for ax in self.figure.axes
+            for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+        }
+        self.figure.legend(handles.values(), handles, loc="outside lower center", fontsize="small")
+        self.figure.savefig(self.path, dpi=150)
+
+
+def _matplotlib(module: str) -> Any:
+    try:
+        return import_module(f"matplotlib.{module}")
+    except ImportError:
+        raise SymcrbError('plots need matplotlib: pip install ".[plot]"') from None
+
+
+def _series(
+    label: str, title: str, result: Any, quantity: str, positions: Sequence[int] | None = None
+) -> Series:
+    def total(source: Any) -> np.ndarray:
+        if positions is None:
+            return np.asarray(getattr(source, f"{quantity}_trace"))
+        diagonal = getattr(source, f"{quantity}_diagonal")
+        size = diagonal.shape[-1]
+        valid = all(isinstance(m, Integral) and 0 <= m < size for m in positions)
+        if not (valid and 0 < len(set(positions)) == len(positions)):
+            raise ModelError(f"parameters must list positions from 0 to {size - 1}, each once")
+        return diagonal[..., positions].sum(axis=-1)
+
+    sampled = result.method == "sampling"
+    remarks = [estimator_class(title), "not converged" * (sampled and not np.all(result.converged))]
+    if remark := "; ".join(filter(None, remarks)):
+        label = f"{label} ({remark})"
+    return Series(label, title, total(result), total(result.error) if sampled else None)
+
+
+def _draw(ax: Axes, x: np.ndarray, series: Sequence[Series], log: bool) -> None:
+    if log and any(((each.value > 0) & np.isfinite(each.value)).any() for each in series):
+        ax.set_yscale("log", nonpositive="mask")
+    risks = bounds = 0
+    for label, title, value, error in series:
+        style: dict[str, Any] = {"linestyle": _DASHES[bounds % len(_DASHES)]}
+        if is_risk(title):
+            style = {"linestyle": "none", "marker": _MARKERS[risks % len(_MARKERS)], "zorder": 3}
+            style |= {"fillstyle": "none", "markevery": ceil(len(x) / _MOST_MARKERS)}
+        risks, bounds = risks + is_risk(title), bounds + (not is_risk(title))
+        value = np.broadcast_to(value, x.shape)
+        finite = np.where(np.isfinite(value), value, np.nan)
+        infinite = np.isposinf(value)
+        label += "; infinite at ▲" * bool(infinite.any())
+        (line,) = ax.plot(x, finite, label=label, **style)
+        if error is not None:
+            ax.errorbar(
+                x,
+                finite,
+                np.where(np.isfinite(error), error, np.nan),
+                fmt="none",
+                color=line.get_color(),
+            )
+        if infinite.any():
+            edge = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            ax.plot(x[infinite], np.ones(infinite.sum()), "^", color=line.get_color(), **edge)
+    ax.grid(alpha=0.3)
+
+
+def _axis_name(name: str) -> str:
+    typeset = latex_name(name)
+    return name.replace("$", r"\$") if typeset == literal(name) else f"${typeset}$"
+
+
+def _brief(value: np.ndarray) -> str:
+    return np.array2string(
+        value, precision=4, threshold=6, separator=", ", formatter={"all": "{:g}".format}
+    )

@@ -1,0 +1,82 @@
+"""What a derivation says of the declaration itself, for general and for linear problems."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import sympy as sp
+
+from symcrb.errors import SymcrbError
+from symcrb.model.gaussian import Gaussian
+from symcrb.model.sample import Repeated
+from symcrb.model.scalar import Scalar
+from symcrb.notation import Equation
+from symcrb.report.curves import vector_names
+from symcrb.report.document import Paragraph, listed
+
+MOST_CELLS = 8
+_MOST_NAMED = 12
+
+
+class Subject:
+    def __init__(self, problem: Any) -> None:
+        self.problem, self.is_linear = problem, bool(vector_names(problem))
+        self.true = problem.true if self.is_linear else problem.model.true
+        self.count = problem.rule.count() if self.is_linear else len(problem.regions)
+        supports = problem.rule.candidates() if self.is_linear else problem.regions
+        try:
+            self.supports = list(islice(supports, MOST_CELLS))
+        except SymcrbError:  # a rule whose candidates cannot be listed
+            self.supports = []
+
+    def named(self, positions: Any) -> list[Any]:
+        shown = [self.problem.params[m] for m in islice(positions, _MOST_NAMED + 1)]
+        return listed([*shown[:_MOST_NAMED], *["..."] * (len(shown) > _MOST_NAMED)])
+
+    def description(self) -> Iterator[Paragraph | Equation]:
+        problem = self.problem
+        if self.is_linear:
+            design = problem.design
+            yield Paragraph(
+                [
+                    f"The observations are x = A theta + sigma w, with A of size {design.rows} by "
+                    f"{design.size}, w standard normal noise, and sigma equal to ",
+                    problem.sigma,
+                    f". The rule is {problem.rule!r}.",
+                ]
+            )
+        else:
+            for observation in problem.model.free:
+                yield from self._observation(observation)
+        yield Paragraph(list(self._parameters()))
+
+    def _parameters(self) -> Iterator[Any]:
+        problem = self.problem
+        nuisance = problem.nuisance if self.is_linear else problem.model.nuisance
+        yield from ("Parameters: ", *self.named(range(len(problem.params))), ".")
+        if len(self.true) < len(problem.params):
+            true = self.named(self.true) or ["none"]
+            yield from (" True parameters: ", *true, ". The others are null, that is zero.")
+        if nuisance:
+            yield from (" Nuisance parameters: ", *listed(nuisance), ".")
+
+    def _observation(self, observation: Any) -> Iterator[Paragraph | Equation]:
+        law, outward = observation.single, self.problem.names.outward
+        copies = []
+        if isinstance(observation, Repeated):
+            copies = [" There are ", outward(observation.size), " independent copies."]
+        if isinstance(law, Scalar):
+            kind = "mass function" if law.discrete else "density"
+            ends = [" from ", outward(law.lo), " to ", outward(law.hi)]
+            where = ends if law.lo.is_finite or law.hi.is_finite else []
+            yield Paragraph(
+                ["The observation ", law.symbol, f" has this {kind}", *where, ".", *copies]
+            )
+            yield Equation(sp.Function("f")(law.symbol), outward(law.density))
+        elif isinstance(law, Gaussian):
+            x, size = sp.Symbol(law.name), len(law.symbols) // (1 + law.circular)
+            kind = "circular complex normal" if law.circular else "normal"
+            yield Paragraph(["The vector ", x, f" of {size} entries is {kind}.", *copies])
+            mean = law.mean[:size, :] + sp.I * law.mean[size:, :] if law.circular else law.mean
+            yield Equation(sp.Function("mean")(x), outward(mean))
+            yield Equation(sp.Function("cov")(x), outward(law.complex_cov or law.cov))

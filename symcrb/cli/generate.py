@@ -27,7 +27,8 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
     "--range",
     "ranges",
     multiple=True,
-    metavar="NAME=[LOW,HIGH]",
+    type=(str, float, float),
+    metavar="NAME LOW HIGH",
     help="Where the code must be right, in place of the ordinary range of this argument.",
 )
 @click.option("--self-test", is_flag=True, help="Add programs that hold reference values.")
@@ -37,7 +38,7 @@ def generate(
     language: str,
     out: Path,
     only: tuple[str, ...],
-    ranges: tuple[str, ...],
+    ranges: tuple[tuple[str, float, float], ...],
     self_test: bool,
     overwrite: bool,
 ) -> None:
@@ -46,7 +47,8 @@ def generate(
     from symcrb.codegen import checked, identifier, printer_for, write
 
     with reported(model):
-        printer, ends, loaded = printer_for(language), _read_ranges(ranges), load(model)
+        printer, loaded = printer_for(language), load(model)
+        ends = {name: (low, high) for name, low, high in ranges}
         exports, left_out = formulas(loaded.problem, loaded.estimator, only)
         for title, reason in left_out.items():
             click.echo(f"Left out {title}: {reason}", err=True)
@@ -72,11 +74,3 @@ def generate(
             raise ModelError(f"refusing to write to {model}: a model file is never overwritten")
         for path in write(sources, out, overwrite):
             click.echo(path)
-
-
-def _read_ranges(ranges: tuple[str, ...]) -> dict[str, list[float]]:
-    if not ranges:  # the reader of values brings in the reports, which are slow to import
-        return {}
-    from symcrb.cli.settings import read_settings
-
-    return {name: ends.tolist() for name, ends in read_settings(ranges).items()}

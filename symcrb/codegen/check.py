@@ -131,7 +131,7 @@ class Checker:
     def _scale(self, truth: np.ndarray) -> np.ndarray:
         """What each error is relative to."""
         sizes = np.where(np.isfinite(truth), np.abs(truth), 0.0)
-        scale = sizes.copy()
+        scale = np.maximum(sizes, self.request.floors)
         for entry, (i, j) in self.request.diagonals.items():
             scale[:, entry] = np.maximum(sizes[:, entry], sizes[:, i] ** 0.5 * sizes[:, j] ** 0.5)
         # Rounding seldom leaves an exact 0, so that is judged by the entry's size elsewhere.

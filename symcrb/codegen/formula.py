@@ -18,7 +18,7 @@ from symcrb.codegen.request import TOLERANCE, Request
 from symcrb.codegen.tidy import tidy
 from symcrb.errors import ModelError
 from symcrb.kernels import Program
-from symcrb.special import LogSumExp, ops, trace
+from symcrb.special import ops, trace
 from symcrb.special.ops import NAN, Real
 from symcrb.special.trace import Block, Value
 
@@ -67,8 +67,8 @@ def traced(request: Request, guarded: Collection[int] = ()) -> Block:
 
 
 def _scale(request: Request, results: list[Real], k: int) -> Real:
-    """What the error of an entry is judged against. Near 0, a log's absolute error counts."""
-    floor = float(isinstance(request.entries[k], sp.log | LogSumExp))
+    """What the error of an entry is judged against."""
+    floor = request.floors[k]
     if k in request.diagonals:
         floor = ops.sqrt(abs(prod(results[i] for i in request.diagonals[k])))
     return plus(abs(results[k]), floor)

@@ -15,7 +15,7 @@ from symcrb.codegen.domains import conditions
 from symcrb.codegen.languages.language import MARK, Language
 from symcrb.codegen.lower import distinct_parts
 from symcrb.codegen.names import Scope, identifier, quoted
-from symcrb.codegen.request import TOLERANCE
+from symcrb.codegen.request import SMALL_LOG, TOLERANCE
 from symcrb.special import InverseTrace, Primitive
 
 _WIDTH = 96
@@ -112,8 +112,8 @@ def _accuracy(language: Language, reports: Sequence[Report]) -> Iterator[str]:
     yield from _filled(
         f"Accuracy, as the worst relative error found against the {reference} of symcrb's kernel. "
         "An entry off the diagonal is judged against the root of the product of its diagonal "
-        "entries. Nothing is known beyond these ranges, and near a zero of a formula its relative "
-        "error is larger."
+        f"entries, and a logarithm against at least {SMALL_LOG:g}. Nothing is known beyond these "
+        "ranges, and near a zero of a formula its relative error is larger."
     )
     for report in reports:
         ends = zip(language.args, report.ranges, strict=True)

@@ -12,8 +12,10 @@ from symcrb.codegen.domains import TIERS, Tier, default_range, points
 from symcrb.errors import ModelError
 from symcrb.kernels.binding import match
 from symcrb.kernels.frontend import _arguments, _as_expression
+from symcrb.special import LogSumExp
 
 TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
+SMALL_LOG = 1e-4  # nearer 0 than this, the log of a number near 1 has only absolute accuracy
 
 
 class Output(NamedTuple):
@@ -31,6 +33,7 @@ class Request:
             raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
         self.outputs = [_output(name, expr) for name, expr in outputs.items()]
         self.entries = [entry for output in self.outputs for entry in output.entries]
+        self.floors = [SMALL_LOG * _is_log(entry) for entry in self.entries]
         # For an entry off the diagonal of a square matrix, the two that it is judged against.
         self.diagonals = {
             span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
@@ -84,6 +87,10 @@ def _output(name: Any, expr: Any) -> Output:
     if 0 in expr.shape:
         raise ModelError(f"cannot generate {name}: it is an empty matrix, so leave it out")
     return Output(name, expr.shape, tuple(expr.flat()))
+
+
+def _is_log(entry: sp.Expr) -> bool:
+    return any(isinstance(term, sp.log | LogSumExp) for term in sp.Add.make_args(entry))
 
 
 def _range(symbol: sp.Symbol, ends: Any) -> tuple[float, float]:

@@ -1,8 +1,9 @@
 """Formulas to generate, each with points and with values that come by another route."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 import mpmath as mp
 import numpy as np
@@ -11,6 +12,7 @@ from sympy import stats
 
 import symcrb as sc
 from symcrb.codegen import checked
+from symcrb.codegen.domains import TIERS
 from symcrb.special import InverseForm
 from tests.problem.test_reference import scalar_cell
 from tests.reference import points
@@ -68,7 +70,7 @@ def in_mpmath(pairs, args, rows):
     return Case({f"f{i}": expr for i, (expr, _) in enumerate(pairs)}, args, rows, expected)
 
 
-def functions():
+def functions(group):
     pairs = [
         (sp.erf(x), lambda x, a: mp.erf(x)),
         (1 - sp.erf(x), lambda x, a: mp.erfc(x)),
@@ -79,14 +81,16 @@ def functions():
         (sp.polygamma(2, a), lambda x, a: mp.psi(2, a)),
         (sp.besseli(1, x), lambda x, a: mp.besseli(1, x)),
         (sp.besseli(1, a) / sp.besseli(0, a), lambda x, a: mp.besseli(1, a) / mp.besseli(0, a)),
-        (sp.sinh(x) * sp.tanh(a), lambda x, a: mp.sinh(x) * mp.tanh(a)),
+        (sp.sinh(x) * sp.tanh(a / 2**x), lambda x, a: mp.sinh(x) * mp.tanh(a / 2**x)),
         (sp.asinh(x) * sp.acos(x / 30), lambda x, a: mp.asinh(x) * mp.acos(x / 30)),
         (sp.atan2(a, x), lambda x, a: mp.atan2(a, x)),
         (a**200 * sp.exp(-a) / sp.gamma(a), lambda x, a: a**200 * mp.exp(-a) / mp.gamma(a)),
         (sc.phi(x - a) / sc.Phi(x - a), lambda x, a: mp.npdf(x - a) / mp.ncdf(x - a)),
         (abs(sp.exp(sp.I * x) + a), lambda x, a: abs(mp.expj(x) + a)),
     ]
-    return in_mpmath(pairs, [x, a], [[1e-9, 0.3], [-2.5, 1], [0.7, 7.5], [25.5, 30], [-9.1, 900]])
+    return in_mpmath(
+        pairs[group], [x, a], [[1e-9, 0.3], [-2.5, 1], [0.7, 7.5], [25.5, 30], [-9.1, 900]]
+    )
 
 
 def integrals():
@@ -97,22 +101,23 @@ def integrals():
         (sp.Integral(sp.exp(-((t - x) ** 2) / a), (t, 0, sp.oo)), normal),
         (sp.Integral(1 / (a + t**2), (t, x, -sp.oo)), lambda x, a: -mp.atan2(a**0.5, -x) / a**0.5),
         (sp.Integral((t * (1 - t)) ** (a - 1), (t, 0, 1)), lambda x, a: mp.beta(a, a)),
-        (sp.Integral(t ** (1000 * a) * sp.exp(-t) / sp.gamma(1000 * a), (t, 0, sp.oo)),
-         lambda x, a: 1000 * a),
+        (sp.Integral(t**a * sp.exp(-t) / sp.gamma(a), (t, 0, sp.oo)),
+         lambda x, a: a),
     ]  # fmt: skip
-    return in_mpmath(pairs, [x, a], [[1e6, 0.25], [-20, 2], [0.5, 5]])
+    return in_mpmath(pairs, [x, a], [[1e6, 0.25], [-20, 2], [0.5, 400]])
 
 
 def sums():
     def poisson(a, n):
-        return 1000 * a * mp.gammainc(n - 1, 0, 1000 * a, regularized=True)
+        return a * mp.gammainc(n - 1, 0, a, regularized=True)
 
     pairs = [
         (sp.Sum(1 / k**2, (k, n, sp.oo)), lambda a, n: mp.zeta(2, n)),
-        (sp.Sum(k * (1000 * a) ** k * sp.exp(-1000 * a) / sp.factorial(k), (k, n, sp.oo)), poisson),
+        (sp.Sum(k * a**k * sp.exp(-a) / sp.factorial(k), (k, n, sp.oo)), poisson),
+        (sp.Sum((-1) ** k / sp.factorial(k), (k, 0, sp.oo)), lambda a, n: 1 / mp.e),
         (sp.Sum(k**2, (k, 1, n)), lambda a, n: n * (n + 1) * (2 * n + 1) / 6),
     ]
-    return in_mpmath(pairs, [a, n], [[0.5, 3], [4, 4100]])
+    return in_mpmath(pairs, [a, n], [[500, 3], [4000, 4100]])
 
 
 def matrices():
@@ -158,6 +163,7 @@ SCALARS = (
     "tail_above tail_outside tail_inside normal_both_unknown gamma poisson binomial laplace cauchy"
 )
 MAKERS = {
+    **{f"functions_{i}": partial(functions, slice(i, i + 3)) for i in range(0, 15, 3)},
     **{
         f"cell_{name}": lambda name=name: from_reference(scalar_cell(name), points(name))
         for name in SCALARS.split()
@@ -170,7 +176,7 @@ MAKERS = {
     **{
         make.__name__: make
         for make in (
-            largest, direction_finding, functions, integrals, sums, matrices, pivoting, domains,
+            largest, direction_finding, integrals, sums, matrices, pivoting, domains,
             hostile_names, cancelling,
         )
     },
@@ -184,4 +190,6 @@ def case(name):
 
 @cache
 def code(name):
-    return checked(case(name).outputs, case(name).args)
+    """The wider ranges of the check take most of its time, and matter only for a guard."""
+    with patch("symcrb.codegen.check.TIERS", TIERS if name == "cancelling" else TIERS[:1]):
+        return checked(case(name).outputs, case(name).args)

@@ -62,7 +62,7 @@ def test_what_has_no_formula_is_left_out(tmp_path):
     ("options", "more", "words"),
     [
         (["--only", "fim"], "", "no part fim"),
-        (["--range", "c=3"], "", "range of c"),
+        (["--range", "c", "-3", "-5"], "", "range of c"),
         ([], "estimator = {theta: x * sp.besselj(0, c)}", "besselj"),
     ],
 )

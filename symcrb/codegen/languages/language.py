@@ -45,7 +45,7 @@ class Language(ABC):
     sample_note = "A case lists the arguments, the true entries, and the error allowed in each."
 
     def __init__(self, name: str, request: Request, block: Block) -> None:
-        self.name, self.request = name, request
+        self.name, self.request, self.block = name, request, block
         self._stems = {"formula", *_callees(block)}
         self._helpers: dict[str, tuple[str, list[str]]] = {}  # by their text: name and lines
         scope = self.scope()
@@ -98,9 +98,8 @@ class Language(ABC):
         """The source of each function that the formula needs, with callees first."""
         own = ["\n".join(lines) for _, lines in self._helpers.values()]
         used = set(re.findall(r"(\w+)\(", "\n".join(own)))
-        for name, source in self.support.items():
-            if name in used:
-                used.update(re.findall(r"(\w+)\(", source))
+        callers = [source for name, source in self.support.items() if name in used]
+        used.update(re.findall(r"(\w+)\(", "\n".join(callers)))
         return [source.strip() for name, source in self.support.items() if name in used] + own
 
     def fitted(self, lines: Sequence[str]) -> list[str]:

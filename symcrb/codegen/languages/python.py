@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 from symcrb.codegen.languages.body import Body
 from symcrb.codegen.languages.code import Binding, Code, indented, listed
 from symcrb.codegen.languages.language import MARK, Language, Samples
+from symcrb.codegen.tidy import size_of
 from symcrb.special import vectorize
 from symcrb.special.trace import Block, Statement, Value, is_boolean
 
 _BUILTINS = "np numpy all any bool float len list max range slice zip print"
 _IN_BLOCKS = '''
-def _in_blocks(formula, args, shapes):
-    """Broadcast, and work on as many points at a time as stay in the cache."""
+def _in_blocks(formula, args, shapes, points):
+    """Broadcast, and work on so many points at a time."""
     args = [np.asarray(arg).astype(float, casting="same_kind", copy=False) for arg in args]
     batch = np.broadcast_shapes(*(arg.shape for arg in args))
     size = int(np.prod(batch))
@@ -23,8 +24,8 @@ def _in_blocks(formula, args, shapes):
     outputs = [np.empty((size, int(np.prod(shape)))) for shape in shapes]
     columns = [column for output in outputs for column in output.T]
     with np.errstate(all="ignore"):
-        for start in range(0, size, 8192):
-            block = slice(start, start + 8192)
+        for start in range(0, size, points):
+            block = slice(start, start + points)
             entries = formula(*(arg[block] if arg.ndim else arg for arg in args))
             for column, entry in zip(columns, entries):
                 column[block] = entry
@@ -70,13 +71,13 @@ class _Body(Body):
     def _definition(self, name: str, params: Sequence[object], block: Block) -> list[str]:
         lines = self.statements(block)
         lines.append(f"return {self._arrays(block.results)}")
-        return [f"def {name}({listed(params)}):", *indented(lines)]
+        return [f"def {name}({listed(params)}):", *indented(lines[not lines[0] :])]
 
     def _closure(self, wish: str, block: Block) -> tuple[list[str], str]:
         """A function for the block, which is handed only the points that are its own."""
         name, captures = self.scope.name(wish), list(map(self.code, block.captures()))
         lines = self._definition(name, [*self.variables(block.params), *captures], block)
-        return lines, f"{name}, {_tuple(captures)}"
+        return ["", *lines], f"{name}, {_tuple(captures)}"
 
     def _assign(self, statement: Statement, call: str) -> str:
         return f"{_tuple(self.variables(statement.results))} = {call}"
@@ -93,7 +94,7 @@ class _Body(Body):
     def branch(self, statement: Statement) -> list[str]:
         (first, yes), (second, no) = map(self._closure, ("if_true", "if_false"), statement.blocks)
         call = f"_branch({self.code(*statement.args).text}, {yes}, {no})"
-        return [*first, *second, self._assign(statement, call)]
+        return [*first, *second, "", self._assign(statement, call)]
 
     def loop(self, statement: Statement) -> list[str]:
         return self._iteration(statement, str(statement.data))
@@ -105,7 +106,7 @@ class _Body(Body):
     def _iteration(self, statement: Statement, data: str) -> list[str]:
         lines, step = self._closure("step", *statement.blocks)
         call = f"_{statement.op}({self._arrays(statement.args)}, {step}, {data})"
-        return [*lines, self._assign(statement, call)]
+        return [*lines, "", self._assign(statement, call)]
 
 
 class Python(Language):
@@ -138,9 +139,11 @@ class Python(Language):
 
     def files(self, header: Sequence[str]) -> dict[str, str]:
         shapes = _tuple([output.shape for output in self.request.outputs])
+        # A long formula holds many arrays at once.
+        points = max(256, min(2**15, 2**26 >> size_of(self.block).bit_length()))
         lines = [
             '"""See the docstring of this module."""',
-            f"{_tuple(self.outputs)} = _in_blocks({self.formula}, {_tuple(self.args)}, {shapes})",
+            f"{_tuple(self.outputs)} = _in_blocks({self.formula}, {_tuple(self.args)}, {shapes}, {points})",
             f"return {_tuple(self.outputs) if len(self.outputs) > 1 else self.outputs[0]}",
         ]
         entry = "\n".join(self.fitted([f"def {self.name}({listed(self.args)}):", *indented(lines)]))

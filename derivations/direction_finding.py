@@ -20,3 +20,12 @@ snapshots = sc.Sample(sc.ComplexGaussianVector("x", sp.zeros(SENSORS, 1), cov), 
 
 problem = sc.Problem([snapshots], theta, nuisance=[*p, v])
 values = {"theta_0": 0, "theta_1": np.logspace(-4, 0, 9), "p_0": 1, "p_1": 1, "v": 1, "n": 100}
+
+if __name__ == "__main__":
+    # One source alone has a closed form, here for m = 2 sensors.
+    a = A[:2, 0]
+    alone = sc.ComplexGaussianVector("x", [0, 0], p[0] * a * a.H + v * sp.eye(2))
+    crb = sc.Problem([sc.Sample(alone, n)], theta[:1], nuisance=[p[0], v]).given(theta[0]).crb
+    claim = r"\frac{6 (1 + 1 / (m s))}{n m (m^2 - 1) s \pi^2 \cos^2 \theta_0}"
+    draft = {"m": 2, "s": p[0] / v}
+    print(sc.assert_verified(claim, crb, definitions=draft, ranges={theta[0]: (-1.5, 1.5)}))

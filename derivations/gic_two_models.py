@@ -25,3 +25,11 @@ values = {
     "n_1": 50_000**0.5,
     "rho": 7500,
 }
+
+if __name__ == "__main__":
+    cell = problem.given(0, 1)
+    root = {"a": "theta_1 sqrt(n_0^2 n_1^2 - rho^2) / (sigma n_0)"}  # of the noncentrality
+    options = {"assume": rho**2 < n0**2 * n1**2, "definitions": root}
+    print(sc.assert_verified(r"Q_{1/2}(a, \sqrt{\tau})", cell.probability, **options))
+    curvature = sp.hessian(cell.log_probability, problem.params[:])
+    print(sc.assert_verified(design.T * design / sigma**2 + curvature, cell.fim, **options))

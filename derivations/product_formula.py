@@ -48,7 +48,18 @@ def compare(A, true, values):
         yield support, probability, exact.probability, claimed_share, exact_share
 
 
+def verdict(columns):
+    """On the product, for the chance that both of two unit columns are kept at theta = 0."""
+    both = sc.linear_problem(columns, 1, sc.Threshold(c), true_support=[]).given(0, 1)
+    return sc.verify("(2 Phi(-c))^2", both.probability, ranges={c: (0, 5)})
+
+
 if __name__ == "__main__":
+    orthogonal = verdict(sp.Matrix([[3, -4], [4, 3]]) / 5)
+    correlated = verdict(sp.Matrix([[5, 3], [0, 4]]) / 5)
+    print(f"Orthogonal columns: {orthogonal}\nA coherence of 0.6: {correlated}")
+    assert orthogonal and correlated.status == "refuted"
+
     headers = ["support", "probability, product", "exact", "MSSE bound, product", "exact"]
     for title, design in {"Columns at 20, 75 and 140 degrees": A, "A = I": np.eye(3)}.items():
         rows = list(compare(design, true, values))

@@ -19,3 +19,14 @@ detected = sum(abs(entry) ** 2 for entry in x) > g
 
 problem = sc.Problem([x], [omega], {(omega,): detected, (): sc.otherwise}, nuisance=[A, varphi])
 values = {"omega": 0.5, "varphi": 0, "A": np.linspace(0.2, 3, 15), "v": 1, "g": 14}
+
+if __name__ == "__main__":
+    cell = problem.given(omega)
+    draft = {"N": N, "a": "A sqrt(2 N / v)", "b": "sqrt(2 g / v)"}
+    ranges = {A: (0, 5), v: (0.1, 10), g: (0, 100)}
+    for claim, truth in [
+        (r"\frac{6 v}{A^2 N (N^2 - 1)}", problem.oracle_bound().mse),
+        ("Q_N(a, b)", cell.probability),
+        (r"\frac{6 v}{A^2 N (N^2 - 1)} \frac{Q_N(a, b)}{Q_{N+1}(a, b)}", cell.crb),
+    ]:
+        print(sc.assert_verified(claim, truth, definitions=draft, ranges=ranges))

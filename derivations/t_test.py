@@ -21,3 +21,10 @@ rejects = n * sample.mean**2 > t**2 * variance
 problem = sc.Problem([sample], [theta], {(theta,): rejects, (): sc.otherwise}, nuisance=[sigma])
 estimator = sc.MSL
 values = {"theta": np.linspace(0, 2, 21), "sigma": 1, "n": 10, "t": 2.25}
+
+if __name__ == "__main__":
+    print(sc.assert_verified("sigma^2 / n", problem.oracle_bound().mse))
+
+    # At theta = 0 the statistic has Student's law, which for n = 3 has an elementary tail.
+    size = problem.given(theta).evaluate({"theta": 0, "sigma": 1, "n": 3, "t": 2}).probability
+    print(sc.assert_verified("1 - t / sqrt(t^2 + 2)", f"{size:.7f}", definitions={"t": 2}))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from symcrb.verification.domain import Domain, Point, Span
 
-SIMPLE = tuple(map(Fraction, "1 0 -1 2 -2 1/2 -1/2 3 -3 4 5 -5 10 -10 1/10 -1/10 100 -100".split()))
+_SIZES = (1, 2, Fraction(1, 2), 3, 4, 5, 10, Fraction(1, 10), 100)
+SIMPLE = tuple(dict.fromkeys(map(Fraction, (1, 0, *(s * n for n in _SIZES for s in (1, -1))))))
 _DRAWS = 160
 _MOST_LISTED = 400
 _LARGEST_COUNT = 3_000

@@ -5,6 +5,7 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean, BooleanAtom
 
@@ -86,7 +87,7 @@ def verify_among(
 def _symbols_in(given: Any) -> Iterator[sp.Symbol]:
     if isinstance(given, Mapping):
         given = [*given, *given.values()]
-    if isinstance(given, list | tuple) or getattr(given, "dtype", None) == object:
+    if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.dtype.hasobject):
         for part in getattr(given, "flat", given):
             yield from _symbols_in(part)
     elif isinstance(given, sp.Basic | sp.MatrixBase):
@@ -115,11 +116,9 @@ def _links(chain: Chain) -> list[Step]:
 def _chains(claim: Any, scope: Scope, *, as_matrix: bool, labelled: bool) -> list[Chain]:
     if isinstance(claim, str):
         return scope.chains(claim, labelled)
-    if isinstance(claim, list | tuple) and claim:
-        if not any(isinstance(m, list | tuple) for m in claim) and not (
-            as_matrix and all(_is_scalar(scope.value(m, "the claim")) for m in claim)
-        ):
-            members = [scope.value(member, "a member of the chain") for member in claim]
+    if isinstance(claim, list | tuple) and not any(isinstance(m, list | tuple) for m in claim):
+        members = [scope.value(member, "a member of the chain") for member in claim]
+        if members and not (as_matrix and all(map(_is_scalar, members))):  # else it is a column
             return [Chain(members, ["="] * (len(members) - 1))]
     claim = standard(claim, "the claim")
     if isinstance(claim, BooleanAtom):  # sympy settled it as it was written

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import mpmath
+import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
@@ -79,6 +79,7 @@ def _unrefuted(search: Search) -> Verdict:
     digits = "the digits typed" if search.step.entries.has(Rounded) else "30 digits"
     found = "difference" if search.step.relation == "=" else "violation"
     reason = f"no {found} was found at {_points(count)}, to {digits}"
+    reason += f", nor at {_points(search.scouted)} in float64" * bool(search.scouted)
     return Verdict("agrees", reason, points=count, notes=tuple(notes))
 
 
@@ -95,8 +96,7 @@ def _refuted(search: Search) -> Verdict:
     shown = (comparison.values(point, moved=as_typed) if as_typed else None) or finding
 
     def shaped(flat: Sequence[Any]) -> Any:
-        rows = [flat[at : at + columns] for at in range(0, len(flat), columns)]
-        return flat[0] if step.is_scalar else mpmath.matrix(rows)
+        return flat[0] if step.is_scalar else np.array(flat, object).reshape(step.left.shape)
 
     return Verdict(
         "refuted",

@@ -18,14 +18,15 @@ from symcrb.verification.proof import proves
 from symcrb.verification.search import Search
 from symcrb.verification.step import Step
 
-_SECONDS = 8.0
+_SECONDS, _SECONDS_WITH_INTEGRALS = 8.0, 3.0  # few repairs of an integral could be confirmed
 _MOST_EDITS = 150
 _LONGEST_TEXT = 120
 Repairs = Iterator[tuple[str, sp.ImmutableMatrix]]  # what is wrong, and the side without it
 
 
 def diagnose(search: Search) -> str | None:
-    return within(_SECONDS, lambda: _diagnose(search))
+    seconds = _SECONDS_WITH_INTEGRALS if search.step.has_integrals else _SECONDS
+    return within(seconds, lambda: _diagnose(search))
 
 
 def _diagnose(search: Search) -> str | None:

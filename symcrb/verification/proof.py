@@ -58,6 +58,10 @@ def vanishes(expr: sp.Expr) -> bool:
         return True
     if not is_expandable(expr):
         return False
+    for cases in sp.Add.make_args(expr):  # enough, though more than is needed: every piece agrees
+        is_total = isinstance(cases, sp.Piecewise) and cases.args[-1].cond is sp.true
+        if is_total and all(vanishes(expr - cases + piece) for piece, _ in cases.args):
+            return True
     standard = _standard(explicit(expr))
     if not is_expandable(standard):
         return False

@@ -6,21 +6,45 @@ from fractions import Fraction
 import numpy as np
 
 from symcrb.kernels import Program
-from symcrb.verification.decimals import as_typed
+from symcrb.verification.comparison import Finding
+from symcrb.verification.decimals import Rounded, as_typed
 from symcrb.verification.domain import Domain, Point
 from symcrb.verification.step import Step
 
 _ROUNDS, _TRIES, _MOST_REPORTED = 80, 6, 8
 
 
-def suspects(step: Step, domain: Domain, points: Sequence[Point]) -> list[Point]:
-    """Where the sides of an equation seem to differ."""
-    program = Program(as_typed(step.entries), domain.symbols)
-    columns = np.array([[point[symbol] for point in points] for symbol in domain.symbols], float)
-    with np.errstate(all="ignore"):
-        (left, right), errors = (np.split(np.array(part), 2) for part in program.estimate(*columns))
-        differs = (np.abs(left - right) > 4 * sum(errors) + 1e-13 * np.abs(left)).any(axis=0)
-    return [points[at] for at in np.flatnonzero(differs)[:_MOST_REPORTED]]
+class Scout:
+    """For an equation that holds integrals, thirty digits of which take seconds."""
+
+    def __init__(self, step: Step, domain: Domain) -> None:
+        self.program = Program(as_typed(step.entries), domain.symbols)
+        self.is_exact = not step.entries.has(Rounded)
+
+    def survey(self, points: Sequence[Point]) -> tuple[list[Point], int]:
+        """Where the sides seem to differ, and at how many points they agree to eight digits."""
+        left, right, error = self._estimate(points)
+        differs = (np.abs(left - right) > 4 * error + 1e-13 * np.abs(left)).any(axis=0)
+        agrees = (np.abs(left - right) + error <= 1e-8 * np.abs(left)).all(axis=0)
+        return [points[at] for at in np.flatnonzero(differs)[:_MOST_REPORTED]], int(agrees.sum())
+
+    def plain_difference(self, point: Point) -> Finding | None:
+        """One far beyond the error bounds, at a point too ordinary to mislead a quadrature."""
+        if not self.is_exact or not all(not x or 0.1 <= abs(x) <= 10 for x in point.values()):
+            return None
+        left, right, error = (part[:, 0] for part in self._estimate([point]))
+        entries = np.flatnonzero(np.abs(left - right) > 1e4 * error + 1e-6 * np.abs(left)).tolist()
+        return Finding(False, left.tolist(), right.tolist(), entries) if entries else None
+
+    def _estimate(self, points: Sequence[Point]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each side's entries down the rows, and their joint error. NaN where one is not finite."""
+        columns = np.array([[point[s] for point in points] for s in self.program.args], float)
+        with np.errstate(all="ignore"):
+            values, errors = (
+                np.array(part).reshape(len(part), -1) for part in self.program.estimate(*columns)
+            )
+        left, right = np.split(np.where(np.isfinite(values), values, np.nan), 2)
+        return left, right, np.add(*np.split(errors, 2))
 
 
 def lowest_points(step: Step, domain: Domain, starts: Sequence[Point], seed: int) -> list[Point]:

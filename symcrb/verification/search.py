@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import partial
 from itertools import chain, islice
 
 import sympy as sp
@@ -16,9 +17,10 @@ from symcrb.verification.decimals import as_typed
 from symcrb.verification.domain import Domain, Point, exactly
 from symcrb.verification.step import Step
 
-SECONDS = 30.0
-_FEWEST_POINTS, _FEWEST_WITH_INTEGRALS = 12, 5
-_SECONDS_A_POINT, _SECONDS_A_POINT_WITH_INTEGRALS = 1.0, 10.0
+SECONDS, _SECONDS_WITH_INTEGRALS = 10.0, 45.0
+_FEWEST_POINTS, _FEWEST_IF_SCOUTED = 12, 2
+_BATCH = 32
+_SECONDS_A_POINT, _SECONDS_A_POINT_WITH_INTEGRALS = 1.0, 20.0
 _SECONDS_TO_SHRINK, _SECONDS_TO_SCOUT = 4.0, 8.0
 _FIRST_POINTS, _ORDINARY_POINTS = 4, 16
 _MOST_AIMED, _MOST_STEERED = 150, 40
@@ -33,12 +35,21 @@ class Search:
         self.failure: tuple[Point, Finding] | None = None
         self.agreed: list[Point] = []
         self.admitted = 0
-        self.needed = _FEWEST_WITH_INTEGRALS if step.has_integrals else _FEWEST_POINTS
+        self.scouted = 0  # points of agreement in float64 alone
+        is_scouted = step.has_integrals and step.relation == "=" and domain.spans
+        self._scout = scouting.Scout(step, domain) if is_scouted else None
         self.out_of_time = False
         self._everywhere = candidates.listed(domain)
         self._seen: set[tuple[Fraction, ...]] = set()
         self._steered = 0
-        self._deadline = time.monotonic() + SECONDS
+        self._deadline = time.monotonic() + (
+            _SECONDS_WITH_INTEGRALS if step.has_integrals else SECONDS
+        )
+
+    @property
+    def needed(self) -> int:
+        """Points of agreement to thirty digits."""
+        return _FEWEST_IF_SCOUTED if self.scouted >= _FEWEST_POINTS else _FEWEST_POINTS
 
     @property
     def is_convincing(self) -> bool:
@@ -48,7 +59,7 @@ class Search:
 
     def glance(self) -> None:
         """A few ordinary points, which is all that most slips need."""
-        self._try(self._ordinary(_FIRST_POINTS))
+        self._try(self._ordinary(1 if self.step.has_integrals else _FIRST_POINTS))
 
     def finish(self) -> None:
         self._try(self._everywhere if self._everywhere is not None else self._points())
@@ -67,17 +78,25 @@ class Search:
         )
         if step.has_integrals:  # thirty digits of one take too long for every point
             points = list(filter(self._admits, others))
-            if step.relation == "=" and points:
-                yield from (
-                    within(_SECONDS_TO_SCOUT, lambda: scouting.suspects(step, domain, points)) or ()
-                )
+            yield from self._suspects(points)
             for point in chain(bases, points):
-                if len(self.agreed) < self.needed or step.relation != "=":
+                if len(self.agreed) < self.needed or self._scout is None:
                     yield point
             return
         yield from others
         if step.relation != "=" and self.agreed:
             yield from scouting.lowest_points(step, domain, self.agreed, self.seed)
+
+    def _suspects(self, points: list[Point]) -> Iterator[Point]:
+        """In batches, the ordinary points first, for as long as there is time."""
+        scout, stop = self._scout, time.monotonic() + _SECONDS_TO_SCOUT
+        for at in range(0, len(points), _BATCH) if scout else ():
+            assert scout is not None
+            found = within(stop - time.monotonic(), partial(scout.survey, points[at : at + _BATCH]))
+            if found is None:
+                return
+            self.scouted += found[1]
+            yield from found[0]
 
     def _aimed(self, bases: list[Point]) -> Iterator[Point]:
         domain, whole = self.domain, sp.Tuple(as_typed(self.step.entries), self.domain.condition)
@@ -132,9 +151,14 @@ class Search:
     def _compare(self, point: Point) -> Finding | None:
         seconds = _SECONDS_A_POINT_WITH_INTEGRALS if self.step.has_integrals else _SECONDS_A_POINT
         try:
-            return within(seconds, lambda: self.comparison.at(point))
+            return within(
+                seconds, lambda: self._plain_difference(point) or self.comparison.at(point)
+            )
         except (AccuracyError, NoConvergence, ArithmeticError, MemoryError):
             return None
+
+    def _plain_difference(self, point: Point) -> Finding | None:
+        return None if self._scout is None else self._scout.plain_difference(point)
 
     def _neighbours(self, point: Point) -> Iterator[Point]:
         for side in (1, -1):

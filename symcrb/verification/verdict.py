@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import mpmath
+import numpy as np
 import sympy as sp
 
 from symcrb.verification.step import Step
@@ -107,7 +108,7 @@ def _told_apart(first: Any, second: Any) -> tuple[str, str]:
 
 
 def _number(value: Any, digits: int) -> str:
-    if isinstance(value, mpmath.matrix):
+    if np.ndim(value) == 2:
         rows = (", ".join(_number(entry, digits) for entry in row) for row in value.tolist())
         return _shortened(f"[[{'], ['.join(rows)}]]")
     value = mpmath.mpmathify(value)

@@ -41,6 +41,7 @@ _RELATIONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
+_MOST_TERMS = 60
 _TIE = 1e-14  # so that 7/10 >= 0.7
 
 
@@ -61,6 +62,8 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
         if isinstance(node, sp.Piecewise):
             pieces = np.broadcast_arrays(*(value(part) for pair in node.args for part in pair.args))
             return np.select([mask.astype(bool) for mask in pieces[1::2]], pieces[::2], np.nan)
+        if isinstance(node, sp.Sum) and len(node.limits) == 1:
+            return _series(node, values, value)
         if isinstance(node, sp.Contains):
             return value(node.args[1].as_relational(node.args[0]))
         if node.is_Relational:
@@ -76,6 +79,16 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
         return _by_scipy(node, value)
 
     return value
+
+
+def _series(node: sp.Sum, values: Mapping[str, Any], value: Callable[[Any], Any]) -> Any:
+    """Cut short. In a density, the total probability shows whether that mattered."""
+    ((index, first, last),) = node.limits
+    total = 0.0
+    for offset in range(_MOST_TERMS):
+        term = evaluator({**values, index.name: value(first) + offset})(node.function)
+        total += np.where(value(first) + offset <= value(last), np.nan_to_num(term), 0)
+    return total
 
 
 def _by_scipy(node: sp.Basic, value: Callable[[Any], Any]) -> Any:

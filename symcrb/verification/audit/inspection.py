@@ -15,7 +15,7 @@ from symcrb.verification.audit.subject import Subject, Unauditable, Values
 from symcrb.verification.verdict import Verdict
 
 SECONDS = 90.0
-_SECONDS_A_JOB = 15.0
+_SECONDS_A_JOB = 10.0
 _STANDARD_ERRORS = 6
 _INTEGRATED_RTOL, _SAMPLED_RTOL = 1e-7, 3e-4
 _VAGUEST = 0.5  # a tolerance beyond this share of the scale checks nothing

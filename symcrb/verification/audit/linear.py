@@ -24,7 +24,6 @@ from symcrb.verification.audit.subject import (
 )
 
 _MOST_COLUMNS, _MOST_ENTRIES = 128, 10**7
-_MOST_COLUMNS_FOR_FORMULAS = 3
 _ITERATIVE_COST = 16  # of Lasso and OMP, against a simple rule
 
 
@@ -44,7 +43,9 @@ class Linear(Subject):
         self.size, self.true, self.parts = design.size, problem.true, design.parts
         self.function = getattr(problem.rule, "function", None)
         self.selects = problem.rule.count() > 1
-        self.has_formulas = self.parts == 1 and self.size <= _MOST_COLUMNS_FOR_FORMULAS
+        # With more columns, or with three that are correlated, deriving would take minutes.
+        most = 3 if getattr(design, "orthogonal", False) else 2
+        self.has_formulas = self.parts == 1 and self.size <= most
         pairs = [(m, unit) for m in self.true for unit in (1, 1j)[: self.parts]]
         self.unknowns = [problem.params[m].name for m, _ in pairs] + list(
             map(str, problem.nuisance)

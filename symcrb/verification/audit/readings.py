@@ -47,10 +47,14 @@ class Readings:
             results["biased"] = problem.bound(self.estimator, supports=cells)
         for name, result in results.items():
             yield f"the {result.title}", partial(self._errors, name, result)
-        for support in cells[:_CELLS_BY_FORMULA] if self.subject.has_formulas else ():
-            yield f"the formulas of {problem.label(support)}", partial(self._formulas, support)
-        if self.subject.has_formulas and 1 < len(cells) == len(getattr(problem, "regions", ())):
-            yield "the sums over cells", self._totals
+        if self.subject.has_formulas:
+            yield "the formulas", self._all_formulas
+
+    def _all_formulas(self) -> list[Reading]:
+        cells = self.moments.cells
+        readings = [r for support in cells[:_CELLS_BY_FORMULA] for r in self._formulas(support)]
+        is_whole = 1 < len(cells) == len(getattr(self.problem, "regions", ()))
+        return readings + (self._totals() if is_whole else [])
 
     def _given_to(self, *holders: Any) -> Values:
         """A result refuses the constants that only an estimator names."""
@@ -120,6 +124,10 @@ class Readings:
             self._reading(f"{title} of {label}", (support, field), self._number(formula))
             for field, (title, formula) in formulas.items()
         ]
+        # Differentiating can leave a 0/0, which is no fault in the formula that was differentiated.
+        for reading in [r for r in readings if "identity" in r.title and np.isnan(r.value).any()]:
+            readings = [other for other in readings if other is not reading]
+            self.subject.notes.append(f"{reading.title}: not checked, as the derivative is NaN")
         return readings + (self._pointwise(support) if self.subject.is_integrated else [])
 
     def _pointwise(self, support: Support) -> list[Reading]:

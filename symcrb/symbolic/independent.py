@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import sympy as sp
-from scipy.cluster.hierarchy import DisjointSet
 from sympy.logic.boolalg import Boolean, BooleanFunction
+from sympy.utilities.iterables import connected_components
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
@@ -86,11 +86,12 @@ def _tests(condition: Boolean) -> Iterator[Boolean]:
 
 def _groups(variables: Sequence[Variable], condition: Boolean) -> list[list[Variable]]:
     """No inequality holds variables of two groups."""
-    linked = DisjointSet(variable.symbol for variable in variables)
-    for first, *others in ties({variable.symbol for variable in variables}, condition):
-        for other in others:
-            linked.merge(first, other)
-    return [[v for v in variables if v.symbol in subset] for subset in linked.subsets()]
+    symbols = [variable.symbol for variable in variables]
+    links = [(first, other) for first, *others in ties(set(symbols), condition) for other in others]
+    return [
+        [v for v in variables if v.symbol in group]
+        for group in connected_components((symbols, links))
+    ]
 
 
 def _products(

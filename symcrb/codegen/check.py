@@ -25,7 +25,7 @@ from symcrb.special.vectorize import Body, vectorize
 
 _MOST_DECLINED = 0.1  # the share of ordinary points at which it may be NaN
 _SMALLEST = 1e-290  # below this, underflow is no error
-_SECONDS_A_POINT = 10
+_SECONDS_A_POINT = 5
 
 
 class Finding(NamedTuple):
@@ -75,7 +75,7 @@ class Checker:
         columns = points(self.request.args, ranges, count)
         where = np.reshape(columns, (-1, count)).T
         found = np.array([np.broadcast_to(x, count) for x in run(*columns)], float).T
-        truth, known = self._reference(where, found)
+        truth, known = self._reference(where, found, tier)
         scale = self._scale(truth)
         errors = _errors(found, truth, scale)
         findings = []
@@ -97,7 +97,9 @@ class Checker:
         samples = np.hstack([where, truth.real, TOLERANCE * scale])[usable][:6]
         return Report(tier, ranges, findings, samples.tolist(), self.by_quadrature)
 
-    def _reference(self, where: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _reference(
+        self, where: np.ndarray, found: np.ndarray, tier: Tier
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The true entries, a row for each point; and which of them are known."""
         truth, bounds = (
             np.array([np.broadcast_to(x, len(where)) for x in part]).T
@@ -113,6 +115,8 @@ class Checker:
         chosen = dict.fromkeys([*order[: self.settled], *range(min(self.settled, len(where)))])
         failures = 0
         for row in chosen:
+            if tier is not TIERS[0] and known[row].all():  # far out, mpmath can take seconds
+                continue
             if (values := self._precise(tuple(where[row]))) is not None:
                 truth[row], known[row] = values, True
             elif (failures := failures + 1) == 2:

@@ -108,7 +108,7 @@ def _listing(items: Sequence[str]) -> list[str]:
 
 
 def _accuracy(language: Language, reports: Sequence[Report]) -> Iterator[str]:
-    reference = "own quadrature" if reports[0].by_quadrature else "precise values"
+    reference = "own quadrature" if reports[0].by_quadrature else "values"
     yield from _filled(
         f"Accuracy, as the worst relative error found against the {reference} of symcrb's kernel. "
         "An entry off the diagonal is judged against the root of the product of its diagonal "

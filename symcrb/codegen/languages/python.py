@@ -141,9 +141,10 @@ class Python(Language):
         shapes = _tuple([output.shape for output in self.request.outputs])
         # A long formula holds many arrays at once.
         points = max(256, min(2**15, 2**26 >> size_of(self.block).bit_length()))
+        given = listed([self.formula, _tuple(self.args), shapes, points])
         lines = [
             '"""See the docstring of this module."""',
-            f"{_tuple(self.outputs)} = _in_blocks({self.formula}, {_tuple(self.args)}, {shapes}, {points})",
+            f"{_tuple(self.outputs)} = _in_blocks({given})",
             f"return {_tuple(self.outputs) if len(self.outputs) > 1 else self.outputs[0]}",
         ]
         entry = "\n".join(self.fitted([f"def {self.name}({listed(self.args)}):", *indented(lines)]))

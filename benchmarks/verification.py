@@ -15,7 +15,7 @@ from benchmarks.timing import best_times, print_table
 from symcrb.deadline import within
 from tests.verification.slips import Case, rewritings, slips
 
-SECONDS = 5
+SECONDS = 3
 
 
 def in_sympy_functions(expr: sp.Expr) -> sp.Expr:

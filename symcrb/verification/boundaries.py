@@ -81,7 +81,7 @@ def _stations(
     found: list[sp.Expr], domain: Domain, point: Point, symbol: sp.Symbol
 ) -> list[Fraction]:
     span, zeros = domain.spans[symbol], list[Fraction]()
-    ends = [Fraction(end) for end in (span.low, span.high) if abs(end) < np.inf]
+    ends = [Fraction(end) for end in (span.low, span.high) if -np.inf < end < np.inf]
     for switch in (switch for switch in found if switch.has(symbol)):
         # The zeros so far join the grid: those of |x - a| - d lie either side of that of x - a.
         grid = np.union1d(_LINE, np.array([*zeros, *ends], float))

@@ -134,7 +134,7 @@ def _recognised(number: Any) -> sp.Expr | None:
     """As a fraction or its square root, times a power of pi; or else as a fraction near 1."""
     for power, root in product(map(sp.Rational, (0, 0.5, -0.5, 1, -1, 2, -2)), (1, 2)):
         rest = abs(number / mpmath.pi ** float(power)) ** root
-        fraction = sp.Rational(str(rest)).limit_denominator(10**4) if 1e-9 < rest < 1e9 else 0
+        fraction: Any = sp.Rational(str(rest)).limit_denominator(10**4) if 1e-9 < rest < 1e9 else 0
         if fraction and abs(fraction.p / rest / fraction.q - 1) < 1e-25:
             return int(mpmath.sign(number)) * sp.root(fraction, root) * sp.pi**power
     return sp.Rational(mpmath.nstr(number, 26)) if 1e-30 < abs(number) < 1e30 else None

@@ -97,7 +97,7 @@ def read_domain(
     """Of these symbols, and of any others that their ranges or the condition bring in."""
     moving = [(s > low) & (s < high) for s, (low, high) in ranges.items() if _moves(low, high)]
     condition = sp.And(assume, *moving)
-    spans, rule = {}, {}
+    spans, rule = dict[sp.Symbol, Span](), {}
     for symbol in sorted({*symbols, *condition.free_symbols}, key=str):
         low, high = ranges.get(symbol, (-sp.oo, sp.oo))
         if _moves(low, high):

@@ -16,7 +16,7 @@ from symcrb.special import MarcumQ, Phi, explicit, phi
 from symcrb.verification.growth import is_expandable
 from symcrb.verification.step import Step
 
-SECONDS = 1.0
+SECONDS = 3.0
 _LARGEST_BY_MINORS = 3
 _BY_EXP = (sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinh, sp.cosh, sp.tanh, sp.coth)
 _BY_GAMMA = (sp.factorial, sp.beta)

@@ -30,7 +30,7 @@ class Verdict:
     reading: tuple[Step, ...] = ()
     counterexample: Mapping[sp.Symbol, Any] | None = None
     values: tuple[Any, Any] | None = None
-    entries: tuple[tuple[int, int], ...] = ()
+    entries: tuple[tuple[int, ...], ...] = ()
     step: int | None = None  # 1 is the chain's first sign, and 0 its first member against the truth
     points: int = 0  # at which the sides were compared
     notes: tuple[str, ...] = ()

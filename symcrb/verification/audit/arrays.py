@@ -84,7 +84,7 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
 def _series(node: sp.Sum, values: Mapping[str, Any], value: Callable[[Any], Any]) -> Any:
     """Cut short. In a density, the total probability shows whether that mattered."""
     ((index, first, last),) = node.limits
-    total = 0.0
+    total: Any = 0.0
     for offset in range(_MOST_TERMS):
         term = evaluator({**values, index.name: value(first) + offset})(node.function)
         total += np.where(value(first) + offset <= value(last), np.nan_to_num(term), 0)

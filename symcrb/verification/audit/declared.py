@@ -130,7 +130,7 @@ class Declared(Subject):
         samplers = [law.sampler(values) for law in self.laws]
         for uniform in uniforms(sum(widths), seed, effort, sum(widths)):
             blocks = np.split(uniform, np.cumsum(widths)[:-1], axis=1)
-            observed, scores = {}, np.zeros((len(uniform), len(self.unknowns)))
+            observed, scores = dict[str, np.ndarray](), np.zeros((len(uniform), len(self.unknowns)))
             for sampler, block, n in zip(samplers, blocks, copies, strict=True):
                 drawn, score = sampler(block.reshape(len(block), n, -1))
                 observed, scores = observed | drawn, scores + score
@@ -153,7 +153,7 @@ class Declared(Subject):
         selected = np.zeros((count, self.size), bool)
         if (rule := self.problem.select_function) is not None:
             selected = BatchFunction(rule, "rule", values, self.size).select(rows())
-        for support, region in reversed(self.regions.items()):
+        for support, region in reversed(list(self.regions.items())):
             selected[column(region).astype(bool)] = np.isin(range(self.size), support)
 
         estimates = None if self.estimator is None else np.zeros(selected.shape)

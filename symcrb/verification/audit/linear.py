@@ -41,7 +41,7 @@ class Linear(Subject):
             self.estimator = MSL
             self.notes.append("the audit has no CML of its own, so it checked MSL instead")
         self.size, self.true, self.parts = design.size, problem.true, design.parts
-        self.function = getattr(problem.rule, "function", None)
+        self.function: Any = getattr(problem.rule, "function", None)
         self.selects = problem.rule.count() > 1
         # With more columns, or with three that are correlated, deriving would take minutes.
         most = 3 if getattr(design, "orthogonal", False) else 2

@@ -53,20 +53,22 @@ class Moments:
         z = np.column_stack([np.ones(len(errors)), draws.scores, errors])
         z = z if draws.curvatures is None else np.hstack([z, draws.curvatures])
         masks = {s: np.isin(range(self.subject.size), s) for s in self.cells}
-        events = {s: (draws.selected == mask).all(axis=1) for s, mask in masks.items()}
-        events |= {m: draws.selected[:, m] for m in self.subject.true}  # type: ignore[misc]
+        events: dict[Any, Any] = {
+            s: (draws.selected == mask).all(axis=1) for s, mask in masks.items()
+        }
+        events |= {m: draws.selected[:, m] for m in self.subject.true}
         rooted = np.where(draws.weights[:, None] > 0, z * np.sqrt(draws.weights)[:, None], 0)
         parts = {"all": rooted} | {key: rooted[event] for key, event in events.items()}
         return {key: part.T @ part.conj() for key, part in parts.items()}
 
     def _by_rules(self, fine: Tallies, coarse: Tallies) -> dict[Key, Measured]:
-        rough = {key: value for key, value, _ in self._quantities(coarse)}
+        rough: dict[Key, Any] = {key: value for key, value, _ in self._quantities(coarse)}
         found = self._quantities(fine)
         return {key: Measured(value, np.abs(value - rough[key]), s) for key, value, s in found}
 
     def _jackknife(self, tallies: list[Tallies]) -> dict[Key, Measured]:
         count = len(tallies)
-        total = {event: sum(tally[event] for tally in tallies) for event in tallies[0]}
+        total = {event: np.sum([tally[event] for tally in tallies], axis=0) for event in tallies[0]}
         without = [
             {k: v for k, v, _ in self._quantities({e: (total[e] - t[e]) / (count - 1) for e in t})}
             for t in tallies

@@ -95,7 +95,7 @@ class Readings:
             value, error = getattr(result, field), getattr(result.error, field)
             if result.method == "sampling":  # such a bound errs low on purpose
                 error = error + _SAMPLING_RTOL * np.abs(value).sum() / 4
-            if result.method != "sampling" or getattr(result, "converged", np.True_).all():
+            if result.method != "sampling" or np.all(getattr(result, "converged", True)):
                 title = f"the {field} of the {errors.title}, by {result.method}"
                 readings.append(self._reading(title, (name, field), value, error))
         return readings

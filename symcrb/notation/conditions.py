@@ -9,7 +9,9 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.notation.facts import Facts, is_inequality, margin
 from symcrb.notation.nodes import is_calculation, nodes
-from symcrb.notation.windows import regular_where
+from symcrb.notation.windows import TRUNCATED, regular_where
+
+_COMPARING = sp.Max | sp.Min | TRUNCATED  # a window compares its ends
 
 
 def worth_stating(values: Sequence[Any], variables: set[sp.Symbol]) -> list[Boolean]:
@@ -65,7 +67,8 @@ def _defined_where(value: Any) -> Iterator[Boolean]:
 
 def _divisors(value: Any) -> Iterator[Boolean]:
     """A comparison that divides by n - 1 means nothing at n = 1."""
-    for comparison in filter(is_inequality, nodes(value)):
+    comparisons = (n for n in nodes(value) if is_inequality(n) or isinstance(n, _COMPARING))
+    for comparison in comparisons:
         for node in nodes(comparison):
             if node.is_Pow and node.exp.is_negative and node.base.is_nonnegative:
                 yield node.base > 0

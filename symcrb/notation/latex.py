@@ -23,7 +23,6 @@ class Latex(LatexPrinter):
     joints: ClassVar = {sp.Add: "+", sp.And: r"\wedge", sp.Or: r"\vee"}
 
     def __init__(self, symbols: Iterable[sp.Symbol]) -> None:
-
         super().__init__({"mul_symbol": r"\,", "imaginary_unit": "ri", "inv_trig_style": "full"})
         names = {symbol.name for symbol in symbols}
         looks = Counter(map(latex_name, names))
@@ -100,6 +99,15 @@ class Latex(LatexPrinter):
         if node.args[1].is_Integer:
             return self._do_exponent(rf"\left[{J}^{{-1}}\right]_{{{u},{v}}}", exp)
         return self._do_exponent(rf"{u}^{{\mathsf{{T}}}} {J}^{{-1}} {v}", exp)
+
+    def _print_TraceOf(self, node: sp.Expr, exp: str | None = None) -> str:
+        R, *factors = map(self._print, node.args)
+        product = " ".join(f"{{{R}}}^{{-1}} {factor}" for factor in factors)
+        return self._do_exponent(rf"\operatorname{{Re\,tr}}{self.bracketed(product)}", exp)
+
+    def _print_Slope(self, node: sp.Expr) -> str:
+        R, symbol = map(self._print, node.args)
+        return rf"\frac{{\partial {R}}}{{\partial {symbol}}}"
 
     def _print_ExpBase(self, node: sp.exp, exp: str | None = None) -> str:
         power = self._print(node.exp)

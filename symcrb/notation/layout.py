@@ -1,5 +1,6 @@
 """What the printers share: the order of terms, and how an equation is spread over lines."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,12 +26,14 @@ def entries(equation: Equation) -> Iterator[Equation | str]:
     ):
         yield equation
         return
-    mirrored = value.cols > 1 and value == value.T
+    mirrored = value.cols > 1 and value in (value.T, value.H)
     nonzero = sorted(value.todok())
     for i, j in nonzero:
         if i <= j or not mirrored:
             yield Equation(Entry(label, *(i + 1, j + 1)[: 1 + (value.cols > 1)]), value[i, j])
-    remarks = ["symmetric"] * (mirrored and any(i != j for i, j in nonzero))
+    remarks = ["symmetric" if value == value.T else "Hermitian"] * (
+        mirrored and any(i != j for i, j in nonzero)
+    )
     remarks += ["zero elsewhere"] * (len(nonzero) < len(value))
     if not nonzero:
         yield Equation(label, sp.S.Zero)
@@ -66,4 +69,4 @@ def broken(value: Any, printer: Any, size: Callable[[Any], float], room: float) 
     if len(lines) == 1:
         return [printer.doprint(value)]
     first, *rest = (" ".join(map(piece, line)) for line in lines)
-    return [first.removeprefix(printer.joints[type(value)]).lstrip(), *rest]
+    return [re.sub("^- ", "-", first.removeprefix(printer.joints[type(value)]).lstrip()), *rest]

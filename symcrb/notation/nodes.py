@@ -29,6 +29,14 @@ class InverseOf(sp.Function):
     """`InverseOf(J, u, v)`: u' inv(J) v, for names; or, for two integers, that entry of inv(J)."""
 
 
+class TraceOf(sp.Function):
+    """`TraceOf(R, A, B, ...)`: the real part of tr(inv(R) A inv(R) B ...), for names."""
+
+
+class Slope(sp.Function):
+    """`Slope(R, symbol)`: the partial derivative of a named matrix."""
+
+
 class varphi(phi):
     """The normal density, for those who have a symbol named phi."""
 
@@ -37,7 +45,7 @@ class varphi(phi):
 
 def is_name(expr: sp.Basic) -> bool:
     """Whether it is so short that a name for it would save nothing."""
-    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf))
+    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf))
 
 
 def entrywise(change: Callable[[Any], Any], value: Any) -> Any:

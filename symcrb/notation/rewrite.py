@@ -1,7 +1,7 @@
 """Replace our own functions by named quantities, and drop the branches that cannot be taken."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import sympy as sp
@@ -10,9 +10,13 @@ from symcrb.notation import windows
 from symcrb.notation.conditions import cases_of
 from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import Glossary
-from symcrb.notation.nodes import InverseOf, entrywise, is_calculation
-from symcrb.notation.tidy import merge_complements, tidy
+from symcrb.notation.nodes import InverseOf, Slope, TraceOf, entrywise, is_calculation
+from symcrb.notation.tidy import cancelled, merge_complements, tidy
 from symcrb.special import InverseForm, LogSumExp, NormalGap, NormalWindow, Primitive
+from symcrb.special.inverse_trace import InverseTrace
+
+
+_LONGEST_INVERSE = 24  # operations
 
 
 class Rewriter:
@@ -20,8 +24,9 @@ class Rewriter:
         self.glossary = glossary
         self._complements: dict[sp.Expr, sp.Expr] = {}
         self._write = cache(self._rewritten)
+        self.formula = cache(self._formula)
 
-    def formula(self, value: Any, facts: Facts) -> Any:
+    def _formula(self, value: Any, facts: Facts) -> Any:
         """An expression or a matrix that equals this one wherever the facts hold."""
         return entrywise(partial(self._scalar, facts=facts), value)
 
@@ -39,6 +44,8 @@ class Rewriter:
             return self._integral(node, facts)
         if isinstance(node, InverseForm):
             return self._inverse(node, facts)
+        if isinstance(node, InverseTrace):
+            return self._trace(node, facts)
         if isinstance(node, sp.exp):
             return self._exponential(node.exp, facts)
         if isinstance(node, LogSumExp):
@@ -116,14 +123,64 @@ class Rewriter:
             return body
         return self.glossary.name("integral", node.func(body, *limits))
 
+    def _trace(self, node: InverseTrace, facts: Facts) -> sp.Expr:
+        """A factor that is a derivative of the inverted matrix is written as one."""
+
+        def named(matrix: sp.ImmutableMatrix) -> sp.Expr:
+            return self.glossary.name("factor", self.formula(matrix, facts))
+
+        halves = list(map(_complex_form, node.args))
+        is_real_form = all(half is not None for half in halves)
+        R, *factors = halves if is_real_form else node.args
+        slopes = {slope: Slope(named(R), symbol) for slope, symbol in _slopes(R).items()}
+        names = (slopes.get(factor.expand()) or named(factor) for factor in factors)
+        return (1 + is_real_form) * TraceOf(named(R), *names)
+
     def _inverse(self, node: InverseForm, facts: Facts) -> sp.Expr:
         matrix, *columns = (self.formula(part, facts) for part in node.args)
+        if (quotient := _short_inverse(matrix, *columns)) is not None:
+            return quotient
         name = self.glossary.name("matrix", matrix)
         entries = [column.todok() for column in columns]
         if any(len(nonzero) != 1 for nonzero in entries):
             return InverseOf(name, *(self.glossary.name("column", column) for column in columns))
         (((i, _), left),), (((j, _), right),) = (nonzero.items() for nonzero in entries)
         return left * right * InverseOf(name, *sorted((i + 1, j + 1)))
+
+
+@lru_cache(maxsize=32)
+def _complex_form(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
+    """The covariance of a circular vector, from that of its real and its imaginary parts."""
+    size = matrix.rows // 2
+    real, imaginary = matrix[:size, :size], matrix[size:, :size]
+    if (
+        matrix[size:, size:] != real
+        or not (matrix[:size, size:] + imaginary).expand().is_zero_matrix
+    ):
+        return None
+    if imaginary.is_zero_matrix:
+        return 2 * real
+    whole = (2 * (real + sp.I * imaginary)).expand()
+    waves = {f: f.rewrite(sp.exp, deep=False) for f in whole.atoms(sp.sin, sp.cos)}
+    return min(whole, whole.xreplace(waves).expand(), key=sp.count_ops)
+
+
+@lru_cache(maxsize=8)
+def _slopes(R: sp.ImmutableMatrix) -> dict[sp.ImmutableMatrix, sp.Symbol]:
+    return {R.diff(symbol).expand(): symbol for symbol in sp.ordered(R.free_symbols)}
+
+
+def _short_inverse(J: sp.ImmutableMatrix, u: Any, v: Any) -> sp.Expr | None:
+    """`u' inv(J) v` by Cramer's rule, if that comes to a product of a few factors."""
+    if J.rows > 2 or any(part.has(sp.Piecewise, sp.nan) for part in (J, u, v)):
+        return None
+    quotient = InverseForm(J, u, v)
+    if isinstance(quotient, InverseForm):
+        quotient = quotient.explicit()
+    if quotient.has(InverseForm):
+        return None
+    quotient = cancelled(quotient)
+    return quotient if J.rows == 1 or sp.count_ops(quotient) <= _LONGEST_INVERSE else None
 
 
 def _extreme(kind: type, args: tuple[sp.Expr, ...], facts: Facts) -> sp.Expr:

@@ -16,10 +16,21 @@ from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
 from symcrb.notation.rewrite import Rewriter
 from symcrb.notation.shorten import shorten
 from symcrb.notation.spelling import stem
-from symcrb.special import phi
+from symcrb.notation.tidy import without_minus
+from symcrb.special import MarcumQ, Phi, Primitive, phi
 
 _MOST_NODES = 1500
 _MOST_ENTRIES = 64
+_a, _b, _z = sp.symbols("a b z")
+_FUNCTIONS = {
+    Phi(_z): "the standard normal distribution function",
+    phi(_z): "the standard normal density",
+    varphi(_z): "the standard normal density",
+    MarcumQ(sp.Symbol("nu"), _a, _b): "Marcum's Q function",
+    sp.lowergamma(_a, _z): "the lower incomplete gamma function",
+    sp.uppergamma(_a, _z): "the upper incomplete gamma function",
+    sp.betainc_regularized(_a, _b, *sp.symbols("y z")): "a beta law's mass between two points",
+}
 
 
 @dataclass(frozen=True)
@@ -27,12 +38,12 @@ class Sheet:
     """The equations hold where all the `conditions` do.
 
     `steps` has one list for each formula: the definitions that it is the first to need, and then
-    itself. `legend` says what each letter stands for.
+    itself. `legend` says what each letter and function stands for.
     """
 
     conditions: list[Boolean]
     steps: list[list[Equation]]
-    legend: dict[sp.Symbol, str]
+    legend: dict[sp.Expr, str]
 
 
 def is_printable(value: Any) -> bool:
@@ -55,31 +66,34 @@ def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
     symbols = glossary.lettered(lettered, letters) | writer.labels
 
     def final(part: Any) -> Any:
-        part = part.xreplace(symbols)
+        part = part.xreplace(symbols).replace(lambda node: node.is_Mul, without_minus)
         return part.replace(phi, varphi) if "phi" in letters.taken else part
 
     roles = {glossary.definitions[name].role for name in lettered}
-    return Sheet(
-        conditions,
-        [[Equation(*map(final, equation)) for equation in step] for step in steps],
-        {letters.symbol(role): ROLES[role].meaning for role in ROLES if role in roles},
-    )
+    steps = [[Equation(*map(final, equation)) for equation in step] for step in steps]
+    used = {type(node) for step in steps for _, value in step for node in nodes(value)}
+    legend = {letters.symbol(role): ROLES[role].meaning for role in ROLES if role in roles}
+    legend |= {call: meaning for call, meaning in _FUNCTIONS.items() if type(call) in used}
+    return Sheet(conditions, steps, legend)
 
 
 class _Writer:
     """Puts each definition before its first use."""
 
     def __init__(self, glossary: Glossary, facts: Facts, letters: Letters) -> None:
-        self.probability = letters.symbol("pi").name  # later formulas refer to these labels
+        self.cited = {letters.symbol(role).name for role in ("pi", "J")}  # by later formulas
+        self.probability = letters.symbol("pi").name
+        self.citations: dict[sp.Expr, sp.Symbol] = {}  # by value, before any rewriting
         self.glossary, self.facts, self.rewriter = glossary, facts, Rewriter(glossary)
         self.shown: dict[sp.Expr, None] = {}
         self.labels: dict[sp.Expr, sp.Symbol] = {}  # names that a formula's label stands in for
 
     def step(self, label: sp.Expr, value: Any) -> Iterator[Equation]:
+        original = value
         if _is_condition(value):
             value = sp.to_nnf(value, simplify=False)
         else:
-            value = self.rewriter.formula(value, self.facts)
+            value = self.rewriter.formula(value.xreplace(self.citations), self.facts)
         if label.is_Symbol and value.is_Matrix:
             self.glossary.label(value, label)
         if label.is_Symbol and value.is_Symbol and self._is_new(value):
@@ -87,8 +101,11 @@ class _Writer:
             yield from self._definition(value)
         else:
             yield from self._equation(label, value)
-        if label.is_Symbol and stem(label.name) == self.probability and is_calculation(value):
-            self.glossary.shorthands[value] = label
+        if label.is_Symbol and stem(label.name) in self.cited and is_calculation(value):
+            if value.is_Add or stem(label.name) == self.probability:
+                self.glossary.shorthands[value] = label
+            if original.is_Add and not original.has(Primitive):  # those have names of their own
+                self.citations[original] = label
 
     def _is_new(self, node: sp.Basic) -> bool:
         return node in self.glossary.definitions and node not in self.shown

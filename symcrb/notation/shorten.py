@@ -13,17 +13,25 @@ from symcrb.notation.width import LINE, width
 _LEAST_SAVING = 16  # characters; a shorthand costs its reader a line
 _LONGEST_PLAIN = 60  # operations and operands in a formula that needs no shorthands
 _NAME = 4
+_MOST_FACTORS = 8  # in a product of names; half of a shorter one would mean nothing
 
 
 def shorten(value: Any, glossary: Glossary) -> Any:
     """Only a sum, or a list of conditions, is left wider than a line: they can be broken."""
+    for node in nodes(value, is_calculation):
+        if node.is_Pow and node.base.is_Add and not node.exp.is_integer and _is_long(node.base):
+            glossary.name("shorthand", node.base)  # what stands under a root tends to come back
     return entrywise(partial(_breakable, glossary=glossary), _without_repeats(value, glossary))
+
+
+def _is_long(expr: sp.Expr) -> bool:
+    return sp.count_ops(expr) > 3
 
 
 def _without_repeats(value: Any, glossary: Glossary) -> Any:
     for part, name in glossary.shorthands.items():  # in order: a later one may hold an earlier
         if part != value:
-            value = value.xreplace({part: name})
+            value = value.xreplace({part: name, -part: -name} if part.is_Add else {part: name})
     while True:
         counts: Counter[sp.Basic] = Counter()
         for entry in dict.fromkeys(value) if value.is_Matrix else [value]:
@@ -68,7 +76,7 @@ def _fitted(expr: sp.Basic, room: float, glossary: Glossary) -> sp.Basic:
         if expr.is_Add:
             return name(expr)
         part = _widest_part(expr)
-        if part is None and not (expr.is_Mul and len(expr.args) > 3):
+        if part is None and not (expr.is_Mul and len(expr.args) > _MOST_FACTORS):
             break
         if part is None:
             half = len(expr.args) // 2

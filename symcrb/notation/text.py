@@ -78,6 +78,13 @@ class Text(StrPrinter):
         J, u, v = map(self._print, node.args)
         return f"inv({J})[{u}, {v}]" if node.args[1].is_Integer else f"({u}' inv({J}) {v})"
 
+    def _print_TraceOf(self, node: sp.Expr) -> str:
+        R, *factors = map(self._print, node.args)
+        return f"re(tr({' '.join(f'inv({R}) {factor}' for factor in factors)}))"
+
+    def _print_Slope(self, node: sp.Expr) -> str:
+        return f"diff({self.stringify(node.args, ', ')})"
+
     def _print_Relational(self, relation: sp.Rel) -> str:
         return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
 

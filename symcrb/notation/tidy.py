@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import combinations
 
 import sympy as sp
 
 from symcrb.deadline import within
 from symcrb.notation.nodes import is_calculation
+from symcrb.special import phi
 
 _MOST_TO_FACTOR = 40  # operations; factoring multiplies out first
 _MOST_TO_GATHER = 400
@@ -28,6 +30,8 @@ def tidy(expr: sp.Basic) -> sp.Basic:
     if expr.is_Mul and sum(isinstance(factor, sp.exp) for factor in expr.args) > 1:
         powers = [factor for factor in expr.args if isinstance(factor, sp.exp)]
         expr = expr / sp.Mul(*powers) * sp.exp(tidy(sp.Add(*(power.exp for power in powers))))
+    if expr.is_Mul and 1 / sp.sqrt(sp.pi) in expr.args:
+        expr = _with_normal_density(expr)
     if expr.is_Add and expr.has(sp.sin) and expr.has(sp.cos):
         expr = _shortest(expr, [_without_sine_squares])
     stand_ins: dict[sp.Expr, sp.Dummy] = {}
@@ -35,11 +39,18 @@ def tidy(expr: sp.Basic) -> sp.Basic:
     size = sp.count_ops(plain)
     if size > _MOST_TO_GATHER or not plain.has(sp.Add):
         return expr
-    costly = [sp.factor, sp.expand_mul] if size <= _MOST_TO_FACTOR else []
+    costly = [_factored, sp.expand_mul] if size <= _MOST_TO_FACTOR else []
     best = _shortest(plain, [sp.factor_terms, *costly])
     if best == plain:
         return expr
     return _with_signs_of(plain, best).xreplace({d: part for part, d in stand_ins.items()})
+
+
+def cancelled(quotient: sp.Expr) -> sp.Expr:
+    """Without the factors that its two halves share, even if it is too long for `tidy` to try."""
+    stand_ins: dict[sp.Expr, sp.Dummy] = {}
+    best = _shortest(_arithmetic(quotient, stand_ins), [_factored])
+    return best.xreplace({dummy: part for part, dummy in stand_ins.items()})
 
 
 def merge_complements(expr: sp.Expr, complements: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
@@ -51,6 +62,36 @@ def merge_complements(expr: sp.Expr, complements: Mapping[sp.Expr, sp.Expr]) -> 
                 rest = sp.Add(*(terms - {term, twin}), term / p)
                 return merge_complements(rest, complements)
     return expr
+
+
+def without_minus(expr: sp.Basic) -> sp.Basic:
+    """For a product: `-(theta - x)/s` is `(x - theta)/s`, and `(-a - b)*s` is `-(a + b)*s`."""
+    for factor in (arg for arg in expr.args if arg.is_Add):
+        negative = [term.could_extract_minus_sign() for term in factor.args]
+        if all(negative) or (any(negative) and expr.could_extract_minus_sign()):
+            return sp.Mul(-1, -factor, *(other for other in expr.args if other is not factor))
+    return expr
+
+
+def _with_normal_density(product: sp.Mul) -> sp.Expr:
+    """With `exp(-z**2/2)` as `sqrt(2*pi)*phi(z)`."""
+    for factor in product.args:
+        if isinstance(factor, sp.exp):
+            number, squares = (-2 * factor.exp).as_coeff_mul()
+            powers = [square.as_base_exp() for square in squares]
+            if number.is_positive and powers and all(power.is_even for _, power in powers):
+                z = sp.sqrt(number) * sp.Mul(*(base ** (power / 2) for base, power in powers))
+                return product / factor * sp.sqrt(2 * sp.pi) * phi(z, evaluate=False)
+    return product
+
+
+def _factored(expr: sp.Expr) -> sp.Expr:
+    """A difference of squares stays whole."""
+    powers = dict(factor.as_base_exp() for factor in sp.Mul.make_args(sp.factor(expr)))
+    for a, b in combinations([base for base in powers if base.is_Add], 2):
+        if powers[a] == powers[b] != 0 and len((whole := sp.expand_mul(a * b)).args) == 2:
+            powers |= {whole: powers.get(whole, 0) + powers[a], a: 0, b: 0}
+    return sp.Mul(*(base**power for base, power in powers.items()))
 
 
 def _shortest(expr: sp.Expr, steps: list[Callable[[sp.Expr], sp.Expr]]) -> sp.Expr:

@@ -34,16 +34,18 @@ def standardised(node: sp.Expr, glossary: Glossary) -> sp.Expr:
     def named(role: str, value: sp.Expr, group: object = None) -> sp.Expr:
         return glossary.name(role, tidy(value), group)
 
+    def cut_name(value: sp.Expr) -> sp.Expr:
+        return value if sp.count_ops(value) < 2 else named("cut", value)
+
     order, *args = node.args
     if isinstance(node, BallWindow):
         nu, lam, level, outside = args
         return node.func(order, nu, named("noncentrality", lam), named("level", level), outside)
     *params, lo, hi = args
     if isinstance(node, IntervalWindow):
-        params = [p if sp.count_ops(p) < 2 else named("cut", p) for p in params]
+        params = list(map(cut_name, params))
         first, second = (
-            named("cut", cut) if cut in node.cuts().values() else cut
-            for cut in (lo, hi + node.step)
+            cut_name(cut) if cut in node.cuts().values() else cut for cut in (lo, hi + node.step)
         )
         last = node.last(*params) if hi == node.last(*node.params) else second - node.step
         return node.func(order, *params, first, last)
@@ -64,8 +66,8 @@ def written(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Exp
         return sp.log(glossary.name("probability", tidy(write(probability)), group))
     if not isinstance(node, BallWindow):
         if order in _ROLES:
-            return glossary.name(_ROLES[order], tidy(write(node.explicit())), group)
-        return glossary.name("cumulant", write(node.explicit()), group, (order,))
+            return glossary.name(_ROLES[order], tidy(_moment(node, glossary, write)), group)
+        return glossary.name("cumulant", tidy(_moment(node, glossary, write)), group, (order,))
     mass, ratio = sp.exp(node.of_order(LOG_MASS)), node.of_order(RATIO)
     if order == EXCESS:
         return write(ratio - 1)
@@ -75,6 +77,17 @@ def written(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Exp
         VARIANCE: ratio + 2 * node.args[2] * node.of_order(SLOPE),
     }
     return glossary.name(_BALL_ROLES[order], write(formulas[order]), group)
+
+
+def _moment(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    """With one end, the higher moments are polynomials in the first."""
+    value = write(node.explicit())
+    if node.order > 1:
+        mean = write(node.of_order(1))
+        if mean in glossary.definitions and (product := glossary.definitions[mean].value).is_Mul:
+            sign, product = product.as_coeff_Mul()
+            return value.subs(product, mean / sign)
+    return value
 
 
 def complement(node: sp.Expr) -> sp.Expr | None:

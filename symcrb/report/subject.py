@@ -10,12 +10,16 @@ from symcrb.errors import SymcrbError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
-from symcrb.notation import Equation
 from symcrb.report.curves import vector_names
-from symcrb.report.document import Paragraph, listed
+from symcrb.report.document import Heading, Paragraph, listed
+from symcrb.report.steps import Label, Step
 
 MOST_CELLS = 8
 _MOST_NAMED = 12
+
+
+def _given(what: str, label: Label, value: Any) -> Step:
+    return Step(what, label, lambda: value, what)
 
 
 class Subject:
@@ -33,22 +37,28 @@ class Subject:
         shown = [self.problem.params[m] for m in islice(positions, _MOST_NAMED + 1)]
         return listed([*shown[:_MOST_NAMED], *["..."] * (len(shown) > _MOST_NAMED)])
 
-    def description(self) -> Iterator[Paragraph | Equation]:
-        problem = self.problem
+    def description(self) -> Iterator[Heading | Paragraph | Step]:
+        yield Heading(["Model"])
         if self.is_linear:
-            design = problem.design
-            yield Paragraph(
-                [
-                    f"The observations are x = A theta + sigma w, with A of size {design.rows} by "
-                    f"{design.size}, w standard normal noise, and sigma equal to ",
-                    problem.sigma,
-                    f". The rule is {problem.rule!r}.",
-                ]
-            )
+            yield from self._design()
         else:
-            for observation in problem.model.free:
+            for observation in self.problem.model.free:
                 yield from self._observation(observation)
         yield Paragraph(list(self._parameters()))
+
+    def _design(self) -> Iterator[Paragraph | Step]:
+        design = self.problem.design
+        kind = "circular complex normal" if design.parts == 2 else "normal"
+        yield Paragraph(
+            [
+                f"The observations are a {design.rows} by {design.size} design matrix times the "
+                f"parameters, plus white {kind} noise of standard deviation ",
+                self.problem.sigma,
+                f". The rule is {self.problem.rule!r}.",
+            ]
+        )
+        if design.exact is not None:
+            yield _given("design", sp.Symbol("design"), design.exact)
 
     def _parameters(self) -> Iterator[Any]:
         problem = self.problem
@@ -60,7 +70,7 @@ class Subject:
         if nuisance:
             yield from (" Nuisance parameters: ", *listed(nuisance), ".")
 
-    def _observation(self, observation: Any) -> Iterator[Paragraph | Equation]:
+    def _observation(self, observation: Any) -> Iterator[Paragraph | Step]:
         law, outward = observation.single, self.problem.names.outward
         copies = []
         if isinstance(observation, Repeated):
@@ -72,11 +82,17 @@ class Subject:
             yield Paragraph(
                 ["The observation ", law.symbol, f" has this {kind}", *where, ".", *copies]
             )
-            yield Equation(sp.Function("f")(law.symbol), outward(law.density))
+            yield _given(kind, sp.Function("f")(law.symbol), outward(law.density))
         elif isinstance(law, Gaussian):
             x, size = sp.Symbol(law.name), len(law.symbols) // (1 + law.circular)
             kind = "circular complex normal" if law.circular else "normal"
             yield Paragraph(["The vector ", x, f" of {size} entries is {kind}.", *copies])
             mean = law.mean[:size, :] + sp.I * law.mean[size:, :] if law.circular else law.mean
-            yield Equation(sp.Function("mean")(x), outward(mean))
-            yield Equation(sp.Function("cov")(x), outward(law.complex_cov or law.cov))
+            shown = outward(mean) if mean.todok() else sp.S.Zero
+            yield _given("mean", sp.Function("mean")(x), shown)
+            cov = outward(law.complex_cov or law.cov)
+            if cov == cov[0] * sp.eye(size):
+                yield Paragraph(["Its entries are independent, each of variance ", cov[0], "."])
+            else:
+                yield Paragraph(["This is its covariance matrix."])
+                yield _given("covariance", ("spread", law.name), cov)

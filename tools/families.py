@@ -1,6 +1,6 @@
 """Run every `sympy.stats` family through two regions, and print the table in docs/families.md.
 
-    python -m tools.families
+python -m tools.families
 """
 
 import sympy as sp
@@ -71,7 +71,6 @@ FAMILIES = {
     "RaisedCosine": (m, 1),
     "Rayleigh": (a,),
     "Reciprocal": (0.25, a),
-    "RobustSoliton": (6, p, 1),
     "ShiftedGompertz": (a, b),
     "Skellam": (a, b),
     "StudentT": (a,),
@@ -102,7 +101,7 @@ def outcome(name, two_sided):
     except sc.AccuracyError:
         return "refused: the tail falls too slowly"
     verdict = problem.check(values)
-    return method if verdict else f"{method}, but check says {verdict.status}"
+    return method if verdict else f"{method}; {verdict.status} by check"
 
 
 if __name__ == "__main__":

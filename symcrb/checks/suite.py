@@ -17,6 +17,7 @@ from symcrb.errors import ModelError
 from symcrb.kernels import Program
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.model import Model
+from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 
 
@@ -32,6 +33,7 @@ class Checks:
 
     def __init__(self, model: Model, regions: Mapping[str, Boolean]) -> None:
         self.constraints = [c for o in model.observations for c in o.constraints]
+        self.constraints += _nonzero_divisors(regions.values(), model)
         for condition, message in self.constraints:
             if condition == sp.false:
                 raise ModelError(f"an observation's parameters are out of range. {message}")
@@ -68,6 +70,13 @@ class Checks:
         for check in self.checks:
             if (rows := given_rows(check.symbols, values)) and (faults := check.faults(rows)):
                 raise ModelError(faults[min(faults)])
+
+
+def _nonzero_divisors(regions: Iterable[Boolean], model: Model) -> list[Constraint]:
+    observed = {symbol for observation in model.observations for symbol in observation.symbols}
+    powers = sp.ordered(sp.Tuple(*regions).atoms(sp.Pow))
+    divisors = (p.base for p in powers if p.exp.is_negative and not p.has_xfree(observed))
+    return [Constraint(sp.Ne(divisor, 0), "A region divides by it.") for divisor in divisors]
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """`generate`: from expressions to checked source files."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,8 +40,15 @@ def generate(
     """
     printer = printer_for(language)
     printer.require_name(name)
-    sources = checked(outputs, args, ranges).sources(printer, name, self_test=self_test)
-    return write(sources, directory, overwrite)
+    code = checked(outputs, args, ranges)
+    paths = write(code.sources(printer, name, self_test=self_test), directory, overwrite)
+    if unreliable := code.unreliable():
+        warnings.warn(
+            f"{', '.join(unreliable)} of {name} is not reliable beyond the ordinary range of its "
+            f"arguments: the header of {paths[0]} says where",
+            stacklevel=2,
+        )
+    return paths
 
 
 def printer_for(language: Any) -> type[Language]:

@@ -76,7 +76,8 @@ class Rays:
         log_weight = nodes.log_weight + (np.where(t > inside, -np.inf, 0) if self.discrete else t)
         # An overflow to -inf has no error bound, and so is lost rather than empty.
         empty = (t > inside) | ((log_weight == -np.inf) & np.isfinite(nodes.log_weight_error))
-        weighed = np.isfinite(log_weight + nodes.log_weight_error)
+        tolerated = np.maximum(np.abs(log_weight) / 2, 1)  # past this it could pass for a peak
+        weighed = np.isfinite(log_weight) & (nodes.log_weight_error < tolerated)
         usable = weighed & np.isfinite(nodes.values + nodes.value_errors).all(axis=0)
         return Nodes(
             np.where(weighed, log_weight, -np.inf),

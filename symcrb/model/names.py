@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import sympy as sp
@@ -81,7 +82,16 @@ class Names:
 
     def outward(self, expr: Any) -> Any:
         changed = {twin: symbol for symbol, twin in self.twins.items() if twin != symbol}
-        return expr.xreplace({**changed, **self.parts}) if changed or self.parts else expr
+        rule = {**changed, **self.parts}
+
+        @cache  # unlike xreplace, it visits a shared matrix only once
+        def restored(node: Any) -> Any:
+            args = tuple(map(restored, node.args))
+            return rule.get(node, node) if args == node.args else node.func(*args)
+
+        if not rule:
+            return expr
+        return expr.applyfunc(restored) if isinstance(expr, sp.MatrixBase) else restored(expr)
 
 
 def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:

@@ -163,7 +163,7 @@ class Moments:
         )
         found[..., ~(totals.value[0] > 0)] = 0
         lost = integrate(weight, pieces.where(unseen), 1, rtol).error[0] > 0
-        found[:, 1:, lost | np.isinf(totals.error[0])] = np.inf
+        found[:, 1:, lost | ~np.isfinite(totals.value[0] + totals.error[0])] = np.inf
         return found
 
     def _run(

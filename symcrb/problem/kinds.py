@@ -15,6 +15,7 @@ from symcrb.problem.cell import Cell, CellMoments
 from symcrb.problem.errormatrix import ErrorMatrix, Shares
 from symcrb.problem.estimates import Estimates, supports_named
 from symcrb.symbolic.conditioned import Conditioned
+from symcrb.symbolic.unsolved import is_closed
 
 if TYPE_CHECKING:
     from symcrb.problem.problem import Problem
@@ -46,8 +47,10 @@ class SelectiveBound(ErrorMatrix):
         gradient = m.selector if estimates is None else m.mean_gradient(estimates)
         if not gradient.todok():
             return gradient * gradient.T
-        # A cell of counts may shrink to one point, where both the FIM and the gradient are zero.
-        return bounds.least_spread(gradient, m.fim, estimates is not None and m.model.has_counts)
+        # Both the FIM and the gradient are zero where the score is constant: in a cell of one count,
+        # or on one side of a kink.
+        flat = m.model.has_counts or m.fim.has(sp.Piecewise) or not is_closed(m.fim)
+        return bounds.least_spread(gradient, m.fim, estimates is not None and flat)
 
 
 class Risk(SelectiveBound):

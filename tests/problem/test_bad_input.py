@@ -138,6 +138,7 @@ def test_wrong_values(values, message):
         (lambda: own((1 + a * y) / 2, sp.Interval(-1, 1), a), {"a": 0.5}, {"a": 1.5}, "negative"),
         (lambda: own(a * sp.exp(-a * y), HALF_LINE, a), {"a": 2}, {"a": [1, -1]}, "density of y"),
         (lambda: vector([theta, 0], [[1, a], [a, 1]]), {"a": 0.5}, {"a": 1}, "positive definite"),
+        (lambda: normal({0: x / a > 1, (): sc.otherwise}), {"a": 1}, {"a": 0}, "divides by it"),
         (lambda: sc.Problem([sample], [theta]), {"n": 3}, {"n": 2.5}, "positive integer"),
     ],
 )

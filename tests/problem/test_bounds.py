@@ -172,6 +172,24 @@ def test_a_normalising_constant_too_large_for_a_double():
     assert result.probability == pytest.approx(special.gammaincc(2000, 2050), rel=1e-9)
 
 
+@pytest.mark.parametrize("method", ["formula", "quadrature"])
+def test_a_constant_score_leaves_only_the_bias(method):
+    """Beyond c > theta a Laplace variable is c plus an exponential, whatever theta is."""
+    u = stats.Laplace("u", theta, 1)
+    problem = sc.Problem([u], [theta], {(theta,): u > c, (): sc.otherwise})
+    result = problem.bound({theta: u}).evaluate({theta: 1, c: 2}, method=method)
+    assert result.msse_trace == pytest.approx(np.exp(-1) / 2 * 2**2, rel=1e-10)
+    assert problem.bound().evaluate({theta: 1, c: 2}, method=method).msse_trace == np.inf
+
+
+def test_a_mass_function_that_cancels_far_out():
+    k = stats.YuleSimon("k", r)
+    j = np.arange(2, 3_000_000)  # the rest holds under 1e-14
+    weights, score = np.exp(special.betaln(j, 3.5)), -special.digamma(j + 3.5)
+    crb = sc.Problem([k], [r]).where(k > 1).evaluate({r: 2.5}).crb
+    assert 1 / crb[0, 0] == pytest.approx(np.cov(score, aweights=weights, bias=True), rel=1e-8)
+
+
 def test_a_users_own_densities():
     y, j = sp.symbols("y j")
     bell = sp.Lambda(j, sp.exp(-(j**2) / 2) / sp.sqrt(2 * sp.pi))

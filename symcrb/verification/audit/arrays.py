@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, lru_cache, reduce
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 from scipy import special
@@ -64,6 +65,10 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
             return np.select([mask.astype(bool) for mask in pieces[1::2]], pieces[::2], np.nan)
         if isinstance(node, sp.Sum) and len(node.limits) == 1:
             return _series(node, values, value)
+        if isinstance(node, sp.Derivative | sp.Subs):  # of a special function, in a parameter
+            point = {s: float(np.ravel(values[s.name])[0]) for s in node.free_symbols}
+            if all(np.size(values[s.name]) == 1 for s in point):
+                return np.float64(_derivative_at(node, point))
         if isinstance(node, sp.Contains):
             return value(node.args[1].as_relational(node.args[0]))
         if node.is_Relational:
@@ -89,6 +94,16 @@ def _series(node: sp.Sum, values: Mapping[str, Any], value: Callable[[Any], Any]
         term = evaluator({**values, index.name: value(first) + offset})(node.function)
         total += np.where(value(first) + offset <= value(last), np.nan_to_num(term), 0)
     return total
+
+
+def _derivative_at(node: sp.Expr, point: Mapping[sp.Symbol, float]) -> Any:
+    inner = node.expr if isinstance(node, sp.Subs) else node
+    if isinstance(node, sp.Subs):
+        point = {
+            v: float(at.xreplace(point)) for v, at in zip(node.variables, node.point, strict=True)
+        } | dict(point)
+    orders = [inner.variables.count(symbol) for symbol in point]
+    return mpmath.diff(sp.lambdify(list(point), inner.expr, "mpmath"), list(point.values()), orders)
 
 
 def _by_scipy(node: sp.Basic, value: Callable[[Any], Any]) -> Any:

@@ -13,9 +13,10 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 from symcrb.estimation.centres import ESTIMATORS, centre
 from symcrb.estimation.data import Data
 from symcrb.estimation.joint import Joint
+from symcrb.estimation.landscape import flattened
 from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.risk import LOSSES, BayesRisk
-from symcrb.estimation.search import Search, flattened
+from symcrb.estimation.search import Search
 from symcrb.estimation.variables import evaluated, shortened
 from symcrb.numeric.numbers import Estimate, Wanted, numbers
 from symcrb.problem import Problem

@@ -1,7 +1,6 @@
 """A posterior's mean, median and mode as formulas."""
 
 from functools import cmp_to_key
-from itertools import accumulate
 
 import sympy as sp
 
@@ -13,6 +12,7 @@ from symcrb.deadline import within
 from symcrb.errors import NoFormulaError
 from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.variables import shortened
+from symcrb.special import LogSumExp
 from symcrb.symbolic import shapes
 from symcrb.symbolic.windows import WindowLaw
 
@@ -31,7 +31,7 @@ def centre(posterior: Posterior, estimator: str) -> sp.Expr:
 
 def _levels(posterior: Posterior) -> list[tuple[sp.Expr, sp.Expr]]:
     """A listed prior's values, each with its log weight."""
-    likelihood, x = posterior.log_likelihood, posterior.symbol
+    likelihood, x = posterior.relative_likelihood, posterior.symbol
     return [
         (v, sp.log(m) + likelihood.xreplace({x: v})) for v, m in posterior.prior.table if m != 0
     ]
@@ -39,7 +39,7 @@ def _levels(posterior: Posterior) -> list[tuple[sp.Expr, sp.Expr]]:
 
 def _median(posterior: Posterior) -> sp.Expr | None:
     if levels := _levels(posterior):
-        return _listed_median(levels, posterior.log_evidence)
+        return _listed_median(levels)
     if len(posterior.pieces) != 1:
         return None
     (piece,) = posterior.pieces
@@ -47,15 +47,18 @@ def _median(posterior: Posterior) -> sp.Expr | None:
     return None if middle is None else shortened(match.in_u(match.x).xreplace({match.u: middle}))
 
 
-def _listed_median(levels: list[tuple[sp.Expr, sp.Expr]], log_total: sp.Expr) -> sp.Expr | None:
+def _listed_median(levels: list[tuple[sp.Expr, sp.Expr]]) -> sp.Expr | None:
     """The least value at which the posterior's distribution function reaches one half."""
     try:
         levels = sorted(levels, key=cmp_to_key(lambda a, b: -1 if a[0] < b[0] else 1))
     except TypeError:  # the order of symbolic values is not known
         return None
-    shares = accumulate(sp.exp(level - log_total) for _, level in levels[:-1])
-    cases = ((value, share >= sp.S.Half) for (value, _), share in zip(levels, shares, strict=False))
-    return sp.Piecewise(*cases, (levels[-1][0], True))
+    values, logs = zip(*levels, strict=True)
+    cases = (
+        (values[k - 1], LogSumExp(*logs[:k]) - LogSumExp(*logs[k:]) >= 0)
+        for k in range(1, len(levels))
+    )
+    return sp.Piecewise(*cases, (values[-1], True))
 
 
 def _standard_median(piece: WindowLaw) -> sp.Expr | None:

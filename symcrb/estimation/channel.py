@@ -73,12 +73,12 @@ class Channel:
 
     @cached_property
     def regret(self) -> sp.Expr:
-        return self.average(shortened(self.mismatched - self.matched) ** 2)
+        return self.average(self._difference**2)
 
     @cached_property
     def relative_regret(self) -> sp.Expr:
         energy = self.second_moment + self.assumed(self.second_moment)
-        return self.average((self.mismatched - self.matched) ** 2 / energy)
+        return self.average(self._difference**2 / energy)
 
     @cached_property
     def curvature(self) -> sp.Expr:
@@ -110,6 +110,15 @@ class Channel:
     @cached_property
     def local_relative_bound(self) -> sp.Expr:
         return (self.b - self.a) ** 2 * self.conditional_information
+
+    @cached_property
+    def _difference(self) -> sp.Expr:
+        """Of the two estimators. Taken value by value, it keeps its digits where both saturate."""
+        if not self.source.table:
+            return shortened(self.mismatched - self.matched)
+        guess, true = sp.Dummy(real=True), sp.Dummy(real=True)
+        error = self.posterior.expect(guess - self.x).xreplace({self.a: true, guess: self.x})
+        return self.assumed(self.posterior.expect(error)).xreplace({true: self.a})
 
     @cached_property
     def _power(self) -> sp.Expr:

@@ -15,6 +15,7 @@ from symcrb.estimation import family
 from symcrb.estimation.rao_blackwell import rao_blackwell
 from symcrb.estimation.variables import shortened
 from symcrb.model.names import Names
+from symcrb.model.selection import read_condition
 from symcrb.problem import Problem
 from symcrb.problem.cell import as_statistic
 from symcrb.problem.derived import published
@@ -88,14 +89,16 @@ class Classical:
         bias = self.mean(estimate) - self._scalar_target(target)
         return shortened(self.variance(estimate) + bias**2)
 
-    def unbiased(self, estimate: Any, target: Any) -> Verdict:
+    def unbiased(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
         """The verdict on `mean(estimate) == target`, over the model's whole range."""
-        return self._verdict(self.mean(estimate), self._scalar_target(target))
+        return self._verdict(self.mean(estimate), self._scalar_target(target), assume)
 
-    def efficient(self, estimate: Any, target: Any) -> Verdict:
+    def efficient(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
         """The verdict on: it is unbiased, and its variance is the CRB."""
         actual = sp.Matrix([self.mean(estimate), self.variance(estimate)])
-        return self._verdict(actual, sp.Matrix([self._scalar_target(target), self.crb(target)]))
+        return self._verdict(
+            actual, sp.Matrix([self._scalar_target(target), self.crb(target)]), assume
+        )
 
     def rao_blackwell(self, estimate: Any) -> sp.Expr:
         """The estimate's expectation given `sufficient`: the MVUE of its mean, if `complete`."""
@@ -143,9 +146,20 @@ class Classical:
             raise ModelError("one estimate has one target: take a matrix entry by entry")
         return names.outward(goal)
 
-    def _verdict(self, claim: Any, truth: Any) -> Verdict:
+    def _verdict(self, claim: Any, truth: Any, assume: Any) -> Verdict:
         # In the twin symbols, which are real and carry the signs that the laws demand.
         claim, truth = (side.xreplace(self._names.twins) for side in (claim, truth))
-        demands = [c for o in self._model.observations for c, _ in o.constraints]
         used = claim.free_symbols | truth.free_symbols
-        return verify(claim, truth, assume=sp.And(*(c for c in demands if c.free_symbols <= used)))
+        demands = [c for o in self._model.observations for c, _ in o.constraints]
+        demands = [c for c in demands if c.free_symbols <= used and not c.has(sp.floor)]
+        if assume is not None:
+            demands.append(read_condition(assume, "assume").xreplace(self._names.twins))
+        verdict = verify(claim, truth, assume=sp.And(*demands))
+        # `verify` passes over points where a side is undefined, but there the claim is not shown.
+        for cases in claim.atoms(sp.Piecewise) if verdict else ():
+            if cases.args[-1].expr is sp.nan:
+                exists = sp.Or(*(condition for _, condition in cases.args[:-1]))
+                if not verify(sp.Piecewise((1, exists), (0, True)), 1, assume=sp.And(*demands)):
+                    reason = f"it holds where {exists}, but elsewhere a moment may not exist"
+                    return Verdict("undecided", f"{reason}. Pass assume= to keep within that range")
+        return verdict

@@ -85,7 +85,7 @@ def _factorised(
             if atom == 1:
                 log_scale += coefficient
                 continue
-            for function, constant in terms(coefficient, *unknowns).items():
+            for function, constant in terms(expand_logs(coefficient), *unknowns).items():
                 if function == 1:
                     log_base += constant * atom
                 else:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symcrb.errors import ModelError, NoFormulaError
-from symcrb.estimation.posterior import Posterior
+from symcrb.errors import LimitError, ModelError
+from symcrb.estimation.posterior import Posterior, integrated_out
 from symcrb.estimation.variables import checks_of, read_variable, signed_symbol
 from symcrb.model.families import read_scalar
 from symcrb.model.observation import Constraint
@@ -56,9 +56,12 @@ class Joint:
     def posterior_for(self, log_likelihood: sp.Expr) -> Posterior:
         for other in self.priors:
             if other is not self.prior:
-                log_likelihood = Posterior(other, log_likelihood).log_evidence
+                log_likelihood = integrated_out(other, log_likelihood)
                 if not is_closed(log_likelihood):
-                    raise NoFormulaError(f"{other.symbol} does not integrate out in closed form")
+                    raise LimitError(
+                        f"{other.symbol} does not integrate out in closed form, and quadrature is "
+                        "only for the parameter to estimate. Give it a conjugate or a listed prior"
+                    )
         return Posterior(self.prior, log_likelihood)
 
     def with_data(self, formula: sp.Expr) -> sp.Expr:

@@ -8,8 +8,10 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.kinks import smooth_cases
-from symcrb.algebra.logs import derivative, log_of
-from symcrb.algebra.spans import spans
+from symcrb.algebra.logs import derivative, expand_logs, log_of
+from symcrb.algebra.probe import same
+from symcrb.algebra.spans import Span, spans
+from symcrb.algebra.terms import terms
 from symcrb.deadline import within
 from symcrb.errors import NoFormulaError
 from symcrb.estimation.variables import shortened
@@ -17,7 +19,7 @@ from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.special import Primitive
 from symcrb.symbolic import shapes
-from symcrb.symbolic.law import Law, Mixture
+from symcrb.symbolic.law import Mixture
 from symcrb.symbolic.recognise import Match, recognise
 from symcrb.symbolic.scalar import scalar_law
 from symcrb.symbolic.unsolved import Measure, UnsolvedLaw, is_closed
@@ -43,8 +45,16 @@ class Posterior:
             whole = replace(prior, density=sp.exp(log_density), log_density=log_density)
             self._law = scalar_law(whole, sp.true, True)
         else:
-            self._law = self.given(sp.true)
+            self._law = scalar_law(prior, sp.true, False, log_likelihood)
             self.log_evidence = self._law.log_probability
+        if prior.table:  # the shares are simpler without the factor that they all have
+            self._law = scalar_law(prior, sp.true, False, self.relative_likelihood)
+
+    @property
+    def relative_likelihood(self) -> sp.Expr:
+        """The log likelihood, less its terms that are free of the variable."""
+        parts = terms(self.log_likelihood, self.symbol)
+        return sp.Add(*(c * atom for atom, c in parts.items() if atom != 1))
 
     def expect(self, g: sp.Expr) -> sp.Expr:
         return self._law.mean(g).xreplace({self._total: self.log_evidence})
@@ -52,11 +62,18 @@ class Posterior:
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         return self._law.covariance(g, h).xreplace({self._total: self.log_evidence})
 
-    def given(self, condition: Boolean) -> Law:
-        """By sums or quadrature. Its `log_probability` includes the log evidence."""
-        if self.prior.table:
-            return scalar_law(self.prior, condition, False, self.log_likelihood)
-        return UnsolvedLaw(self.prior, condition, self.log_likelihood)
+    def log_mass(self, condition: Boolean) -> sp.Expr:
+        """The log of the weight where a condition holds, which must be somewhere."""
+        if not self.pieces:
+            return UnsolvedLaw(self.prior, condition, self.log_likelihood).log_probability
+        parts = [
+            WindowLaw(piece.match, span, piece.log_probability - piece.cumulant(0))
+            for piece in self.pieces
+            for span in spans(
+                condition, self.symbol, Span(*piece.match.domain, piece.possible), False
+            )
+        ]
+        return Mixture(parts).log_probability
 
     @cached_property
     def mean(self) -> sp.Expr:
@@ -65,6 +82,21 @@ class Posterior:
     @cached_property
     def variance(self) -> sp.Expr:
         return self.covariance(self.symbol, self.symbol)
+
+    def loss(self, kind: str, estimate: sp.Expr) -> sp.Expr:
+        """The expected "squared" or "absolute" error of an estimate."""
+        if kind == "squared":
+            bias = 0 if estimate == shortened(self.mean) else estimate - self.mean
+            return shortened(self.variance + bias**2)
+        if isinstance(estimate, sp.Piecewise):
+            return sp.Piecewise(*((self.loss(kind, value), case) for value, case in estimate.args))
+        if not is_closed(estimate):
+            raise NoFormulaError("the loss has its kink at an estimate that is an integral")
+        for piece in self.pieces:  # about a normal's centre, the two tails' terms would not cancel
+            normal = piece.limits == (-sp.oo, sp.oo) and piece.match.change == self.symbol
+            if normal and same(estimate, piece.shape.centre):
+                return piece.shape.unit * sp.sqrt(2 / sp.pi)
+        return self.expect(sp.Abs(self.symbol - estimate))
 
     def marginal(self, observed: Scalar) -> Scalar:
         """The law of the one observation in the likelihood, with the variable averaged out."""
@@ -91,6 +123,20 @@ class Posterior:
                     return []
                 pieces.append(WindowLaw(match, span, _log_ratio(log_weight, match)))
         return pieces
+
+
+def integrated_out(prior: Scalar, log_likelihood: sp.Expr) -> sp.Expr:
+    """The log likelihood of the other unknowns, with this one averaged over its prior."""
+    x, log_weight = prior.symbol, prior.log_density + log_likelihood
+    parts = terms(expand_logs(log_weight), x)
+    powers = [atom for atom in parts if atom not in (1, sp.log(x))]
+    if (prior.lo, prior.hi) == (0, sp.oo) and powers in ([x], [1 / x], [x**2], [x**-2]):
+        # Only a positive rate gives a proper posterior, which sympy cannot tell from its terms.
+        rate = sp.Dummy(positive=True)
+        simple = sp.Add(*(c * atom for atom, c in (parts | {powers[0]: -rate}).items()))
+        evidence = Posterior(prior, simple - prior.log_density).log_evidence
+        return evidence.xreplace({rate: -parts[powers[0]]})
+    return Posterior(prior, log_likelihood).log_evidence
 
 
 def _log_ratio(log_weight: sp.Expr, match: Match) -> sp.Expr:

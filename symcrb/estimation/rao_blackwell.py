@@ -1,6 +1,7 @@
 """Condition an estimate on the sufficient statistic."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, product
 
 import sympy as sp
@@ -34,10 +35,14 @@ def rao_blackwell(
     # By sufficiency the conditional law is the same at all parameter values, so any one serves.
     point = _simple_point(observations, unknowns)
     fixed = [observation.xreplace(point) for observation in observations]
+
+    def by(route: type[GivenForms | GivenTotals]) -> sp.Expr:
+        return route(fixed, statistics).mean(rest)
+
     reasons = []
     for route in (GivenForms, GivenTotals):
         try:
-            found = within(_SECONDS, lambda r=route: r(fixed, statistics).mean(rest))  # type: ignore[misc]
+            found = within(_SECONDS, partial(by, route))
         except NoFormulaError as reason:
             reasons.append(str(reason))
             continue

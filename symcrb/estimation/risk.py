@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
-from symcrb.algebra.probe import same
-from symcrb.errors import NoFormulaError
+from symcrb.errors import LimitError, NoFormulaError
 from symcrb.estimation.averaging import searched_risk
 from symcrb.estimation.centres import centre
 from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.summary import summary
-from symcrb.estimation.variables import evaluated, shortened, signed_symbol
+from symcrb.estimation.variables import shortened, signed_symbol
 from symcrb.model.scalar import Scalar
 from symcrb.numeric.numbers import Wanted, numbers
 from symcrb.problem.derived import published
-from symcrb.problem.methods import Request
+from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Result
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.scalar import scalar_law
@@ -44,25 +43,30 @@ class BayesRisk:
 
     def evaluate(self, values: Mapping[Any, Any], *, rtol: float | None = None) -> Result:
         bound = self._joint.bind(values)
-        try:
+        formula = None
+        with suppress(NoFormulaError):
             formula = self._derived
-        except NoFormulaError:
-            formula = None
 
-        def compute(request: Request) -> Result:
-            if formula is not None:
-                found = numbers({"risk": Wanted(formula)}, bound, request.rtol)
-                if not np.isnan(found["risk"].value).any():
-                    return Result(request.method, found)
+        def directly(request: Request) -> Result:
+            if formula is None or (request.method == "formula") != is_closed(formula):
+                raise NoFormulaError("the risk has no closed form")
+            found = numbers({"risk": Wanted(formula)}, bound, request.rtol)
+            if np.isnan(found["risk"].value).any():
+                raise NoFormulaError("a closed form does not hold at these values")
+            return Result(request.method, found)
+
+        def by_quadrature(request: Request) -> Result:
+            with suppress(NoFormulaError):
+                if len(self._joint.priors) > 1 or is_closed(self._joint.posterior.log_evidence):
+                    return directly(request)
             observed, posterior = self._reduced
-            cut = sp.Dummy(real=True)
-            loss = self._posterior_loss(posterior, cut)
             risk = searched_risk(
-                posterior, observed, self.estimator, sp.Lambda(cut, loss), bound, request.rtol
+                posterior, observed, self.estimator, self.loss, bound, request.rtol
             )
-            return Result("quadrature", {"risk": risk})
+            return Result(request.method, {"risk": risk})
 
-        return evaluated(formula is not None and is_closed(formula), compute, rtol)
+        routes = {"formula": directly, "quadrature": by_quadrature}
+        return first_that_applies(routes, "auto", rtol, 0, None)
 
     @cached_property
     def _derived(self) -> sp.Expr:
@@ -73,19 +77,25 @@ class BayesRisk:
                 return shortened(direct)
         try:
             observed, posterior = self._reduced
-        except NoFormulaError:
+        except LimitError:
             if direct is None:
                 raise
             return direct
-        loss = self._posterior_loss(posterior, centre(posterior, self.estimator))
+        loss = posterior.loss(self.loss, centre(posterior, self.estimator))
         return posterior.average(observed, loss)
 
     @cached_property
     def _reduced(self) -> tuple[Scalar, Posterior]:
         joint = self._joint
         if len(joint.priors) > 1:
-            raise NoFormulaError("with several unknowns, a risk needs an estimate in closed form")
-        observed = summary(joint.model.observations, joint.prior.symbol)
+            raise LimitError("with several unknowns, a risk needs an estimate in closed form")
+        try:
+            observed = summary(joint.model.observations, joint.prior.symbol)
+        except NoFormulaError as reason:
+            raise LimitError(
+                "a Bayes risk integrates over one observation or one sufficient statistic, "
+                f"but {reason}"
+            ) from None
         observed = observed.xreplace({observed.symbol: signed_symbol(observed)})
         return observed, Posterior(joint.prior, observed.log_density)
 
@@ -104,21 +114,3 @@ class BayesRisk:
         for prior in joint.priors:
             risk = scalar_law(prior, sp.true, is_closed(risk)).mean(risk)
         return risk
-
-    def _posterior_loss(self, posterior: Posterior, estimate: sp.Expr) -> sp.Expr:
-        if self.loss == "absolute":
-            if not is_closed(estimate):
-                raise NoFormulaError("the loss has its kink at an estimate that is an integral")
-            return _absolute_error(posterior, estimate)
-        bias = sp.S.Zero if self.estimator == "mmse" else estimate - posterior.mean
-        return shortened(posterior.variance + bias**2)
-
-
-def _absolute_error(posterior: Posterior, estimate: sp.Expr) -> sp.Expr:
-    """About its centre a normal posterior's is a constant, which a mixture of tails would hide."""
-    if len(posterior.pieces) == 1:
-        (piece,) = posterior.pieces
-        normal = piece.limits == (-sp.oo, sp.oo) and piece.match.change == posterior.symbol
-        if normal and same(estimate, piece.shape.centre):
-            return piece.shape.unit * sp.sqrt(2 / sp.pi)
-    return posterior.expect(sp.Abs(posterior.symbol - estimate))

@@ -17,6 +17,13 @@ from symcrb.notation.width import LINE, width
 _LONGEST_EXPONENT = 10  # to stand on e
 
 
+def _table(environment: str, cells: list[list[str]]) -> str:
+    """Fractions keep their full size, which needs more room between the rows."""
+    rows = [" & ".join(r"\displaystyle " * (r"\frac" in c) + c for c in row) for row in cells]
+    gap = r" \\[2.5ex] " if any(r"\frac" in row for row in rows) else r" \\[0.5ex] "
+    return rf"\begin{{{environment}}} {gap.join(rows)} \end{{{environment}}}"
+
+
 class Latex(LatexPrinter):
     """`symbols` are the document's. Those that would look alike are printed as they were typed."""
 
@@ -119,8 +126,15 @@ class Latex(LatexPrinter):
         return self._do_exponent(r"\mathrm{e}", exp)
 
     def _print_ImmutableDenseMatrix(self, matrix: sp.ImmutableMatrix) -> str:
-        rows = (" & ".join(map(self._print, row)) for row in matrix.tolist())
-        return r"\begin{bmatrix} " + r" \\[1ex] ".join(rows) + r" \end{bmatrix}"
+        return _table("bmatrix", [list(map(self._print, row)) for row in matrix.tolist()])
+
+    def _print_Piecewise(self, cases: sp.Piecewise) -> str:
+        def when(where: Any) -> str:
+            return (
+                r"\text{otherwise}" if where is sp.true else rf"\text{{if }} {self._print(where)}"
+            )
+
+        return _table("cases", [[self._print(value), when(where)] for value, where in cases.args])
 
     def _print_BooleanTrue(self, node: Any) -> str:
         return r"\text{always}"

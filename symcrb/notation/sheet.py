@@ -18,9 +18,11 @@ from symcrb.notation.shorten import shorten
 from symcrb.notation.spelling import stem
 from symcrb.notation.tidy import without_minus
 from symcrb.special import MarcumQ, Phi, Primitive, phi
+from symcrb.special.inverse_trace import InverseTrace
 
 _MOST_NODES = 1500
 _MOST_ENTRIES = 64
+_MOST_TRACED = 12  # matrices, each of which needs a definition
 _a, _b, _z = sp.symbols("a b z")
 _FUNCTIONS = {
     Phi(_z): "the standard normal distribution function",
@@ -50,7 +52,9 @@ def is_printable(value: Any) -> bool:
     """Whether it is small enough for anyone to read."""
     if isinstance(value, sp.MatrixBase) and len(value.todok()) > _MOST_ENTRIES:
         return False
-    return next(islice(nodes(value), _MOST_NODES, None), None) is None
+    parts = list(islice(nodes(value), _MOST_NODES + 1))
+    traced = {matrix for part in parts if isinstance(part, InverseTrace) for matrix in part.args}
+    return len(parts) <= _MOST_NODES and len(traced) <= _MOST_TRACED
 
 
 def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:

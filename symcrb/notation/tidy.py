@@ -27,9 +27,7 @@ def tidy(expr: sp.Basic) -> sp.Basic:
         return _elementary_beta(*expr.args)
     if not (expr.is_Add or expr.is_Mul) or expr.has(sp.oo, -sp.oo, sp.nan):
         return expr
-    if expr.is_Mul and sum(isinstance(factor, sp.exp) for factor in expr.args) > 1:
-        powers = [factor for factor in expr.args if isinstance(factor, sp.exp)]
-        expr = expr / sp.Mul(*powers) * sp.exp(tidy(sp.Add(*(power.exp for power in powers))))
+    expr = _with_one_exponential(expr)
     if expr.is_Mul and 1 / sp.sqrt(sp.pi) in expr.args:
         expr = _with_normal_density(expr)
     if expr.is_Add and expr.has(sp.sin) and expr.has(sp.cos):
@@ -43,7 +41,8 @@ def tidy(expr: sp.Basic) -> sp.Basic:
     best = _shortest(plain, [sp.factor_terms, *costly])
     if best == plain:
         return expr
-    return _with_signs_of(plain, best).xreplace({d: part for part, d in stand_ins.items()})
+    best = _with_signs_of(plain, best).xreplace({d: part for part, d in stand_ins.items()})
+    return sp.Add(*map(_with_one_exponential, sp.Add.make_args(best)))
 
 
 def cancelled(quotient: sp.Expr) -> sp.Expr:
@@ -71,6 +70,13 @@ def without_minus(expr: sp.Basic) -> sp.Basic:
         if all(negative) or (any(negative) and expr.could_extract_minus_sign()):
             return sp.Mul(-1, -factor, *(other for other in expr.args if other is not factor))
     return expr
+
+
+def _with_one_exponential(expr: sp.Expr) -> sp.Expr:
+    powers, rest = sp.sift(sp.Mul.make_args(expr), lambda f: isinstance(f, sp.exp), binary=True)
+    if len(powers) < 2:
+        return expr
+    return sp.Mul(*rest, sp.exp(tidy(sp.Add(*(power.exp for power in powers)))))
 
 
 def _with_normal_density(product: sp.Mul) -> sp.Expr:

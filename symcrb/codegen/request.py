@@ -11,7 +11,7 @@ import sympy as sp
 from symcrb.codegen.domains import TIERS, Tier, default_range, points
 from symcrb.errors import ModelError
 from symcrb.kernels.binding import match
-from symcrb.kernels.frontend import _arguments, _as_expression
+from symcrb.kernels.frontend import argument_symbols, as_expression
 from symcrb.special import LogSumExp
 
 TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
@@ -46,7 +46,7 @@ class Request:
             raise ModelError(
                 "args must list the symbols, in the order that the function takes them"
             )
-        self.args = _arguments(sp.Tuple(*self.entries).free_symbols, args)
+        self.args = argument_symbols(sp.Tuple(*self.entries).free_symbols, args)
         for symbol in self.args:
             if symbol.is_extended_real is False:
                 raise ModelError(f"{symbol} is not real: pass its two parts as two arguments")
@@ -78,7 +78,7 @@ def _output(name: Any, expr: Any) -> Output:
     if not isinstance(name, str):
         raise ModelError(f"the name of an output must be a string, not {name!r}")
     try:
-        expr = _as_expression(expr)
+        expr = as_expression(expr)
     except ModelError as error:
         raise ModelError(f"cannot generate {name}: {error}") from None
     if not isinstance(expr, sp.MatrixBase):

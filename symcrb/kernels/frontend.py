@@ -32,10 +32,10 @@ class Kernel:
     """What `kernel` returns."""
 
     def __init__(self, expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> None:
-        self.expr = _as_expression(expr)
+        self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
         self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
-        self.args = _arguments(self.expr.free_symbols, args)
+        self.args = argument_symbols(self.expr.free_symbols, args)
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
@@ -102,7 +102,7 @@ def _exactly(number: Any) -> Any:
     return sp.Rational(number) if number.is_Float else number
 
 
-def _as_expression(expr: Any) -> Any:
+def as_expression(expr: Any) -> Any:
     if getattr(expr, "is_Matrix", False):
         return entries(expr)
     try:
@@ -114,7 +114,9 @@ def _as_expression(expr: Any) -> Any:
     return converted
 
 
-def _arguments(free: set[Any], args: Sequence[sp.Symbol | str] | None) -> tuple[sp.Symbol, ...]:
+def argument_symbols(
+    free: set[Any], args: Sequence[sp.Symbol | str] | None
+) -> tuple[sp.Symbol, ...]:
     for symbol in free:
         if not isinstance(symbol, sp.Symbol):
             raise ModelError(f"a kernel cannot take {symbol}: put a plain Symbol in its place")

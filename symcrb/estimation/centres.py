@@ -1,7 +1,5 @@
 """A posterior's mean, median and mode as formulas."""
 
-from functools import cmp_to_key
-
 import sympy as sp
 
 from symcrb.algebra.kinks import first_kink
@@ -50,7 +48,7 @@ def _median(posterior: Posterior) -> sp.Expr | None:
 def _listed_median(levels: list[tuple[sp.Expr, sp.Expr]]) -> sp.Expr | None:
     """The least value at which the posterior's distribution function reaches one half."""
     try:
-        levels = sorted(levels, key=cmp_to_key(lambda a, b: -1 if a[0] < b[0] else 1))
+        levels = sorted(levels, key=lambda level: level[0])
     except TypeError:  # the order of symbolic values is not known
         return None
     values, logs = zip(*levels, strict=True)

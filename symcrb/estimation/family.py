@@ -41,7 +41,8 @@ def sufficient_statistic(
     observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]
 ) -> sp.Tuple:
     """An observation whose density does not separate is kept whole."""
-    separable, whole = [], []
+    separable: list[Observation] = []
+    whole: list[sp.Symbol] = []
     for observation in observations:
         try:
             _data_terms(observation, unknowns)

@@ -1,8 +1,9 @@
 """Mean absolute errors of the sparsity estimators, in seeded simulations.
 
-python -m benchmarks.sparsity
+python -m benchmarks.sparsity [divisor of the number of runs of the signals]
 """
 
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -77,15 +78,18 @@ def correlation_error(matrix: np.ndarray, rows: int, runs: int, method: str) -> 
     return np.mean([abs(sc.correlation_sparsity(t, method=method).share - share) for t in tables])
 
 
-def main() -> None:
+def print_signal_table(divisor: int) -> None:
     table = []
-    for size, runs in RUNS.items():
+    for size, all_runs in RUNS.items():
+        runs = max(all_runs // divisor, 1)
         for noise in NOISES:
             errors = [signal_errors(noise, size, runs, **o) for o in SIGNAL_METHODS.values()]
             table.append([size, runs, noise, *(f(e) for e in errors for f in (np.mean, np.max))])
     headers = [f"{method}, {part}" for method in SIGNAL_METHODS for part in ("mean", "worst")]
     print(tabulate(table, ["n", "runs", "noise", *headers], "github", ".3f"), end="\n\n")
 
+
+def print_correlation_table() -> None:
     cases = [(rows, method) for rows in (100, 400) for method in CORRELATION_METHODS]
     table = [
         [name, *(correlation_error(matrix, rows, 40, method) for rows, method in cases)]
@@ -95,4 +99,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print_signal_table(int(sys.argv[1]) if len(sys.argv) > 1 else 1)
+    print_correlation_table()

@@ -56,7 +56,7 @@ if __name__ == "__main__":
 
     # The largest eigenvalue follows the largest atom, which need not be the one at zero.
     estimate = largest_atom(population_moments(0.3, sp.Integer(3), 0.5, 500))
-    print(sc.assert_verified("0.70", sp.Float(estimate)))
+    print(sc.assert_verified("0.70", f"{estimate:.2f}"))
 
     # The mean entry is the mean of Fejér's kernel, which adds to the share and never takes from it.
     order, step = 5, sp.Rational(1, 2)

@@ -27,7 +27,7 @@ def least_honest(infimum: Callable[[float], Worst], level: float, name: str) -> 
     for step in range(_STEPS):
         previous, width = width, width / _RATIO if shrink else width * _RATIO
         if (excess(width) >= 0) != shrink:
-            # The infimum of a count's coverage jumps with the width, and Brent's method then bisects.
+            # With counts the infimum jumps with the width, and Brent's method then bisects.
             optimize.brentq(excess, previous, width, xtol=1e-300, rtol=_RTOL, maxiter=500)
             return _bracketed(seen, level)
         if step >= _HOPELESS and np.isinf(seen[width].at) and seen[width].value < _NOISE:

@@ -44,7 +44,7 @@ class Count(NamedTuple):
 class Crowd(NamedTuple):
     """An endless run of jumps from `start` to the end `stop` of the line.
 
-    Each row of `samples` holds the points just beside a few neighbouring jumps, further and further.
+    Each row of `samples` holds the points just beside a few neighbouring jumps, ever further out.
     """
 
     start: float
@@ -63,7 +63,8 @@ class Jumps:
 
         The listing goes well past the `marks`, so that a crowd holds no surprise.
         """
-        listed, crowds = [np.empty((0, 2))], []
+        listed = [np.empty((0, 2))]
+        crowds: list[Crowd] = []
         for atom in self.atoms:
             counts = [symbol for symbol in self.counts if atom.has(symbol)]
             for values, endless in self._runs(counts, line):

@@ -1,6 +1,6 @@
 """Places near which a curve can change fast, and points that look at them on every scale."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 
@@ -44,7 +44,7 @@ class Landmarks:
     def kinks(self, line: Line) -> np.ndarray:
         """Where the formula passes from one case to another."""
         kinks = self._kinks(line.symbol)
-        found = np.array([plain(kink, line.fixed) for kink in kinks], dtype=float)
+        found = np.array([float(plain(kink, line.fixed)) for kink in kinks])
         return found[line.holds(found)]
 
     def grid(self, line: Line, marks: Iterable[float] = ()) -> np.ndarray:
@@ -58,7 +58,7 @@ class Landmarks:
         sizes = np.abs([1.0, *map(float, typed), *given, *ends])
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         reach = _WIDEST * max(sizes.max(), np.abs(marks).max(initial=0))
-        points = [np.linspace(*ends, 17) if len(ends) == 2 else np.empty(0)]
+        points = [np.linspace(line.lo, line.hi, 17) if len(ends) == 2 else np.empty(0)]
         for mark in (0.0, *marks):
             nearest, furthest = (abs(mark), abs(mark)) if mark else (sizes.min(), reach)
             distances = 2.0 ** np.arange(np.floor(np.log2(_FINEST * nearest)), np.log2(furthest))
@@ -121,7 +121,7 @@ def _program(expr: sp.Expr) -> Program:
     return Program([expr], sorted(expr.free_symbols, key=str))
 
 
-def plain(expr: sp.Expr, values: dict) -> np.ndarray:
+def plain(expr: sp.Expr, values: Mapping) -> np.ndarray:
     """In float64, and NaN where it is undefined."""
     program = _program(expr)
     with np.errstate(all="ignore"):

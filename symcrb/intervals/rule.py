@@ -25,7 +25,7 @@ class Ends(NamedTuple):
 def require_declared(problem: Any) -> None:
     if not isinstance(problem, Problem) or isinstance(problem, LinearProblem):
         raise ModelError(
-            f"intervals and worst cases need a Problem with symbols as parameters, not {problem!r}. "
+            f"intervals and worst cases need a Problem with named parameters, not {problem!r}. "
             "Declare a linear model with Problem and GaussianVector"
         )
     if problem.select_function is not None:

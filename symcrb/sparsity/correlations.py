@@ -16,7 +16,7 @@ from symcrb.sparsity.data import (
     require_method,
     threshold_for,
 )
-from symcrb.sparsity.fit import FREQUENCIES, mass_at_zero
+from symcrb.sparsity.mixture import mass_at_zero_among_dependent
 from symcrb.sparsity.moments import largest_atom, trigonometric_moments
 
 _FEWEST_ROWS = 10
@@ -55,24 +55,29 @@ def _read_table(data: Any) -> np.ndarray:
         raise ModelError(f"too few columns: {pairs} pairs, where {FEWEST_VALUES} are needed")
     sizes = np.abs(table).max(axis=0)
     for position in np.flatnonzero(np.ptp(table, axis=0) <= 1e-15 * sizes):
-        name = column_name(data, position)
+        name = column_name(data, int(position))
         raise ModelError(f"column {name} is constant, so it has no correlations: drop it")
     if rows == columns and np.allclose(table / sizes.max(), table.T / sizes.max()):
         raise ModelError("this is a symmetric matrix: give the samples, not their correlations")
     return table / sizes  # so that no square overflows
 
 
-def _fisher(pairs: np.ndarray) -> np.ndarray:
-    """On this scale the noise is nearly the same about every true correlation."""
-    return np.arctanh(np.clip(pairs, -_NEARLY_ONE, _NEARLY_ONE))
+def _fisher(pairs: np.ndarray, rows: int) -> np.ndarray:
+    """On this scale the noise is nearly standard normal about every true correlation."""
+    return np.arctanh(np.clip(pairs, -_NEARLY_ONE, _NEARLY_ONE)) * np.sqrt(rows - 3)
 
 
 def _by_fit(pairs: np.ndarray, rows: int) -> Sparsity:
-    scale, half = 1 / np.sqrt(rows - 3), (rows - 2) / 2
-    # The null density of atanh(r) is proportional to sech^(rows - 2), and this is its transform.
-    log_ratio = special.loggamma(half + 0.5j * FREQUENCIES / scale).real - special.gammaln(half)
-    share, gap = mass_at_zero(_fisher(pairs) / scale, np.exp(2 * log_ratio))
-    return Sparsity(share, threshold_for(share, pairs), resolution=float(np.tanh(gap * scale)))
+    share, gap = mass_at_zero_among_dependent(_fisher(pairs, rows), _inflation(pairs, rows))
+    resolution = float(np.tanh(gap / np.sqrt(rows - 3)))
+    return Sparsity(share, threshold_for(share, pairs), resolution=resolution)
+
+
+def _inflation(pairs: np.ndarray, rows: int) -> float:
+    """Of the variance of the pairs' mean or mean square: related columns err together."""
+    others = (np.sqrt(1 + 8 * pairs.size) - 1) / 2
+    relatedness = max(abs(pairs.mean()), np.mean(pairs**2) - 1 / (rows - 1))
+    return (1 + others * relatedness) ** 2
 
 
 def _by_largest_atom(pairs: np.ndarray, rows: int) -> Sparsity:
@@ -94,7 +99,7 @@ def _by_largest_atom(pairs: np.ndarray, rows: int) -> Sparsity:
 
 def _by_empirical_bayes(pairs: np.ndarray, rows: int) -> Sparsity:
     """The large correlations serve as the prior of the nonzero ones."""
-    z = _fisher(pairs) * np.sqrt(rows - 3)
+    z = _fisher(pairs, rows)
     prior = z[np.abs(pairs) > 2 * np.sqrt(np.log(rows) / rows)]
     if not prior.size:
         return Sparsity(1.0, threshold_for(1.0, pairs))

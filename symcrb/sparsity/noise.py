@@ -71,7 +71,7 @@ class Noise:
             ends *= 256
         rows, points = np.arange(3), np.tile(ends, (3, 1))
         for _ in range(14):
-            points = np.linspace(*points.T, 17, axis=1)
+            points = np.linspace(points[:, 0], points[:, 1], 17, axis=1)
             below = (cdf(points[:, 1:-1]) < [[0.25], [0.5], [0.75]]).sum(axis=1)
             points = np.column_stack([points[rows, below], points[rows, below + 1]])
         return points[:, 1]

@@ -1,6 +1,6 @@
 """The share of zeros among signals that are seen through known noise."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,9 +74,9 @@ def _require_noisy(values: np.ndarray, law: Noise) -> None:
 
 def _signal_moments(values: np.ndarray, law: Noise, step: Any, order: Any) -> np.ndarray:
     step = 0.5 / law.scale if step is None else step
-    if not (isinstance(step, Real) and 0 < step < np.inf):
+    if not (isinstance(step, Real) and 0 < float(step) < np.inf):
         raise ModelError(f"step must be a positive number, not {step!r}")
-    if order is not None and not (isinstance(order, Integral) and 1 <= order <= _HIGHEST_ORDER):
+    if order not in (None, *range(1, _HIGHEST_ORDER + 1)):
         raise ModelError(f"order must be an integer from 1 to {_HIGHEST_ORDER}, not {order!r}")
     psi = law.characteristic(float(step) * np.arange(1 + (order or _HIGHEST_ORDER)))
     # A chosen order may be noisy, but it may not divide by what quadrature cannot tell from zero.

@@ -79,9 +79,9 @@ class Facts:
 
     def _sign(self, value: sp.Expr) -> int:
         """0 if it is unknown."""
-        if value.is_Pow and value.exp.is_real and (sign := self._sign(value.base)):
-            if sign > 0 or value.exp.is_Integer:
-                return sign if value.exp.is_odd else 1
+        sign = self._sign(value.base) if value.is_Pow and value.exp.is_real else 0
+        if sign > 0 or (sign and value.exp.is_Integer):
+            return sign if value.exp.is_odd else 1
         if value.is_Mul and (sign := prod(map(self._sign, value.args))):
             return sign
         return next((sign for sign in (1, -1) if self._proves(Margin(sign * value, True))), 0)

@@ -47,8 +47,8 @@ class Latex(LatexPrinter):
                 lines[0] = r"\bigl\{" + lines[0]
                 lines[-1] += r"\bigr\}"
             for number, (line, run) in enumerate(zip(lines, runs(value, width, LINE), strict=True)):
-                sides = ("", rf"\quad {{}}{line}") if number else (self.doprint(label), f"= {line}")
-                yield *sides, width(label) + sum(width(part) + 3 for part in run)
+                left, joint = ("", r"\quad {}") if number else (self.doprint(label), "= ")
+                yield left, joint + line, width(label) + sum(width(part) + 3 for part in run)
 
     def aligned(self, equations: Iterable[Equation]) -> str:
         """For Markdown and notebooks."""

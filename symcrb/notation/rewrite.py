@@ -15,7 +15,6 @@ from symcrb.notation.tidy import cancelled, merge_complements, tidy
 from symcrb.special import InverseForm, LogSumExp, NormalGap, NormalWindow, Primitive
 from symcrb.special.inverse_trace import InverseTrace
 
-
 _LONGEST_INVERSE = 24  # operations
 
 
@@ -129,8 +128,8 @@ class Rewriter:
         def named(matrix: sp.ImmutableMatrix) -> sp.Expr:
             return self.glossary.name("factor", self.formula(matrix, facts))
 
-        halves = list(map(_complex_form, node.args))
-        is_real_form = all(half is not None for half in halves)
+        halves = [half for half in map(_complex_form, node.args) if half is not None]
+        is_real_form = len(halves) == len(node.args)
         R, *factors = halves if is_real_form else node.args
         slopes = {slope: Slope(named(R), symbol) for slope, symbol in _slopes(R).items()}
         names = (slopes.get(factor.expand()) or named(factor) for factor in factors)
@@ -174,12 +173,14 @@ def _short_inverse(J: sp.ImmutableMatrix, u: Any, v: Any) -> sp.Expr | None:
     """`u' inv(J) v` by Cramer's rule, if that comes to a product of a few factors."""
     if J.rows > 2 or any(part.has(sp.Piecewise, sp.nan) for part in (J, u, v)):
         return None
-    quotient = InverseForm(J, u, v)
-    if isinstance(quotient, InverseForm):
-        quotient = quotient.explicit()
-    if quotient.has(InverseForm):
+    if J.rows == 1:
+        top, determinant = u[0] * v[0], J[0]
+    else:
+        top = (u.T * sp.Matrix([[J[1, 1], -J[0, 1]], [-J[1, 0], J[0, 0]]]) * v)[0]
+        determinant = J[0, 0] * J[1, 1] - J[0, 1] * J[1, 0]
+    if cancelled(determinant).is_zero:  # the form may still be finite
         return None
-    quotient = cancelled(quotient)
+    quotient = cancelled(top / determinant)
     return quotient if J.rows == 1 or sp.count_ops(quotient) <= _LONGEST_INVERSE else None
 
 

@@ -102,9 +102,9 @@ def _piece(text: str) -> str:
     if found := re.fullmatch(rf"\\({_ACCENTS}|{_FONTS})(\{{.+\}}|\\\w+| \w)", text):
         inner = _piece(_unbraced(found[2]).strip())
         return inner and rf"\{found[1]}{{{inner}}}"
-    if (found := re.fullmatch(f"(.+)({_ACCENTS})", text)) and (inner := _piece(found[1])):
-        if not inner.startswith(r"\mathrm"):
-            return rf"\{found[2]}{{{inner}}}"
+    found = re.fullmatch(f"(.+)({_ACCENTS})", text)
+    if found and (inner := _piece(found[1])) and not inner.startswith(r"\mathrm"):
+        return rf"\{found[2]}{{{inner}}}"
     if not (text.isascii() and text.isalnum()):
         return ""
     return text if len(text) == 1 or text.isdigit() else rf"\mathrm{{{text}}}"

@@ -107,7 +107,8 @@ def _written(items: Sequence[Any], letters: Letters) -> Iterator[Block]:
     ]
     sheet = write_out(formulas, letters)
     steps = iter(sheet.steps)
-    for are_formulas, run in groupby(items, lambda item: isinstance(item, Found)):
+    for are_formulas, group in groupby(items, lambda item: isinstance(item, Found)):
+        run = list(group)
         yield from [Display([row for _ in run for row in next(steps)])] if are_formulas else run
     yield from _notation(sheet)
 

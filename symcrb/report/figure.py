@@ -52,7 +52,7 @@ def plot(
     the positions in `parameters`. Other options go to `evaluate`.
     """
     _matplotlib("figure")
-    labelled = (
+    labelled: list[tuple[Any, Any]] = (
         list(curves.items()) if isinstance(curves, Mapping) else [(c.title, c) for c in curves]
     )
     if not labelled:
@@ -189,7 +189,7 @@ def _draw(ax: Axes, x: np.ndarray, series: Sequence[Series], log: bool) -> None:
                 color=line.get_color(),
             )
         if infinite.any():
-            edge = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(x[infinite], np.ones(infinite.sum()), "^", color=line.get_color(), **edge)
     ax.grid(alpha=0.3)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
 
@@ -15,7 +15,8 @@ _SECONDS = 16.0  # for one step; halved by each step that runs out, as the next 
 _FEWEST_SECONDS = 2.0
 _LATE = "deriving it takes too long. Use evaluate for numbers"
 
-Label = sp.Expr | tuple[str, int | str]  # a role and an index, until the free letters are known
+# A role and an index stand in for a symbol until the free letters are known.
+Label: TypeAlias = sp.Expr | tuple[str, int | str]
 
 
 class Step(NamedTuple):

@@ -158,6 +158,13 @@ def test_simplifying_keeps_the_value(value):
         assert_follows(originals, write_out(originals, Letters(value.free_symbols)), point)
 
 
+def test_a_singular_matrix_is_not_divided_by_its_determinant():
+    column = sp.Matrix([c + d, 2 * c])
+    form = InverseForm((column * column.T).expand(), column, column)  # equal to 1
+    (step,) = write_out([Equation(sp.Symbol("MSE"), form)], Letters({c, d})).steps
+    assert "inv(K)" in Text().doprint(step[-1].value)
+
+
 def test_one_sided_normal_reads_as_in_a_textbook():
     equations = [equation for step in sheet_of("above").steps for equation in step]
     text = re.sub(" +", " ", "\n".join(Text().display(equations)))

@@ -35,6 +35,8 @@ def cases(kink: sp.Expr) -> Iterator[Case]:
         for value, condition in kink.args:
             yield untaken & condition, value
             untaken &= ~condition
+        if kink.args[-1].cond is not sp.true:
+            yield untaken, sp.nan
     else:
         rest = kink.func(*kink.args[1:])
         wins = first >= rest if isinstance(kink, sp.Max) else first <= rest

@@ -40,6 +40,7 @@ class Checks:
         for observation in model.free:
             if isinstance(law := observation.single, Scalar):
                 check_regular(law, model.params + model.nuisance)
+        self.observations = model.observations
         self.checks: list[Check] = []
         for observation in model.observations:
             law = observation.single
@@ -50,11 +51,19 @@ class Checks:
         if not _plainly_a_partition(list(regions.values())):
             self.checks.append(PartitionCheck(regions, model.observations))
         for check in self.checks:
-            # Far out, a density that lacks its constant may come close to one by itself.
-            wide = not isinstance(check, DensityCheck)
-            rows = probe_rows(check.symbols, self.constraints, wide)
-            if rows.count and len(faults := check.faults(rows)) == rows.count:
-                raise ModelError(faults[0])
+            self._probe(check)
+
+    def check_event(self, event: Boolean) -> None:
+        """It must be true or false wherever the observations can lie."""
+        if not _plainly_a_partition([event, ~event]):
+            self._probe(PartitionCheck({"it": event, "the rest": ~event}, self.observations))
+
+    def _probe(self, check: Check) -> None:
+        # Far out, a density that lacks its constant may come close to one by itself.
+        wide = not isinstance(check, DensityCheck)
+        rows = probe_rows(check.symbols, self.constraints, wide)
+        if rows.count and len(faults := check.faults(rows)) == rows.count:
+            raise ModelError(faults[0])
 
     def check_values(self, values: Values) -> None:
         for condition, message in self.constraints:

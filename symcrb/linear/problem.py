@@ -86,6 +86,9 @@ class LinearProblem(Problem):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "engines": {}, "_generals": {}}  # these hold closures
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
     def given(self, *support: Any) -> Any:
         """The cell that selects these parameters or positions; `given()` selects none."""
         members = support[0] if len(support) == 1 and isinstance(support[0], Iterable) else support

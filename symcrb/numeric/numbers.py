@@ -68,7 +68,7 @@ def _layout(
     places: dict[str, np.ndarray] = {}
     diagonals: dict[int, tuple[int, int]] = {}
     for name, item in wanted.items():
-        matrix = sp.ImmutableMatrix([item.formula])
+        matrix = item.formula if item.formula.is_Matrix else sp.ImmutableMatrix([item.formula])
         place = np.zeros(matrix.shape, dtype=int)
         for i, j in np.ndindex(matrix.shape):
             scale = frozenset((matrix[i, i], matrix[j, j])) if item.symmetric and i != j else None

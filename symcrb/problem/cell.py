@@ -95,7 +95,9 @@ class Cell:
     @property
     def condition(self) -> Boolean:
         """The event, in plain symbols."""
-        return self._formula("the region", lambda m: self.event)
+        if self.event is None:
+            raise NoFormulaError("the region has no formula: the rule is a Python function")
+        return self.names.outward(self.event)
 
     @cached_property
     def probability(self) -> sp.Expr:
@@ -205,9 +207,8 @@ class Cell:
 
         def crb() -> Estimate:
             m = self.moments(closed)
-            return numbers({"crb": Wanted(m.defined(m.crb), symmetric=True)}, values, request.rtol)[
-                "crb"
-            ]
+            formula = Wanted(m.defined(m.crb), symmetric=True)
+            return numbers({"crb": formula}, values, request.rtol)["crb"]
 
         fields: dict[str, Field] = {"fim": crb, **found, "crb": crb}  # crb says why there is no FIM
         return Result(request.method, fields)

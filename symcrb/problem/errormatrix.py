@@ -101,9 +101,8 @@ class ErrorMatrix(ABC):
         def whole(kind: str) -> Estimate:
             if self.diagonal_only:
                 return Estimate(*(part[..., None] for part in found[kind]))
-            matrix = numbers(
-                {kind: Wanted(self._matrices(closed)[kind], symmetric=True)}, values, request.rtol
-            )[kind]
+            formula = Wanted(self._matrices(closed)[kind], symmetric=True)
+            matrix = numbers({kind: formula}, values, request.rtol)[kind]
             np.einsum("...ii->...i", matrix.value)[...] = self._with_divergence(
                 found[kind], request
             ).value

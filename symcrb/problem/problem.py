@@ -68,7 +68,7 @@ class Problem:
             support: self._fixed(support, region) for support, region in declared.items()
         }
         self._checks = Checks(model, {self.label(s): region for s, region in self.regions.items()})
-        self._cells = {s: Cell(self, s, region, self.names) for s, region in self.regions.items()}
+        self._cells = self._new_cells()
 
     def given(self, *support: Any) -> Cell:
         """The cell that selects these parameters; `given()` is that of the empty support."""
@@ -79,12 +79,9 @@ class Problem:
         """The cell of any event, with every parameter selected."""
         condition = read_condition(condition, "the event")
         names = self.names.covering([condition])
-        return Cell(
-            self,
-            self._everything,
-            self.model.read(condition, names).xreplace(self.model.null),
-            names,
-        )
+        event = self.model.read(condition, names).xreplace(self.model.null)
+        self._checks.check_event(event)
+        return Cell(self, self._everything, event, names)
 
     def bound(self, estimator: Any = None, *, supports: Iterable[Any] | None = None) -> ErrorMatrix:
         """The selective CRB: for selectively unbiased estimators, or for this estimator's bias.
@@ -136,9 +133,18 @@ class Problem:
             if symbol in self.model.inputs and np.isinf(array).any():
                 raise ModelError(f"the value of {symbol} must be finite")
         self._checks.check_values(bound)
-        return {
-            symbol: array.copy() for symbol, array in bound.items()
-        }  # some fields are computed later
+        # Copied, because some of a result's fields are computed later.
+        return {symbol: array.copy() for symbol, array in bound.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_cells": {}}  # these hold closures, and are made again
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._cells = self._new_cells()
+
+    def _new_cells(self) -> dict[Support, Cell]:
+        return {s: Cell(self, s, region, self.names) for s, region in self.regions.items()}
 
     def label(self, support: Support) -> str:
         return "{" + ", ".join(self.params[position].name for position in support) + "}"

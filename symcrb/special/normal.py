@@ -111,7 +111,8 @@ class _Truncated(Window):
             return sp.nan
         closed = lo == hi or lo == sp.oo or hi == -sp.oo or (lo - hi).is_extended_nonnegative
         if not closed and (lo, hi) != (-sp.oo, sp.oo):
-            return None
+            possible = not cls.inside or (hi - lo).is_positive
+            return sp.S.Zero if order % 2 and possible and lo + hi == 2 * mu else None
         if bool(closed) == cls.inside:
             return -sp.oo if order == 0 else sp.nan
         return sp.Integer(int(order == 2))

@@ -76,6 +76,7 @@ DECLARATIONS = [
     (lambda: vector([theta, 0], [[2, 1j], [1j, 2]], sc.ComplexGaussianVector), "not Hermitian"),
     (lambda: normal({(theta,): x > 0, (): sc.otherwise}).bound({theta: x - theta}), "unknown"),
     (lambda: normal({(theta,): x > 0, (): sc.otherwise}).bound({}), "no expression for theta"),
+    (lambda: normal(None).where(sp.sqrt(x) < c), "no real value at x = -"),
     (lambda: normal(None).given(), "not a candidate"),
 ]
 

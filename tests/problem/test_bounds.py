@@ -190,6 +190,25 @@ def test_a_mass_function_that_cancels_far_out():
     assert 1 / crb[0, 0] == pytest.approx(np.cov(score, aweights=weights, bias=True), rel=1e-8)
 
 
+def test_every_parameter_null():
+    problem = sc.Problem([x], [theta], {(theta,): abs(x) > c, (): sc.otherwise}, true_support=[])
+    values, cell = {"sigma": 1.2, "c": 1.5}, direct(x, [theta], AT | {"theta": 0}, OUTSIDE, x)
+    assert problem.given(theta).evaluate(values).crb.shape == (0, 0)
+    assert problem.bound(sc.MSL).evaluate(values).mse_trace == 0
+    risk = problem.risk(sc.MSL).evaluate(values).mse_trace
+    assert risk == pytest.approx(cell["probability"] * cell["variance"], rel=1e-10)
+
+
+def test_an_estimator_that_is_undefined_in_its_cell_is_refused():
+    with pytest.raises(sc.AccuracyError, match="undefined on part of the region"):
+        HODGES.risk({theta: sp.Piecewise((x, x > 0))}).evaluate(AT)
+
+
+def test_a_problem_and_a_result_pickle():
+    problem, result = pickle.loads(pickle.dumps((HODGES, HODGES.bound().evaluate(AT))))
+    assert problem.bound().evaluate(AT).mse == result.mse
+
+
 def test_a_users_own_densities():
     y, j = sp.symbols("y j")
     bell = sp.Lambda(j, sp.exp(-(j**2) / 2) / sp.sqrt(2 * sp.pi))

@@ -4,8 +4,8 @@ import click
 
 from symcrb.cli.derive import derive
 from symcrb.cli.evaluate import evaluate
-from symcrb.cli.verify import verify
 from symcrb.cli.generate import generate
+from symcrb.cli.verify import verify
 
 
 @click.group(

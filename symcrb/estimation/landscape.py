@@ -10,7 +10,7 @@ from symcrb.errors import ModelError
 from symcrb.integration import Nodes, Pieces, locate_peak
 from symcrb.kernels import Program
 from symcrb.model.scalar import Scalar
-from symcrb.numeric.cuts import Cuts, _of_rows
+from symcrb.numeric.cuts import Cuts, row_function
 from symcrb.numeric.roots import Function
 from symcrb.problem.derived import Values
 from symcrb.symbolic.unsolved import UnsolvedLaw
@@ -37,7 +37,7 @@ class Landscape:
         return Pieces(np.nonzero(used)[0], cells.lo[used], cells.hi[used], count, self.law.discrete)
 
     def height(self, arrays: Arrays) -> Function:
-        return _of_rows(self._height, arrays)
+        return row_function(self._height, arrays)
 
     def bulk(self, arrays: Arrays, count: int) -> np.ndarray:
         """A point among most of each row's mass."""

@@ -11,7 +11,7 @@ from symcrb.errors import NoFormulaError
 from symcrb.estimation.landscape import Arrays, Landscape
 from symcrb.estimation.posterior import Posterior
 from symcrb.kernels import Program
-from symcrb.numeric.cuts import _of_rows
+from symcrb.numeric.cuts import row_function
 from symcrb.numeric.quadrature import Formulas
 from symcrb.numeric.roots import sign_changes
 
@@ -41,7 +41,7 @@ class Search:
     def map(self, arrays: Arrays, count: int) -> np.ndarray:
         """The highest of the ends, the kinks and the turning points."""
         ends, height = self._landscape.ends(arrays, count), self._landscape.height(arrays)
-        roots, widths = sign_changes(_of_rows(self._slope, arrays), height, ends, "the slope")
+        roots, widths = sign_changes(row_function(self._slope, arrays), height, ends, "the slope")
         places, blur = np.c_[ends, roots], np.c_[np.zeros_like(ends), widths]
         if self.prior.discrete:
             places = np.concatenate([np.floor(places) + step for step in (0, 1, 2)], axis=1)

@@ -56,7 +56,7 @@ class Cuts:
         for gap, program in self.gaps.items():
             anchors = np.sort(np.clip(np.where(np.isnan(places), lo, places), lo, hi))
             assert self.weight is not None
-            functions = _of_rows(program, arrays), _of_rows(self.weight, arrays)
+            functions = row_function(program, arrays), row_function(self.weight, arrays)
             roots, widths = sign_changes(*functions, anchors, str(gap))
             places, blur = np.c_[places, roots], np.c_[blur, widths]
         if (
@@ -83,7 +83,7 @@ def _cells(lo: np.ndarray, hi: np.ndarray, blur: np.ndarray, discrete: bool) -> 
     return Cells(np.where(used, lo, 1.0), np.where(used, hi - discrete, 0.0), inside, blur)
 
 
-def _of_rows(program: Program, arrays: Sequence[np.ndarray]) -> Function:
+def row_function(program: Program, arrays: Sequence[np.ndarray]) -> Function:
     def at(rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (value,), (error,) = program.estimate(*(array[rows] for array in arrays), x)
         return value, error

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import sympy as sp
 from scipy import sparse
-from timing import best_times, print_table
 
 import symcrb as sc
+from benchmarks.timing import best_times, print_table
 
 sigma = sp.Symbol("sigma", positive=True)
 THETA, PAIR, TRIALS = np.array([4.0, -3.0]), [[0], [0, 1]], 20_000

@@ -1,6 +1,6 @@
 """Time log Q and the gamma and count tails through `kernel`, beside scipy.
 
-python benchmarks/marcum.py
+python -m benchmarks.marcum
 """
 
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy import stats
-from timing import best_times, print_table
 
 import symcrb as sc
+from benchmarks.timing import best_times, print_table
 from symcrb.special import BinomialWindow, GammaWindow, PoissonWindow
 
 HEADERS = ["case", "points", "symcrb, ns a point", "scipy, ns a point", "scipy / symcrb"]

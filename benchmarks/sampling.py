@@ -1,6 +1,6 @@
 """Sampling against plain NumPy on a noise sweep, and two workers against one on a long run.
 
-OMP_NUM_THREADS=1 python benchmarks/sampling.py [sweep] [workers]
+OMP_NUM_THREADS=1 python -m benchmarks.sampling [sweep] [workers]
 """
 
 import sys
@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 import sympy as sp
-from timing import best_times, print_table
 
 import symcrb as sc
+from benchmarks.timing import best_times, print_table
 
 TRUE, THRESHOLD, SEEDS = [0, 4, 9], 0.95, 12
 # The highest noise level and rtol. A short run among many rare cells is the hard case: where it

@@ -1,6 +1,6 @@
 """Measure the float64 Marcum, gamma, beta and count algorithms against their mpmath forms.
 
-    python benchmarks/tails_accuracy.py [points for each family]
+    python -m benchmarks.tails_accuracy [points for each family]
 
 No guard is involved. Exits with 1 if any error exceeds the bound that its algorithm stated.
 """

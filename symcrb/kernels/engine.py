@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 
@@ -78,6 +79,21 @@ class Engine:
         """At the working precision, of which `spare_bits` are beyond what the caller needs."""
         evaluation = Evaluation(self.tape.arguments, point, spare_bits)
         return [evaluation.value(output) for output in self.tape.outputs]
+
+    def with_leading(self, leading: Sequence[Ball]) -> Callable[[Sequence[Ball], int], list[Ball]]:
+        """`precise` of the other arguments. What depends on the leading ones alone is kept."""
+        arguments = self.tape.arguments
+        kept: dict[tuple[int, int], Evaluation] = {}
+
+        def precise(others: Sequence[Ball], spare_bits: int) -> list[Ball]:
+            key = mpmath.mp.prec, spare_bits
+            if key not in kept:
+                kept[key] = Evaluation(arguments[: len(leading)], leading, spare_bits)
+            evaluation = kept[key]
+            evaluation.move(arguments[len(leading) :], others)
+            return [evaluation.value(output) for output in self.tape.outputs]
+
+        return precise
 
 
 def _improved(first: Approx, second: Approx, index: Any, shape: tuple[int, ...]) -> Approx:

@@ -31,12 +31,28 @@ class Evaluation:
 
     def __init__(self, arguments: Sequence[Node], point: Sequence[Ball], spare_bits: int) -> None:
         self.spare_bits = spare_bits - _DECISIVE_BITS
-        self.results: dict[Node, Any] = dict(zip(arguments, point, strict=True))
-        self.depths: dict[Node, float] = {node: _scale(self.results[node]) for node in arguments}
+        self.results: dict[Node, Any] = {}
+        self.depths: dict[Node, float] = {}
+        self._moving: set[Node] = set()  # the nodes whose values depend on what `move` was given
+        self._set(arguments, point)
+
+    def move(self, arguments: Sequence[Node], point: Sequence[Ball]) -> None:
+        """Give these arguments new values, and forget only what came from their old ones."""
+        for node in self._moving:
+            del self.results[node]
+        self._moving = set(arguments)
+        self._set(arguments, point)
+
+    def _set(self, arguments: Sequence[Node], point: Sequence[Ball]) -> None:
+        for node, value in zip(arguments, point, strict=True):
+            self.results[node] = value
+            self.depths[node] = _scale(value) if self.spare_bits >= 0 else 0
 
     def value(self, node: Node) -> Any:
         if node not in self.results:
             self.results[node], self.depths[node] = self._evaluate(node)
+            if not self._moving.isdisjoint((*node.inputs, *(node.precise_inputs or ()))):
+                self._moving.add(node)
         return self.results[node]
 
     def _evaluate(self, node: Node) -> tuple[Any, float]:

@@ -13,7 +13,7 @@ from mpmath.libmp import NoConvergence
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.integration import Integrand, Nodes, Pieces, integrate, locate_peak
-from symcrb.kernels import approx, ball, series
+from symcrb.kernels import approx, ball, quadrature, series
 from symcrb.kernels.approx import EPS, Approx
 from symcrb.kernels.integrand import anchored, cuts
 from symcrb.kernels.logspace import split_log_weight
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _RTOL = 1e-13
 _DEEPEST = 3
+_LOG_SMALLEST, _LOG_MARGIN = -708.0, 5.0
 _FINITE = Tolerance(atol=1e300)
 _LONGEST_ROUGH_SUM = 256  # a longer one is sampled, which could miss isolated terms
 
@@ -165,32 +166,46 @@ class Integration(Operation):
             return [ball.LOST]
         if any(mpmath.isnan(arg.value) for arg in (*outer, first, last)):
             return [ball.UNDEFINED]
-        rounded = [
-            Approx(np.float64(ball.as_real(arg).value), EPS * bool(arg.error)) for arg in args
-        ]
+        rounded = [_in_float64(ball.as_real(arg)) for arg in args]
+        integrand = self._integrand(rounded[:count])
         with np.errstate(all="ignore"):
             estimate = self.guarded(*rounded)[0]
-            peak = locate_peak(self._integrand(rounded[:count]), self._pieces(rounded, (1,))[0])[0]
+            peak = locate_peak(integrand, self._pieces(rounded, (1,))[0])[0]
         if np.isinf(estimate.value) and estimate.absolute == 0:
             return [Ball(mpmath.mpf(float(estimate.value)), ball.ZERO)]
 
+        evaluate = self.direct.with_leading(outer)
+        is_real = not any(isinstance(arg.value, mpmath.mpc) for arg in outer)
+
         def at(anchor: Any, offset: Any) -> Ball:
-            point = [*outer, Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)]
-            return self.direct.precise(point, mpmath.mp.prec if decisive else 0)[0]
+            place = [Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)]
+            return evaluate(place, mpmath.mp.prec if decisive else 0)[0]
+
+        def ceiling(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                level, _, doubt, _ = integrand(np.zeros(anchor.size, int), anchor, offset)
+                # A size that has underflowed is no bound at a precision that reaches so far down.
+                bound = np.where(level == -np.inf, _LOG_SMALLEST, level + doubt) + _LOG_MARGIN
+            return np.where(is_real & np.isfinite(bound), bound, np.inf)
 
         marks = [ball.as_real(arg).value for arg in args[count + 2 :]]
         if self.discrete:
             marks += [mpmath.mpf(peak)] if estimate.error() < abs(estimate.value) / 1000 else []
             result = series.total(at, first, last, marks, rough=self.rough)
-        elif abs(estimate.value) <= estimate.error() < np.inf and series.is_odd(
+        elif abs(estimate.value) <= estimate.error() < np.inf and quadrature.is_odd(
             at, first, last, marks
         ):
             result = Ball(ball.ZERO, ball.ZERO)
         else:
-            result = series.integral(at, first, last, [*marks, mpmath.mpf(peak)])
+            result = quadrature.integral(at, ceiling, first, last, [*marks, mpmath.mpf(peak)])
         if abs(result.value - estimate.value.item()) > 100 * (result.error + estimate.error()):
             raise NoConvergence("the two methods disagree, so one has missed a part of the mass")
         return [result]
+
+
+def _in_float64(a: Ball) -> Approx:
+    value = np.float64(a.value)
+    return Approx(value, EPS * bool(a.error or float(value) != a.value))
 
 
 def _depth(expr: sp.Basic) -> int:

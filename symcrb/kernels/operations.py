@@ -152,8 +152,31 @@ def _power(base: Any, exponent: Any) -> Any:
         return mpmath.power(base, exponent)
 
 
-def _by_moving(function: Callable[..., Any]) -> Callable[..., Ball]:
-    return lambda *args: ball.apply(function, args, smooth=True)
+def _is_well_above_zero(a: Ball) -> bool:
+    return isinstance(a.value, mpmath.mpf) and mpmath.ldexp(a.error, 30) < a.value < mpmath.inf
+
+
+def _log(a: Ball) -> Ball:
+    if not _is_well_above_zero(a):
+        return ball.apply(mpmath.log, [a], smooth=True)
+    return ball.rounded(mpmath.log(a.value), 2 * a.error / a.value, bits=8)
+
+
+def _sqrt(a: Ball) -> Ball:
+    if not _is_well_above_zero(a):
+        return ball.apply(mpmath.sqrt, [a], smooth=True)
+    value = mpmath.sqrt(a.value)
+    return ball.rounded(value, a.error / value, bits=8)
+
+
+def _raised(base: Ball, exponent: Ball) -> Ball:
+    if _is_well_above_zero(base) and abs(exponent.value) < 1e9:
+        drift = abs(exponent.value) * base.error / base.value  # of the result's log
+        drift += (abs(mpmath.mag(base.value)) + 2) * exponent.error
+        if drift < 1e-9:
+            value = _power(base.value, exponent.value)
+            return ball.rounded(value, 2 * drift * abs(value), bits=8)
+    return ball.apply(_power, [base, exponent], smooth=True)
 
 
 def _magnitude(a: Ball) -> Ball:
@@ -171,14 +194,14 @@ def _part(take: Callable[[Any], Any]) -> Arithmetic:
 
 MULTIPLY = Arithmetic(np.multiply, approx.multiply, ball.multiply)
 DIVIDE = Arithmetic(approx.quotient, approx.divide, ball.divide)
-POWER = Arithmetic(np.power, approx.power, _by_moving(_power))
-SQRT = Arithmetic(np.sqrt, approx.sqrt, _by_moving(mpmath.sqrt))
+POWER = Arithmetic(np.power, approx.power, _raised)
+SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt)
 EXPM1 = Arithmetic(
     lambda a, _: np.expm1(a), approx.expm1, lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True)
 )
 UNARY: dict[type, Operation] = {
     sp.exp: Arithmetic(np.exp, approx.exp, _exp),
-    sp.log: Arithmetic(np.log, approx.log, _by_moving(mpmath.log)),
+    sp.log: Arithmetic(np.log, approx.log, _log),
     sp.Abs: Arithmetic(np.abs, approx.magnitude, _magnitude),
     sp.re: _part(lambda z: z.real),
     sp.im: _part(lambda z: z.imag),

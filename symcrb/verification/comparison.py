@@ -17,6 +17,7 @@ from symcrb.verification.step import Step
 
 _BITS, _CONFIRMING_BITS = 112, 150
 _SPARE_BITS = (30, 300, 1300, 2700)  # from the third on, the kernels can call a zero a zero
+_SPARE_BITS_WITH_INTEGRALS = (62, 120, 300)  # a quadrature gives up the last 55
 _LEAST_GAP = mpmath.ldexp(1, 8 - _BITS)  # relative; 5e-32
 
 
@@ -69,7 +70,7 @@ class Comparison:
             [*(point[s] for s in self.symbols), *decimals.values()],
             len(self.step.left),
         )
-        for spare in _SPARE_BITS[: 2 if self.step.has_integrals else None]:
+        for spare in _SPARE_BITS_WITH_INTEGRALS if self.step.has_integrals else _SPARE_BITS:
             with mpmath.workprec(bits + spare):
                 results = self._engine.precise(balls(numbers), spare)
                 parts = [results[at : at + count] for at in range(0, 4 * count, count)]

@@ -91,6 +91,20 @@ def test_against_closed_forms(total, points, closed_form):
     [
         (Integral(exp(-((t - 100) ** 2)), (t, 0, oo)), lambda: mp.sqrt(mp.pi)),
         (Integral(sp.log(t) / sp.sqrt(t), (t, 0, 1)), lambda: -4),
+        (Integral(exp(-t / 10**9), (t, 0, oo)), lambda: 10**9),
+        (Integral(exp(t * 10**9), (t, -oo, 0)), lambda: mp.mpf(10) ** -9),
+        (Integral(exp(-t) / sp.sqrt(t - 2), (t, 2, oo)), lambda: mp.sqrt(mp.pi) * mp.exp(-2)),
+        (Integral(1 / sp.sqrt(2 - t**2), (t, 0, 1)), lambda: mp.pi / 4),
+        (Integral(exp(-t), (t, 1000, oo)), lambda: mp.exp(-1000)),
+        # A slow tail and a far bump, both too faint for float64 to notice.
+        (
+            Integral(exp(-t) + 1 / (1 + t**2) / 10**25, (t, 0, oo)),
+            lambda: 1 + mp.pi / 2 / 10**25,
+        ),
+        (
+            Integral(exp(-t) + t**400 * exp(-t) / sp.factorial(400) / 10**25, (t, 0, oo)),
+            lambda: 1 + mp.mpf(10) ** -25,
+        ),
         (Sum(1 / k**2, (k, 1, oo)), lambda: mp.pi**2 / 6),
         (Sum(100**k / sp.factorial(k), (k, 0, oo)), lambda: mp.exp(100)),
     ],

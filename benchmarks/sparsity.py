@@ -1,9 +1,8 @@
 """Mean absolute errors of the sparsity estimators, in seeded simulations.
 
-python -m benchmarks.sparsity [divisor of the number of runs of the signals]
+python -m benchmarks.sparsity
 """
 
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -78,10 +77,9 @@ def correlation_error(matrix: np.ndarray, rows: int, runs: int, method: str) -> 
     return np.mean([abs(sc.correlation_sparsity(t, method=method).share - share) for t in tables])
 
 
-def print_signal_table(divisor: int) -> None:
+def print_signal_table() -> None:
     table = []
-    for size, all_runs in RUNS.items():
-        runs = max(all_runs // divisor, 1)
+    for size, runs in RUNS.items():
         for noise in NOISES:
             errors = [signal_errors(noise, size, runs, **o) for o in SIGNAL_METHODS.values()]
             table.append([size, runs, noise, *(f(e) for e in errors for f in (np.mean, np.max))])
@@ -99,5 +97,5 @@ def print_correlation_table() -> None:
 
 
 if __name__ == "__main__":
-    print_signal_table(int(sys.argv[1]) if len(sys.argv) > 1 else 1)
+    print_signal_table()
     print_correlation_table()

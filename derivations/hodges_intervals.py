@@ -68,7 +68,7 @@ def check_infima() -> None:
         check(sp.Max(0, 2 * Phi(z) - 2 * Phi(k)), point, naive.infimum(point).coverage)
     point, infimum = {n: 100, c: 100 ** -sp.Rational(1, 4)}, sp.Max(0, Phi(d - k) - Phi(-d))
     check(infimum, point | {d: 4}, fixed.infimum(point | {d: 4}).coverage)
-    honest = fixed.shortest(d, 0.95, point).value
+    honest = fixed.shortest(d, 0.95, point, between=(0, np.inf)).value  # the coverage is even
     check(infimum, point | {d: sp.Rational(honest)}, 0.95)
 
 

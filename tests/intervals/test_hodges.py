@@ -54,7 +54,7 @@ def test_formula_and_sampling_agree_with_the_reference():
 
 def test_honest_half_width():
     """The root in d of the quadrature coverage just beyond sqrt(n) theta = d."""
-    found = fixed.shortest(d, 0.95, known([100, 10_000]))
+    found = fixed.shortest(d, 0.95, known([100, 10_000]), between=(0, np.inf))
     assert found.value == pytest.approx([4.80713870970917, 11.6448536269515], rel=1e-8)
 
 

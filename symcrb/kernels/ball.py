@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
-from mpmath.libmp import NoConvergence
+from mpmath.libmp import NoConvergence, mpf_abs, mpf_add, mpf_mul, mpf_shift, round_up
 
 from symcrb.errors import AccuracyError
 from symcrb.special.elimination import Ball
@@ -18,9 +18,29 @@ from symcrb.special.elimination import Ball
 ZERO = mpmath.mpf(0)
 LOST, UNDEFINED = Ball(mpmath.nan, mpmath.inf), Ball(mpmath.nan, ZERO)
 
+# Bounds need few digits. They are most of the work, so they are done on mpmath's raw tuples.
+_ROUGHLY = 53, round_up
+
+
+def _size(number: Any) -> Any:
+    """At least its modulus, and at most sqrt(2) times that, as a raw tuple."""
+    if isinstance(number, mpmath.mpc):
+        return mpf_add(*map(mpf_abs, number._mpc_), *_ROUGHLY)
+    return mpf_abs((number if isinstance(number, mpmath.mpf) else mpmath.mpf(number))._mpf_)
+
+
+def _is_finite(size: Any) -> bool:
+    _, mantissa, exponent, _ = size
+    return bool(mantissa or not exponent)
+
+
+def _with_rounding(value: Any, size: Any, carried: Any, bits: int = 1) -> Ball:
+    error = mpf_add(carried, mpf_shift(size, bits - mpmath.mp.prec), *_ROUGHLY)
+    return Ball(value, mpmath.mp.make_mpf(error))
+
 
 def is_lost(a: Ball) -> bool:
-    return not a.error < mpmath.inf
+    return not _is_finite(_size(a.error))
 
 
 def is_vast(a: Ball) -> bool:
@@ -30,9 +50,9 @@ def is_vast(a: Ball) -> bool:
 
 def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
     """A freshly computed value, whose last `bits` bits may be wrong."""
-    if not mpmath.isfinite(value):
+    if not _is_finite(size := _size(value)):
         return Ball(value, ZERO)
-    return Ball(value, carried + mpmath.ldexp(abs(value), bits - mpmath.mp.prec))
+    return _with_rounding(value, size, _size(carried), bits)
 
 
 def of_number(number: Any) -> Ball:
@@ -55,9 +75,10 @@ def _fits(value: Any, operation: Callable[..., Any], a: Ball, b: Ball) -> bool:
 
 def add(a: Ball, b: Ball, subtract: bool = False) -> Ball:
     value = a.value - b.value if subtract else a.value + b.value
-    if not mpmath.isfinite(value) or _fits(value, mpmath.fsub if subtract else mpmath.fadd, a, b):
+    size = _size(value)
+    if not _is_finite(size) or _fits(value, mpmath.fsub if subtract else mpmath.fadd, a, b):
         return Ball(value, ZERO)
-    return rounded(value, a.error + b.error)
+    return _with_rounding(value, size, mpf_add(_size(a.error), _size(b.error), *_ROUGHLY))
 
 
 def _sign_unknown(a: Ball) -> bool:
@@ -66,11 +87,14 @@ def _sign_unknown(a: Ball) -> bool:
 
 def multiply(a: Ball, b: Ball) -> Ball:
     value = a.value * b.value
-    if not mpmath.isfinite(value):
+    if not _is_finite(size := _size(value)):
         return LOST if _sign_unknown(a) or _sign_unknown(b) else Ball(value, ZERO)
     if _fits(value, mpmath.fmul, a, b):
         return Ball(value, ZERO)
-    return rounded(value, (abs(a.value) + a.error) * b.error + abs(b.value) * a.error)
+    error = _size(a.error)
+    from_a = mpf_mul(_size(b.value), error, *_ROUGHLY)
+    from_b = mpf_mul(mpf_add(_size(a.value), error, *_ROUGHLY), _size(b.error), *_ROUGHLY)
+    return _with_rounding(value, size, mpf_add(from_a, from_b, *_ROUGHLY))
 
 
 def divide(a: Ball, b: Ball) -> Ball:

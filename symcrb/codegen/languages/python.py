@@ -31,6 +31,15 @@ def _in_blocks(formula, args, shapes, points):
                 column[block] = entry
     return [output.reshape(batch + shape)[()] for output, shape in zip(outputs, shapes)]
 '''
+_BOTH = '''
+def _both(a, b):
+    """a & b, which NumPy is slow at if only one of them is an array."""
+    if not a.ndim:
+        return b if a else a
+    if not b.ndim:
+        return a if b else b
+    return a & b
+'''
 _BORROWED: dict[Callable[..., Any], str] = {
     vectorize._polynomial: "Horner's rule, with the highest power first.",
     vectorize._gather: "The values at some of the points.",
@@ -119,12 +128,15 @@ class Python(Language):
     }  # fmt: skip
     calls: ClassVar = {"select": "where", "atan": "arctan"}
     support: ClassVar = {f.__name__: _standing_alone(f, doc) for f, doc in _BORROWED.items()}
+    support["_both"] = _BOTH
 
     def call_for(self, op: str) -> str:
         return f"np.{super().call_for(op)}"
 
     def connective(self, sign: str, left: Code, right: Code) -> Code:
-        least = Binding.PREFIX  # & and | bind more tightly than a comparison does
+        if sign == "&":
+            return Code(f"_both({left.text}, {right.text})")
+        least = Binding.PREFIX  # | binds more tightly than a comparison does
         return Code(f"{left.within(least)} {sign} {right.within(least)}", Binding.LOGIC)
 
     def usage(self) -> list[str]:
@@ -140,7 +152,7 @@ class Python(Language):
     def files(self, header: Sequence[str]) -> dict[str, str]:
         shapes = _tuple([output.shape for output in self.request.outputs])
         # A long formula holds many arrays at once.
-        points = max(256, min(2**15, 2**26 >> size_of(self.block).bit_length()))
+        points = max(256, min(20_000, 2**26 >> size_of(self.block).bit_length()))
         given = listed([self.formula, _tuple(self.args), shapes, points])
         lines = [
             '"""See the docstring of this module."""',

@@ -91,8 +91,8 @@ def _checked(symbol: sp.Symbol, value: Any) -> np.ndarray:
             continue
         if getattr(symbol, f"is_{assumption}") and not (good := holds(array)).all():
             raise ModelError(
-                f"{symbol} is declared {assumption}, but is given {array[~good].flat[0]:g}: "
-                "change the value or the declaration"
+                f"{symbol} must be {assumption}, by its declaration or its place in the model, "
+                f"but is given {array[~good].flat[0]:g}"
             )
     return array
 

@@ -37,7 +37,7 @@ def _require_few(
     design: Design, dimensions: int, count: int, most: dict[int, int], what: str
 ) -> None:
     if design.parts == 2:
-        raise NoFormulaError("the columns are complex and correlated")
+        raise NoFormulaError("there is no quadrature over the cells of complex columns")
     if dimensions not in most:
         raise NoFormulaError(f"the rule looks at {dimensions} dimensions, and quadrature at 3")
     if count > most[dimensions]:

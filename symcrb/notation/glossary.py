@@ -28,6 +28,7 @@ class Glossary:
         self.variables = variables
         self.definitions: dict[sp.Expr, Definition] = {}
         self.shorthands: dict[sp.Expr, sp.Expr] = {}  # by value; used wherever that appears
+        self.being_defined: set[sp.Expr] = set()  # using these now would go round in a circle
         self._names: dict[Hashable, sp.Expr] = {}
 
     def name(

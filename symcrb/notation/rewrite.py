@@ -73,7 +73,7 @@ class Rewriter:
         if (standard := windows.standardised(node, self.glossary)) != node:
             return write(standard)
         written = windows.written(node, self.glossary, write)
-        if node.order == 0 and (rest := windows.complement(node)) is not None:
+        if node.order == 0 and isinstance(rest := windows.complement(node), windows.TRUNCATED):
             other = windows.written(rest, self.glossary, write)
             self._complements[sp.exp(written)] = sp.exp(other)
         return written

@@ -115,7 +115,9 @@ class _Writer:
         return node in self.glossary.definitions and node not in self.shown
 
     def _definition(self, name: sp.Expr) -> Iterator[Equation]:
+        self.glossary.being_defined.add(name)
         yield from self._equation(name, self.glossary.definitions[name].value)
+        self.glossary.being_defined.remove(name)
         self.shown[name] = None
 
     def _equation(self, label: sp.Expr, value: Any) -> Iterator[Equation]:

@@ -30,7 +30,7 @@ def _is_long(expr: sp.Expr) -> bool:
 
 def _without_repeats(value: Any, glossary: Glossary) -> Any:
     for part, name in glossary.shorthands.items():  # in order: a later one may hold an earlier
-        if part != value:
+        if part != value and name not in glossary.being_defined:
             value = value.xreplace({part: name, -part: -name} if part.is_Add else {part: name})
     while True:
         counts: Counter[sp.Basic] = Counter()

@@ -37,6 +37,7 @@ class Cuts:
             polynomial(node, x) for node in measure.log_weight.atoms(sp.Add) if depends(node, x)
         )
         centres = {-line[0] / line[1] for line in lines if line and len(line) == 2}
+        centres = centres or {sp.S.Zero}  # or a far cut would be the only place to look from
         marks = [mark for mark in sp.ordered(centres - known) if mark.free_symbols <= set(args)]
         marks = [mark for mark in marks if not mark.has(Measure)]
         self.edges = 2 + len(known)  # marks come last: they may be inexact at no cost

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
@@ -33,28 +33,28 @@ def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr 
             possible = condition.xreplace(at) & (mass > 0)
             options.append(Fixed(at, sp.log(mass) + extra.xreplace(at), possible))
         return Mixture(options, sp.S.Zero if condition is sp.true and extra == 0 else None)
-    unsolved = UnsolvedLaw(scalar, condition, extra)
+    law = None
     if closed and extra == 0:
         with suppress(NoFormulaError):
-            return within(_SECONDS, lambda: _ClosedLaw(scalar, condition, unsolved)) or unsolved
-    return unsolved
+            law = within(_SECONDS, lambda: _ClosedLaw(scalar, condition))
+    return law or UnsolvedLaw(scalar, condition, extra)
 
 
 class _ClosedLaw(Law):
     """A mixture of intervals, on each of which the density and the statistics are smooth."""
 
-    def __init__(self, scalar: Scalar, condition: Boolean, unsolved: Law) -> None:
-        self.scalar, self.x, self.condition, self.unsolved = (
-            scalar,
-            scalar.symbol,
-            condition,
-            unsolved,
-        )
+    def __init__(self, scalar: Scalar, condition: Boolean) -> None:
+        self.scalar, self.x, self.condition = scalar, scalar.symbol, condition
         self._parts = cache(self._find_parts)
         self.mean, self.covariance = cache(self.mean), cache(self.covariance)  # type: ignore[method-assign]
         if condition is not sp.true:
             whole = Mixture(self._parts(sp.true, True))
             self.log_probability, self.possible = whole.log_probability, whole.possible
+
+    @cached_property
+    def unsolved(self) -> Law:
+        """For the moments that turn out to have no closed form."""
+        return UnsolvedLaw(self.scalar, self.condition, mass=sp.exp(self.log_probability))
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         if not depends(g, self.x):

@@ -42,6 +42,9 @@ class Measure(sp.Basic):
     lo = property(lambda self: self.args[3])
     hi = property(lambda self: self.args[4])
     discrete = property(lambda self: bool(self.args[5]))
+    known_mass = property(
+        lambda self: _swapped(self.args[6], _Cases, sp.Piecewise) if self.args[6:] else None
+    )
 
     @property
     def ceiling(self) -> sp.Expr:
@@ -78,16 +81,26 @@ def _bound(symbol: sp.Symbol) -> sp.Dummy:
 
 
 class UnsolvedLaw(Law):
-    """One variable given a condition, with its density times `exp(extra)` as the weight."""
+    """One variable given a condition, with its density times `exp(extra)` as the weight.
 
-    def __init__(self, scalar: Scalar, condition: Boolean, extra: sp.Expr = sp.S.Zero) -> None:
+    `mass` is the probability, if that has a closed form for printed formulas to divide by.
+    """
+
+    def __init__(
+        self,
+        scalar: Scalar,
+        condition: Boolean,
+        extra: sp.Expr = sp.S.Zero,
+        mass: sp.Expr | None = None,
+    ) -> None:
         self.symbol = x = scalar.symbol
         if scalar.discrete:  # so that a sum rounds its thresholds just as a closed form does
             with suppress(NoFormulaError):
                 condition = thresholds(condition, x, True).replace(Above, lambda least: x >= least)
         self.rule = {scalar.symbol: _bound(scalar.symbol)}
         parts = sp.Tuple(scalar.symbol, scalar.log_density + extra, condition, scalar.lo, scalar.hi)
-        self.measure = Measure(*parts.xreplace(self.rule), sp.sympify(scalar.discrete))
+        known = [] if mass is None else [mass]
+        self.measure = Measure(*parts.xreplace(self.rule), sp.sympify(scalar.discrete), *known)
         if condition is not sp.true or extra != 0:
             self.log_probability, self.possible = Unsolved(self.measure), Occupied(self.measure)
 
@@ -172,7 +185,7 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
 
     if not statistics:
         return sp.log(total(sp.S.One))
-    mass = total(sp.S.One)
+    mass = measure.known_mass or total(sp.S.One)
     if len(statistics) == 1:
         return total(statistics[0]) / mass
     g, h = statistics

@@ -42,6 +42,14 @@ def unknown_covariance():
     return sc.Problem([sc.GaussianVector("x", [0] * 4, cov)], [p], nuisance=[sigma]), None
 
 
+def coloured():
+    design = sp.Matrix([[1, m] for m in range(5)])
+    cov = sp.Matrix(5, 5, lambda i, j: sigma**2 * p ** abs(i - j))
+    x = sc.GaussianVector("x", design * sp.Matrix([theta, eta]), cov)
+    select = {(theta,): abs(x[4] + x[3] - x[1] - x[0]) <= c, (theta, eta): sc.otherwise}
+    return sc.Problem([x], [theta, eta], select), None
+
+
 def array():
     steering = sp.Matrix([sp.exp(sp.I * m * theta) for m in range(3)])
     x = sc.ComplexGaussianVector("x", [0] * 3, p * steering * steering.H + sigma * sp.eye(3))
@@ -69,6 +77,8 @@ CASES = {
     "gamma shape": lambda: detector(stats.Gamma("x", shape, sigma), shape, lambda x: x > c),
     "poisson": lambda: detector(stats.Poisson("x", rate), rate, lambda x: x > c, itself),
     "binomial": lambda: detector(stats.Binomial("x", n, p), p, lambda x: x >= k),
+    "zero truncated": lambda: detector(stats.NegativeBinomial("x", shape, p), p, lambda x: x > 0),
+    "coloured": coloured,
     "laplace": lambda: detector(stats.Laplace("x", theta, sigma), theta, lambda x: x > c),
     "cauchy": lambda: detector(stats.Cauchy("x", theta, sigma), theta, lambda x: x > c),
     "energy": energy,
@@ -84,7 +94,7 @@ def formulas(case):
     problem, estimator = CASES[case]()
     cell = problem.given(0)
     found = {"pi_1": cell.probability, "J_1": cell.fim, "MSE": problem.bound().mse}
-    if case not in ("two models", "unknown covariance", "array", "sample"):
+    if case not in ("two models", "unknown covariance", "array", "sample", "coloured"):
         found["s_1"] = cell.score
     if estimator:
         found |= {"b_1": cell.bias(estimator), "G_1": cell.bias_gradient(estimator)}

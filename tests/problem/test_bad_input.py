@@ -115,7 +115,7 @@ GOOD = {"theta": 1, "sigma": 1, "c": 2}
         ({"theta": 1, "sigm": 1, "c": 2}, "did you mean sigma"),
         (GOOD | {"theta": [0, np.nan]}, "NaN"),
         (GOOD | {"theta": np.inf}, "finite"),
-        (GOOD | {"sigma": -1}, "sigma is declared positive"),
+        (GOOD | {"sigma": -1}, "sigma must be positive"),
         (GOOD | {"theta": "1"}, "real number"),
         (GOOD | {"theta": [1, 2], "c": [1, 2, 3]}, "do not broadcast"),
     ],

@@ -162,6 +162,13 @@ def test_boolean_combinations_of_independent_variables():
         assert_cell(result, {"probability": weights.sum(), "fim": fim})
 
 
+def test_a_cut_far_from_the_mass():
+    y = sp.Symbol("y")
+    u = stats.ContinuousRV(y, r / sp.cosh(r * y) / sp.pi)
+    result = sc.Problem([u], [r]).where(u < c).evaluate({"r": 1, "c": [1e7, 1e24]})
+    np.testing.assert_allclose(result.probability, 1, 1e-10)
+
+
 def test_two_far_tails_at_once():
     other = stats.Normal("y", theta, 1)
     cell = sc.Problem([x, other], [theta]).where((x < -6) & (other < -6))

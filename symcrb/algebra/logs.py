@@ -47,6 +47,16 @@ def expand_logs(expr: sp.Expr) -> sp.Expr:
     return expr.replace(lambda node: isinstance(node, sp.log), lambda node: log_of(node.args[0]))
 
 
+def exp_of(logarithm: sp.Expr) -> sp.Expr:
+    """The product that `log_of` took apart."""
+
+    def factor(term: sp.Expr) -> sp.Expr:
+        logs = [part for part in sp.Mul.make_args(term) if isinstance(part, sp.log)]
+        return logs[0].args[0] ** (term / logs[0]) if len(logs) == 1 else sp.exp(term)
+
+    return sp.Mul(*map(factor, sp.Add.make_args(logarithm)))
+
+
 def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The derivative of a real expression, almost everywhere."""
     hidden = expr.replace(is_log_abs, lambda node: _LogAbs(node.args[0].args[0]))

@@ -92,6 +92,7 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
     value = _row_sums(panels.value * share, rows, rays.count)
     error = _row_sums((panels.truncation + panels.rounding) * share, rows, rays.count)
     (hidden,) = _row_sums(panels.hidden[None] * share, rows, rays.count)
+    hidden += scan.hidden()
     error += np.where(hidden > 100 * rtol, np.inf, hidden * size)
     edge, remainder, doubt = scan.remainders()
     rows = scan.rows[edge]
@@ -100,7 +101,6 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
         np.where(np.isinf(remainder), remainder, remainder * share), rows, rays.count
     )
     error += _row_sums(doubt * share, rows, rays.count)
-    error[:, scan.blind_rows(rtol)] = np.inf
     return Totals(log_scale, value, np.where(np.isnan(error), np.inf, error), size)
 
 

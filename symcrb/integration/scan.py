@@ -87,13 +87,22 @@ class Scan:
         reach[~np.isfinite(shift) | (self.t[first] == _LOG_OFFSETS[0])] = -np.inf
         return -row_maximum(-reach, self.ray[first], self.rays.rows.size)
 
-    def blind_rows(self, rtol: float) -> np.ndarray:
-        """The rows in which a lost node may hide a part that matters."""
+    def hidden(self) -> np.ndarray:
+        """For each row, the share of its integral that lost edges may hide."""
         lost = np.isinf(self.nodes.log_weight_error)
-        matters = self.depth < 5 - np.log(rtol)
-        beside = self.joined & _either_end(lost) & _either_end(matters)
-        unseen = np.isinf(row_maximum(self.log_mass, self.ray, self.rays.rows.size))
-        return np.union1d(self.rows[:-1][beside], self.rows[lost & unseen[self.ray]])
+        # A lost stretch is taken to go on like the edge beside it, falling by 5% for each unit of t.
+        share = 20 * np.exp(-np.minimum(self.depth[1:], self.depth[:-1]))
+        beside = self.joined & _either_end(lost)
+        rays = self.rays
+        unseen = np.isinf(row_maximum(self.log_mass, self.ray, rays.rows.size))
+        # Two cuts that differ only by rounding leave a sliver, which cannot count beside the rest.
+        sliver = (rays.length < 1e-14 * np.abs(rays.anchor)) & (not rays.discrete)
+        unseen &= ~(
+            sliver & np.isfinite(row_maximum(self.log_mass, self.rows, rays.count))[rays.rows]
+        )
+        hidden = np.fmax(row_maximum(share[beside], self.rows[:-1][beside], rays.count), 0.0)
+        hidden[self.rows[lost & unseen[self.ray]]] = np.inf
+        return hidden
 
     def _drop_overflow(self) -> None:
         """A pole overflows at the nearest edges. The power law from further out covers them."""

@@ -8,7 +8,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.kinks import first_kink, smooth_cases
-from symcrb.algebra.logs import derivative, log_of
+from symcrb.algebra.logs import derivative, exp_of, log_of
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends, tidy
 from symcrb.deadline import within
@@ -105,7 +105,7 @@ class _ClosedLaw(Law):
         if discrete and (match is None or not whole):
             raise NoFormulaError(f"the law of {x} is of no shape with known moments")
         if match is None:
-            density = self.scalar.density if whole else _exp(log_density)
+            density = self.scalar.density if whole else exp_of(log_density)
             return [RationalLaw(density, x, span) for span in region]
         if whole:  # the density is known to integrate to one
             log_scale = -match.shape.cumulant(0, *match.image(*match.domain))
@@ -118,10 +118,6 @@ class _ClosedLaw(Law):
                 gap = GapLaw(match, first.hi, last.lo, log_scale)
                 return [gap, *(WindowLaw(match, span, log_scale) for span in middle)]
         return [WindowLaw(match, span, log_scale) for span in region]
-
-
-def _exp(log_density: sp.Expr) -> sp.Expr:
-    return sp.Mul(*map(sp.exp, sp.Add.make_args(log_density)))
 
 
 def _log_scale(log_density: sp.Expr, match: Match) -> sp.Expr:

@@ -10,6 +10,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.inequalities import Above, thresholds
+from symcrb.algebra.logs import exp_of
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends
 from symcrb.errors import NoFormulaError
@@ -170,7 +171,7 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
     log_weight, condition, *statistics = as_integrals(
         inner.xreplace({measure.variable: x}), taken | {name}
     )
-    weight = sp.Mul(*map(sp.exp, sp.Add.make_args(log_weight)))
+    weight = exp_of(log_weight)
     region = spans(
         condition, x, Span(measure.lo, measure.hi + int(measure.discrete)), measure.discrete
     )

@@ -90,7 +90,7 @@ class Scan:
     def hidden(self) -> np.ndarray:
         """For each row, the share of its integral that lost edges may hide."""
         lost = np.isinf(self.nodes.log_weight_error)
-        # A lost stretch is taken to go on like the edge beside it, falling by 5% for each unit of t.
+        # A lost stretch is taken to go on like the edge beside it, falling 5% for each unit of t.
         share = 20 * np.exp(-np.minimum(self.depth[1:], self.depth[:-1]))
         beside = self.joined & _either_end(lost)
         rays = self.rays

@@ -47,8 +47,8 @@ class SelectiveBound(ErrorMatrix):
         gradient = m.selector if estimates is None else m.mean_gradient(estimates)
         if not gradient.todok():
             return gradient * gradient.T
-        # Both the FIM and the gradient are zero where the score is constant: in a cell of one count,
-        # or on one side of a kink.
+        # Both the FIM and the gradient are zero where the score is constant: in a cell of one
+        # count, or on one side of a kink.
         flat = m.model.has_counts or m.fim.has(sp.Piecewise) or not is_closed(m.fim)
         return bounds.least_spread(gradient, m.fim, estimates is not None and flat)
 

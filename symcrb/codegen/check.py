@@ -36,6 +36,7 @@ class Finding(NamedTuple):
     checked: int
     declined: int  # points where it is NaN, although the formula has a value
     unknown: int  # points that have no reference
+    disputed: int  # those of them where it differs from a reference too rough to blame it
 
 
 class Report(NamedTuple):
@@ -59,7 +60,7 @@ class Checker:
         self.by_quadrature = any(isinstance(part, sp.Integral | sp.Sum) for part in parts)
         self.count = 48 if self.by_quadrature else 400
         self.settled = 0 if self.by_quadrature else 4 if size > 20_000 else 12
-        self._precise = cache(self._settled)
+        self._precise, self._estimates = cache(self._settled), cache(self._estimated)
 
     def reports(self, block: Block) -> list[Report]:
         """One for each tier. It raises if an output is wrong at an ordinary point."""
@@ -75,7 +76,7 @@ class Checker:
         columns = points(self.request.args, ranges, count)
         where = np.reshape(columns, (-1, count)).T
         found = np.array([np.broadcast_to(x, count) for x in run(*columns)], float).T
-        truth, known = self._reference(where, found, tier)
+        truth, known, disputed = self._reference(where, found, tier)
         scale = self._scale(truth)
         errors = _errors(found, truth, scale)
         findings = []
@@ -91,7 +92,8 @@ class Checker:
             declined = (sure & defined & ~given).any(axis=1)
             checked = (sure & defined).all(axis=1)
             unknown = (~sure & given).any(axis=1) & self.by_quadrature
-            counts = (int(mask.sum()) for mask in (checked | declined, declined, unknown))
+            masks = checked | declined, declined, unknown, disputed[:, span].any(axis=1)
+            counts = (int(mask.sum()) for mask in masks)
             findings.append(Finding(worst.max(), tuple(where[worst.argmax()]), *counts))
         usable = (known & (errors <= TOLERANCE)).all(axis=1)
         samples = np.hstack([where, truth.real, TOLERANCE * scale])[usable][:6]
@@ -99,18 +101,19 @@ class Checker:
 
     def _reference(
         self, where: np.ndarray, found: np.ndarray, tier: Tier
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The true entries, a row for each point; and which of them are known."""
-        truth, bounds = (
-            np.array([np.broadcast_to(x, len(where)) for x in part]).T
-            for part in self.program.estimate(*where.T)
-        )
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The true entries, a row for each point; which are known; and which are disputed."""
+        truth, bounds = self._estimates(tuple(map(tuple, where)))
         truth, scale = truth.astype(complex), self._scale(truth)
         doubt = np.nan_to_num(bounds / scale, nan=np.inf)
         # Two quadratures that agree are far better than the bound on either.
         known = doubt <= (1e-5 if self.by_quadrature else 1e-11)
+        # Where they disagree within that bound, either may be the wrong one.
+        errors = _errors(found, truth, scale)
+        disputed = known & (errors > TOLERANCE) & (errors <= doubt) & (tier is not TIERS[0])
+        known &= ~disputed
         suspicion = np.where(np.isfinite(found) | np.isfinite(truth), doubt, 0)
-        suspicion = np.where(np.isnan(found), 0, suspicion + _errors(found, truth, scale))
+        suspicion = np.where(np.isnan(found), 0, suspicion + errors)
         order = np.argsort(-suspicion.max(axis=1), kind="stable")
         chosen = dict.fromkeys([*order[: self.settled], *range(min(self.settled, len(where)))])
         failures = 0
@@ -121,7 +124,14 @@ class Checker:
                 truth[row], known[row] = values, True
             elif (failures := failures + 1) == 2:
                 break
-        return truth, known
+        return truth, known, disputed
+
+    def _estimated(self, where: tuple[tuple[float, ...], ...]) -> list[np.ndarray]:
+        """The kernel's float64 values and their bounds, which a second check uses again."""
+        return [
+            np.array([np.broadcast_to(x, len(where)) for x in part]).T
+            for part in self.program.estimate(*np.array(where).T)
+        ]
 
     def _settled(self, point: tuple[float, ...]) -> list[np.ndarray] | None:
         def settle() -> list[np.ndarray]:

@@ -2,14 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symcrb.codegen.check import Checker, Report
+from symcrb.codegen.check import Checker, Finding, Report
 from symcrb.codegen.files import write
 from symcrb.codegen.formula import traced
 from symcrb.codegen.header import header
@@ -66,10 +66,17 @@ class Checked(NamedTuple):
 
     def unreliable(self) -> list[str]:
         """The outputs that were found wrong somewhere beyond the ordinary range."""
+        return self._outputs_with(lambda finding: finding.error > TOLERANCE)
+
+    def disputed(self) -> list[str]:
+        """Those that differ somewhere from a reference that may itself be the wrong one."""
+        return self._outputs_with(lambda finding: finding.disputed > 0)
+
+    def _outputs_with(self, fault: Callable[[Finding], bool]) -> list[str]:
         return [
             output.name
             for i, output in enumerate(self.request.outputs)
-            if any(report.findings[i].error > TOLERANCE for report in self.reports)
+            if any(fault(report.findings[i]) for report in self.reports)
         ]
 
     def sources(
@@ -89,7 +96,7 @@ def checked(outputs: Any, args: Any, ranges: Any = None) -> Checked:
     block = traced(request)
     checker = Checker(request, size_of(block))
     plain = Checked(request, block, checker.reports(block))
-    if names := plain.unreliable():
+    if names := plain.unreliable() + plain.disputed():
         spans = (span for output, span in request.spans() if output.name in names)
         guarded = traced(request, [k for span in spans for k in range(span.start, span.stop)])
         with suppress(AccuracyError):  # a guard that is too timid at ordinary points is left out

@@ -119,3 +119,13 @@ def test_output_does_not_depend_on_the_hash_seed():
         for s in "12"
     )
     assert first == second and b"Adaptive integrals" in first
+
+
+def test_right_code_is_not_blamed_for_a_rough_reference(tmp_path):
+    """Far out, the kernel's three separate quadratures lose digits that one shared rule keeps."""
+    weight = sp.exp(-((t - x) ** 2)) * sp.exp(-((t + 2 * x) ** 2) / 2 - t**2 / 2 + t * x / 2)
+    mass, first, second = (sp.Integral(t**k * weight, (t, -sp.oo, sp.oo)) for k in range(3))
+    (path,) = generate(tmp_path, {"variance": second / mass - (first / mass) ** 2}, args=[x])
+    assert "NOT RELIABLE" not in path.read_text()
+    found = runpy.run_path(str(path))["f"]([1, 100, 300, 500])
+    np.testing.assert_allclose(found, 1 / 4, rtol=1e-8)  # the exponent is -2 t^2 + ...

@@ -8,7 +8,7 @@ kernel's own quadrature is the reference: it shares no code with the one that is
 from __future__ import annotations
 
 import math
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from symcrb.deadline import within
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.kernels import Program
 from symcrb.special.trace import Block
-from symcrb.special.vectorize import Body, vectorize
+from symcrb.special.vectorize import vectorize
 
 _MOST_DECLINED = 0.1  # the share of ordinary points at which it may be NaN
 _SMALLEST = 1e-290  # below this, underflow is no error
@@ -64,18 +64,25 @@ class Checker:
 
     def reports(self, block: Block) -> list[Report]:
         """One for each tier. It raises if an output is wrong at an ordinary point."""
-        report = partial(self._report, vectorize(block))
+        tiers = TIERS if self.request.args else TIERS[:1]
+        places = list(map(self._points, tiers))
+        everywhere = np.vstack(places)  # in one run, as a loop costs much the same for more points
         with np.errstate(all="ignore"):
-            ordinary = report(TIERS[0])
+            results = vectorize(block)(*map(np.ascontiguousarray, everywhere.T))
+            found = np.array([np.broadcast_to(x, len(everywhere)) for x in results], float).T
+            reports = map(self._report, tiers, places, np.split(found, len(tiers)))
+            ordinary = next(reports)
             for output, finding in zip(self.request.outputs, ordinary.findings, strict=True):
                 self._require_right(output.name, finding)
-            return [ordinary, *map(report, TIERS[1:] if self.request.args else ())]
+            return [ordinary, *reports]
 
-    def _report(self, run: Body, tier: Tier) -> Report:
-        ranges, count = self.request.ranges(tier), self.count if self.request.args else 1
-        columns = points(self.request.args, ranges, count)
-        where = np.reshape(columns, (-1, count)).T
-        found = np.array([np.broadcast_to(x, count) for x in run(*columns)], float).T
+    def _points(self, tier: Tier) -> np.ndarray:
+        """A row for each."""
+        count = self.count if self.request.args else 1
+        columns = points(self.request.args, self.request.ranges(tier), count)
+        return np.reshape(columns, (-1, count)).T
+
+    def _report(self, tier: Tier, where: np.ndarray, found: np.ndarray) -> Report:
         truth, known, disputed = self._reference(where, found, tier)
         scale = self._scale(truth)
         errors = _errors(found, truth, scale)
@@ -97,6 +104,7 @@ class Checker:
             findings.append(Finding(worst.max(), tuple(where[worst.argmax()]), *counts))
         usable = (known & (errors <= TOLERANCE)).all(axis=1)
         samples = np.hstack([where, truth.real, TOLERANCE * scale])[usable][:6]
+        ranges = self.request.ranges(tier)
         return Report(tier, ranges, findings, samples.tolist(), self.by_quadrature)
 
     def _reference(

@@ -11,6 +11,7 @@ from symcrb.verification.audit.subject import Subject, Support, Unauditable, Val
 
 _MOST_GIVEN = 3
 _GUESSES, _HALVINGS = 80, 14
+_PILOTS, _PILOTS_IF_INTEGRATED = 26, 8  # a quadrature can measure even a rare cell
 _PILOT_EFFORT = 1 / 16
 _LIKELIEST = 0.93  # the most that one cell should take
 _RAREST_LIKELIEST = 0.1  # if even the likeliest cell is rarer, there is little to measure
@@ -54,11 +55,12 @@ class _Chooser:
         self.refusals: list[Exception] = []
 
     def choose(self, chance: np.random.Generator) -> Values:
+        pilots = _PILOTS_IF_INTEGRATED if self.subject.is_integrated else _PILOTS
         for _ in range(_GUESSES):
             values = self.subject.guess(chance, self.given)
             if self._suits(values) or (values := self._between_the_last_two()):
                 return values
-            if len(self.tried) >= _GUESSES // 3:
+            if len(self.tried) >= pilots:
                 break
         if not self.tried:
             raise next((r for r in self.refusals if isinstance(r, Unauditable)), self.refusals[0])

@@ -36,9 +36,18 @@ def rewrite_in_logs(expr: sp.Basic) -> sp.Basic | None:
 
 def split_log_weight(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """(w, r), where `expr` is `exp(w) * r` if its wide factors are positive."""
-    factors = sp.Mul.make_args(expr)
+    factors = [part for factor in sp.Mul.make_args(expr) for part in _with_shared_outside(factor)]
     wide = [factor for factor in factors if _is_wide(factor)]
     return sp.Add(*map(_log, wide)), sp.Mul(*(factor for factor in factors if factor not in wide))
+
+
+def _with_shared_outside(factor: sp.Expr) -> list[sp.Expr]:
+    """Differentiating a density leaves it in every term of a sum."""
+    terms = [sp.Mul.make_args(term) for term in sp.Add.make_args(factor)]
+    shared = [part for part in terms[0] if _is_wide(part) and all(part in term for term in terms)]
+    if len(terms) < 2 or not shared:
+        return [factor]
+    return [*shared, sp.Add(*(sp.Mul(*(p for p in term if p not in shared)) for term in terms))]
 
 
 def _hazard(factors: tuple[sp.Expr, ...]) -> sp.Expr | None:

@@ -135,7 +135,7 @@ def _exp(a: Ball) -> Ball:
     if mpmath.isinf(a.value):
         return Ball(mpmath.exp(a.value), ball.ZERO)
     highest = a.value.real + a.error
-    if highest < -(2**64) or (a.error > 1 and highest < -1):
+    if (a.error > 1 or ball.is_vast(a)) and highest < -1:
         return Ball(ball.ZERO, mpmath.exp(max(highest, -(2**64))))
     if a.error > 1 or ball.is_vast(a):
         return ball.LOST

@@ -53,6 +53,8 @@ def as_typed(expr: Any) -> Any:
 
 
 def _read_float(number: sp.Float) -> sp.Expr:
+    if number.is_zero:
+        return sp.S.Zero
     digits = mpmath.libmp.prec_to_dps(number._prec)
     if number._prec == 53 and 1e-300 < abs(number) < 1e300:
         text = repr(abs(float(number)))

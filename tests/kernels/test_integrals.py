@@ -120,3 +120,9 @@ def test_what_does_not_converge_is_refused():
         kernel(Sum((-1) ** k, (k, 0, oo)))()
     with pytest.raises(LimitError):
         kernel(Integral(exp(t * u * v * w), *((s, 0, 1) for s in (t, u, v, w))))
+
+
+def test_a_differentiated_density_under_the_integral():
+    y, rate = sp.symbols("y rate", positive=True)
+    moment = sp.Integral(rate**3 * y**4 * sp.exp(-rate * y**2), (y, 0, sp.oo))
+    assert kernel(moment.diff(rate))(rate=4) == pytest.approx(3 * np.sqrt(np.pi) / 32, rel=1e-10)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symcrb as sc
+from symcrb.special import NormalGap
 
 x, y = sp.symbols("x y", real=True)
 s = sp.Symbol("s", positive=True)
@@ -132,3 +133,15 @@ def test_a_seed_repeats_in_a_new_process_which_writes_no_file(tmp_path):
 def test_bad_input(claim, truth, options, said):
     with pytest.raises(sc.ModelError, match=said):
         sc.verify(claim, truth, **options)
+
+
+def test_a_probability_far_below_any_double_is_not_taken_for_zero():
+    level = sp.Symbol("level", positive=True)
+    tails = sp.exp(NormalGap(0, 0, 1, -level, level))
+    assert sc.kernel(tails).precise(20, level=10**11) > 0
+    claim = sp.erfc(level / sp.sqrt(2)) * (sp.sin(level) ** 2 + sp.cos(level) ** 2)
+    assert sc.verify(claim, tails, ranges={level: (1e9, 1e12)}, seed=2)
+
+
+def test_a_zero_float():
+    assert sc.verify(sp.Float("0.000000000", 9), 0)

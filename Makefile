@@ -10,13 +10,13 @@ demo: $(READY)
 
 # THOROUGH=1 makes the property tests draw many more examples.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
 
 # The same tests, on the oldest releases that pyproject.toml allows.
 test-lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable ".[dev]"
-	OMP_NUM_THREADS=1 build/lowest/bin/pytest -q -n auto $(ARGS)
+	OMP_NUM_THREADS=1 build/lowest/bin/pytest -q -n auto --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -62,4 +62,8 @@ if __name__ == "__main__":
             min(fresh(side, case) for _ in range(2)) for side in ("ours", "by_integrate")
         )
         rows.append([case, mine, theirs, theirs / mine])
-    print(tabulate(rows, ["region", "symcrb (s)", "sympy.integrate (s)", "ratio"], floatfmt=".3g"))
+    print(
+        tabulate(
+            rows, ["region", "symcrb (s)", "sympy.integrate (s)", "ratio"], "github", floatfmt=".3g"
+        )
+    )

@@ -51,8 +51,14 @@ def exp_of(logarithm: sp.Expr) -> sp.Expr:
     """The product that `log_of` took apart."""
 
     def factor(term: sp.Expr) -> sp.Expr:
-        logs = [part for part in sp.Mul.make_args(term) if isinstance(part, sp.log)]
-        return logs[0].args[0] ** (term / logs[0]) if len(logs) == 1 else sp.exp(term)
+        held = [part for part in sp.Mul.make_args(term) if part.has(sp.log, sp.loggamma)]
+        part = held[0] if len(held) == 1 else term
+        if part.is_Add and all(isinstance(p.as_coeff_Mul()[1], sp.log) for p in part.args):
+            return exp_of(part) ** (term / part)
+        if isinstance(part, sp.log | sp.loggamma):
+            base = sp.gamma(*part.args) if isinstance(part, sp.loggamma) else part.args[0]
+            return base ** (term / part)
+        return sp.exp(term)
 
     return sp.Mul(*map(factor, sp.Add.make_args(logarithm)))
 

@@ -28,6 +28,7 @@ class ModelFile(NamedTuple):
 def load(path: Path) -> ModelFile:
     """Run the file. As with a script, it may import the modules beside it."""
     from symcrb.problem import Problem
+    from symcrb.report.curves import name_of
 
     module = sys.modules[MODULE] = ModuleType(MODULE)  # so that its functions can be pickled
     module.__file__ = str(path)
@@ -47,7 +48,7 @@ def load(path: Path) -> ModelFile:
         )
     if not isinstance(values := namespace.get("values", {}), Mapping):
         raise ModelError(f"`values` in {path} must be a dictionary from names to numbers")
-    named = {getattr(key, "name", str(key)): value for key, value in values.items()}
+    named = {name_of(key): value for key, value in values.items()}
     if len(named) < len(values):
         raise ModelError(f"`values` in {path} gives one name twice: give each once")
     return ModelFile(problem, namespace.get("estimator"), named, namespace)

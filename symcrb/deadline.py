@@ -20,6 +20,7 @@ class _Limit:
 
     thread: int
     due: float
+    cpu_due: float  # so that a busy machine does not change what is derived
     error: type[BaseException]
     running: bool = True
     firing: bool = False
@@ -33,7 +34,7 @@ def _watch() -> None:
     while True:
         time.sleep(_POLL)
         for limit in _limits.copy():
-            if time.monotonic() > limit.due:
+            if time.monotonic() > limit.due and time.process_time() > limit.cpu_due:
                 limit.firing = True
                 if limit.running:
                     error = ctypes.py_object(limit.error)
@@ -44,9 +45,9 @@ def _watch() -> None:
 
 
 def within(seconds: float, work: Callable[[], T]) -> T | None:
-    """Return `work()`, or None if it runs out of time. Calls may nest.
+    """Return `work()`, or None once it has had that much of both wall and CPU time.
 
-    Unlike an alarm signal this works in any thread and on Windows.
+    Calls may nest. Unlike an alarm signal this works in any thread and on Windows.
     """
 
     class Expired(BaseException):
@@ -57,7 +58,8 @@ def within(seconds: float, work: Callable[[], T]) -> T | None:
         watcher.start()
         _watchers.append(watcher)
     precision = mpmath.mp.prec
-    limit = _Limit(threading.get_ident(), time.monotonic() + seconds, Expired)
+    dues = time.monotonic() + seconds, time.process_time() + seconds
+    limit = _Limit(threading.get_ident(), *dues, Expired)
     try:
         try:
             _limits.add(limit)

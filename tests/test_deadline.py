@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -22,6 +23,10 @@ def test_work_that_never_ends_is_stopped_in_any_thread():
     assert within(0.05, forever) is None
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(within, 0.05, forever).result(timeout=20) is None
+
+
+def test_time_spent_waiting_for_the_processor_does_not_count():
+    assert within(0.3, lambda: time.sleep(0.5) or "done") == "done"
 
 
 def test_an_outer_limit_stops_work_made_of_inner_limits():

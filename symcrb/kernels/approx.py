@@ -148,7 +148,7 @@ def _log_change(a: Approx) -> Any:
     change = a.relative if a.absolute is None else a.relative + a.absolute / _least(a)
     if a.is_complex:  # it may be on the other side of the cut
         return np.where((a.value.real < 0) & (np.abs(a.value.imag) <= a.error()), np.inf, change)
-    return np.float64(change)
+    return np.asarray(change, np.float64)[()]
 
 
 def _grown(result: Approx, log_change: Any) -> Approx:

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from distributed import LocalCluster
 from scipy.stats import norm, truncnorm
 
 from symcrb.cli import main
@@ -106,6 +107,17 @@ def test_processes_do_not_change_sampled_numbers(run):
     for row in rows("one.csv"):
         miss = float(row["unbiased_mse"]) - one_sided_bound(float(row["theta"]), 1)
         assert abs(miss) < 5 * float(row["unbiased_mse_error"])
+
+
+def test_a_cluster_does_not_change_sampled_numbers(run, tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        remote = ["--scheduler", cluster.scheduler_address]
+        for path, where in (("here.csv", []), ("there.csv", remote)):
+            result = run("eval", "--set", "theta=[1,2]", "--csv", path, *where, source=SAMPLED)
+            assert result.exit_code == 0
+        assert cluster.scheduler.n_tasks > 0
+    assert rows("here.csv") == rows("there.csv")
 
 
 @pytest.mark.parametrize(

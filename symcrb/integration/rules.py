@@ -28,7 +28,7 @@ def _interpolatory(nodes: np.ndarray, moments: np.ndarray) -> Rule:
 
 @cache
 def integral_rule() -> Rule:
-    inner = legendre.Legendre.basis(SIZE - 1).deriv().roots()
+    inner = legendre.Legendre.basis(SIZE - 1).deriv().roots().real
     return _interpolatory((np.r_[-1, inner, 1] + 1) / 2, np.eye(SIZE)[0])
 
 

@@ -1,13 +1,17 @@
 """A time limit for sympy calls, some of which never return."""
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import mpmath
+
+import symcrb.precision  # noqa: F401
 
 T = TypeVar("T")
 
@@ -19,33 +23,40 @@ class _Limit:
     """Two flags stand in for a lock, which an interruption could leave held."""
 
     thread: int
+    clock: Callable[[], float]  # CPU time, so that other work does not change what is derived
     due: float
-    cpu_due: float  # so that a busy machine does not change what is derived
     error: type[BaseException]
     running: bool = True
     firing: bool = False
 
 
-_limits: set[_Limit] = set()
-_watchers: list[threading.Thread] = []
+# By process id, since a forked process inherits neither the watcher nor the threads' clocks.
+_watched: dict[int, set[_Limit]] = {}
 
 
-def _watch() -> None:
+def _own_clock() -> Callable[[], float]:
+    """This thread's CPU time, for the watcher to read. macOS and Windows offer no such clock."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return time.process_time
+    return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
+
+
+def _watch(limits: set[_Limit]) -> None:
     while True:
         time.sleep(_POLL)
-        for limit in _limits.copy():
-            if time.monotonic() > limit.due and time.process_time() > limit.cpu_due:
-                limit.firing = True
-                if limit.running:
-                    error = ctypes.py_object(limit.error)
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(limit.thread), error)
-                else:
-                    _limits.discard(limit)
-                limit.due, limit.firing = time.monotonic() + _REPEAT, False  # it may be swallowed
+        for limit in limits.copy():
+            limit.firing = True
+            if not limit.running:
+                limits.discard(limit)
+            elif (now := limit.clock()) > limit.due:
+                error = ctypes.py_object(limit.error)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(limit.thread), error)
+                limit.due = now + _REPEAT  # it may be swallowed
+            limit.firing = False
 
 
 def within(seconds: float, work: Callable[[], T]) -> T | None:
-    """Return `work()`, or None once it has had that much of both wall and CPU time.
+    """Return `work()`, or None once this thread has spent that much CPU time on it.
 
     Calls may nest. Unlike an alarm signal this works in any thread and on Windows.
     """
@@ -53,22 +64,21 @@ def within(seconds: float, work: Callable[[], T]) -> T | None:
     class Expired(BaseException):
         """Not an Exception, so that sympy's own handlers let it through."""
 
-    if not (_watchers and _watchers[-1].is_alive()):  # none yet, or this is a forked process
-        watcher = threading.Thread(target=_watch, daemon=True)
-        watcher.start()
-        _watchers.append(watcher)
-    precision = mpmath.mp.prec
-    dues = time.monotonic() + seconds, time.process_time() + seconds
-    limit = _Limit(threading.get_ident(), *dues, Expired)
+    fresh: set[_Limit] = set()
+    if (limits := _watched.setdefault(os.getpid(), fresh)) is fresh:
+        threading.Thread(target=_watch, args=(limits,), daemon=True).start()
+    precision, clock = mpmath.mp.prec, _own_clock()
+    limit = _Limit(threading.get_ident(), clock, clock() + seconds, Expired)
     try:
         try:
-            _limits.add(limit)
+            limits.add(limit)
             return work()
         finally:
             limit.running = False
             while limit.firing:
                 time.sleep(0)
-            _limits.discard(limit)  # a call, so that an interruption still pending lands here
+            limits.discard(limit)  # a call, so that an interruption still pending lands here
     except Expired:
-        mpmath.mp.prec = precision
         return None
+    finally:
+        mpmath.mp.prec = precision

@@ -29,6 +29,12 @@ def test_time_spent_waiting_for_the_processor_does_not_count():
     assert within(0.3, lambda: time.sleep(0.5) or "done") == "done"
 
 
+@pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="no clock for a thread")
+def test_the_work_of_other_threads_does_not_count():
+    with ThreadPoolExecutor(1) as pool:
+        assert within(0.1, lambda: pool.submit(within, 0.5, forever).result() or "done") == "done"
+
+
 def test_an_outer_limit_stops_work_made_of_inner_limits():
     def busy():
         while True:

@@ -100,7 +100,8 @@ class Program:
                 "formula cancels beyond that, or holds an integral or a sum that converges too "
                 "slowly or not at all. Rearrange the formula, or leave this point out"
             )
-        return [_typed(*pair) for pair in zip(results, self.outputs, strict=True)]
+        with mpmath.workprec(bits):
+            return [_typed(*pair) for pair in zip(results, self.outputs, strict=True)]
 
     def _evaluate(
         self, arrays: Sequence[Any], tolerance: Tolerance, *, settle: bool, with_errors: bool

@@ -41,7 +41,8 @@ def correlation_sparsity(data: Any, *, method: str = "fit") -> Sparsity:
 @lru_cache(maxsize=4096)
 def null_characteristic(rows: int, t: float) -> float:
     """Of the sample correlation of independent columns. SciPy's 0F1 fails at 400 rows."""
-    return float(mpmath.hyp0f1((rows - 1) / 2, -(t**2) / 4))
+    with mpmath.workprec(53):
+        return float(mpmath.hyp0f1((rows - 1) / 2, -(t**2) / 4))
 
 
 def _read_table(data: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ import mpmath
 import sympy as sp
 from sympy.core.function import ArgumentIndexError
 
+import symcrb.precision  # noqa: F401
 from symcrb.errors import AccuracyError
 from symcrb.special.ops import Algorithm, Real
 

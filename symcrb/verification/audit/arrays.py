@@ -103,7 +103,9 @@ def _derivative_at(node: sp.Expr, point: Mapping[sp.Symbol, float]) -> Any:
             v: float(at.xreplace(point)) for v, at in zip(node.variables, node.point, strict=True)
         } | dict(point)
     orders = [inner.variables.count(symbol) for symbol in point]
-    return mpmath.diff(sp.lambdify(list(point), inner.expr, "mpmath"), list(point.values()), orders)
+    function = sp.lambdify(list(point), inner.expr, "mpmath")
+    with mpmath.workprec(53):
+        return mpmath.diff(function, list(point.values()), orders)
 
 
 def _by_scipy(node: sp.Basic, value: Callable[[Any], Any]) -> Any:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-lowest test-newest lint bench
 
 demo: $(READY)
 	$(BIN)/symcrb derive derivations/hodges.py
@@ -17,6 +17,13 @@ test-lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable ".[dev]"
 	OMP_NUM_THREADS=1 build/lowest/bin/pytest -q -n auto --dist loadfile $(ARGS)
+
+# The same tests, on conda-forge's newest Python and the newest releases that pyproject.toml allows.
+test-newest: $(READY)
+	rm -rf build/newest
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/newest --channel conda-forge python
+	$(BIN)/uv pip install --quiet --python build/newest/bin/python --editable ".[dev]"
+	OMP_NUM_THREADS=1 build/newest/bin/pytest -q -n auto --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,8 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import sys
+from typing import Any
+
 import click
 
 from symcrb.cli.derive import derive
@@ -8,7 +11,17 @@ from symcrb.cli.generate import generate
 from symcrb.cli.verify import verify
 
 
+class _Utf8Group(click.Group):
+    """Writes UTF-8 in any locale, since names are often Greek."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        for stream in sys.stdout, sys.stderr:
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+        return super().main(*args, **options)
+
+
 @click.group(
+    cls=_Utf8Group,
     commands=[derive, evaluate, verify, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import click
@@ -30,7 +31,8 @@ def load(path: Path) -> ModelFile:
     from symcrb.problem import Problem
     from symcrb.report.curves import name_of
 
-    module = sys.modules[MODULE] = ModuleType(MODULE)  # so that its functions can be pickled
+    spec = ModuleSpec(MODULE, SourceFileLoader(MODULE, str(path)))
+    module = sys.modules[MODULE] = module_from_spec(spec)  # so that its functions can be pickled
     module.__file__ = str(path)
     sys.path.append(str(path.resolve().parent))
     namespace = vars(module)

@@ -1,4 +1,5 @@
 import csv
+import os
 import subprocess
 import sys
 
@@ -164,3 +165,20 @@ def test_the_model_file_is_never_overwritten(run, tmp_path, target):
     result = run("eval", "--csv", target)
     assert result.exit_code == 2 and "never overwritten" in result.stderr
     assert (tmp_path / "model.py").read_text(encoding="utf-8").startswith(IMPORTS)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "koi8-r"])
+def test_greek_names_survive_any_locale(tmp_path, encoding):
+    (tmp_path / "model.py").write_text(IMPORTS + THRESHOLD.format(name="γ"), encoding="utf-8")
+    locale = {"PYTHONIOENCODING": encoding, "LC_ALL": "C", "PYTHONUTF8": "0"}
+
+    def symcrb(*words):
+        command = [sys.executable, "-m", "symcrb", *words]
+        options = {"cwd": tmp_path, "env": os.environ | locale, "encoding": "utf-8"}
+        return subprocess.run(command, capture_output=True, **options)
+
+    assert "Cramér" in symcrb("--help").stdout
+    assert "γ" in symcrb("derive", "model.py").stdout
+    assert symcrb("eval", "model.py", "--csv", "out.csv").returncode == 0
+    assert "γ" in rows(tmp_path / "out.csv")[0]
+    assert "γ" in symcrb("eval", "model.py", "--set", "d=1").stderr

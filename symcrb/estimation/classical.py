@@ -15,6 +15,7 @@ from symcrb.estimation import family
 from symcrb.estimation.rao_blackwell import rao_blackwell
 from symcrb.estimation.variables import shortened
 from symcrb.model.names import Names
+from symcrb.model.ranges import with_range
 from symcrb.model.selection import read_condition
 from symcrb.problem import Problem
 from symcrb.problem.cell import as_statistic
@@ -87,7 +88,7 @@ class Classical:
 
     def mse(self, estimate: Any, target: Any) -> sp.Expr:
         bias = self.mean(estimate) - self._scalar_target(target)
-        return shortened(self.variance(estimate) + bias**2)
+        return with_range(shortened(self.variance(estimate) + bias**2), self._names)
 
     def unbiased(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
         """The verdict on `mean(estimate) == target`, over the model's whole range."""

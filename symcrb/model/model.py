@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +52,7 @@ class Model:
         self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
         self.null = {symbol: sp.S.Zero for symbol in self.params if symbol not in self.unknowns}
         self.observations = tuple(observation.xreplace(self.null) for observation in self.free)
+        self.names = replace(self.names, laws=self.observations)
         self._check_parameters()
 
     @cached_property

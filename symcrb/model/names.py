@@ -1,7 +1,7 @@
 """The translation between users' symbols and the real ones that derivations use."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -11,6 +11,7 @@ from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.parts import is_nothing, parts
 from symcrb.errors import ModelError
+from symcrb.model.observation import Observation
 
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers
 
@@ -46,6 +47,7 @@ class Names:
     # Random variables and observations' names, to expressions in real observation symbols.
     observed: Mapping[Any, sp.Expr] = field(default_factory=dict)
     parts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)  # of complex observations
+    laws: tuple[Observation, ...] = ()  # which give the symbols their range
 
     def including(self, symbols: Iterable[sp.Symbol], positive: Any = ()) -> "Names":
         twins = dict(self.twins)
@@ -63,7 +65,7 @@ class Names:
             sign = {"positive": True} if symbol in positive and symbol.is_positive is None else {}
             twins[symbol] = sp.Symbol(symbol.name, **{**symbol.assumptions0, "real": True, **sign})
             taken[symbol.name] = symbol
-        return Names(twins, self.observed, self.parts)
+        return replace(self, twins=twins)
 
     def covering(self, exprs: Iterable[sp.Basic]) -> "Names":
         """Also knowing the constants that appear only in these expressions."""

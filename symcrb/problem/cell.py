@@ -121,7 +121,7 @@ class Cell:
         self.require_fixed()
         score = sp.ImmutableMatrix(self.problem.model.score).applyfunc(tidy)
         if self.event is sp.true:
-            return self.names.outward(score)
+            return published("the score", self.names, lambda: score)
         return self._formula("the score", lambda m: m.defined(score - score.applyfunc(m.law.mean)))
 
     @cached_property

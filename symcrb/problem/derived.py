@@ -8,6 +8,7 @@ import sympy as sp
 
 from symcrb.errors import NoFormulaError, SymcrbError
 from symcrb.model.names import Names
+from symcrb.model.ranges import with_range
 from symcrb.numeric.numbers import Estimate, Wanted, numbers
 from symcrb.problem.methods import Request
 from symcrb.symbolic.unsolved import as_integrals, is_closed
@@ -18,7 +19,7 @@ Values = Mapping[sp.Symbol, np.ndarray]
 def published(what: str, names: Names, derive: Callable[[], Any]) -> Any:
     """A formula in the user's own symbols, with integrals where there is no closed form."""
     try:
-        return names.outward(as_integrals(derive()))
+        return with_range(names.outward(as_integrals(derive())), names)
     except NoFormulaError as reason:
         raise NoFormulaError(f"{what} has no formula: {reason}. Use evaluate for numbers") from None
 

@@ -17,7 +17,7 @@ from symcrb.linear.general import MOST_CELLS, MOST_COLUMNS, General
 from symcrb.linear.rules import Threshold
 from symcrb.linear.spans import folded, unpaired
 from symcrb.linear.values import Points
-from symcrb.model import MSL
+from symcrb.model.estimators import MSL, as_msl
 from symcrb.numeric.numbers import Estimate
 from symcrb.problem.errormatrix import KINDS
 from symcrb.problem.methods import Request
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def require_expressions(estimator: Any) -> None:
-    if not (estimator is None or estimator is MSL or isinstance(estimator, Mapping)):
+    if not (estimator is None or as_msl(estimator) or isinstance(estimator, Mapping)):
         raise NoFormulaError("the estimator is not given by expressions")
 
 

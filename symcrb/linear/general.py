@@ -16,7 +16,7 @@ from symcrb.linear.rules import GIC, squared
 from symcrb.linear.spans import pairs
 from symcrb.linear.values import Points, mentioned
 from symcrb.model import ComplexGaussianVector, GaussianVector, Sample, otherwise
-from symcrb.model.estimators import declared_estimates
+from symcrb.model.estimators import MSL, declared_estimates
 from symcrb.model.gaussian import real_parts
 from symcrb.model.selection import Support
 from symcrb.problem import Problem
@@ -118,6 +118,8 @@ class General:
         return expr.xreplace({s: named[s.name] for s in expr.free_symbols if s.name in named})
 
     def estimator(self, estimator: Any) -> Any:
+        if isinstance(estimator, MSL):
+            return MSL({key: self.inward(ends) for key, ends in (estimator.within or {}).items()})
         if not isinstance(estimator, Mapping):
             return estimator
         everything = tuple(range(len(self.linear.params)))

@@ -19,6 +19,7 @@ from symcrb.linear.marginal import oracle, threshold_inclusion
 from symcrb.linear.separable import separable_cell, separable_errors
 from symcrb.linear.values import Points, bind_points, mentioned
 from symcrb.model import MSL
+from symcrb.model.estimators import as_msl
 from symcrb.model.names import Names
 from symcrb.model.selection import Support
 from symcrb.problem.derived import notebook
@@ -83,11 +84,12 @@ class LinearCell:
         return self._formula("expect", g, observed=True)
 
     def bias(self, estimator: Any) -> sp.ImmutableMatrix:
-        return self._formula("bias", _checked(estimator), observed=estimator is not MSL, rows=True)
+        estimator = _checked(self.problem, estimator)
+        return self._formula("bias", estimator, observed=not as_msl(estimator), rows=True)
 
     def bias_gradient(self, estimator: Any) -> sp.ImmutableMatrix:
-        estimator = _checked(estimator)
-        return self._formula("bias_gradient", estimator, observed=estimator is not MSL, rows=True)
+        estimator = _checked(self.problem, estimator)
+        return self._formula("bias_gradient", estimator, observed=not as_msl(estimator), rows=True)
 
     def _formula(self, name: str, *args: Any, observed: bool = False, **folds: bool) -> Any:
         def derive() -> Any:
@@ -116,7 +118,8 @@ class LinearCell:
 
         `estimator` adds `.bias` and `.bias_gradient`, and `expect` adds `.expectation`.
         """
-        names = _names(self.problem, self.event, _checked(estimator), expect)
+        estimator = _checked(self.problem, estimator)
+        names = _names(self.problem, self.event, estimator, expect)
         points = bind_points(self.problem, values, names.twins)
         if self.event is None and expect is None and (estimator is None or estimator is MSL):
             listed = partial(listed_cell, self, estimator is MSL)
@@ -149,7 +152,7 @@ class LinearErrors:
         supports: list[Support] | None = None,
     ) -> None:
         self.problem, self.kind, self.supports = problem, kind, supports
-        self.estimator, self.diagonal_only = _checked(estimator), kind == "inclusion"
+        self.estimator, self.diagonal_only = _checked(problem, estimator), kind == "inclusion"
         self.title = _TITLES.get(kind, f"{'un' * (estimator is None)}biased selective CRB")
         self.names = _names(problem, estimator)
 
@@ -219,7 +222,18 @@ def _published(what: str, derive: Callable[[], Any]) -> Any:
         raise NoFormulaError(f"{what} has no formula: {reason}. Use evaluate for numbers") from None
 
 
-def _checked(estimator: Any) -> Any:
+def _checked(problem: LinearProblem, estimator: Any) -> Any:
+    """With `MSL` itself for least squares, however that was asked for."""
+    if (msl := as_msl(estimator)) is not None:
+        for key in msl.within or ():
+            name = getattr(key, "name", key)
+            if problem.params.position(str(name)) is None and name not in map(
+                str, problem.nuisance
+            ):
+                raise ModelError(f"within names {key}, which is not a parameter of the problem")
+            if problem.design.parts == 2:
+                raise ModelError("within needs a real design: a complex parameter has no range")
+        return msl if msl.within else MSL
     if isinstance(estimator, str | int | float | list | tuple | np.ndarray | sp.Expr):
         raise ModelError(
             "an estimator is {parameter: expression}, {support: {parameter: expression}}, MSL, CML "

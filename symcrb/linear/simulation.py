@@ -41,11 +41,11 @@ def sample_cell(
     problem, event = cell.problem, cell.event
     if _needs_general(problem, estimator, points) or (event is not None and as_cml(estimator)):
         supports = (cell.support,) if event is None else ()
-        general = _general(problem, supports, event is not None or expect is not None)
+        general = _general(problem, estimator, supports, event is not None or expect is not None)
         derived = general.problem
         ask = derived.given(cell.support) if supports else derived.where(general.inward(event))
-        options = {"estimator": estimator, "expect": general.inward(expect)}
-        return _delegated(general, ask, points, request, event, **options)
+        options = {"estimator": general.estimator(estimator), "expect": general.inward(expect)}
+        return _delegated(general, ask, points, request, [event, *options.values()], **options)
     statistic = None if expect is None else as_statistic(expect)
 
     def read(point: Points) -> Readers:
@@ -76,7 +76,7 @@ def sample_cell(
 def sample_errors(errors: LinearErrors, points: Points, request: Request) -> Result:
     problem, estimator, kind = errors.problem, errors.estimator, errors.kind
     if _needs_general(problem, estimator, points):
-        return _conditional_errors(errors, points, request)
+        return _general_errors(errors, points, request)
 
     def read(point: Points) -> Readers:
         if kind == "oracle":
@@ -157,13 +157,17 @@ def _sharing(problem: LinearProblem, run: Points) -> Iterator[np.ndarray]:
 
 
 def _needs_general(problem: LinearProblem, estimator: Any, points: Points) -> bool:
-    """Whether this is a CML whose selection probability the general problem has to derive."""
+    """For an MSL within ranges, or a CML whose selection probability has to be derived."""
+    if isinstance(estimator, MSL):
+        return True
     if as_cml(estimator) is None or isinstance(problem.rule, Everything):
         return False
     return not all(is_entrywise(problem, run) for run in points.by_design())
 
 
-def _general(problem: LinearProblem, supports: tuple[Support, ...], observed: bool) -> General:
+def _general(
+    problem: LinearProblem, estimator: Any, supports: tuple[Support, ...], observed: bool
+) -> General:
     try:
         if problem.design.parts == 2:
             raise NoFormulaError("a complex design has that only for orthogonal thresholding")
@@ -171,27 +175,30 @@ def _general(problem: LinearProblem, supports: tuple[Support, ...], observed: bo
             raise NoFormulaError(f"it is derived for at most {MOST_CELLS} cells")
         return problem.general(supports, observed)
     except NoFormulaError as reason:
-        raise NoFormulaError(
-            f"CML needs the selection probability by formula or quadrature, but {reason}"
-        ) from None
+        needs = (
+            "CML needs the selection probability by formula or quadrature"
+            if as_cml(estimator)
+            else "MSL(within=...) needs each region of a linear problem as a formula"
+        )
+        raise NoFormulaError(f"{needs}, but {reason}") from None
 
 
-def _conditional_errors(errors: LinearErrors, points: Points, request: Request) -> Result:
+def _general_errors(errors: LinearErrors, points: Points, request: Request) -> Result:
     problem = errors.problem
     listed = problem.rule.candidates() if errors.supports is None else errors.supports
-    supports = tuple(islice(listed, MOST_CELLS + 1))
-    general = _general(problem, supports, False)
+    general = _general(problem, errors.estimator, tuple(islice(listed, MOST_CELLS + 1)), False)
+    estimator = general.estimator(errors.estimator)
     if errors.kind == "risk":
-        ask = general.problem.risk(errors.estimator)
+        ask = general.problem.risk(estimator)
     else:
-        ask = general.problem.bound(errors.estimator, supports=errors.supports)
-    return _delegated(general, ask, points, request)
+        ask = general.problem.bound(estimator, supports=errors.supports)
+    return _delegated(general, ask, points, request, estimator)
 
 
 def _delegated(
-    general: General, ask: Any, points: Points, request: Request, event: Any = None, **options: Any
+    general: General, ask: Any, points: Points, request: Request, declared: Any, **options: Any
 ) -> Result:
-    values = general.values(points, event, options.get("expect"))
+    values = general.values(points, declared)
     for symbol in general.problem.names.twins:  # some stand for products of the columns
         if symbol.name not in values and (meaning := general.outward(symbol)) != symbol:
             values[symbol.name] = value_of(meaning, points.constants) * np.ones(len(points))

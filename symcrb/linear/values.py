@@ -16,6 +16,7 @@ import sympy as sp
 from symcrb.errors import ModelError
 from symcrb.kernels import Program, bind
 from symcrb.linear.design import Design, SymbolicDesign
+from symcrb.model.estimators import MSL, is_function
 from symcrb.model.names import as_sympy, exact
 
 if TYPE_CHECKING:
@@ -209,10 +210,12 @@ def mentioned(declared: Any) -> set[sp.Symbol]:
     """The symbols in expressions, and the arguments that functions name after their first."""
     if isinstance(declared, sp.Basic | sp.MatrixBase):
         return declared.free_symbols
+    if isinstance(declared, MSL):
+        return mentioned(declared.within)
     if isinstance(declared, Mapping | list | tuple):
         members = declared.values() if isinstance(declared, Mapping) else declared
         return set().union(*map(mentioned, members))
-    if callable(declared):
+    if is_function(declared):
         with suppress(ValueError):  # some compiled functions have no signature
             return set(map(sp.Symbol, list(inspect.signature(declared).parameters)[1:]))
     return set()

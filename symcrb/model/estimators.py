@@ -1,10 +1,11 @@
 """Estimators as users declare them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
@@ -12,17 +13,49 @@ from symcrb.model.names import as_sympy
 from symcrb.model.selection import Support, read_support
 
 
-class _MaximumSelectedLikelihood:
-    """Maximum likelihood in the selected model, as if the selection had not used the data."""
+@dataclass(frozen=True)
+class MSL:
+    """Maximum likelihood in the selected model, as if the selection had not used the data.
 
-    def __repr__(self) -> str:
-        return "MSL"
+    Pass `MSL` itself for the global maximum, or `MSL(within={parameter: (low, high)})` for the
+    maximum over those ranges. An end may be infinite, or an expression in known constants.
+    """
 
-    def __reduce__(self) -> str:
-        return "MSL"
+    within: Mapping[Any, Any] | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        within = {} if self.within is None else self.within
+        if not isinstance(within, Mapping):
+            raise ModelError(f"within must be {{parameter: (low, high)}}, not {within!r}")
+        object.__setattr__(self, "within", {key: _range(key, within[key]) for key in within})
+
+    def ranges(self, unknowns: Sequence[sp.Symbol]) -> dict[int, sp.Tuple]:
+        """By position among the unknowns."""
+        places, found = {symbol.name: k for k, symbol in enumerate(unknowns)}, {}
+        for key, ends in (self.within or {}).items():
+            if (place := places.get(getattr(key, "name", key))) is None:
+                raise ModelError(f"within names {key}, which is not a parameter of the problem")
+            if place in found:
+                raise ModelError(f"within gives two ranges for {key}")
+            found[place] = ends
+        return found
 
 
-MSL = _MaximumSelectedLikelihood()
+def _range(key: Any, ends: Any) -> sp.Tuple:
+    what = f"the range of {key} in within"
+    if (
+        not np.iterable(ends)
+        or isinstance(ends, str | Set | Mapping)
+        or len(ends := list(ends)) != 2
+    ):
+        raise ModelError(f"{what} must be a pair (low, high), not {ends!r}")
+    low, high = (as_sympy(end, f"an end of {what}") for end in ends)
+    for end in (low, high):
+        if not isinstance(end, sp.Expr) or end.is_Matrix or end.is_extended_real is False:
+            raise ModelError(f"{what} must have real ends, not {end}")
+    if low == high or (high - low).is_extended_positive is False:
+        raise ModelError(f"{what} is empty: {low} is not below {high}")
+    return sp.Tuple(low, high)
 
 
 @dataclass(frozen=True)
@@ -41,12 +74,16 @@ class CML:
             raise ModelError(f"CML takes from 1 to 8 steps, or none for the maximum, not {steps!r}")
 
 
+def as_msl(estimator: Any) -> MSL | None:
+    return MSL() if estimator is MSL else estimator if isinstance(estimator, MSL) else None
+
+
 def as_cml(estimator: Any) -> CML | None:
     return CML() if estimator is CML else estimator if isinstance(estimator, CML) else None
 
 
 def is_function(estimator: Any) -> bool:
-    return callable(estimator) and estimator is not CML
+    return callable(estimator) and estimator is not CML and estimator is not MSL
 
 
 def is_by_support(estimator: Mapping[Any, Any]) -> bool:

@@ -5,16 +5,17 @@ from functools import cached_property
 from typing import Any
 
 import sympy as sp
+from sympy.functions.elementary.trigonometric import TrigonometricFunction
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
-from symcrb.model.estimators import MSL, as_cml, declared_estimates, is_by_support, is_function
+from symcrb.model.estimators import as_cml, as_msl, declared_estimates, is_by_support, is_function
 from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.selection import Support, read_support
-from symcrb.sampling.declared.likelihood import Likelihood
 from symcrb.sampling.functions import constants_of
+from symcrb.sampling.maxima.likelihood import Likelihood
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.likelihood import maximum_likelihood
 from symcrb.symbolic.unsolved import depth
@@ -36,9 +37,13 @@ class Estimates:
     ) -> None:
         self.model, self.estimator, self.support, self.names = model, estimator, support, names
         self.event, self.cml, self._declared = event, as_cml(estimator), {}
+        self.msl = as_msl(estimator)
+        self._within: dict[sp.Symbol, sp.Tuple] = {}
         if is_function(estimator):
             self.names = with_constants(model, names, estimator, "estimator")
-        elif estimator is not MSL and self.cml is None:
+        elif self.msl is not None:
+            self._read_ranges(self.msl.ranges(model.params + model.nuisance))
+        elif self.cml is None:
             declared = declared_estimates(estimator, support, model.declared_params)
             self.names = names.covering(declared.values())
             self._declared = {m: model.read(value, self.names) for m, value in declared.items()}
@@ -48,6 +53,23 @@ class Estimates:
                     f"the estimate of {model.params[position]} uses the unknown parameter "
                     f"{unknown}: an estimator may use only observations and known constants"
                 )
+
+    def _read_ranges(self, ranges: Mapping[int, sp.Tuple]) -> None:
+        model, self.names = self.model, self.names.covering(ranges.values())
+        unknowns = model.params + model.nuisance
+        for place, ends in ranges.items():
+            self._within[unknowns[place]] = read = sp.Tuple(
+                *(model.read(e, self.names) for e in ends)
+            )
+            if read.has(*unknowns, *self._observed):
+                raise ModelError(
+                    f"the range of {unknowns[place]} in within may use only numbers and known "
+                    f"constants, but it is {ends}"
+                )
+
+    @property
+    def _observed(self) -> list[sp.Symbol]:
+        return [symbol for observation in self.model.free for symbol in observation.symbols]
 
     @property
     def column(self) -> tuple[sp.Expr, ...]:
@@ -61,7 +83,7 @@ class Estimates:
         """A failure is kept too, since each method asks in turn and solving can take seconds."""
         if is_function(self.estimator):
             return NoFormulaError("the estimator is a Python function")
-        if not self.support or (self.estimator is not MSL and self.cml is None):
+        if not self.support or (self.msl is None and self.cml is None):
             return self._declared
         try:
             solution = self._maximum(self._selected) if self.cml is None else self._stepped()
@@ -74,14 +96,13 @@ class Estimates:
         observations, unknowns = self._observations, (*self._selected, *self.model.nuisance)
         height = sp.Add(*(o.log_density for o in observations))
         score = [sp.Add(*(o.score(p) for o in observations)) for p in unknowns]
-        if self.cml is not None:
-            height -= self._law.log_probability
-            score = [entry - self._law.mean(entry) for entry in score]
-        demands = [c for o in observations for c, _ in o.constraints if c.has(*unknowns)]
-        for sign, holds in (("nonnegative", sp.Ge), ("nonpositive", sp.Le)):
-            signed = [p for p in unknowns if getattr(p, f"is_{sign}")]
-            demands += [holds(p, 0, evaluate=False) for p in signed if not p.is_positive]
-        return Likelihood(height, score, unknowns, sp.And(*demands))
+        domain = sp.And(*(c for o in observations for c, _ in o.constraints if c.has(*unknowns)))
+        setting = unknowns, len(self.support), self._observed, domain, self._within
+        plain = Likelihood(height, score, *setting)
+        if self.cml is None:
+            return plain
+        score = [entry - self._law.mean(entry) for entry in score]
+        return Likelihood(height - self._law.log_probability, score, *setting, guide=plain)
 
     @property
     def _selected(self) -> list[sp.Symbol]:
@@ -112,7 +133,10 @@ class Estimates:
 
     def _maximum(self, wanted: Sequence[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
         others = [p for p in self.model.nuisance if p not in wanted]
-        return maximum_likelihood(self._observations, wanted, others)
+        laws = sp.Tuple(*(o.log_density for o in self._observations))
+        if any(node.has(*self._selected) for node in laws.atoms(TrigonometricFunction)):
+            raise NoFormulaError("the likelihood may be periodic, so its maximum is searched for")
+        return maximum_likelihood(self._observations, wanted, others, self._within)
 
     def _stepped(self) -> dict[sp.Symbol, sp.Expr]:
         """The MSL less its bias, which is taken at the last estimate of all the unknowns."""

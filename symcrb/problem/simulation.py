@@ -9,15 +9,16 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import NoFormulaError
-from symcrb.model.estimators import MSL, is_by_support, is_function
+from symcrb.model.estimators import is_by_support, is_function
 from symcrb.problem.derived import Values
 from symcrb.problem.estimates import Estimates
 from symcrb.problem.methods import Request
 from symcrb.problem.result import Result
 from symcrb.problem.sampled import Simulators, sampled_cell, sampled_errors
-from symcrb.sampling.declared.estimators import Called, Explicit, Maximised, Piece
+from symcrb.sampling.declared.estimators import Called, Explicit, Piece
 from symcrb.sampling.declared.expressions import Expressions
 from symcrb.sampling.declared.simulator import Blueprint, DeclaredSimulator
+from symcrb.sampling.maxima.piece import Maximised
 
 if TYPE_CHECKING:
     from symcrb.problem.cell import Cell
@@ -81,12 +82,12 @@ def _piece(estimates: Estimates, subsets: bool) -> Piece:
         return Called(mask, subsets, estimates.estimator)
     if estimates.cml is not None and estimates.cml.steps is None:
         return Maximised(mask, subsets, estimates.likelihood(), Expressions([estimates.event]))
-    if estimates.estimator is MSL and subsets and mask.sum() > 1:  # too many supports to solve each
+    if estimates.msl and subsets and mask.sum() > 1:  # too many supports to solve each
         return Maximised(mask, subsets, estimates.likelihood())
     try:
         return Explicit(mask, subsets, Expressions(estimates.column, careful=True))
     except NoFormulaError:
-        if estimates.estimator is not MSL:
+        if estimates.msl is None:
             raise
         return Maximised(mask, subsets, estimates.likelihood())
 

@@ -28,7 +28,11 @@ class RiskQuestion(ErrorQuestion):
     def answer(self, evidence: Evidence) -> Answer:
         assert evidence.tails is not None
         infinite = np.isin(self.rows // self.layout.parts, self.layout.meanless)
-        unseen = np.where(infinite, 0.0, evidence.tails.unseen(2, evidence.draws))
+        unseen, outliers = evidence.tails.unseen(2, evidence.draws), self.layout.outliers
+        if outliers:
+            unseen[np.any([part.bounded for part in outliers], axis=0)] = 0
+            unseen += np.max([part.unseen(evidence.draws) for part in outliers], axis=0)
+        unseen[infinite] = 0
         fields = self.fields({kind: evidence.means(kind) for kind in KINDS})
         fields = self.amended(fields, infinite=infinite, doubt=unseen)
         answer = self.judged(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symcrb.model.selection import Support
+from symcrb.sampling.tails import Outliers
 
 
 class Draws(NamedTuple):
@@ -32,6 +33,7 @@ class Layout:
     meanless: Support = ()
     # Points that share draws have scores that differ only by these factors.
     score_scales: np.ndarray = field(default_factory=lambda: np.ones(1))
+    outliers: tuple[Outliers, ...] = ()
 
     @property
     def size(self) -> int:

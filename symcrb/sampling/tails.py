@@ -47,15 +47,35 @@ class Tails(NamedTuple):
         unseen = np.zeros(len(counts))
         for column in np.flatnonzero(counts >= _FEWEST):
             count = counts[column]
-            edge = max(ordered[column, count], 1e-300)
-            growth = (
-                power * np.log(np.maximum(ordered[column, :count], edge) / edge).mean()
-            )  # 1 / index
+            edge, growth = _hill(ordered[column], count, power)
+            # Rare jumps to one place look like a tail, but have none among themselves.
+            if (top := _hill(ordered[column], _FEWEST, power)[1]) < growth / 3:
+                growth = top
             if growth >= 1 / _NO_MEAN:
                 unseen[column] = np.inf
             elif growth > 1 / 2:
                 unseen[column] = edge**power * count**growth / (draws * (1 - growth))
         return unseen
+
+
+class Outliers(NamedTuple):
+    """A likelihood's rival peaks, where an estimate may land too rarely for a draw to show it."""
+
+    errors: np.ndarray  # (rivals, parameters)
+    chances: np.ndarray  # (rivals,): generous estimates
+    bounded: np.ndarray  # (parameters,): whether the error has a limit, and so has every moment
+
+    def unseen(self, draws: float) -> np.ndarray:
+        """A standard error for what they may add to each mean square, if none has been drawn."""
+        order = np.argsort(-np.abs(self.errors), axis=0)
+        chances = np.minimum(np.cumsum(self.chances[order], axis=0), 1.5 / draws)
+        return (np.take_along_axis(self.errors, order, 0) ** 2 * chances).max(axis=0, initial=0)
+
+
+def _hill(ordered: np.ndarray, count: int, power: float) -> tuple[float, float]:
+    """The edge of the largest values, and the reciprocal of the index of their power."""
+    edge = max(ordered[count], 1e-300)
+    return edge, power * np.log(np.maximum(ordered[:count], edge) / edge).mean()
 
 
 def _top(sizes: np.ndarray) -> np.ndarray:

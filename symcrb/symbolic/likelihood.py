@@ -1,13 +1,14 @@
 """Solve the likelihood equations of a selected model."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+import itertools
+import random
+from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
 from symcrb.algebra.kinks import switches
 from symcrb.algebra.matrices import inverse, product
-from symcrb.algebra.probe import Point, points, value_at, vanishes
+from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import polynomial, terms, tidy
 from symcrb.deadline import within
 from symcrb.errors import NoFormulaError
@@ -17,17 +18,23 @@ from symcrb.model.scalar import Scalar
 from symcrb.symbolic.quadratic import degree
 
 _SECONDS = 10.0
+_DIGITS, _ROUNDING = 100, sp.Float("1e-25")
+_EXPONENTS = (0, 0, 0, 1, -1, 3, -3, 7, -7, 14, -14, 26, -26)  # of the sizes of made-up data
+_NUDGES = [sp.Rational(fiftieths, 50) for fiftieths in (51, 49, 100, 25)]
 Solution = dict[sp.Symbol, sp.Expr]
+Point = dict[sp.Expr, sp.Expr]
 
 
 def maximum_likelihood(
     observations: Sequence[Observation],
     wanted: Sequence[sp.Symbol],
     others: Sequence[sp.Symbol] = (),
+    ranges: Mapping[sp.Symbol, sp.Tuple] | None = None,
 ) -> Solution:
-    """The estimates of `wanted`, with `others` unknown too. Each is checked to be a maximum."""
-    telling = [o for o in observations if o.inputs.intersection([*wanted, *others])]
-    found = within(_SECONDS, lambda: _Likelihood(telling, [*wanted, *others]).solve(wanted))
+    """The estimates of `wanted`, with `others` unknown too. Each is the one and only peak."""
+    unknowns = [*wanted, *others]
+    telling = [o for o in observations if o.inputs.intersection(unknowns)]
+    found = within(_SECONDS, lambda: _Likelihood(telling, unknowns).solve(wanted, ranges or {}))
     if found is None:
         raise NoFormulaError(
             f"the likelihood equations for {', '.join(map(str, wanted))} have no single solution "
@@ -41,14 +48,30 @@ class _Likelihood:
         self.observations, self.unknowns = observations, unknowns
         self.scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
 
-    def solve(self, wanted: Sequence[sp.Symbol]) -> Solution | None:
+    def solve(
+        self, wanted: Sequence[sp.Symbol], ranges: Mapping[sp.Symbol, sp.Tuple]
+    ) -> Solution | None:
         solution = self._least_squares(wanted) or {}
+        # A least-squares fit does not depend on the other unknowns, nor so on their ranges.
+        limited = [p for p in (wanted if solution else self.unknowns) if p in ranges]
+        if not all(self._can_clip(p, ranges[p], concave=bool(solution)) for p in limited):
+            return None
         for symbol in wanted:
             if symbol not in solution:
                 if (part := self._solve_around(symbol)) is None:
                     return None
                 solution |= part
+        for p in set(limited).intersection(wanted):
+            solution[p] = sp.Min(sp.Max(solution[p], ranges[p][0]), ranges[p][1])
         return {symbol: solution[symbol] for symbol in wanted}
+
+    def _can_clip(self, symbol: sp.Symbol, ends: sp.Tuple, concave: bool) -> bool:
+        """The best of a range is the point nearest a lone peak, if no other estimate moves too."""
+        score = _numerator(self.scores[symbol], self.unknowns) if concave else self.scores[symbol]
+        if score.has(*(p for p in self.unknowns if p != symbol)):
+            return False
+        low, high = sp.Max(ends[0], 0) if symbol.is_positive else ends[0], ends[1]
+        return bool((high - low).is_extended_positive and (concave or symbol.is_positive))
 
     def _least_squares(self, wanted: Sequence[sp.Symbol]) -> Solution | None:
         """Linear scores whose slopes are free of the data have one root, the maximum."""
@@ -96,70 +119,97 @@ class _Likelihood:
             o for o in options if len(o) == len(group) and not sp.Tuple(*o.values()).has(*group)
         ]
         # Roots come as a pair of signs where the parameter is a scale.
-        options += [{p: sp.Abs(v) if p.is_positive else v for p, v in o.items()} for o in options]
-        best = next((option for option in options if self._is_maximum(option, options)), None)
+        sizes = [{p: sp.Abs(v) if p.is_positive else v for p, v in o.items()} for o in options]
+        best = next((option for option in options + sizes if self._is_peak(option, options)), None)
         return best and {p: tidy(value) for p, value in best.items()}
 
-    def _is_maximum(self, option: Solution, rivals: Sequence[Solution]) -> bool:
+    def _is_peak(self, option: Solution, roots: Sequence[Solution]) -> bool:
+        """For data of every size it must be a maximum, and the only root that is admissible."""
         log_density = sp.Add(*(observation.log_density for observation in self.observations))
-        seen = 0
-        for data, point in islice(self._data(), 8):
-
-            def level(at: Solution, data: Point = data, point: Point = point) -> sp.Expr | None:
-                values = {p: value_at(v.xreplace(data), point) for p, v in at.items()}
-                if any(
-                    v is None or not v.is_real or (p.is_positive and v < 0)
-                    for p, v in values.items()
-                ):
-                    return None
-                value = value_at(log_density.xreplace(data), point | values)
-                return value if value is not None and value.is_real else None
-
-            levels = [level(rival) for rival in rivals]
-            if all(value is None for value in levels):
-                continue  # the maximum is on a boundary here
-            steps = (
-                (p, sp.Rational(fiftieths, 50)) for p in option for fiftieths in (1, -1, 50, -25)
-            )
-            levels += [level({**option, p: option[p] * (1 + step)}) for p, step in steps]
-            mine = level(option)
-            if mine is None or any(other is not None and other > mine + 1e-20 for other in levels):
+        seen = False
+        for point in self._trials(option):
+            mine, *others = (_admissible(root, point) for root in (option, *roots))
+            if any(other is not None and not _coincide(mine, other) for other in others):
                 return False
-            seen += 1
-        return seen > 0
+            if mine is None:
+                # With no real root the estimate is infinite, as log(x) is below zero.
+                if all(_number(value, point) is not None for value in option.values()):
+                    return False
+                continue
+            level = log_density.xreplace(point)
+            if (height := _number(level, mine)) is None:
+                return False
+            for p, factor in itertools.product(mine, _NUDGES):
+                other = _number(level, {**mine, p: mine[p] * factor})
+                if other is not None and other > height + _ROUNDING * (1 + abs(height)):
+                    return False
+            seen = True
+        return seen
 
-    def _data(self) -> Iterator[tuple[Point, Point]]:
-        """Made-up data, as expressions, and values for the symbols in them."""
-        data: Point = {}
-        for observation in self.observations:
-            copies = [_anywhere(observation.single) for _ in range(3)]
-            if isinstance(observation, Repeated):
-                for node in observation.log_density.atoms(SampleSum):
-                    data[node] = observation.size * sum(node.body.xreplace(c) for c in copies) / 3
-            else:
-                data |= copies[0]
-        symbols = sp.Tuple(*data.values()).free_symbols.union(
-            *(o.inputs for o in self.observations)
-        )
-        return ((data, point) for point in points(symbols))
+    def _trials(self, solved: Solution) -> Iterator[Point]:
+        """Made-up values for the data, their sums and every symbol that is not solved for."""
+        generator = random.Random(0)
+        inputs = set().union(*(o.inputs for o in self.observations)) - set(solved)
+        for exponent in _EXPONENTS:
+            point = {s: _constant(s, generator) for s in sorted(inputs, key=str)}
+            for observation in self.observations:
+                law = (
+                    observation.single.xreplace(point)
+                    if isinstance(observation.single, Scalar)
+                    else observation.single
+                )
+                copies = [_anywhere(law, exponent, generator) for _ in range(3)]
+                if isinstance(observation, Repeated):
+                    for node in sp.ordered(observation.log_density.atoms(SampleSum)):
+                        total = observation.size * sum(node.body.xreplace(c) for c in copies) / 3
+                        point[node] = total.xreplace(point)
+                else:
+                    point |= copies[0]
+            yield point
 
 
-def _anywhere(observation: Observation) -> Point:
-    if not isinstance(observation, Scalar):
-        return {symbol: sp.Dummy(real=True) for symbol in observation.symbols}
-    lo, hi = observation.lo, observation.hi
-    step = sp.Dummy(positive=True)
-    if observation.table and len(observation.table) > 2:
-        return {observation.symbol: observation.table[1][0]}
-    if lo.is_finite and hi.is_finite:
-        return {observation.symbol: lo + (hi - lo) * step / (1 + step)}
-    return {
-        observation.symbol: lo + step
-        if lo.is_finite
-        else hi - step
-        if hi.is_finite
-        else sp.Dummy(real=True)
-    }
+def _number(expr: sp.Expr, point: Point) -> sp.Expr | None:
+    """A finite real value, or None."""
+    try:
+        real, imaginary = expr.xreplace(point).evalf(_DIGITS).as_real_imag()
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    finite = real.is_Number and real.is_finite and imaginary.is_Number and imaginary.is_finite
+    return real if finite and abs(imaginary) <= _ROUNDING * abs(real) else None
+
+
+def _admissible(root: Solution, point: Point) -> Solution | None:
+    values = {p: _number(value, point) for p, value in root.items()}
+    wrong = (v is None or (p.is_positive and v <= 0) for p, v in values.items())
+    return None if any(wrong) else values
+
+
+def _coincide(one: Solution | None, other: Solution) -> bool:
+    return one is not None and all(abs(v - other[p]) <= _ROUNDING * abs(v) for p, v in one.items())
+
+
+def _constant(symbol: sp.Symbol, generator: random.Random) -> sp.Expr:
+    if symbol.is_integer:
+        size = sp.Integer(2 * generator.randint(3, 9) + bool(symbol.is_odd))
+    else:
+        size = sp.Float(generator.uniform(0.2, 0.8), _DIGITS)
+    return -size if symbol.is_nonpositive else size
+
+
+def _anywhere(law: Observation, exponent: int, generator: random.Random) -> Point:
+    """A value of about that order of magnitude, or that near to an end."""
+
+    def step(signed: bool = False) -> sp.Expr:
+        size = sp.Float(generator.uniform(0.3, 3), _DIGITS) * sp.Integer(10) ** exponent
+        return size * generator.choice((-1, 1)) if signed else size
+
+    if not isinstance(law, Scalar) or (law.lo.is_infinite and law.hi.is_infinite):
+        return {symbol: step(signed=True) for symbol in law.symbols}
+    if len(law.table) > 2:
+        return {law.symbol: law.table[1][0]}
+    if law.lo.is_finite and law.hi.is_finite:
+        return {law.symbol: law.lo + (law.hi - law.lo) / (1 + step())}
+    return {law.symbol: law.lo + step() if law.lo.is_finite else law.hi - step()}
 
 
 def _numerator(score: sp.Expr, unknowns: Sequence[sp.Symbol]) -> sp.Expr:
@@ -171,6 +221,10 @@ def _candidates(equations: Sequence[sp.Expr], unknowns: Sequence[sp.Symbol]) -> 
     if len(unknowns) == 1 and (kinks := switches(equations[0], unknowns[0])):
         lines = [polynomial(kink, unknowns[0]) for kink in kinks]
         return [{unknowns[0]: -line[0] / line[1]} for line in lines if line and len(line) == 2]
+    # With more of these, sympy takes long to fail, or finds only some of the roots.
+    nodes = sp.Tuple(*equations).atoms(sp.Function, sp.Pow)
+    if sum(node.has(*unknowns) and not (node.is_Pow and node.exp.is_Integer) for node in nodes) > 4:
+        return []
     try:
         return sp.solve(equations, unknowns, dict=True, simplify=False, check=False)
     except NotImplementedError:

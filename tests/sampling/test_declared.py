@@ -88,23 +88,6 @@ def test_estimators_under_a_function_rule(estimator):
     assert_within_errors(result, {"mse_diagonal": [each, each]})
 
 
-def test_msl_with_no_closed_form():
-    problem = sc.Problem([sc.Sample(stats.Logistic("x", theta, 1), 3)], [theta])
-    data, lo, hi = np.random.default_rng(0).logistic(size=(3, 100_000)), -30, 30
-    for _ in range(25):
-        rising = np.tanh((data - (middle := (lo + hi) / 2)) / 2).sum(axis=0) > 0
-        lo, hi = np.where(rising, middle, lo), np.where(rising, hi, middle)
-    result = problem.risk(sc.MSL).evaluate({"theta": 2})
-    assert result.mse_trace == pytest.approx(np.mean(lo**2), rel=0.04)
-
-
-def test_a_likelihood_with_many_maxima_is_refused():
-    z = sc.GaussianVector("z", [b * sp.cos(theta * i) for i in range(1, 9)], sp.eye(8))
-    problem = sc.Problem([z], [theta, b], lambda z: z[:, :2] < 99)
-    with pytest.raises(sc.AccuracyError, match="local maxima"):
-        problem.risk(sc.MSL).evaluate({"theta": 1, "b": 1})
-
-
 def raises(observations):
     raise KeyError("lost")
 

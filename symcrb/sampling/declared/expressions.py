@@ -51,14 +51,15 @@ class Expressions:
     def __call__(self, batch: Batch) -> np.ndarray:
         """(n, outputs)."""
         shape = (count_of(batch), 1)
-        columns = [np.broadcast_to(column, shape) for column in self._evaluate(batch)]
+        columns = [np.broadcast_to(column, shape) for column in self.each(batch)]
         return np.hstack(columns) if columns else np.zeros((shape[0], 0))
 
-    def _evaluate(self, batch: Batch) -> list[np.ndarray]:
+    def each(self, batch: Batch) -> list[np.ndarray]:
+        """An array for each output, with an entry for each copy if it is in a Sample's symbols."""
         known = dict(batch)
         for (node, total), body in zip(self._totals.items(), self._bodies, strict=True):
             shape = batch[node.args[2][0]].shape
-            known[total] = np.broadcast_to(body._evaluate(batch)[0], shape).sum(1, keepdims=True)
+            known[total] = np.broadcast_to(body.each(batch)[0], shape).sum(1, keepdims=True)
         if missing := [symbol.name for symbol in self._args if symbol not in known]:
             raise ModelError(f"no value is given for {', '.join(missing)}")
         arrays = [known[symbol] for symbol in self._args]

@@ -99,8 +99,15 @@ class DeclaredSimulator(Simulator):
             self.pieces = [piece.prepared(laws, pilot, selected) for piece in blueprint.pieces]
         meanless = np.flatnonzero(sum(piece.meanless for piece in self.pieces or ()))
         unknowns, most = len(blueprint.score.outputs), max(self.copies)
+        outliers = tuple(filter(None, (piece.outliers for piece in self.pieces or ())))
         self.layout = Layout(
-            truth, blueprint.true, unknowns, 1, blueprint.may_miss, tuple(meanless.tolist())
+            truth,
+            blueprint.true,
+            unknowns,
+            1,
+            blueprint.may_miss,
+            tuple(meanless.tolist()),
+            outliers=outliers,
         )
         self.width = 2 * (numbers + len(truth))
         self.cost = self.width + blueprint.score.cost(most)
@@ -145,7 +152,7 @@ class DeclaredSimulator(Simulator):
         for piece in pieces:
             if (rows := np.flatnonzero(left & piece.applies(selected))).size:
                 part = batch if len(rows) == count_of(batch) else rows_of(batch, rows)
-                errors[rows] = piece.estimate(part, selected[rows]) - self.layout.truth
+                errors[rows] = piece.errors(part, selected[rows], self.layout.truth)
                 left[rows] = False
         if left.any() and not self.blueprint.partial:
             support = tuple(np.flatnonzero(selected[left.argmax()]).tolist())

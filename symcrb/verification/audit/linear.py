@@ -39,7 +39,9 @@ class Linear(Subject):
         self.estimator = MSL if estimator is None else estimator
         if not (self.estimator is MSL or isinstance(estimator, Mapping) or is_function(estimator)):
             self.estimator = MSL
-            self.notes.append("the audit has no CML of its own, so it checked MSL instead")
+            self.notes.append(
+                "the audit has no CML or MSL within ranges, so it checked MSL instead"
+            )
         self.size, self.true, self.parts = design.size, problem.true, design.parts
         self.function: Any = getattr(problem.rule, "function", None)
         self.selects = problem.rule.count() > 1

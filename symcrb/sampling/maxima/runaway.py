@@ -11,7 +11,7 @@ from scipy import special
 
 from symcrb.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
 from symcrb.sampling.declared.laws import Law
-from symcrb.sampling.declared.likelihood import Search
+from symcrb.sampling.maxima.search import Search
 
 _PATHS = 32
 _REACHES = 2.0 ** np.arange(-4, 21)  # in standard deviations
@@ -58,25 +58,25 @@ def _closed(y: np.ndarray, lo: float, hi: float) -> np.ndarray:
 
 def runaways(search: Search, region: Expressions, laws: Sequence[Law], pilot: Batch) -> np.ndarray:
     """A mask over the search's unknowns."""
-    with np.errstate(all="ignore"):
-        paths = _Paths(laws, pilot)
+    paths, chart = _Paths(laws, pilot), search.survey.chart
 
-        def inside(t: np.ndarray) -> np.ndarray:
-            return region(paths.at(t))[:, 0]
+    def inside(t: np.ndarray) -> np.ndarray:
+        return region(paths.at(t))[:, 0]
 
-        near = np.zeros(_PATHS)
-        first = inside(near)
-        crossed = np.array([inside(near + reach) != first for reach in _REACHES])
-        if not (rows := np.flatnonzero(crossed.any(axis=0))).size:
-            return np.zeros(len(search.origin), bool)
-        far = _REACHES[crossed.argmax(axis=0)]
-        for _ in range(45):
-            same = inside(middle := (near + far) / 2) == first
-            near, far = np.where(same, middle, near), np.where(same, far, middle)
-        places, free = [], np.ones((len(rows), len(search.origin)), bool)
-        for distance in _DISTANCES:
-            t = near + np.where(first, -distance, distance)
-            found = search.summits(rows_of(paths.at(t), rows), free, search.starts[:1])
-            places.append(np.where(inside(t)[rows, None], search.place(found.points[0]), np.nan))
-        before, after = np.abs(np.diff(places, axis=0))
-        return ((after > 5 * before) & (before > 3)).any(axis=0)
+    near = np.zeros(_PATHS)
+    first = inside(near)
+    crossed = np.array([inside(near + reach) != first for reach in _REACHES])
+    if not (rows := np.flatnonzero(crossed.any(axis=0))).size:
+        return np.zeros(len(chart.origin), bool)
+    far = _REACHES[crossed.argmax(axis=0)]
+    for _ in range(45):
+        same = inside(middle := (near + far) / 2) == first
+        near, far = np.where(same, middle, near), np.where(same, far, middle)
+    places, free = [], np.ones((_PATHS, len(chart.origin)), bool)
+    for distance in _DISTANCES:
+        t = near + np.where(first, -distance, distance)
+        data = search.likelihood.data(paths.at(t))
+        found = search.climb(data, free, rows, np.tile(chart.origin, (len(rows), 1)))
+        places.append(np.where(inside(t)[rows, None], found.values / chart.widths, np.nan))
+    before, after = np.abs(np.diff(places, axis=0))
+    return ((after > 5 * before) & (before > 3)).any(axis=0)

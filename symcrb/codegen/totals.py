@@ -14,7 +14,8 @@ from symcrb.codegen.library.quadrature import integrate
 from symcrb.codegen.library.series import summed
 from symcrb.codegen.logs import has_real_log, wide_factors
 from symcrb.codegen.refusal import Inexpressible
-from symcrb.kernels.integrand import anchored, cuts, replaced
+from symcrb.kernels.integrand import anchored, replaced
+from symcrb.kernels.landmarks import cuts
 from symcrb.kernels.logspace import split_log_weight
 from symcrb.kernels.rewrite import rewrite
 from symcrb.special import ops

@@ -8,10 +8,11 @@ import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.integration import Nodes, Pieces, locate_peak
+from symcrb.integration.roots import Function
 from symcrb.kernels import Program
 from symcrb.model.scalar import Scalar
-from symcrb.numeric.cuts import Cuts, row_function
-from symcrb.numeric.roots import Function
+from symcrb.numeric.cuts import Cuts
+from symcrb.numeric.roots import row_function
 from symcrb.problem.derived import Values
 from symcrb.symbolic.unsolved import UnsolvedLaw
 

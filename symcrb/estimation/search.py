@@ -10,10 +10,10 @@ from symcrb.algebra.logs import derivative
 from symcrb.errors import NoFormulaError
 from symcrb.estimation.landscape import Arrays, Landscape
 from symcrb.estimation.posterior import Posterior
+from symcrb.integration.roots import sign_changes
 from symcrb.kernels import Program
-from symcrb.numeric.cuts import row_function
 from symcrb.numeric.quadrature import Formulas
-from symcrb.numeric.roots import sign_changes
+from symcrb.numeric.roots import row_function
 
 _TOLERANCE = 1e-12
 _EPS = np.finfo(float).eps

@@ -71,6 +71,8 @@ def _blocks(integrand: Integrand, pieces: Pieces, columns: int) -> Iterator[tupl
 
 def _integrate(rays: Rays, rtol: float) -> Totals:
     scan = Scan(rays)
+    if np.isfinite(peaks := scan.narrow_peaks()).any():
+        scan = Scan(rays := Rays(rays.pieces.cut(peaks), rays.integrand))
     panels = _apply_rule(rays, *scan.panels())
     while True:
         rows = rays.rows[panels.ray]
@@ -94,6 +96,10 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
     (hidden,) = _row_sums(panels.hidden[None] * share, rows, rays.count)
     hidden += scan.hidden()
     error += np.where(hidden > 100 * rtol, np.inf, hidden * size)
+    edge, log_share = scan.slivers()
+    rows = scan.rows[edge]
+    slivers = np.abs(scan.nodes.values[:, edge]) * np.exp(log_share - log_scale[rows])
+    error += _row_sums(slivers, rows, rays.count)
     edge, remainder, doubt = scan.remainders()
     rows = scan.rows[edge]
     share = np.exp(scan.log_mass[edge] - log_scale[rows])

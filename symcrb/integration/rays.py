@@ -1,10 +1,12 @@
 """Pieces of the real line or the integers, as rays that start at their ends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+
+_SHORTEST_HALVED = 64  # a longer run of integers is walked from both ends
 
 
 class Nodes(NamedTuple):
@@ -30,17 +32,33 @@ class Pieces:
     hi: np.ndarray
     count: int
     discrete: bool = False
+    # By (end, piece): what a true end adds to its double, and how far that may still be off.
+    shift: np.ndarray | float = 0.0
+    blur: np.ndarray | float = 0.0
+
+    def _kept(self, keep: np.ndarray) -> "Pieces":
+        shift, blur = (np.broadcast_to(a, (2, self.rows.size)) for a in (self.shift, self.blur))
+        ends = self.rows[keep], self.lo[keep], self.hi[keep]
+        return Pieces(*ends, self.count, self.discrete, shift[:, keep], blur[:, keep])
 
     def where(self, wanted: np.ndarray) -> "Pieces":
         """With the other rows left empty."""
-        keep = wanted[self.rows]
-        return Pieces(self.rows[keep], self.lo[keep], self.hi[keep], self.count, self.discrete)
+        return self._kept(wanted[self.rows])
 
     def of_rows(self, start: int, stop: int) -> "Pieces":
         """The pieces of a run of rows, renumbered from zero."""
-        keep = (self.rows >= start) & (self.rows < stop)
-        count = min(stop, self.count) - start
-        return Pieces(self.rows[keep] - start, self.lo[keep], self.hi[keep], count, self.discrete)
+        kept = self._kept((self.rows >= start) & (self.rows < stop))
+        return replace(kept, rows=kept.rows - start, count=min(stop, self.count) - start)
+
+    def cut(self, places: np.ndarray) -> "Pieces":
+        """Each piece in two, if its own entry of `places` is inside it."""
+        (inside,) = np.nonzero((self.lo < places) & (places < self.hi))
+        both = self._kept(np.r_[: self.rows.size, inside])
+        upper = np.arange(self.rows.size, both.rows.size)
+        both.hi[inside], both.lo[upper] = places[inside] - self.discrete, places[inside]
+        for field in map(np.asarray, (both.shift, both.blur)):
+            field[1, inside] = field[0, upper] = 0
+        return both
 
 
 class Rays:
@@ -48,23 +66,23 @@ class Rays:
 
     def __init__(self, pieces: Pieces, integrand: Integrand) -> None:
         self.integrand, self.discrete, self.count = integrand, pieces.discrete, pieces.count
-        filled = pieces.lo <= pieces.hi if self.discrete else pieces.lo < pieces.hi
-        rows, lo, hi = pieces.rows[filled], pieces.lo[filled], pieces.hi[filled]
         # The whole line has no end to start from, so it is cut at zero.
-        whole = np.isinf(lo) & np.isinf(hi)
-        rows = np.concatenate([rows, rows[whole]])
-        lo = np.concatenate([np.where(whole, 0.0, lo), lo[whole]])
-        hi = np.concatenate([hi, np.full(whole.sum(), -1.0 if self.discrete else 0.0)])
-        up = np.isfinite(lo)
-        down = ~up if self.discrete else np.isfinite(hi)
-        length = hi - lo if self.discrete else (hi - lo) / 2
-        self.rows = np.concatenate([rows[up], rows[down]])
-        self.anchor = np.concatenate([lo[up], hi[down]])
-        self.direction = np.concatenate([np.ones(up.sum()), -np.ones(down.sum())])
-        self.length = np.concatenate([length[up], length[down]])
+        pieces = pieces.cut(np.where(np.isinf(pieces.lo) & np.isinf(pieces.hi), 0.0, np.nan))
+        self.pieces, ends = pieces, np.array([pieces.lo, pieces.hi])
+        shift, blur = np.asarray(pieces.shift), np.asarray(pieces.blur)
+        span = (pieces.hi - pieces.lo) + (shift[1] - shift[0])
+        lengths = np.array([span / 2] * 2)
+        if self.discrete:
+            lengths[0] = np.where(span < _SHORTEST_HALVED, span, np.floor(span / 2))
+            lengths[1] = np.where(np.isinf(span), span, span - lengths[0] - 1)
+        used = np.isfinite(ends) & (lengths >= 0 if self.discrete else lengths > 0)
+        side, self.piece = np.nonzero(used)
+        self.rows, self.direction = pieces.rows[self.piece], 1.0 - 2 * side
+        self.anchor, self.length = ends[used], lengths[used]
+        self.shift, self.blur = shift[used], blur[used]
 
     def offset(self, ray: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return self.direction[ray] * (t if self.discrete else np.exp(t))
+        return self.shift[ray] + self.direction[ray] * (t if self.discrete else np.exp(t))
 
     def evaluate(self, ray: np.ndarray, t: np.ndarray) -> Nodes:
         """The integrand for unit steps in t.

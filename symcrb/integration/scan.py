@@ -12,6 +12,7 @@ _LOG_OFFSETS = np.array(
 )
 _INTEGER_OFFSETS = np.array([0.0, *2.0 ** np.arange(240)])
 _STEEP = 25.0  # a fall in the log weight that one panel's rule can still follow
+_NARROW = 2e-3  # of a stretch in t
 _MOST_ROUNDS = 64  # enough to halve any stretch down to rounding
 _NEGLIGIBLE = 42.0  # e^-42 is far below the rounding of a sum
 
@@ -103,6 +104,24 @@ class Scan:
         hidden = np.fmax(row_maximum(share[beside], self.rows[:-1][beside], rays.count), 0.0)
         hidden[self.rows[lost & unseen[self.ray]]] = np.inf
         return hidden
+
+    def narrow_peaks(self) -> np.ndarray:
+        """For each piece, a peak so far from both ends that its nodes would be placed coarsely."""
+        rays, peaks = self.rays, np.full(self.rays.pieces.rows.size, np.nan)
+        if not rays.discrete:
+            close = np.r_[self.joined & (np.diff(self.t) < _NARROW), False]
+            edges = np.flatnonzero(close & (self.depth < _STEEP) & np.r_[False, self.joined])
+            edges = edges[np.argsort(self.log_mass[edges])]  # the highest is written last
+            ray = self.ray[edges]
+            peaks[rays.piece[ray]] = rays.anchor[ray] + rays.offset(ray, self.t[edges])
+        return peaks
+
+    def slivers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Edges beside the blurred ends, and the log of the weight that each blur leaves open."""
+        reach = np.log(self.rays.blur)[self.ray]
+        last = np.r_[~self.joined, True]
+        (edge,) = np.nonzero(((self.t > reach - 3) | last) & (self.t < reach + 9))
+        return edge, (self.nodes.log_weight - self.t + reach)[edge]
 
     def _drop_overflow(self) -> None:
         """A pole overflows at the nearest edges. The power law from further out covers them."""

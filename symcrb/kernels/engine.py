@@ -15,8 +15,8 @@ from symcrb.kernels.compiler import Compiler, Rule
 from symcrb.kernels.fallback import Evaluation
 from symcrb.kernels.integrals import Integration
 from symcrb.kernels.integrand import replaced
-from symcrb.kernels.logspace import rewrite_in_logs
 from symcrb.kernels.rewrite import rewrite
+from symcrb.kernels.scaling import rewrite_scaled
 from symcrb.kernels.tape import Tape
 from symcrb.kernels.tolerance import Tolerance
 from symcrb.special.elimination import Ball
@@ -40,7 +40,7 @@ class Engine:
 
         def rule(expr: sp.Basic) -> sp.Basic | None:
             nonlocal differs
-            form = rewrite_in_logs(expr)
+            form = rewrite_scaled(expr)
             differs = differs or (form is not None and form != rewrite(expr))
             return form
 

@@ -116,6 +116,10 @@ class log_scaled_besseli(sp.Function):
     """`log(besseli(nu, x)) - x`."""
 
 
+class log_besseli_excess(sp.Function):
+    """`log(besseli(nu, x) sqrt(2 pi x)) - x`, which tends to 0."""
+
+
 class log_scaled_besselk(sp.Function):
     """`log(besselk(nu, x)) + x`."""
 
@@ -180,6 +184,24 @@ def _log_bessel(in_mpmath: Callable[..., Any], scaled: Callable[..., Any]) -> Fu
         return np.where(order > -1, 3e-13 + 16 * EPS * np.abs(order), np.inf)
 
     return Function(in_mpmath, _log_of(scaled), own_error=own_error)
+
+
+def _is_asymptotic(order: Any, x: Any) -> Any:
+    return x > 30 + order * order
+
+
+def _besseli_excess(order: Any, x: Any) -> Any:
+    """Hankel's expansion, whose terms fall below 1e-22 in its range; elsewhere SciPy's."""
+    total = np.float64(0)
+    for k in range(30, 0, -1):
+        total = (2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total)
+    near = _log_of(_on_positive(special.ive))(order, np.where(_is_asymptotic(order, x), 0.0, x))
+    return np.where(_is_asymptotic(order, x), np.log1p(total), near + np.log(2 * np.pi * x) / 2)[()]
+
+
+def _besseli_excess_error(value: Any, order: Any, x: Any) -> Any:
+    near = np.where(order > -1, 6e-13 + 16 * EPS * np.abs(order), np.inf)
+    return np.where(_is_asymptotic(order, x), 8 * EPS * (1 + order * order) / x + 1e-25, near)
 
 
 def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., Any]) -> Function:
@@ -271,6 +293,13 @@ FUNCTIONS: dict[type, Function] = {
     sp.besselk: _modified_bessel(mpmath.besselk, special.kv),
     log_scaled_besseli: _log_bessel(
         lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, _on_positive(special.ive)
+    ),
+    log_besseli_excess: Function(
+        lambda n, x: settled(
+            lambda: mpmath.log(mpmath.besseli(n, x) * mpmath.sqrt(2 * mpmath.pi * x)) - x
+        ),
+        _besseli_excess,
+        own_error=_besseli_excess_error,
     ),
     log_scaled_besselk: _log_bessel(lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, special.kve),
     sp.LambertW: Function(lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False),

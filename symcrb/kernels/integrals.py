@@ -13,11 +13,13 @@ from mpmath.libmp import NoConvergence
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.integration import Integrand, Nodes, Pieces, integrate, locate_peak
+from symcrb.integration.roots import Function, rough_zeros
 from symcrb.kernels import approx, ball, quadrature, series
 from symcrb.kernels.approx import EPS, Approx
-from symcrb.kernels.integrand import anchored, cuts
-from symcrb.kernels.logspace import split_log_weight
+from symcrb.kernels.integrand import anchored
+from symcrb.kernels.landmarks import cuts, envelope, landmarks
 from symcrb.kernels.operations import Operation
+from symcrb.kernels.scaling import split_scale
 from symcrb.kernels.tolerance import Tolerance
 from symcrb.special.elimination import Ball
 
@@ -60,6 +62,13 @@ class Integration(Operation):
         self.build, self.discrete = build, isinstance(total, sp.Sum)
         self.symbols = sorted(body.free_symbols - {x}, key=sp.default_sort_key)
         self.operands = [*self.symbols, lo, hi, *cuts(body, x)]
+        found = landmarks(sp.Tuple(body), x)
+        searched = (found.on_integers(x) if self.discrete else found).searched
+        self.searched = [build([function], [*self.symbols, x]) for function in searched]
+        if searched:
+            log_weight, rest = split_scale(envelope(body, x))
+            log_size = log_weight + (0 if _depth(rest) else sp.log(sp.Abs(rest, evaluate=False)))
+            self.envelope = build([log_size], [*self.symbols, x])
         anchor, offset = sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
         self.variables = [*self.symbols, *([x, offset] if self.discrete else [anchor, offset])]
         self.body = body if self.discrete else anchored(_unshadowed(body, x), x, anchor, offset)
@@ -69,7 +78,7 @@ class Integration(Operation):
 
     @cached_property
     def in_logs(self) -> Engine:
-        return self.build(split_log_weight(self.body), self.variables)
+        return self.build(split_scale(self.body), self.variables)
 
     def guarded(self, *args: Approx) -> list[Approx]:
         shape = max(arg.value.shape for arg in args)
@@ -86,7 +95,7 @@ class Integration(Operation):
     def _totals(self, args: Sequence[Approx], shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
         count = len(self.symbols)
         first, last = map(approx.as_real, args[count : count + 2])
-        pieces, sign = self._pieces(args, shape)
+        pieces, sign = self._pieces(self._marks(args, shape))
         integrand = self._integrand(args[:count])
         totals = integrate(integrand, pieces, self.columns, _RTOL)
         value = totals.value[0] if self.columns == 1 else totals.value[0] + 1j * totals.value[1]
@@ -107,11 +116,27 @@ class Integration(Operation):
             lost = lost | (np.abs(last.value - first.value) > _LONGEST_ROUGH_SUM)
         return totals.log_scale, sign * value, np.where(lost, np.inf, error)
 
-    def _pieces(self, args: Sequence[Approx], shape: tuple[int, ...]) -> tuple[Pieces, np.ndarray]:
+    def _marks(self, args: Sequence[Approx], shape: tuple[int, ...]) -> np.ndarray:
+        """The limits and then the cuts, with a column for each point."""
+        outer = args[: len(self.symbols)]
+        marks = np.array([np.broadcast_to(a.value.real, shape) for a in args[len(outer) :]])
+
+        def on_rows(engine: Engine) -> Function:
+            def at(rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                point = [*(arg.at(rows) for arg in outer), Approx(x)]
+                result = approx.as_real(engine.guarded(point, _FINITE, {})[0][0])
+                return np.broadcast_to(result.value, x.shape), result.reported_error() + 0 * x
+
+            return at
+
+        if not self.searched:
+            return marks
+        functions = list(map(on_rows, self.searched))
+        return np.r_[marks, rough_zeros(functions, on_rows(self.envelope), marks.T).T]
+
+    def _pieces(self, places: np.ndarray) -> tuple[Pieces, np.ndarray]:
         """Each point's range, cut up; and -1 where it runs backwards."""
-        first, last, *marks = (
-            np.broadcast_to(a.value.real, shape) for a in args[len(self.symbols) :]
-        )
+        first, last, *marks = places
         if self.discrete:  # half-open, with each mark a piece of its own
             last, marks = last + 1, [*np.ceil(marks), *(np.floor(marks) + 1)]
         lo, hi = np.minimum(first, last), np.maximum(first, last)
@@ -119,7 +144,7 @@ class Integration(Operation):
         edges = np.sort([lo, *inside, hi], axis=0)
         step, rows = np.nonzero(edges[:-1] < edges[1:])
         ends = edges[step, rows], edges[step + 1, rows] - self.discrete
-        return Pieces(rows, *ends, shape[0], self.discrete), np.where(last < first, -1.0, 1.0)
+        return Pieces(rows, *ends, first.size, self.discrete), np.where(last < first, -1.0, 1.0)
 
     def _integrand(self, outer: Sequence[Approx]) -> Integrand:
         def block(rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray) -> Nodes:
@@ -170,7 +195,8 @@ class Integration(Operation):
         integrand = self._integrand(rounded[:count])
         with np.errstate(all="ignore"):
             estimate = self.guarded(*rounded)[0]
-            peak = locate_peak(integrand, self._pieces(rounded, (1,))[0])[0]
+            places = self._marks(rounded, (1,))
+            peak = locate_peak(integrand, self._pieces(places)[0])[0]
         if np.isinf(estimate.value) and estimate.absolute == 0:
             return [Ball(mpmath.mpf(float(estimate.value)), ball.ZERO)]
 
@@ -189,6 +215,7 @@ class Integration(Operation):
             return np.where(is_real & np.isfinite(bound), bound, np.inf)
 
         marks = [ball.as_real(arg).value for arg in args[count + 2 :]]
+        marks += map(mpmath.mpf, places[len(args) - count :, 0].tolist())
         if self.discrete:
             marks += [mpmath.mpf(peak)] if estimate.error() < abs(estimate.value) / 1000 else []
             result = series.total(at, first, last, marks, rough=self.rough)

@@ -1,16 +1,15 @@
-"""Prepare an integrand or a summand: where to cut its range, and how to evaluate it near a cut."""
+"""The linear parts of an integrand, which keep their digits near a cut far from the origin."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import combinations, zip_longest
+from itertools import zip_longest
 
 import sympy as sp
 
-_KINKS = (sp.Rel, sp.Max, sp.Min, sp.KroneckerDelta)
+from symcrb.kernels.rewrite import Held
 
 
-def _coefficients(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
+def coefficients(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
     """Of a polynomial in x of degree 2 at most, lowest power first."""
     if not expr.has_free(x):
         return [expr]
@@ -19,7 +18,7 @@ def _coefficients(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
     factors = [expr.base] * 2 if expr.is_Pow and expr.exp == 2 else expr.is_Mul and expr.args
     total = [sp.S.Zero if expr.is_Add else sp.S.One]
     for part in expr.args if expr.is_Add else factors or ():
-        other = _coefficients(part, x)
+        other = coefficients(part, x)
         if other is None or (factors and len(total) + len(other) > 4):
             return None
         if expr.is_Add:
@@ -30,44 +29,29 @@ def _coefficients(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
     return total if len(total) > 1 else None
 
 
-def _turning_parts(expr: sp.Expr, x: sp.Symbol) -> Iterator[tuple[sp.Expr, bool]]:
-    """Functions of x whose zeros may be a kink, a pole or a peak; and whether it is an edge."""
-    for total in expr.atoms(sp.Add):
-        yield total, False
-    for node in expr.atoms(sp.Abs, sp.sign, sp.Heaviside):
-        yield node.args[0], True
-    for node in expr.atoms(*_KINKS):
-        for a, b in combinations([arg for arg in node.args if not arg.is_infinite], 2):
-            yield a - b, True
-
-
-def cuts(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
-    """Points at which to split the range. One that is out of range, or not real, does no harm."""
-    found, outer = {sp.S.Zero}, expr.free_symbols - {x}
-    for part, is_edge in _turning_parts(expr, x):
-        sizes = [size for size in part.atoms(sp.Abs) if size.has_free(x)][:1]
-        sides = [part.xreplace({size: s * size.args[0]}) for size in sizes for s in (1, -1)]
-        for side in sides or [part]:
-            c = _coefficients(side, x) or []
-            if len(c) == 2:
-                found.add(-c[0] / c[1])
-            elif len(c) == 3:
-                spread = sp.sqrt(c[1] ** 2 - 4 * c[0] * c[2])
-                found.update(
-                    (s * spread - c[1]) / (2 * c[2]) for s in (0, 1, -1)[: 1 + 2 * is_edge]
-                )
-    usable = (p for p in found if p.free_symbols <= outer and not p.has(sp.I, sp.zoo, sp.nan))
-    return sorted(usable, key=sp.default_sort_key)
+def polynomial_roots(c: list[sp.Expr]) -> list[sp.Expr]:
+    """A line's root; or a parabola's vertex, and then its roots."""
+    if len(c) < 3:
+        return [-c[0] / c[1]] if len(c) == 2 else []
+    spread = sp.sqrt(c[1] ** 2 - 4 * c[0] * c[2])
+    return [(sign * spread - c[1]) / (2 * c[2]) for sign in (0, 1, -1)]
 
 
 def anchored(expr: sp.Expr, x: sp.Symbol, anchor: sp.Symbol, offset: sp.Symbol) -> sp.Expr:
     """`expr` at x = anchor + offset, keeping the offset's digits where the anchor cancels."""
-    forms = {x: sp.UnevaluatedExpr(anchor + offset)}
-    for total in expr.atoms(sp.Add):
-        if len(c := _coefficients(total, x) or []) == 2:
-            exact_first = sp.UnevaluatedExpr(c[0] + c[1] * anchor)
-            forms[total] = sp.UnevaluatedExpr(exact_first + c[1] * offset)
+    forms = {x: Held(anchor + offset)}
+    for part in expr.atoms(sp.Add, sp.Rel):
+        line = part if part.is_Add else sp.Add(part.lhs, -part.rhs)
+        if len(c := coefficients(line, x) or []) == 2:
+            scale = c[1] if c[1].is_nonzero and _is_exact(-c[0] / c[1]) else sp.S.One
+            exact_first = Held(c[0] / scale + c[1] / scale * anchor)
+            form = scale * Held(exact_first + c[1] / scale * offset)
+            forms[part] = form if part.is_Add else part.func(form, 0, evaluate=False)
     return replaced(expr, forms)
+
+
+def _is_exact(centre: sp.Expr) -> bool:
+    return centre.is_Symbol or (centre.is_Rational and centre.q & (centre.q - 1) == 0)
 
 
 def replaced(expr: sp.Basic, forms: dict[sp.Basic, sp.Basic]) -> sp.Basic:

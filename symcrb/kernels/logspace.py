@@ -21,13 +21,13 @@ _WIDE = (
 
 
 def rewrite_in_logs(expr: sp.Basic) -> sp.Basic | None:
-    if isinstance(expr, sp.log) and len(expr.args) == 1 and _is_wide(expr.args[0], partly=True):
+    if isinstance(expr, sp.log) and len(expr.args) == 1 and is_wide(expr.args[0], partly=True):
         return _log(expr.args[0])
     if expr.is_Mul or expr.is_Pow or isinstance(expr, sp.binomial | sp.beta):
         factors = sp.Mul.make_args(expr)
         if (hazard := _hazard(factors)) is not None:
             return hazard
-        wide = [factor for factor in factors if _is_wide(factor)]
+        wide = [factor for factor in factors if is_wide(factor)]
         if len(wide) > 1 or (wide and not isinstance(wide[0], sp.exp)):
             log_weight, rest = split_log_weight(expr)
             return rest * sp.UnevaluatedExpr(sp.exp(log_weight, evaluate=False))
@@ -37,14 +37,14 @@ def rewrite_in_logs(expr: sp.Basic) -> sp.Basic | None:
 def split_log_weight(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """(w, r), where `expr` is `exp(w) * r` if its wide factors are positive."""
     factors = [part for factor in sp.Mul.make_args(expr) for part in _with_shared_outside(factor)]
-    wide = [factor for factor in factors if _is_wide(factor)]
+    wide = [factor for factor in factors if is_wide(factor)]
     return sp.Add(*map(_log, wide)), sp.Mul(*(factor for factor in factors if factor not in wide))
 
 
 def _with_shared_outside(factor: sp.Expr) -> list[sp.Expr]:
     """Differentiating a density leaves it in every term of a sum."""
     terms = [sp.Mul.make_args(term) for term in sp.Add.make_args(factor)]
-    shared = [part for part in terms[0] if _is_wide(part) and all(part in term for term in terms)]
+    shared = [part for part in terms[0] if is_wide(part) and all(part in term for term in terms)]
     if len(terms) < 2 or not shared:
         return [factor]
     return [*shared, sp.Add(*(sp.Mul(*(p for p in term if p not in shared)) for term in terms))]
@@ -64,16 +64,16 @@ def _hazard(factors: tuple[sp.Expr, ...]) -> sp.Expr | None:
 
 
 @lru_cache(maxsize=4096)
-def _is_wide(expr: sp.Expr, partly: bool = False) -> bool:
+def is_wide(expr: sp.Expr, partly: bool = False) -> bool:
     """Whether it is usually positive, and can leave the range of doubles while its log does not."""
     if expr.is_Pow:
         steep = not expr.exp.is_Number or abs(expr.exp) > 16
-        return (steep or _is_wide(expr.base, partly)) and not expr.has(sp.I)
+        return (steep or is_wide(expr.base, partly)) and not expr.has(sp.I)
     if expr.is_Mul:
-        return partly or (not expr.could_extract_minus_sign() and any(map(_is_wide, expr.args)))
+        return partly or (not expr.could_extract_minus_sign() and any(map(is_wide, expr.args)))
     if expr.is_Add:
         positive = not any(term.could_extract_minus_sign() for term in expr.args)
-        return positive and any(map(_is_wide, expr.args))
+        return positive and any(map(is_wide, expr.args))
     if isinstance(expr, Primitive):
         return expr.logarithm() is not None
     return isinstance(expr, _WIDE) and not expr.has(sp.I)
@@ -83,12 +83,12 @@ def _log(expr: sp.Expr) -> sp.Expr:
     args = expr.args
     if isinstance(expr, sp.exp):
         return expr.exp
-    if expr.is_Pow and _is_wide(expr):
+    if expr.is_Pow and is_wide(expr):
         return expr.exp * _log(expr.base)
     if expr.is_Mul:
-        rest = sp.Mul(*(factor for factor in args if not _is_wide(factor)))
-        return sp.Add(*(_log(factor) for factor in args if _is_wide(factor)), _plain_log(rest))
-    if not _is_wide(expr):
+        rest = sp.Mul(*(factor for factor in args if not is_wide(factor)))
+        return sp.Add(*(_log(factor) for factor in args if is_wide(factor)), _plain_log(rest))
+    if not is_wide(expr):
         return _plain_log(expr)
     if expr.is_Add:
         return LogSumExp(*map(_log, args))

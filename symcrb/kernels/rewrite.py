@@ -22,6 +22,12 @@ from symcrb.special import Phi, Primitive, phi
 _LONGEST_WRITTEN_OUT = 32
 
 
+class Held(sp.UnevaluatedExpr):
+    """Kept whole while sympy works around it. Unlike sympy's own, it commutes, so it can cancel."""
+
+    is_commutative = True
+
+
 def rewrite(expr: sp.Basic) -> sp.Basic | None:
     if expr.is_Add:
         return _fold_ones(expr) or _split_sigmoids(expr)
@@ -172,6 +178,7 @@ def _contains(x: sp.Expr, members: sp.Set) -> sp.Basic | None:
 
 _DEFINITIONS: dict[type, Callable[..., Any]] = {
     sp.UnevaluatedExpr: lambda x: x,
+    Held: lambda x: x,
     sp.Heaviside: lambda x, at=sp.S.Half: _by_sign(x, 0, at, 1),
     sp.DiracDelta: lambda x, k=0: _by_sign(x, 0, sp.oo if k == 0 else sp.nan, 0),
     sp.KroneckerDelta: lambda i, j, *_: _by_sign(i - j, 0, 1, 0),

@@ -9,6 +9,7 @@ import sympy as sp
 
 from symcrb.integration import Nodes, Pieces, integrate, locate_peak
 from symcrb.kernels import Program
+from symcrb.kernels.integrand import anchored, replaced
 from symcrb.numeric.cuts import Cuts, is_jagged
 from symcrb.numeric.readout import Column, Moment, Readout, columns_for, products
 from symcrb.symbolic.unsolved import Measure, Occupied, Unsolved, outermost
@@ -94,9 +95,18 @@ class Moments:
         self.member = Program([measure.condition], [*self.args, x])
         self.place = sp.symbols("anchor offset", cls=sp.Dummy, real=True)
         self.node = {x: self.place[0] if measure.discrete else sum(self.place)}
-        at_node = [f.xreplace(self.node) for f in self.functions]
+        at_node = list(map(self._at_node, self.functions))
         self.weight = Formulas(at_node[:1], [*self.args, *self.place])
         self.at_node = Formulas(at_node, [*self.args, *self.place]) if statistics else self.weight
+
+    def _at_node(self, function: sp.Expr) -> sp.Expr:
+        """Inner integrals stay in plain terms, in which their own structure can be read."""
+        if self.measure.discrete:
+            return function.xreplace(self.node)
+        inner = {leaf: sp.Dummy(real=True) for leaf in outermost(function, Unsolved | Occupied)}
+        held = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in inner.items()}
+        outer = anchored(function.xreplace(held), self.measure.variable, *self.place)
+        return replaced(outer, {s: leaf.xreplace(self.node) for leaf, s in held.items()})
 
     @cached_property
     def _from_peak(self) -> Formulas:
@@ -124,8 +134,7 @@ class Moments:
         return {leaf: Moment(*parts) for leaf, parts in zip(self.leaves, found, strict=True)}
 
     def _integrate(self, arrays: Arrays, count: int, rtol: float, careful: bool) -> np.ndarray:
-        pieces, blur = self._pieces(arrays, count, careful)
-
+        pieces = self._pieces(arrays, count, careful)
         top = np.full(count, -np.inf)
 
         def weight(rows: np.ndarray, *place: np.ndarray) -> Nodes:
@@ -152,7 +161,7 @@ class Moments:
             return self._nodes(value, error, inputs, self.columns)
 
         totals = integrate(integrand, pieces.where(~unseen), len(self.columns), rtol)
-        readout = Readout(self.columns, totals, centre, blur)
+        readout = Readout(self.columns, totals, centre)
         found = np.array(
             [
                 np.outer([1, 0, 0], np.ones(count))
@@ -184,7 +193,7 @@ class Moments:
 
     @cached_property
     def _ceiling(self) -> Program:
-        return Program([self.measure.ceiling.xreplace(self.node)], [*self.args, *self.place])
+        return Program([self._at_node(self.measure.ceiling)], [*self.args, *self.place])
 
     def _inputs(
         self, arrays: Arrays, rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray
@@ -201,8 +210,7 @@ class Moments:
             table, bounds = table * counted, bounds * counted
         return Nodes(value[0], table, error[0], bounds)
 
-    def _pieces(self, arrays: Arrays, count: int, careful: bool) -> tuple[Pieces, np.ndarray]:
-        """The region, and the share of its length that the rounding of its ends leaves open."""
+    def _pieces(self, arrays: Arrays, count: int, careful: bool) -> Pieces:
         cells = self.cuts(arrays, count, careful)
         rows, step = np.nonzero(cells.lo <= cells.hi)
         if not self.jagged:
@@ -211,8 +219,10 @@ class Moments:
             )
             rows, step = rows[member], step[member]
         lo, hi = cells.lo[rows, step], cells.hi[rows, step]
-        blur = np.bincount(rows, cells.blur[rows, step], count) / np.bincount(rows, hi - lo, count)
-        return Pieces(rows, lo, hi, count, self.measure.discrete), np.where(blur > 0, blur, 0.0)
+        blur = cells.blur[:, rows, step]
+        (joint,) = np.nonzero((rows[1:] == rows[:-1]) & (lo[1:] == hi[:-1]))
+        blur[1, joint] = blur[0, joint + 1] = 0  # only the region's own ends move its mass
+        return Pieces(rows, lo, hi, count, self.measure.discrete, cells.shift[:, rows, step], blur)
 
 
 def _at(arrays: Arrays, where: np.ndarray) -> Arrays:

@@ -43,7 +43,6 @@ class Readout:
     columns: Sequence[Column]
     totals: Totals
     centre: np.ndarray
-    blur: np.ndarray  # the share of the region that the rounding of its ends leaves open
 
     def moment(self, column: Column) -> Moment:
         if len(column) == 2:
@@ -58,7 +57,7 @@ class Readout:
 
     @property
     def _drift(self) -> np.ndarray:
-        return self.totals.error[0] / self.totals.value[0] + 2 * self.blur
+        return self.totals.error[0] / self.totals.value[0]
 
     def _average(self, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         index, mass = self.columns.index(column), self.totals.value[0]

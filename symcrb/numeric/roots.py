@@ -1,82 +1,101 @@
-"""Every change of sign of a function that has no inverse in closed form."""
+"""The places where a condition changes, to more digits than a double holds if that matters.
 
-from collections.abc import Callable
+Far from the origin, as at 1 GHz +- 1 Hz, rounding an edge would move 1e-7 of the probability.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
-from symcrb.errors import AccuracyError
+from symcrb.integration.roots import Function, sign_changes
+from symcrb.kernels import Program
+from symcrb.kernels.integrand import anchored
+from symcrb.kernels.logspace import is_wide
 
-# (rows, x) -> values and their rounding errors
-Function = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-_STEPS = np.array([0, 0.113, 0.251, 0.372, 0.5, 0.619, 0.757, 0.879, 1])  # uneven, against aliasing
-_OFFSETS = 10.0 ** np.array([-300, -100, -30, -16, *range(-12, 13, 2), 16, 30, 70])
-_CROWDED, _MOST = 300, 20_000  # open intervals in one row
-_FAINT = 800.0  # below the top log weight, nothing shows in a double
-
-
-def sign_changes(
-    function: Function, log_weight: Function, anchors: np.ndarray, what: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Roots between each row's first and last anchor, padded with NaN, and their uncertainty.
-
-    Where there are very many, those under a weight too faint to matter are left out.
-    """
-    rows, lo, hi = _first_intervals(anchors)
-    top = np.full(len(anchors), -np.inf)
-    np.fmax.at(top, rows, log_weight(rows, lo + (hi - lo) / 2)[0])
-    found = []
-    while rows.size:
-        crowd = np.bincount(rows)[rows]
-        if crowd.max() > _CROWDED:
-            level = np.fmax(log_weight(rows, lo)[0], log_weight(rows, hi)[0])
-            keep = (crowd <= _CROWDED) | (level > top[rows] - _FAINT)
-            rows, lo, hi = rows[keep], lo[keep], hi[keep]
-            if np.bincount(rows, minlength=1).max() > _MOST:
-                raise AccuracyError(f"{what} changes sign too often for quadrature")
-        x = lo[:, None] + (hi - lo)[:, None] * _STEPS
-        x[:, -1] = hi
-        value, error = (
-            a.reshape(x.shape) for a in function(np.repeat(rows, _STEPS.size), x.ravel())
-        )
-        crossing, unclear = _classified(np.clip(value, -1e300, 1e300))
-        blurred = (np.abs(value) <= error) & np.isfinite(error)
-        finest = (blurred[:, 1:] & blurred[:, :-1]) | (
-            np.diff(x) <= np.spacing(np.abs(x[:, 1:])) + 1e-305
-        )
-        i, j = np.nonzero(crossing & finest)
-        found.append((rows[i], x[i, j], x[i, j + 1]))
-        i, j = np.nonzero((crossing | unclear) & ~finest)
-        rows, lo, hi = rows[i], x[i, j], x[i, j + 1]
-    rows, lo, hi = map(np.concatenate, zip(*found, strict=True))
-    return _padded(rows, lo, hi, len(anchors))
+Arrays = Sequence[np.ndarray]
+_MOST_SECANTS = 3
 
 
-def _first_intervals(anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    around = np.c_[anchors, np.zeros(len(anchors))][:, :, None] + np.r_[-_OFFSETS, 0, _OFFSETS]
-    limits = np.clip(anchors[:, [0, -1]], -_OFFSETS[-1], _OFFSETS[-1])
-    grid = np.sort(np.clip(around.reshape(len(anchors), -1), limits[:, :1], limits[:, 1:]))
-    rows, step = np.nonzero(np.diff(grid) > 0)
-    return rows, grid[rows, step], grid[rows, step + 1]
+class Edges(NamedTuple):
+    """By (row, edge). Each is within `blur` of `place + shift`; an unused place is NaN."""
+
+    place: np.ndarray
+    shift: np.ndarray
+    blur: np.ndarray
 
 
-def _classified(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which steps change sign, and which bend enough to hide two changes."""
-    side = np.where(np.isnan(value), 2, value > 0)
-    slope = np.diff(value) / np.diff(_STEPS)
-    bend = np.abs(np.diff(slope)).max(axis=1, keepdims=True) / 4
-    nearest = np.minimum(np.abs(value[:, 1:]), np.abs(value[:, :-1]))
-    monotone = (slope >= 0).all(axis=1, keepdims=True) | (slope <= 0).all(axis=1, keepdims=True)
-    closest = (nearest == nearest.min(axis=1, keepdims=True)) & (slope != 0)
-    return side[:, 1:] != side[:, :-1], (nearest < bend) & (closest | ~monotone) & (nearest > 0)
+def row_function(program: Program, arrays: Arrays) -> Function:
+    def at(rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (value, *spare), (error, *spare_error) = program.estimate(*(a[rows] for a in arrays), x)
+        if not spare:
+            return value, error
+        usable = np.isfinite(value + error)  # a second output stands in for the first
+        return np.where(usable, value, spare[0]), np.where(usable, error, spare_error[0])
+
+    return at
 
 
-def _padded(
-    rows: np.ndarray, lo: np.ndarray, hi: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(rows, kind="stable")
-    rows, lo, hi = rows[order], lo[order], hi[order]
-    place = np.arange(rows.size) - np.searchsorted(rows, rows)
-    roots, widths = np.full((2, count, place.max(initial=-1) + 1), np.nan)
-    roots[rows, place], widths[rows, place] = lo + (hi - lo) / 2, hi - lo
-    return roots, widths
+class KnownEdge:
+    """One that has a formula."""
+
+    def __init__(self, place: sp.Expr, args: Sequence[sp.Symbol]) -> None:
+        self.place, self.args = place, args
+
+    @cached_property
+    def _rest(self) -> Program:
+        rounded = sp.Dummy(real=True)
+        return Program([sp.UnevaluatedExpr(self.place) - rounded], [*self.args, rounded])
+
+    def sharpened(self, arrays: Arrays, place: np.ndarray, blur: np.ndarray) -> Arrays:
+        """The shifts and the blurs that are left, for flat arrays."""
+        (shift,), (error,) = self._rest.settle(*arrays, place, rtol=1e-12, atol=1e-300)
+        return shift, error
+
+
+class Gap:
+    """A function whose roots must be searched for."""
+
+    def __init__(self, gap: sp.Expr, args: Sequence[sp.Symbol], x: sp.Symbol) -> None:
+        self.gap, self._plain = gap, Program([gap], [*args, x])
+        terms = sp.Add.make_args(gap)
+        below = sp.Add(*(-term for term in terms if term.could_extract_minus_sign()))
+        sides = gap + below, below
+        # Two sides that underflow, or lie flat far from their crossing, still differ in their logs.
+        self._in_logs = self._plain
+        if 0 not in sides and any(is_wide(side) and side.has(x) for side in sides):
+            self._in_logs = Program([sp.log(sides[0]) - sp.log(sides[1]), gap], [*args, x])
+
+    def roots(self, arrays: Arrays, log_weight: Function, anchors: np.ndarray) -> Edges:
+        function = row_function(self._in_logs, arrays)
+        place, blur = sign_changes(function, log_weight, anchors, str(self.gap))
+        return Edges(place, np.zeros_like(place), blur)
+
+    @cached_property
+    def _near(self) -> Program:
+        *args, x = self._plain.args
+        place = sp.symbols("anchor offset", cls=sp.Dummy, real=True)
+        return Program([anchored(self.gap, x, *place)], [*args, *place])
+
+    def sharpened(self, arrays: Arrays, place: np.ndarray, blur: np.ndarray) -> Arrays:
+        """By ever shorter secants, each of which errs as the square of its length."""
+        shift, error, reach = np.zeros_like(place), blur.copy(), 4 * blur
+        due = np.arange(place.size)
+        for round_ in range(_MOST_SECANTS):
+            ends = shift[due] + np.outer([-1, 1], reach[due])
+            given = (array[due] for array in (*arrays, place))
+            ((before, after),), (noise,) = self._near.settle(*given, ends, rtol=1e-4)
+            crosses = np.sign(before) * np.sign(after) < 0
+            step, doubt = (
+                (reach[due] * part / (before - after))[crosses]
+                for part in (before + after, 2 * noise.sum(axis=0))
+            )
+            due = due[crosses]
+            shift[due] += step
+            if round_:
+                error[due] = np.abs(step) / 5000 + np.abs(doubt)
+                due = due[np.abs(step) > 1e-4 * blur[due]]
+            reach /= 100
+        return shift, error

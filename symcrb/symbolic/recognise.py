@@ -202,7 +202,10 @@ class _Continuous:
         for end in self.t_ends:
             value = v.xreplace({self.t: end})
             if value.has(sp.nan):
-                value = sp.limit(v, self.t, end, "+" if end in (0, -sp.oo) else "-")
+                try:
+                    value = sp.limit(v, self.t, end, "+" if end in (0, -sp.oo) else "-")
+                except (RecursionError, NotImplementedError):
+                    return None
             infinite = value.has(sp.oo, -sp.oo, sp.zoo)
             if value.has(sp.Limit, sp.AccumBounds) or (infinite and value.atoms(sp.exp, sp.atan)):
                 return None

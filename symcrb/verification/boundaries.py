@@ -1,38 +1,88 @@
 """Aim at the places where a formula changes form, which chance alone would miss."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import suppress
+import math
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
-from scipy.optimize import brentq
+from sympy.functions.elementary.trigonometric import (
+    InverseTrigonometricFunction,
+    TrigonometricFunction,
+)
 from sympy.logic.boolalg import Boolean
 
-from symcrb.errors import SymcrbError
-from symcrb.kernels import Program
-from symcrb.verification.domain import Domain, Point
+from symcrb.verification.domain import Domain, Point, Span, exactly
+from symcrb.verification.growth import as_rational, is_expandable
+from symcrb.verification.zeros import along, zeros
 
-_HALF_LINE = np.geomspace(1e-15, 1e18, 400)
-_LINE = np.concatenate([-_HALF_LINE[::-1], [0], _HALF_LINE])
-_MOST_SWITCHES = 24
-_MOST_ROOTS = 4  # of one switch on one line
-_KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.DiracDelta, sp.floor, sp.ceiling, sp.log)
+_MOST_SHARP, _MOST_SMOOTH, _MOST_BRANCHES = 64, 24, 24
+_KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.DiracDelta, sp.log, sp.atan2, sp.acot, sp.arg)
+_STAIRS = (sp.floor, sp.ceiling, sp.frac, sp.Mod)
+_UP_TO_ONE = (sp.asin, sp.acos, sp.atanh, sp.acosh, sp.acoth, sp.asec, sp.acsc)
+_FAR = sp.Integer(10) ** 40  # stands for an infinite limit
 
 
-def switches(expr: sp.Basic, domain: Domain) -> list[sp.Expr]:
-    """What is zero at a change of branch, a kink, a pole or a peak. The smallest come first."""
+class Switches(NamedTuple):
+    """Expressions whose zeros matter, the smallest first."""
+
+    sharp: list[sp.Expr]  # zero at a change of branch or a kink
+    every: list[sp.Expr]  # also those that are zero at a pole or a peak
+
+
+def switches(expr: sp.Basic, domain: Domain, base: Point) -> Switches:
+    """Of a staircase's many steps, those next to the base are taken."""
     sharp = {relation.lhs - relation.rhs for relation in expr.atoms(sp.Rel)}
-    sharp |= {kink.args[0] for kink in expr.atoms(*_KINKS)}
+    sharp |= {part for kink in expr.atoms(*_KINKS) for part in kink.args}
+    sharp |= {call.args[0] + end for call in expr.atoms(*_UP_TO_ONE) for end in (1, -1)}
     for extreme in expr.atoms(sp.Max, sp.Min, sp.KroneckerDelta):
         sharp |= {a - b for a, b in itertools.combinations(extreme.args, 2)}
-    smooth = {power.base for power in expr.atoms(sp.Pow) if power.base.is_Add} - sharp
-    found = [*sp.ordered(sharp), *sp.ordered(smooth)]
-    usable = [switch for switch in found if _is_cheap(switch, domain) and not switch.is_positive]
-    return list(sp.ordered(usable[:_MOST_SWITCHES]))
+    for inverse in expr.atoms(InverseTrigonometricFunction):
+        angles = (call.args[0] for call in inverse.atoms(TrigonometricFunction))
+        sharp |= {angle + k * sp.pi / 2 for angle in angles for k in range(-2, 3)}
+    for stairs in expr.atoms(*_STAIRS):
+        height = stairs.args[0] / sp.Mul(*stairs.args[1:])
+        sharp |= {height - level for level in _levels(height, domain, base)}
+    bases = {power.base for power in expr.atoms(sp.Pow) if power.base.is_Add}
+    sharp |= {power.base for power in expr.atoms(sp.Pow) if _is_root(power)}
+
+    def usable(found: Any, most: int) -> list[sp.Expr]:
+        free = {part for switch in found for part in _at_limits(switch, expr)}
+        cheap = (switch for switch in sp.ordered(free) if _is_cheap(switch, domain))
+        return list(itertools.islice((s for s in cheap if not s.is_positive), most))
+
+    kept = usable(sharp, _MOST_SHARP)
+    inner = usable(sp.Tuple(*kept).atoms(sp.Add), _MOST_SHARP)
+    sums = {total for total in expr.atoms(sp.Add) if total.is_rational_function()}
+    smooth = usable((bases | sums) - {*kept, *inner}, _MOST_SMOOTH)
+    return Switches(kept, list(sp.ordered({*kept, *inner, *smooth})))
+
+
+def _is_root(power: sp.Pow) -> bool:
+    return not power.exp.is_integer and not power.base.is_Atom
+
+
+def _levels(height: sp.Expr, domain: Domain, base: Point) -> set[int]:
+    if not _is_cheap(height, domain):
+        return {0, 1}
+    symbol = min(height.free_symbols, key=str)
+    here = np.nan_to_num(along(height, base, symbol, base[symbol]), posinf=0, neginf=0)
+    return {0, int(np.floor(here)), int(np.floor(here)) + 1}
+
+
+def _at_limits(switch: sp.Expr, expr: sp.Basic) -> set[sp.Expr]:
+    """Inside an integral or a sum, a switch starts to matter when it crosses a limit."""
+    found = {switch}
+    for total in sp.ordered(expr.atoms(sp.Integral, sp.Sum)):
+        for variable, *ends in total.limits:
+            far = [sp.sign(end) * _FAR if end.is_infinite else end for end in ends]
+            tame = [
+                part for part in found if part.has(variable) and part.is_rational_function(variable)
+            ]
+            found |= {part.xreplace({variable: end}) for part in tame for end in far}
+    return {part for part in found if not part.has(sp.nan, sp.zoo)}
 
 
 def branches(expr: sp.Basic, domain: Domain) -> list[Boolean]:
@@ -42,7 +92,7 @@ def branches(expr: sp.Basic, domain: Domain) -> list[Boolean]:
         conditions = [condition for _, condition in piecewise.args]
         for index, condition in enumerate(conditions):
             found.add(sp.And(condition, *(~earlier for earlier in conditions[:index])))
-    return [c for c in sp.ordered(found) if _is_cheap(c, domain)][:_MOST_SWITCHES]
+    return [c for c in sp.ordered(found) if _is_cheap(c, domain)][:_MOST_BRANCHES]
 
 
 def _is_cheap(expr: sp.Basic, domain: Domain) -> bool:
@@ -50,19 +100,94 @@ def _is_cheap(expr: sp.Basic, domain: Domain) -> bool:
     return bool(symbols) and symbols <= set(domain.spans) and not expr.has(sp.Integral, sp.Sum)
 
 
-def across(found: list[sp.Expr], domain: Domain, base: Point) -> Iterator[Point]:
-    """Points on, beside and between the zeros of the switches, moving one symbol at a time."""
-    for symbol in domain.spans:
-        for value in _stations(found, domain, base, symbol):
-            yield {**base, symbol: value}
+def marks(found: Sequence[sp.Expr], point: Point, span: Span) -> list[Fraction]:
+    """The switches' zeros, as one symbol moves from the point."""
+    places = list[Fraction]()
+    for switch in (switch for switch in found if switch.has(span.symbol)):
+        # Those so far guide the next: the zeros of |f(x)| - d lie either side of that of f(x).
+        places += zeros(switch, point, span, places)
+    return sorted(set(places))
+
+
+def across(found: Sequence[sp.Expr], domain: Domain, base: Point) -> Iterator[Point]:
+    """Points between and on the zeros of the switches. The symbols take turns to move alone."""
+    lines = [
+        [{**base, symbol: value} for value in _stations(marks(found, base, span), span)]
+        for symbol, span in domain.spans.items()
+    ]
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*lines)))
+
+
+def _stations(places: list[Fraction], span: Span) -> list[Fraction]:
+    """The narrowest gaps come first, since no other search would land in them."""
+    if not places:
+        return []
+    edges = sorted({*places, *span.ends})
+    gaps = sorted(itertools.pairwise(edges), key=lambda gap: (gap[1] - gap[0]) / max(map(abs, gap)))
+    values = [_round_between(*gap) for gap in gaps]
+    values += [edges[0] - abs(edges[0]) / 2 - 1, edges[-1] + abs(edges[-1]) / 2 + 1, *places]
+    if span.is_whole:
+        values = [Fraction(round(value) + step) for value in values for step in (0, 1, -1)]
+    return [value for value in dict.fromkeys(values) if value in span]
+
+
+def _round_between(low: Fraction, high: Fraction) -> Fraction:
+    """Near the middle, with no more digits than that takes."""
+    width = high - low
+    digits = round(math.log10(width.denominator) - math.log10(width.numerator)) + 2
+    return round((low + high) / 2, digits)
+
+
+def corners(found: Switches, domain: Domain, base: Point) -> Iterator[Point]:
+    """Points inside windows that are narrow in several symbols at once."""
+    symbols = [s for s in domain.spans if any(switch.has(s) for switch in found.sharp)]
+    if len(symbols) < 2:
+        return
+    inner = sp.Tuple(*found.sharp).atoms(sp.Add) | set(found.sharp)
+    guides = [switch for switch in found.every if switch in inner]
+    for order, crosses in ((symbols, False), (symbols[::-1], True)):
+        point = base
+        for symbol in order * 2:
+            span = domain.spans[symbol]
+            places = marks(guides, point, span)
+            values = _stations(places, span)
+            if len(places) == 1:  # no window, so onto the zero or else beyond it
+                beyond = [v for v in values if (v > places[0]) != (base[symbol] > places[0])]
+                values = beyond if crosses else [v for v in places if v in span]
+            point = {**point, symbol: values[0]} if values else point
+        yield point
+    for switch in found.sharp:
+        if centre := _centre(switch, base):
+            yield base | centre
+
+
+def _centre(switch: sp.Expr, base: Point) -> Point:
+    """Of an ellipse or a diamond that may lie askew, where moving a symbol at a time is slow."""
+    symbols = sorted(switch.free_symbols, key=str)
+
+    def degree(expr: sp.Expr) -> int:
+        is_polynomial = expr.is_polynomial() and is_expandable(expr)
+        return sp.Poly(expr, *symbols).total_degree() if is_polynomial else 0
+
+    if len(symbols) < 2:
+        return {}
+    sums = [total for total in sp.ordered(switch.atoms(sp.Add)) if degree(total) in (1, 2)]
+    bowls = [total.diff(s) for total in sums if degree(total) == 2 for s in symbols]
+    equations = [equation for equation in bowls or sums if equation.free_symbols]
+    for solution in sp.linsolve(equations, symbols) if len(equations) > 1 else ():
+        numbers = [as_rational(value.xreplace(exactly(base)), 50) for value in solution]
+        if all(number is not None and abs(number) < 1e300 for number in numbers):
+            return {s: Fraction(str(n)) for s, n in zip(symbols, numbers, strict=True)}
+    return {}
 
 
 def steered(point: Point, condition: Boolean, domain: Domain) -> Point:
     """Moved, a symbol at a time, to where as much of the condition holds as can be found."""
-    found, condition = switches(condition, domain), condition.to_nnf(simplify=False)
+    found, condition = switches(condition, domain, point).every, condition.to_nnf(simplify=False)
     movable = sorted(condition.free_symbols, key=lambda symbol: (point[symbol], symbol.name))
     for symbol in movable * 2:
-        values = [point[symbol], *_stations(found, domain, point, symbol)]
+        span = domain.spans[symbol]
+        values = [point[symbol], *_stations(marks(found, point, span), span)]
         shares = _share_met(condition, point, symbol, np.array(values, float))
         point = {**point, symbol: values[np.argmax(shares)]}
         if shares.max() == 1:
@@ -72,62 +197,6 @@ def steered(point: Point, condition: Boolean, domain: Domain) -> Point:
 
 def _share_met(condition: Boolean, point: Point, symbol: sp.Symbol, line: np.ndarray) -> Any:
     if not isinstance(condition, sp.And | sp.Or):
-        return np.nan_to_num(_along(condition, point, symbol, line))
+        return np.nan_to_num(along(condition, point, symbol, line))
     shares = [_share_met(part, point, symbol, line) for part in condition.args]
     return np.mean(shares, axis=0) if isinstance(condition, sp.And) else np.max(shares, axis=0)
-
-
-def _stations(
-    found: list[sp.Expr], domain: Domain, point: Point, symbol: sp.Symbol
-) -> list[Fraction]:
-    span, zeros = domain.spans[symbol], list[Fraction]()
-    ends = [Fraction(end) for end in (span.low, span.high) if -np.inf < end < np.inf]
-    for switch in (switch for switch in found if switch.has(symbol)):
-        # The zeros so far join the grid: those of |x - a| - d lie either side of that of x - a.
-        grid = np.union1d(_LINE, np.array([*zeros, *ends], float))
-        zeros += _zeros(switch, point, symbol, grid[(grid >= span.low) & (grid <= span.high)])
-    if not zeros:
-        return []
-    zeros, marks = sorted(set(zeros)), sorted({*zeros, *ends})
-    values = [(a + b) / 2 for a, b in itertools.pairwise(marks)]
-    values += [marks[0] - abs(marks[0]) / 2 - 1, marks[-1] + abs(marks[-1]) / 2 + 1, *zeros]
-    values += [
-        zero + side * (abs(zero) or 1) / Fraction(10**6) for zero in zeros for side in (1, -1)
-    ]
-    if span.is_whole:
-        values = [Fraction(round(value) + step) for value in values for step in (0, 1, -1)]
-    return [value for value in dict.fromkeys(values) if value in span]
-
-
-def _zeros(switch: sp.Expr, point: Point, symbol: sp.Symbol, grid: np.ndarray) -> list[Fraction]:
-    def height(x: float) -> float:
-        return float(_along(switch, point, symbol, np.array(x)))
-
-    signs = np.sign(_along(switch, point, symbol, grid))
-    grid, signs = grid[np.abs(signs) == 1], signs[np.abs(signs) == 1]
-    changes = np.flatnonzero(signs[:-1] != signs[1:])
-    zeros = []
-    for at in sorted(changes, key=lambda at: abs(grid[at]))[:_MOST_ROOTS]:
-        with suppress(ValueError):  # it is undefined somewhere between
-            zero = brentq(height, grid[at], grid[at + 1], xtol=1e-30, rtol=1e-15, disp=False)
-            simple = Fraction(zero).limit_denominator(10**6)
-            close = abs(simple - Fraction(zero)) <= 1e-14 * abs(zero) + 1e-29
-            zeros.append(simple if close else Fraction(f"{zero:.15g}"))
-    return zeros
-
-
-def _along(expr: sp.Basic, point: Point, symbol: sp.Symbol, line: np.ndarray) -> np.ndarray:
-    try:
-        program = _program(expr)
-        with np.errstate(all="ignore"):
-            (values,) = program.plain(
-                *(line if s == symbol else np.array(float(point[s])) for s in program.args)
-            )
-    except SymcrbError:
-        values = np.array(np.nan)
-    return np.broadcast_to(np.real(values).astype(float), line.shape)
-
-
-@lru_cache(maxsize=512)
-def _program(expr: sp.Basic) -> Program:
-    return Program([expr], sorted(expr.free_symbols, key=str))

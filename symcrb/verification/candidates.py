@@ -1,34 +1,19 @@
-"""Points to try: ordinary ones first, then those that Hypothesis draws."""
+"""Points that every search tries: ordinary ones, and those with one symbol at an extreme."""
 
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from decimal import Context
 from fractions import Fraction
-from functools import lru_cache
-from typing import NamedTuple
 
 from symcrb.verification.domain import Domain, Point, Span
 
 _SIZES = (1, 2, Fraction(1, 2), 3, 4, 5, 10, Fraction(1, 10), 100)
 SIMPLE = tuple(dict.fromkeys(map(Fraction, (1, 0, *(s * n for n in _SIZES for s in (1, -1))))))
-_DRAWS = 160
 _MOST_LISTED = 400
 _LARGEST_COUNT = 3_000
-_DETAIL_BITS = 11
-_NEAR_TIES = (0, 0, Fraction(1, 10**3), Fraction(1, 10**9))
-
-
-class Draw(NamedTuple):
-    """One symbol's value, before it is fitted to that symbol's span."""
-
-    kind: str
-    negative: bool
-    detail: int
-
-
-_KINDS = ("simple", "ordinary", "spread", "large", "tail", "magnitude", "tie", "edge")
+_MOST_DIGITS = 60
 
 
 def listed(domain: Domain) -> list[Point] | None:
@@ -47,82 +32,35 @@ def ordinary(domain: Domain, seed: int, count: int) -> Iterator[Point]:
     chance = random.Random(seed)
     for index in range(count):
         signs = [index > 0 and chance.random() < 0.5 for _ in domain.spans]
-        kind = "spread" if index % 2 else "ordinary"
-        yield _point(domain, [Draw(kind, s, chance.getrandbits(_DETAIL_BITS)) for s in signs])
+        yield {
+            symbol: _ordinary(span, chance.getrandbits(11), -1 if is_negative else 1, index % 2)
+            for (symbol, span), is_negative in zip(domain.spans.items(), signs, strict=True)
+        }
+
+
+def _ordinary(span: Span, detail: int, sign: int, is_spread: int) -> Fraction:
+    share = Fraction(detail + 1, 2053)
+    if is_spread and span.is_bounded:
+        return fitted(span, Fraction(span.low + share * (span.high - span.low)))
+    return fitted(span, sign * (2 + 8 * share if span.is_whole else Fraction(1, 5) + 3 * share))
 
 
 def special(domain: Domain, base: Point) -> Iterator[Point]:
-    """Each symbol alone at zero, negated, and far out either way; then all at zero."""
+    """Each symbol alone at zero, negated, far out either way and by its ends; then all at zero."""
     for size in (0, -1, 40, -40, 10**4, -(10**4), Fraction(1, 10**4)):
         for symbol, span in domain.spans.items():
             yield {**base, symbol: fitted(span, size * base[symbol])}
+    for symbol, span in domain.spans.items():
+        for end, share in itertools.product(span.ends, (10**3, 10**15)):
+            yield {**base, symbol: fitted(span, end + (base[symbol] - end) / share)}
     yield {s: Fraction(0) if Fraction(0) in span else base[s] for s, span in domain.spans.items()}
 
 
-def drawn(domain: Domain, seed: int) -> Iterator[Point]:
-    # Hypothesis objects to being run inside a user's own test, but only in the same thread.
-    with ThreadPoolExecutor(1) as thread:
-        rows = thread.submit(_draws, len(domain.spans), seed).result()
-    yield from (_point(domain, row) for row in rows)
-
-
-@lru_cache(maxsize=64)
-def _draws(symbols: int, seed: int) -> list[list[Draw]]:
-    import hypothesis
-    from hypothesis import strategies
-
-    rows, width = [], 4 + _DETAIL_BITS
-    settings = hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=_DRAWS,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    # Only Booleans. To draw a number, Hypothesis collects constants from whatever modules are
-    # loaded, which changes what a seed gives, and caches them in the user's folder.
-    size = symbols * width
-
-    @hypothesis.seed(seed)
-    @settings
-    @hypothesis.given(strategies.lists(strategies.booleans(), min_size=size, max_size=size))
-    def collect(bits: list[bool]) -> None:
-        codes = (
-            sum(b << i for i, b in enumerate(bits[at:][:width])) for at in range(0, size, width)
-        )
-        rows.append([Draw(_KINDS[code & 7], bool(code & 8), code >> 4) for code in codes])
-
-    collect()
-    return rows
-
-
-def _point(domain: Domain, draws: Sequence[Draw]) -> Point:
-    spans = list(domain.spans.values())
-    values = [fitted(span, _value(span, draw)) for span, draw in zip(spans, draws, strict=True)]
-    for index, draw in enumerate(draws):
-        if draw.kind == "tie":
-            other = values[(index + 1 + draw.detail // 8 % max(len(spans) - 1, 1)) % len(spans)]
-            near = other * (1 + _NEAR_TIES[draw.detail % 4] * (-1 if draw.detail & 4 else 1))
-            values[index] = fitted(spans[index], -near if draw.negative else near)
-    return dict(zip(domain.spans, values, strict=True))
-
-
-def _value(span: Span, draw: Draw) -> Fraction:
-    sign, share = -1 if draw.negative else 1, Fraction(draw.detail + 1, 2053)
-    if draw.kind == "simple":
-        return Fraction(0) if draw.detail % 4 == 0 else SIMPLE[draw.detail // 4 % len(SIMPLE)]
-    if draw.kind == "spread" and span.is_bounded:
-        return Fraction(span.low + share * (span.high - span.low))
-    if draw.kind == "magnitude":
-        return sign * (1 + 9 * share) * Fraction(10) ** (draw.detail % 17 - 8)
-    if draw.kind == "edge":
-        end = span.high if draw.negative else span.low
-        return Fraction(end if math.isfinite(end) else 0) + sign * share / 10 ** (draw.detail % 8)
-    if draw.kind in ("large", "tail"):
-        return sign * (3 + 9 * share if draw.kind == "large" else 10 + 60 * share)
-    return sign * (2 + 8 * share if span.is_whole else Fraction(1, 5) + 3 * share)
+def rounded(value: Fraction) -> list[Fraction]:
+    """To one digit, to two, and so on, short of the value itself."""
+    contexts = (Context(digits) for digits in range(1, _MOST_DIGITS))
+    shorter = (Fraction(c.divide(value.numerator, value.denominator)) for c in contexts)
+    return list(dict.fromkeys(itertools.takewhile(value.__ne__, shorter)))
 
 
 def fitted(span: Span, value: Fraction) -> Fraction:

@@ -1,6 +1,7 @@
 """`verify`: read a claim in whatever form it comes, and hand it on as steps and a domain."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -11,9 +12,10 @@ from sympy.logic.boolalg import Boolean, BooleanAtom
 
 from symcrb.deadline import within
 from symcrb.errors import LimitError, ModelError
+from symcrb.model.ranges import range_of
 from symcrb.verification.decimals import as_typed
 from symcrb.verification.decision import decide_chain
-from symcrb.verification.domain import Domain, read_domain
+from symcrb.verification.domain import Domain, narrowed, read_domain
 from symcrb.verification.objects import standard
 from symcrb.verification.reading import Chain, Scope
 from symcrb.verification.step import Step
@@ -66,14 +68,22 @@ def verify_among(
         if not isinstance(table, Mapping | None):
             raise ModelError(f"{name} must be a dictionary keyed by symbols or their names")
 
-    def read() -> tuple[list[Step], Domain]:
+    def read() -> tuple[list[Step], Domain, list[Boolean]]:
         given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
-        scope = Scope(_symbols_in(given), ranges or {}, definitions or {})
+        known = [c for part in _objects_in([claim, truth, given[-1]]) for c in _range_of(part)]
+        scope = Scope(_symbols_in([given, known]), ranges or {}, definitions or {})
         steps = _steps(claim, truth, scope)
         used = set().union(*(step.symbols for step in steps))
         if len(used) > MOST_SYMBOLS:
             raise LimitError(f"a claim may have at most {MOST_SYMBOLS} symbols")
-        return steps, read_domain(used, _ranges(ranges or {}, scope), _condition(assume, scope))
+        demands = [_condition(demand, scope) for demand in sp.ordered(set(known))]
+        demands = [demand for demand in demands if demand.free_symbols & used]
+        limits = narrowed(_ranges(ranges or {}, scope), demands)
+        return (
+            steps,
+            read_domain(used, limits, sp.And(_condition(assume, scope), *demands)),
+            demands,
+        )
 
     try:
         found = within(_SECONDS_TO_READ, read)
@@ -81,17 +91,32 @@ def verify_among(
         raise LimitError("the claim is nested too deeply for sympy") from None
     if found is None:
         raise LimitError(f"sympy could not build the claim in {_SECONDS_TO_READ} seconds")
-    return decide_chain(*found, int(seed))
+    steps, domain, demands = found
+    verdict = decide_chain(steps, domain, int(seed))
+    note = f"the formula's model sets the range: {', '.join(map(str, demands))}"
+    return replace(verdict, notes=(*verdict.notes, note)) if demands else verdict
 
 
-def _symbols_in(given: Any) -> Iterator[sp.Symbol]:
+def _objects_in(given: Any) -> Iterator[Any]:
     if isinstance(given, Mapping):
         given = [*given, *given.values()]
     if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.dtype.hasobject):
         for part in getattr(given, "flat", given):
-            yield from _symbols_in(part)
+            yield from _objects_in(part)
     elif isinstance(given, sp.Basic | sp.MatrixBase):
-        yield from standard(given, "a claim").free_symbols
+        yield given
+
+
+def _symbols_in(given: Any) -> set[sp.Symbol]:
+    return {s for part in _objects_in(given) for s in standard(part, "a claim").free_symbols}
+
+
+def _range_of(given: Any) -> list[Boolean]:
+    """That of each formula from a model which stands as a side, or as an entry of one."""
+    if isinstance(given, sp.MatrixBase | sp.Rel | sp.And):
+        parts = given if isinstance(given, sp.MatrixBase) else given.args
+        return [demand for part in parts for demand in _range_of(part)]
+    return range_of(given)
 
 
 def _steps(claim: Any, truth: Any, scope: Scope) -> list[Step]:

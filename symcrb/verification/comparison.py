@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import mpmath
 import sympy as sp
+from mpmath.libmp import NoConvergence
 
-from symcrb.errors import LimitError
+from symcrb.errors import AccuracyError, LimitError
 from symcrb.kernels import ball
 from symcrb.kernels.engine import Engine
 from symcrb.verification.decimals import Rounded
@@ -15,6 +16,7 @@ from symcrb.verification.domain import Point, balls, exactly
 from symcrb.verification.proof import vanishes
 from symcrb.verification.step import Step
 
+CANNOT_EVALUATE = (AccuracyError, NoConvergence, ArithmeticError, MemoryError)
 _BITS, _CONFIRMING_BITS = 112, 150
 _SPARE_BITS = (30, 300, 1300, 2700)  # from the third on, the kernels can call a zero a zero
 _SPARE_BITS_WITH_INTEGRALS = (62, 120, 300)  # a quadrature gives up the last 55
@@ -72,7 +74,10 @@ class Comparison:
         )
         for spare in _SPARE_BITS_WITH_INTEGRALS if self.step.has_integrals else _SPARE_BITS:
             with mpmath.workprec(bits + spare):
-                results = self._engine.precise(balls(numbers), spare)
+                try:
+                    results = self._engine.precise(balls(numbers), spare)
+                except CANNOT_EVALUATE:
+                    return None
                 parts = [results[at : at + count] for at in range(0, 4 * count, count)]
                 pairs = zip(parts[0] + parts[2], parts[1] + parts[3], strict=True)
                 if all(_settled(*pair, bits) for pair in pairs):

@@ -17,7 +17,7 @@ from symcrb.verification.domain import Domain
 from symcrb.verification.proof import proves
 from symcrb.verification.search import Search
 from symcrb.verification.step import Step
-from symcrb.verification.verdict import Verdict
+from symcrb.verification.verdict import Verdict, describe_point
 
 
 def decide_chain(steps: Sequence[Step], domain: Domain, seed: int) -> Verdict:
@@ -73,6 +73,10 @@ def _unrefuted(search: Search) -> Verdict:
         notes.append(f"at {_points(skipped)}, a side was undefined or could not be settled")
     if search.out_of_time:
         notes.append("the search ran out of time: narrower ranges may be quicker")
+    if search.in_doubt:
+        where = describe_point(search.domain.outward(search.in_doubt[0]))
+        reason = f"an integral or a sum may diverge{where and ' at '}{where}"
+        return Verdict("undecided", reason, points=count, notes=tuple(notes))
     if not search.is_convincing:
         reason = f"only {_points(count)} could be compared, and {search.needed} are needed"
         return Verdict("undecided", reason, points=count, notes=tuple(notes))

@@ -37,6 +37,11 @@ class Span:
     def is_bounded(self) -> bool:
         return self.low > -math.inf and self.high < math.inf
 
+    @property
+    def ends(self) -> list[Fraction]:
+        """Those that are finite."""
+        return [end for end in (self.low, self.high) if isinstance(end, Fraction)]
+
     def __contains__(self, value: Fraction) -> bool:
         if self.is_whole:
             inside = value.denominator == 1 and self.low <= value <= self.high
@@ -109,9 +114,32 @@ def read_domain(
         elif low == high and low.is_finite:
             rule[symbol] = low
         else:
-            span = _span(symbol, low, high)
+            is_whole = sp.Eq(symbol, sp.floor(symbol)) in sp.And.make_args(assume)
+            facts = {**symbol.assumptions0, **({"integer": True} if is_whole else {})}
+            span = _span(sp.Symbol(symbol.name, **facts), low, high)
             rule[symbol], spans[span.symbol] = span.symbol, span
     return _solved(Domain(spans, substituted(condition, rule), rule))
+
+
+def narrowed(
+    ranges: Mapping[sp.Symbol, tuple[Any, Any]], demands: Iterable[Boolean]
+) -> dict[sp.Symbol, tuple[Any, Any]]:
+    """The ranges, cut down to what a strict inequality in one symbol allows."""
+    found = dict(ranges)
+    for demand in demands:
+        if isinstance(demand, sp.Gt | sp.Lt) and len(demand.free_symbols) == 1:
+            (symbol,), margin = demand.free_symbols, demand.gts - demand.lts
+            low, high = found.get(symbol, (-sp.oo, sp.oo))
+            polynomial = margin.as_poly(symbol)
+            is_simple = polynomial is not None and (
+                polynomial.domain.is_ZZ or polynomial.domain.is_QQ
+            )
+            if is_simple and not _moves(low, high) and low != high:
+                allowed = sp.Union(*sp.solve_poly_inequality(polynomial, ">"))
+                if (allowed := allowed & sp.Interval.open(low, high)).is_empty:
+                    raise ModelError(f"the formula's model needs {demand}, unlike ({low}, {high})")
+                found[symbol] = allowed.inf, allowed.sup
+    return found
 
 
 def _moves(low: sp.Expr, high: sp.Expr) -> bool:

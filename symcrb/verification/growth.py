@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+import mpmath
 import sympy as sp
 
 from symcrb.errors import LimitError
@@ -59,6 +60,24 @@ def is_expandable(expr: Any) -> bool:
     return all(abs(n.p) <= 200 for power in (*powers, *logs) for n in power.exp.atoms(sp.Rational))
 
 
+def has_modest_powers(expr: Any, numbers: Any) -> bool:
+    """Whether its powers stay within the limit, with any of these numbers put into their bases."""
+    powers = [power for power in expr.atoms(sp.Pow) if not power.base.is_number]
+    parts = sp.Tuple(*numbers, *(power.base for power in powers))
+    bits = max(map(_bits, parts.atoms(sp.Rational)), default=0)
+    exponents = (k for power in powers for k in power.exp.atoms(sp.Rational))
+    return all(max(abs(k.p), k.q) * bits <= 10 * _MOST_BITS for k in exponents)
+
+
+def as_rational(number: sp.Expr, digits: int) -> sp.Rational | None:
+    """Exactly or to that many digits. None unless it is real, and of modest size."""
+    if number.is_Rational:
+        return number
+    rounded = number.evalf(digits)
+    is_modest = rounded.is_Float and abs(mpmath.mag(rounded)) <= _MOST_BITS
+    return sp.Rational(rounded) if is_modest or rounded == 0 else None
+
+
 def _terms(expr: sp.Expr) -> tuple[sp.Expr, ...]:
     return sp.Add.make_args(expr)
 
@@ -72,6 +91,8 @@ def _require_modest_power(base: sp.Expr, exponent: sp.Expr) -> None:
     bits = sum(_bits(number) for part in raised for number in part.atoms(sp.Rational))
     coefficients = [term.as_coeff_Mul()[0] for term in _terms(exponent)]
     _require(all(abs(k.p) * bits <= _MOST_BITS for k in coefficients if k.is_Rational))
+    # sympy clears a root from a denominator by raising it to nearly the root's order.
+    _require(all(k.q * bits <= 10 * _MOST_BITS for k in coefficients if k.is_Rational))
     if exponent.is_number and (size := abs(exponent.evalf(3))).is_Float:
         _require(size <= _LARGEST_EXPONENT)
 

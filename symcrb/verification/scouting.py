@@ -2,49 +2,115 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any, NamedTuple
 
+import mpmath
 import numpy as np
+import sympy as sp
 
 from symcrb.kernels import Program
+from symcrb.kernels.engine import Engine
 from symcrb.verification.comparison import Finding
 from symcrb.verification.decimals import Rounded, as_typed
-from symcrb.verification.domain import Domain, Point
+from symcrb.verification.divergence import diverges
+from symcrb.verification.domain import Domain, Point, balls
 from symcrb.verification.step import Step
 
 _ROUNDS, _TRIES, _MOST_REPORTED = 80, 6, 8
 
 
+class Survey(NamedTuple):
+    differing: list[Point]
+    lopsided: list[Point]  # one side may diverge
+    agreeing: int  # to eight digits
+
+
 class Scout:
-    """For an equation that holds integrals, thirty digits of which take seconds."""
+    """For a step that holds integrals, thirty digits of which take seconds."""
 
     def __init__(self, step: Step, domain: Domain) -> None:
-        self.program = Program(as_typed(step.entries), domain.symbols)
+        self.step, self.entries = step, as_typed(step.entries)
+        self.program = Program(self.entries, domain.symbols)
         self.is_exact = not step.entries.has(Rounded)
+        self.can_compare = step.relation == "=" or step.is_scalar
+        self.in_doubt: list[Point] = []  # ordinary points at which a side may diverge
+        has_totals = [entry.has(sp.Integral, sp.Sum) for entry in self.entries]
+        self._has_totals = np.reshape(has_totals, (2, -1, 1))
 
-    def survey(self, points: Sequence[Point]) -> tuple[list[Point], int]:
-        """Where the sides seem to differ, and at how many points they agree to eight digits."""
-        left, right, error = self._estimate(points)
-        differs = (np.abs(left - right) > 4 * error + 1e-13 * np.abs(left)).any(axis=0)
-        agrees = (np.abs(left - right) + error <= 1e-8 * np.abs(left)).all(axis=0)
-        return [points[at] for at in np.flatnonzero(differs)[:_MOST_REPORTED]], int(agrees.sum())
+    def survey(self, points: Sequence[Point]) -> Survey:
+        values, errors = self._estimate(points)
+        with np.errstate(all="ignore"):
+            excess, error, size = self._excess(values), errors.sum(axis=0), np.abs(values[0])
+            differs = (excess > 4 * error + 1e-13 * size).any(axis=0) & self.can_compare
+            agrees = (excess + error <= 1e-8 * size).all(axis=0) & self.can_compare
+        lopsided = self._lopsided(values, errors).any(axis=(0, 1))
+        found = (
+            [points[at] for at in np.flatnonzero(mask).tolist()] for mask in (differs, lopsided)
+        )
+        return Survey(next(found)[:_MOST_REPORTED], next(found), int(agrees.sum()))
 
     def plain_difference(self, point: Point) -> Finding | None:
         """One far beyond the error bounds, at a point too ordinary to mislead a quadrature."""
-        if not self.is_exact or not all(not x or 0.1 <= abs(x) <= 10 for x in point.values()):
+        if not (self.is_exact and self.step.relation == "=" and _is_ordinary(point)):
             return None
-        left, right, error = (part[:, 0] for part in self._estimate([point]))
-        entries = np.flatnonzero(np.abs(left - right) > 1e4 * error + 1e-6 * np.abs(left)).tolist()
-        return Finding(False, left.tolist(), right.tolist(), entries) if entries else None
+        values, errors = (part[..., 0] for part in self._estimate([point]))
+        with np.errstate(all="ignore"):
+            wrong = self._excess(values) > 1e4 * errors.sum(axis=0) + 1e-6 * np.abs(values[0])
+        left, right = values.tolist()
+        return Finding(False, left, right, np.flatnonzero(wrong).tolist()) if wrong.any() else None
 
-    def _estimate(self, points: Sequence[Point]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each side's entries down the rows, and their joint error. NaN where one is not finite."""
+    def divergence(self, point: Point) -> Finding | None:
+        """A failure, if one side of an entry diverges where the other has a value."""
+        values, errors = (part[..., 0] for part in self._estimate([point]))
+        lopsided = self._lopsided(values[..., None], errors[..., None])[..., 0]
+        for side, entry in np.argwhere(lopsided).tolist():
+            value, formulas = values[side, entry], self.entries[entry :: values.shape[1]]
+            if self.step.relation != "=" and value == (-1) ** side * self.step.sign * np.inf:
+                continue  # the greater side may be infinite
+            shown = values.tolist()
+            if not self._has_totals[1 - side, entry, 0]:  # float64 has no complex values
+                shown[1 - side][entry] = _precise(formulas[1 - side], point)
+            other = abs(shown[1 - side][entry])
+            if not (other == 0 or 1e-300 < other < 1e300):  # enough to defeat float64
+                continue
+            answer = diverges(formulas[side], point)
+            if answer is None and _is_ordinary(point) and not np.isfinite(errors[side, entry]):
+                self.in_doubt.append(point)
+            is_plain = _is_ordinary(point) and np.isinf(value) and errors[side, entry] == 0
+            if answer or (answer is None and is_plain):
+                shown[side][entry] = value if np.isinf(value) else np.nan
+                remark = "an integral or a sum diverges there"
+                return Finding(False, shown[0], shown[1], [entry], remark)
+        return None
+
+    def _excess(self, values: np.ndarray) -> np.ndarray:
+        """By how much the step fails. NaN where a side is not finite."""
+        gap = np.subtract(*np.where(np.isfinite(values), values, np.nan))
+        return np.abs(gap) if self.step.relation == "=" else -self.step.sign * gap.real
+
+    def _lopsided(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Integrals that have no clear value, opposite a clear value or a closed form."""
+        is_clear = np.isfinite(values) & (errors <= 1e-3 * np.abs(values))
+        is_unclear = self._has_totals & ~is_clear
+        return is_unclear & ~is_unclear[::-1]
+
+    def _estimate(self, points: Sequence[Point]) -> tuple[np.ndarray, np.ndarray]:
+        """Values and their errors, by side, entry and point."""
         columns = np.array([[point[s] for point in points] for s in self.program.args], float)
         with np.errstate(all="ignore"):
-            values, errors = (
-                np.array(part).reshape(len(part), -1) for part in self.program.estimate(*columns)
-            )
-        left, right = np.split(np.where(np.isfinite(values), values, np.nan), 2)
-        return left, right, np.add(*np.split(errors, 2))
+            values, errors = self.program.estimate(*columns)
+        shape = 2, -1, len(points)
+        return np.reshape(values, shape), np.reshape(errors, shape)
+
+
+def _precise(formula: sp.Expr, point: Point) -> Any:
+    with mpmath.workprec(600):
+        (result,) = Engine([formula], list(point)).precise(balls(point.values()))
+    return result.value
+
+
+def _is_ordinary(point: Point) -> bool:
+    return all(not x or 0.1 <= abs(x) <= 10 for x in point.values())
 
 
 def lowest_points(step: Step, domain: Domain, starts: Sequence[Point], seed: int) -> list[Point]:

@@ -1,29 +1,31 @@
 """Look for a point at which a step fails, and make it a simple one."""
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from functools import partial
-from itertools import chain, islice
+from functools import cached_property, partial
+from itertools import chain, islice, takewhile
 
+import mpmath
 import sympy as sp
-from mpmath.libmp import NoConvergence
 
 from symcrb.deadline import within
-from symcrb.errors import AccuracyError, LimitError
+from symcrb.errors import LimitError
 from symcrb.verification import boundaries, candidates, scouting
-from symcrb.verification.comparison import Comparison, Finding
+from symcrb.verification.comparison import CANNOT_EVALUATE, Comparison, Finding
 from symcrb.verification.decimals import as_typed
 from symcrb.verification.domain import Domain, Point, exactly
 from symcrb.verification.step import Step
 
+# The work is counted. Limits in CPU seconds are only for formulas that are very slow to evaluate.
 SECONDS, _SECONDS_WITH_INTEGRALS = 10.0, 45.0
+_SECONDS_A_POINT, _SECONDS_A_POINT_WITH_INTEGRALS = 1.0, 20.0
+_SECONDS_TO_SHRINK, _SECONDS_TO_SCOUT = 4.0, 12.0
 _FEWEST_POINTS, _FEWEST_IF_SCOUTED = 12, 2
 _BATCH = 32
-_SECONDS_A_POINT, _SECONDS_A_POINT_WITH_INTEGRALS = 1.0, 20.0
-_SECONDS_TO_SHRINK, _SECONDS_TO_SCOUT = 4.0, 8.0
 _FIRST_POINTS, _ORDINARY_POINTS = 4, 16
-_MOST_AIMED, _MOST_STEERED = 150, 40
+_MOST_AIMED, _MOST_STEERED, _MOST_LOPSIDED = 600, 40, 24
+_SHRINKS_A_SYMBOL = 30
+_BESIDE = Fraction(1, 10**40)  # relative; a region is wider than this, and a lone point is not
 
 
 class Search:
@@ -36,15 +38,11 @@ class Search:
         self.agreed: list[Point] = []
         self.admitted = 0
         self.scouted = 0  # points of agreement in float64 alone
-        is_scouted = step.has_integrals and step.relation == "=" and domain.spans
-        self._scout = scouting.Scout(step, domain) if is_scouted else None
+        self._scout = scouting.Scout(step, domain) if step.has_integrals else None
         self.out_of_time = False
         self._everywhere = candidates.listed(domain)
-        self._seen: set[tuple[Fraction, ...]] = set()
+        self._fails: dict[tuple[Fraction, ...], bool] = {}
         self._steered = 0
-        self._deadline = time.monotonic() + (
-            _SECONDS_WITH_INTEGRALS if step.has_integrals else SECONDS
-        )
 
     @property
     def needed(self) -> int:
@@ -52,61 +50,112 @@ class Search:
         return _FEWEST_IF_SCOUTED if self.scouted >= _FEWEST_POINTS else _FEWEST_POINTS
 
     @property
+    def in_doubt(self) -> list[Point]:
+        """Ordinary points at which one side has a value, and the other may diverge."""
+        doubts = self._scout.in_doubt if self._scout else ()
+        return [point for point in doubts if point not in self.agreed]
+
+    @property
     def is_convincing(self) -> bool:
         """Whether it found no failure, at enough points."""
         complete = self._everywhere is not None and len(self.agreed) == self.admitted > 0
-        return self.failure is None and (complete or len(self.agreed) >= self.needed)
+        enough = complete or len(self.agreed) >= self.needed
+        return self.failure is None and enough and not self.in_doubt
 
     def glance(self) -> None:
         """A few ordinary points, which is all that most slips need."""
-        self._try(self._ordinary(1 if self.step.has_integrals else _FIRST_POINTS))
+        self._run(partial(self._try, self._ordinary(1 if self._scout else _FIRST_POINTS)))
 
     def finish(self) -> None:
-        self._try(self._everywhere if self._everywhere is not None else self._points())
+        self._run(self._with_scout if self._scout else self._precisely)
+
+    def _run(self, work: Callable[[], bool]) -> None:
+        if self.failure is None:
+            seconds = _SECONDS_WITH_INTEGRALS if self._scout else SECONDS
+            self.out_of_time = within(seconds, work) is None
+
+    def _precisely(self) -> bool:
+        if self._everywhere is not None:
+            return self._try(self._everywhere)
+        if self._try(self._planned()) or self._explore(self.agreed, self._visit):
+            return True
+        is_ordered = self.step.relation != "=" and bool(self.agreed)
+        return is_ordered and self._try(
+            scouting.lowest_points(self.step, self.domain, self.agreed, self.seed)
+        )
+
+    def _with_scout(self) -> bool:
+        """Thirty digits of an integral take too long for every point."""
+        if self._everywhere is not None:
+            return self._survey(self._everywhere) or self._try(self._everywhere)
+        points = list(filter(self._admits, self._planned()))
+
+        def put_off(point: Point) -> bool:
+            points.append(point)
+            return False
+
+        self._explore(list(points), put_off)
+        if self._survey(points):
+            return True
+        assert self._scout is not None
+        is_enough = self._scout.can_compare
+        rest = chain(self._ordinary(_ORDINARY_POINTS), points)
+        return self._try(p for p in rest if len(self.agreed) < self.needed or not is_enough)
+
+    def _survey(self, points: list[Point]) -> bool:
+        """In float64 first. Whether a point that looked wrong is a failure."""
+        scout, differing, lopsided = self._scout, list[Point](), list[Point]()
+        assert scout is not None
+        distinct = list(filter(self._admits, {self._key(p): p for p in points}.values()))
+
+        def survey() -> None:
+            for at in range(0, len(distinct), _BATCH):
+                found = scout.survey(distinct[at : at + _BATCH])
+                self.scouted += found.agreeing
+                differing.extend(found.differing)
+                lopsided.extend(found.lopsided)
+
+        within(_SECONDS_TO_SCOUT, survey)
+        for point in lopsided[:_MOST_LOPSIDED]:
+            if (finding := self._guarded(scout.divergence, point)) is not None:
+                self.failure = point, finding
+                return True
+        return self._try(differing)
 
     def _ordinary(self, count: int) -> Iterator[Point]:
         return map(self._steer, candidates.ordinary(self.domain, self.seed, count))
 
-    def _points(self) -> Iterator[Point]:
-        domain, step = self.domain, self.step
+    def _planned(self) -> Iterator[Point]:
         bases = list(self._ordinary(_ORDINARY_POINTS))
-        others = chain(
-            islice(self._aimed(bases[:2]), _MOST_AIMED),
-            bases,
-            candidates.special(domain, bases[0]),
-            map(self._steer, candidates.drawn(domain, self.seed)),
-        )
-        if step.has_integrals:  # thirty digits of one take too long for every point
-            points = list(filter(self._admits, others))
-            yield from self._suspects(points)
-            for point in chain(bases, points):
-                if len(self.agreed) < self.needed or self._scout is None:
-                    yield point
-            return
-        yield from others
-        if step.relation != "=" and self.agreed:
-            yield from scouting.lowest_points(step, domain, self.agreed, self.seed)
-
-    def _suspects(self, points: list[Point]) -> Iterator[Point]:
-        """In batches, the ordinary points first, for as long as there is time."""
-        scout, stop = self._scout, time.monotonic() + _SECONDS_TO_SCOUT
-        for at in range(0, len(points), _BATCH) if scout else ():
-            assert scout is not None
-            found = within(stop - time.monotonic(), partial(scout.survey, points[at : at + _BATCH]))
-            if found is None:
-                return
-            self.scouted += found[1]
-            yield from found[0]
+        yield from islice(self._aimed(bases[:2]), _MOST_AIMED)
+        yield from bases
+        yield from candidates.special(self.domain, bases[0])
 
     def _aimed(self, bases: list[Point]) -> Iterator[Point]:
-        domain, whole = self.domain, sp.Tuple(as_typed(self.step.entries), self.domain.condition)
-        for branch in boundaries.branches(whole, domain):
+        domain = self.domain
+        for branch in boundaries.branches(self._whole, domain):
             yield from (
                 boundaries.steered(base, branch & domain.condition, domain) for base in bases
             )
-        switches = boundaries.switches(whole, domain)
-        for base in bases:
-            yield from boundaries.across(switches, domain, base)
+        yield from (corners := list(boundaries.corners(self._switches, domain, bases[0])))
+        for base in [bases[0], *corners[:2], *bases[1:]]:
+            yield from boundaries.across(self._switches.every, domain, base)
+
+    @cached_property
+    def _whole(self) -> sp.Tuple:
+        return sp.Tuple(as_typed(self.step.entries), self.domain.condition)
+
+    @cached_property
+    def _switches(self) -> boundaries.Switches:
+        return boundaries.switches(self._whole, self.domain, next(self._ordinary(1)))
+
+    def _explore(self, tried: list[Point], fails: Callable[[Point], bool]) -> bool:
+        from symcrb.verification.targets import explore  # Hypothesis is slow to import
+
+        def steered_fails(point: Point) -> bool:
+            return fails(self._steer(point))
+
+        return explore(self.step, self.domain, self._switches, tried, steered_fails, self.seed)
 
     def _steer(self, point: Point) -> Point:
         if not self.domain.condition.free_symbols or self._steered >= _MOST_STEERED:
@@ -121,21 +170,23 @@ class Search:
             return self.domain.admits(point)
         return bool(within(_SECONDS_A_POINT, lambda: self.domain.admits(point)))
 
-    def _try(self, points: Iterable[Point]) -> None:
-        def work() -> bool:
-            for point in points:
-                key = tuple(point[symbol] for symbol in self.domain.spans)
-                if key not in self._seen and self._admits(point):
-                    self._seen.add(key)
-                    self.admitted += 1
-                    if (finding := self._judge(point)) is not None and not finding.holds:
-                        self.failure = point, finding
-                        break
-                    self.agreed += [point] * (finding is not None)
-            return True
+    def _try(self, points: Iterable[Point]) -> bool:
+        """Whether one of them fails."""
+        return any(map(self._visit, points))
 
-        if self.failure is None:
-            self.out_of_time = not within(max(self._deadline - time.monotonic(), 0), work)
+    def _key(self, point: Point) -> tuple[Fraction, ...]:
+        return tuple(point[symbol] for symbol in self.domain.spans)
+
+    def _visit(self, point: Point) -> bool:
+        if (key := self._key(point)) not in self._fails and self._admits(point):
+            self.admitted += 1
+            finding = self._judge(point)
+            self._fails[key] = finding is not None and not finding.holds
+            if finding is not None and finding.holds:
+                self.agreed.append(point)
+            elif finding is not None:
+                self.failure = point, finding
+        return self._fails.get(key, False)
 
     def _judge(self, point: Point) -> Finding | None:
         """A pole or a 0/0 at a lone point, as at theta = 0, does not refute a formula."""
@@ -149,22 +200,33 @@ class Search:
         return None if self._divides_by_zero(point) else finding
 
     def _compare(self, point: Point) -> Finding | None:
+        return self._guarded(self._compared, point)
+
+    def _guarded(self, look: Callable[[Point], Finding | None], point: Point) -> Finding | None:
         seconds = _SECONDS_A_POINT_WITH_INTEGRALS if self.step.has_integrals else _SECONDS_A_POINT
         try:
-            return within(
-                seconds, lambda: self._plain_difference(point) or self.comparison.at(point)
-            )
-        except (AccuracyError, NoConvergence, ArithmeticError, MemoryError):
+            return within(seconds, partial(look, point))
+        except CANNOT_EVALUATE:
             return None
 
-    def _plain_difference(self, point: Point) -> Finding | None:
-        return None if self._scout is None else self._scout.plain_difference(point)
+    def _compared(self, point: Point) -> Finding | None:
+        if (scout := self._scout) is None:
+            return self.comparison.at(point)
+        if (finding := scout.divergence(point) or scout.plain_difference(point)) is not None:
+            return finding
+        finding = self.comparison.at(point)
+        # A quadrature may take mass that lies far out for infinite, so only the scout says that.
+        sides = (
+            zip(self.step.entries, [*finding.left, *finding.right], strict=True) if finding else ()
+        )
+        is_infinite = any(mpmath.isinf(v) and side.has(sp.Integral, sp.Sum) for side, v in sides)
+        return None if is_infinite else finding
 
     def _neighbours(self, point: Point) -> Iterator[Point]:
         for side in (1, -1):
             moved = dict(point)
             for index, (symbol, span) in enumerate(self.domain.spans.items()):
-                step = 1 if span.is_whole else (abs(point[symbol]) or 1) / Fraction(10007 + index)
+                step = 1 if span.is_whole else (abs(point[symbol]) or 1) * _BESIDE / (7 + index)
                 options = (point[symbol] + side * step, point[symbol] - side * step, point[symbol])
                 moved[symbol] = next(value for value in options if value in span)
             yield moved
@@ -190,28 +252,28 @@ class Search:
         )
 
     def shrink(self) -> None:
-        within(_SECONDS_TO_SHRINK, self._shrink)
+        from symcrb.verification.exploring import shrunk  # Hypothesis is slow to import
 
-    def _shrink(self) -> None:
-        for symbol in self.domain.symbols * 2:
-            assert self.failure is not None
-            point, last = self.failure
-            for value in _simpler(point[symbol]):
-                trial = {**point, symbol: value}
-                finding = self._judge(trial) if self._admits(trial) else None
-                if finding is not None and not finding.holds and _as_telling(finding, last):
-                    self.failure = trial, finding
-                    break
+        assert self.failure is not None
+        point, first = self.failure
+        findings = {self._key(point): first}
+
+        def simpler(symbol: sp.Symbol, value: Fraction) -> list[Fraction]:
+            offered = dict.fromkeys([*candidates.SIMPLE, *candidates.rounded(value)])
+            return [v for v in takewhile(value.__ne__, offered) if v in self.domain.spans[symbol]]
+
+        def fails(trial: Point) -> bool:
+            finding = self._judge(trial) if self._admits(trial) else None
+            if finding is None or finding.holds or not _as_telling(finding, first):
+                return False
+            findings[self._key(trial)] = finding
+            return True
+
+        search = partial(shrunk, point, simpler, fails, _SHRINKS_A_SYMBOL * len(point))
+        if simplest := point and within(_SECONDS_TO_SHRINK, search):
+            self.failure = simplest, findings[self._key(simplest)]
 
 
 def _as_telling(finding: Finding, last: Finding) -> bool:
     """Two different numbers say more than an undefined one, and every wrong entry stays in view."""
     return finding.singular <= last.singular and set(finding.entries) >= set(last.entries)
-
-
-def _simpler(value: Fraction) -> Iterator[Fraction]:
-    rounded = (Fraction(f"{float(value):.{digits}g}") for digits in range(1, 16))
-    for option in dict.fromkeys((*candidates.SIMPLE, *rounded)):
-        if option == value:
-            return
-        yield option

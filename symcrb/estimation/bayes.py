@@ -10,7 +10,7 @@ import sympy as sp
 
 from symcrb.algebra.terms import tidy
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
-from symcrb.estimation.centres import ESTIMATORS, centre
+from symcrb.estimation.centres import ESTIMATORS, centre, require_defined
 from symcrb.estimation.data import Data
 from symcrb.estimation.joint import Joint
 from symcrb.estimation.landscape import flattened
@@ -18,6 +18,7 @@ from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.risk import LOSSES, BayesRisk
 from symcrb.estimation.search import Search
 from symcrb.estimation.variables import evaluated, shortened
+from symcrb.linear.declared import as_declared
 from symcrb.numeric.numbers import Estimate, Wanted, numbers
 from symcrb.problem import Problem
 from symcrb.problem.derived import Values, published
@@ -37,13 +38,11 @@ class Bayes:
     def __init__(
         self, problem: Problem, priors: Mapping[sp.Symbol, Any], *, of: Any = None
     ) -> None:
-        if not isinstance(problem, Problem):
-            raise ModelError(f"Bayes needs a Problem, not {problem!r}")
-        self._joint = Joint(problem, priors, of)
+        self._joint = Joint(as_declared(problem, "Bayes"), priors, of)
 
     @cached_property
     def posterior(self) -> sp.Expr:
-        """The posterior density, or the probability of each value under a discrete prior."""
+        """The density, with a `DiracDelta` for each atom; under a discrete prior, probabilities."""
         return self._formula("the posterior", _density)
 
     @cached_property
@@ -77,6 +76,7 @@ class Bayes:
         for name, allowed in ((estimator, ESTIMATORS), (loss, LOSSES)):
             if name not in allowed:
                 raise ModelError(f"{name!r} is none of {', '.join(allowed)}")
+        require_defined(estimator, self._joint.prior)
         return BayesRisk(self._joint, estimator, loss)
 
     def evaluate(self, values: Mapping[Any, Any], *, rtol: float | None = None) -> Result:
@@ -85,16 +85,17 @@ class Bayes:
         `values` holds the constants, and each observation's data under its name.
         """
         joint, data = self._joint, Data(self._joint, values)
-        as_declared = data.log_likelihood == joint.log_likelihood
-        posterior = joint.posterior if as_declared else joint.posterior_for(data.log_likelihood)
+        unchanged = data.log_likelihood == joint.log_likelihood
+        posterior = joint.posterior if unchanged else joint.posterior_for(data.log_likelihood)
         formulas = {"variance": posterior.variance, "log_evidence": posterior.log_evidence}
         for estimator in ESTIMATORS:
-            with suppress(NoFormulaError):
+            with suppress(NoFormulaError, ModelError):
                 formulas[estimator] = centre(posterior, estimator)
 
         def compute(request: Request) -> Result:
             @cache
             def field(name: str) -> Estimate:
+                require_defined(name, joint.prior)
                 return _field(name, formulas.get(name), posterior, data.values, request.rtol)
 
             fields: dict[str, Field] = {n: partial(field, n) for n in (*ESTIMATORS, *formulas)}
@@ -112,7 +113,12 @@ def _density(posterior: Posterior) -> sp.Expr:
     prior, x = posterior.prior, posterior.symbol
     log_density = tidy(sp.expand_log(posterior.log_weight - posterior.log_evidence))
     density = sp.powsimp(sp.Mul(*map(_exp, sp.Add.make_args(log_density))), combine="exp")
-    return where((x >= prior.lo) & (x <= prior.hi), density)
+    spikes = (
+        where(law.possible, sp.exp(law.log_probability - posterior.log_evidence))
+        * sp.DiracDelta(x - place)
+        for place, law in posterior.atoms
+    )
+    return sp.Add(where((x >= prior.lo) & (x <= prior.hi), density), *spikes)
 
 
 def _exp(term: sp.Expr) -> sp.Expr:

@@ -7,9 +7,11 @@ from symcrb.algebra.logs import derivative
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import polynomial
 from symcrb.deadline import within
-from symcrb.errors import NoFormulaError
+from symcrb.errors import ModelError, NoFormulaError
+from symcrb.estimation.atoms import Spiked
 from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.variables import shortened
+from symcrb.model.scalar import Scalar
 from symcrb.special import LogSumExp
 from symcrb.symbolic import shapes
 from symcrb.symbolic.windows import WindowLaw
@@ -18,7 +20,16 @@ _SECONDS = 4.0
 ESTIMATORS = ("mmse", "mmae", "map")
 
 
+def require_defined(estimator: str, prior: Scalar) -> None:
+    if estimator == "map" and isinstance(prior, Spiked):
+        raise ModelError(
+            f"{prior.symbol} has no MAP estimate: its posterior has atoms and a density, whose "
+            'heights cannot be compared. The median, "mmae", is the estimate that lands on atoms'
+        )
+
+
 def centre(posterior: Posterior, estimator: str) -> sp.Expr:
+    require_defined(estimator, posterior.prior)
     if estimator == "mmse":
         return shortened(posterior.mean)
     name, solve = ("median", _median) if estimator == "mmae" else ("mode", _mode)
@@ -90,7 +101,11 @@ def _mode(posterior: Posterior) -> sp.Expr | None:
         )
         return sp.Piecewise(*cases)
     prior, x = posterior.prior, posterior.symbol
-    if prior.discrete or first_kink(posterior.log_weight, x) is not None:
+    if (
+        prior.discrete
+        or posterior.log_weight.has(LogSumExp)
+        or first_kink(posterior.log_weight, x) is not None
+    ):
         return None
     # If the slope has the sign of a falling line, the root of that line is the one peak.
     top, bottom = sp.fraction(sp.factor(derivative(posterior.log_weight, x)))

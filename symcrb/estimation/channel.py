@@ -6,12 +6,12 @@ import sympy as sp
 
 from symcrb.algebra.probe import vanishes
 from symcrb.errors import ModelError
-from symcrb.estimation.posterior import Posterior
+from symcrb.estimation.atoms import atoms_of, components, whole_law
+from symcrb.estimation.mixed import Branch, posterior_of
 from symcrb.estimation.variables import shortened
 from symcrb.model.scalar import Scalar
 from symcrb.symbolic import shapes
 from symcrb.symbolic.normals import normal_match
-from symcrb.symbolic.scalar import scalar_law
 from symcrb.symbolic.unsolved import is_closed
 
 
@@ -32,8 +32,9 @@ class Channel:
         log_density = shapes.Normal(a * self.x, sp.sqrt(noise)).log_density(y)
         self.observed = Scalar(y, sp.exp(log_density), log_density)
         # Other closed forms divide by the gain, and so fail where it is zero or small.
-        normal = (match := normal_match(source)) is not None and match.change == match.x
-        self.posterior = Posterior(source, log_density, closed=normal)
+        matches = (normal_match(part) for _, part in components(source))
+        normal = all(match is not None and match.change == match.x for match in matches)
+        self.posterior = posterior_of(source, [Branch(sp.S.One, log_density)], closed=normal)
         self.score = self.x * (y - a * self.x) / noise
 
     def average(self, g: sp.Expr) -> sp.Expr:
@@ -122,8 +123,10 @@ class Channel:
 
     @cached_property
     def _power(self) -> sp.Expr:
-        law, x = scalar_law(self.source, sp.true, True), self.x
+        law, x = whole_law(self.source, True), self.x
         mirrored = self.source.log_density.xreplace({x: -x}) == self.source.log_density
+        atoms = set(atoms_of(self.source))
+        mirrored &= atoms == {(-place, mass) for place, mass in atoms}
         mean = law.mean(x)
         if not (
             (mirrored and self.source.lo == -self.source.hi) or (is_closed(mean) and vanishes(mean))

@@ -14,6 +14,7 @@ from symcrb.errors import ModelError, NoFormulaError
 from symcrb.estimation import family
 from symcrb.estimation.rao_blackwell import rao_blackwell
 from symcrb.estimation.variables import shortened
+from symcrb.linear.declared import as_declared
 from symcrb.model.names import Names
 from symcrb.model.ranges import with_range
 from symcrb.model.selection import read_condition
@@ -33,8 +34,7 @@ class Classical:
     """
 
     def __init__(self, problem: Problem) -> None:
-        if not isinstance(problem, Problem):
-            raise ModelError(f"Classical needs a Problem, not {problem!r}")
+        problem = as_declared(problem, "Classical")
         self._model, self._names = problem.model, problem.names
         self._declared = self._model.observations, self._model.unknowns
         self._law = Conditioned(self._model.observations, sp.true, True)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.estimation.posterior import Posterior, integrated_out
+from symcrb.estimation.atoms import atoms_of, components
+from symcrb.estimation.mixed import Branch, averaged_over, posterior_of
+from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.variables import checks_of, read_variable, signed_symbol
 from symcrb.model.families import read_scalar
 from symcrb.model.observation import Constraint
@@ -18,6 +21,7 @@ from symcrb.model.scalar import Scalar
 from symcrb.problem import Problem
 from symcrb.symbolic.unsolved import is_closed
 
+_MOST_BRANCHES = 32
 _NEAR = sp.Rational(1, 10**30)
 _SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
 
@@ -45,6 +49,16 @@ class Joint:
         self.priors = [self._read(priors[symbol], twin) for symbol, twin in unknowns.items()]
         self.prior = self.priors[list(unknowns).index(wanted)]
         self._checks = checks_of(self.priors)
+        ways = (
+            len(atoms_of(p)) + len(components(p))
+            for p in self.priors
+            if not p.table and p is not self.prior
+        )
+        if prod(ways) > _MOST_BRANCHES:
+            raise LimitError(
+                "the other unknowns' atoms and terms can be combined in more than "
+                f"{_MOST_BRANCHES} ways, and each way is a posterior of its own"
+            )
         whole = sp.Add(*(observation.log_density for observation in self.model.observations))
         self.stand_ins = self._stand_ins(whole)
         self.log_likelihood = whole.xreplace(self.stand_ins)
@@ -54,15 +68,17 @@ class Joint:
         return self.posterior_for(self.log_likelihood)
 
     def posterior_for(self, log_likelihood: sp.Expr) -> Posterior:
-        for other in self.priors:
+        branches = [Branch(sp.S.One, log_likelihood)]
+        # A listed prior goes last, since its sum is closed whatever it is a sum of.
+        for other in sorted(self.priors, key=lambda prior: bool(prior.table)):
             if other is not self.prior:
-                log_likelihood = integrated_out(other, log_likelihood)
-                if not is_closed(log_likelihood):
+                branches = averaged_over(other, branches)
+                if not all(is_closed(branch.log_likelihood) for branch in branches):
                     raise LimitError(
                         f"{other.symbol} does not integrate out in closed form, and quadrature is "
                         "only for the parameter to estimate. Give it a conjugate or a listed prior"
                     )
-        return Posterior(self.prior, log_likelihood)
+        return posterior_of(self.prior, branches)
 
     def with_data(self, formula: sp.Expr) -> sp.Expr:
         return formula.xreplace({dummy: part for part, dummy in self.stand_ins.items()})
@@ -86,9 +102,11 @@ class Joint:
     def _within_range(self, prior: Scalar) -> tuple[Constraint, ...]:
         """What the observations demand of the parameter, at the prior's extremes."""
         x, others = prior.symbol, set(self.model.unknowns) - {prior.symbol}
-        places = [value for value, mass in prior.table if mass != 0] or [
+        places = [value for value, mass in atoms_of(prior) if mass != 0]
+        places += [
             sp.sign(end) / _NEAR if end.is_infinite else end + (0 if prior.discrete else inward)
             for end, inward in ((prior.lo, _NEAR), (prior.hi, -_NEAR))
+            if not prior.table
         ]
         demands = [c for o in self.model.observations for c, _ in o.constraints if c.has(x)]
         found = [c.xreplace({x: at}) for c in demands if not c.has(*others) for at in places]
@@ -97,7 +115,7 @@ class Joint:
         message = f"The prior of {x} must lie within the range that the model allows it."
         if sp.false in found:
             raise ModelError(f"the prior of {x} has mass where the model does not allow {x} to be")
-        for value, _ in prior.table:
+        for value, _ in atoms_of(prior):
             if any(
                 o.log_density.xreplace({x: value}).has(sp.zoo, sp.nan)
                 for o in self.model.observations

@@ -1,5 +1,6 @@
 """The law of one variable after its prior is weighted by a likelihood."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.special import Primitive
 from symcrb.symbolic import shapes
-from symcrb.symbolic.law import Mixture
+from symcrb.symbolic.law import Law, Mixture
 from symcrb.symbolic.recognise import Match, recognise
 from symcrb.symbolic.scalar import scalar_law
 from symcrb.symbolic.unsolved import Measure, UnsolvedLaw, is_closed
@@ -30,6 +31,8 @@ _SECONDS = 8.0  # for the closed form; after that the posterior is left to quadr
 
 class Posterior:
     """In closed form for a listed prior, or if each smooth piece has a standard shape."""
+
+    atoms: Sequence[tuple[sp.Expr, Law]] = ()  # beside a density: each place, and its weight
 
     def __init__(self, prior: Scalar, log_likelihood: sp.Expr, closed: bool = True) -> None:
         self.prior, self.log_likelihood, self.symbol = prior, log_likelihood, prior.symbol

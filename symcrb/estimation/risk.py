@@ -11,8 +11,10 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import LimitError, NoFormulaError
+from symcrb.estimation.atoms import whole_law
 from symcrb.estimation.averaging import searched_risk
 from symcrb.estimation.centres import centre
+from symcrb.estimation.mixed import Branch, posterior_of
 from symcrb.estimation.posterior import Posterior
 from symcrb.estimation.summary import summary
 from symcrb.estimation.variables import shortened, signed_symbol
@@ -22,7 +24,6 @@ from symcrb.problem.derived import published
 from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Result
 from symcrb.symbolic.conditioned import Conditioned
-from symcrb.symbolic.scalar import scalar_law
 from symcrb.symbolic.unsolved import is_closed
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class BayesRisk:
 
         def by_quadrature(request: Request) -> Result:
             with suppress(NoFormulaError):
-                if len(self._joint.priors) > 1 or is_closed(self._joint.posterior.log_evidence):
+                if self._is_coupled or is_closed(self._joint.posterior.log_evidence):
                     return directly(request)
             observed, posterior = self._reduced
             risk = searched_risk(
@@ -67,6 +68,14 @@ class BayesRisk:
 
         routes = {"formula": directly, "quadrature": by_quadrature}
         return first_that_applies(routes, "auto", rtol, 0, None)
+
+    @property
+    def _is_coupled(self) -> bool:
+        """Whether an observation depends both on the parameter and on another unknown."""
+        x, model = self._joint.prior.symbol, self._joint.model
+        return any(
+            x in o.inputs and len(o.inputs & set(model.unknowns)) > 1 for o in model.observations
+        )
 
     @cached_property
     def _derived(self) -> sp.Expr:
@@ -87,7 +96,7 @@ class BayesRisk:
     @cached_property
     def _reduced(self) -> tuple[Scalar, Posterior]:
         joint = self._joint
-        if len(joint.priors) > 1:
+        if self._is_coupled:
             raise LimitError("with several unknowns, a risk needs an estimate in closed form")
         try:
             observed = summary(joint.model.observations, joint.prior.symbol)
@@ -97,7 +106,7 @@ class BayesRisk:
                 f"but {reason}"
             ) from None
         observed = observed.xreplace({observed.symbol: signed_symbol(observed)})
-        return observed, Posterior(joint.prior, observed.log_density)
+        return observed, posterior_of(joint.prior, [Branch(sp.S.One, observed.log_density)])
 
     def _over_data_first(self) -> sp.Expr:
         joint = self._joint
@@ -112,5 +121,5 @@ class BayesRisk:
         else:
             risk = law.mean(sp.Abs(error))
         for prior in joint.priors:
-            risk = scalar_law(prior, sp.true, is_closed(risk)).mean(risk)
+            risk = whole_law(prior, is_closed(risk)).mean(risk)
         return risk

@@ -63,8 +63,13 @@ class Search:
         ends, discrete = self._landscape.ends(arrays, count), self.prior.discrete
         lo, hi = np.clip(ends[:, 0] - discrete, -_FAR, _FAR), np.clip(ends[:, -1], -_FAR, _FAR)
         cut = self._bracketed(self._landscape.bulk(arrays, count), lo, hi)
-        blur, rows = np.full(count, np.inf), np.arange(count)
-        for _ in range(_MOST_STEPS):
+        blur = np.full(count, np.inf)
+        for atom in self._atoms:
+            (place, below, above), _ = np.broadcast_to(atom.run(arrays, _TOLERANCE), (2, 3, count))
+            holds = (np.maximum(below, above) <= -np.log(2)) & (blur > 0)
+            cut[holds], blur[holds] = place[holds], 0.0
+        rows = np.flatnonzero(blur)
+        for _ in range(_MOST_STEPS if rows.size else 0):
             inputs = [*(array[rows] for array in arrays), cut[rows]]
             (below, above, height), errors = self._sides.run(inputs, _TOLERANCE)
             odds, noise = below - above, errors[0] + errors[1]
@@ -99,6 +104,18 @@ class Search:
                 np.round(np.where((lo <= guess) & (guess <= hi), guess, middle)), lo + 1, hi - 1
             )
         return np.where((lo < guess) & (guess < hi), guess, middle)
+
+    @cached_property
+    def _atoms(self) -> list[Formulas]:
+        """Each one's place, and the log probabilities of its two sides."""
+        posterior, x = self.posterior, self.posterior.symbol
+        return [
+            Formulas(
+                [at, *(posterior.log_mass(s) - posterior.log_evidence for s in (x < at, x > at))],
+                self.args,
+            )
+            for at, _ in posterior.atoms
+        ]
 
     @cached_property
     def _mean(self) -> Formulas:

@@ -11,6 +11,7 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.checks.suite import Checks
 from symcrb.deadline import within
 from symcrb.errors import ModelError
+from symcrb.estimation.atoms import Spiked, with_atoms
 from symcrb.model.families import read_scalar
 from symcrb.model.model import Model
 from symcrb.model.names import Names
@@ -31,7 +32,7 @@ def read_variable(
     """Its law, as that of `symbol`, and the names with its constants added."""
     if not isinstance(variable, RandomSymbol):
         raise ModelError(f"{what} must be a sympy.stats random variable, not {variable!r}")
-    law = read_scalar(variable)
+    law = with_atoms(read_scalar(variable), what)
     demands = [c.canonical for c, _ in law.constraints if c.is_Relational]
     positive = {d.lhs for d in demands if isinstance(d, sp.Gt) and d.rhs == 0}
     names = names.including(law.inputs, positive)
@@ -49,7 +50,14 @@ def _listed(law: Scalar) -> Scalar:
 
 def checks_of(laws: Sequence[Scalar]) -> Checks:
     """The checks that observations get, for laws with no unknown parameter."""
+    laws = [_rescaled_slab(law) if isinstance(law, Spiked) else law for law in laws]
     return Checks(cast(Model, SimpleNamespace(observations=laws, free=())), {})
+
+
+def _rescaled_slab(law: Spiked) -> Scalar:
+    """Its name tells the reader of a message which density it is that must integrate to one."""
+    name = f"{law.symbol.name} (less its atoms, over the probability that they leave)"
+    return law.slab.xreplace({law.symbol: sp.Symbol(name, real=True)})
 
 
 def mean_over(variable: RandomSymbol, g: sp.Expr) -> sp.Expr:

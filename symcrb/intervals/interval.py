@@ -15,7 +15,7 @@ from symcrb.intervals.curve import Curve, Line, Lines, Worst
 from symcrb.intervals.honest import least_honest
 from symcrb.intervals.jumps import BUDGETS, Jumps
 from symcrb.intervals.landmarks import Landmarks
-from symcrb.intervals.rule import read_rule, read_target, require_declared
+from symcrb.intervals.rule import read_rule, read_target, with_regions
 from symcrb.intervals.search import lowest
 from symcrb.numeric.numbers import Estimate, Wanted
 from symcrb.problem.cell import Cell
@@ -37,7 +37,7 @@ class ConfidenceInterval:
     """
 
     def __init__(self, problem: Problem, estimator: Any, rule: Any, *, param: Any = None) -> None:
-        require_declared(problem)
+        problem = with_regions(problem)
         position = read_target(problem, param)
         self.problem, self.param = problem, problem.params[position]
         self._ends, self._names = read_rule(problem, estimator, rule, position)

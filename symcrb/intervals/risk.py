@@ -8,7 +8,7 @@ import sympy as sp
 from symcrb.errors import NoFormulaError
 from symcrb.intervals.curve import Curve, Line, Lines, Worst
 from symcrb.intervals.landmarks import Landmarks
-from symcrb.intervals.rule import require_declared
+from symcrb.intervals.rule import with_regions
 from symcrb.intervals.search import lowest
 from symcrb.numeric.numbers import Estimate
 from symcrb.problem.problem import Problem
@@ -23,7 +23,7 @@ def worst_risk(
     It is attained at `.at` if `.side` is 0, and else approached from above (1) or below (-1).
     `between=(low, high)` narrows the parameter's range. The other values broadcast.
     """
-    require_declared(problem)
+    problem = with_regions(problem)
     risk = problem.risk(estimator)
     try:
         estimates = [entry for cell in risk.estimates.values() for entry in cell.column]

@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, NoFormulaError
-from symcrb.linear.problem import LinearProblem
+from symcrb.linear.declared import as_declared
 from symcrb.model.names import Names, as_sympy
 from symcrb.model.selection import Support, otherwise, read_support
 from symcrb.problem.estimates import Estimates
@@ -22,17 +22,14 @@ class Ends(NamedTuple):
     upper: sp.Expr
 
 
-def require_declared(problem: Any) -> None:
-    if not isinstance(problem, Problem) or isinstance(problem, LinearProblem):
-        raise ModelError(
-            f"intervals and worst cases need a Problem with named parameters, not {problem!r}. "
-            "Declare a linear model with Problem and GaussianVector"
-        )
+def with_regions(problem: Any) -> Problem:
+    problem = as_declared(problem, "an interval or a worst case", selecting=True)
     if problem.select_function is not None:
         raise NoFormulaError(
             "intervals and worst cases need the regions as conditions, but the selection rule is "
             "a Python function"
         )
+    return problem
 
 
 def read_target(problem: Problem, param: Any) -> int:

@@ -85,7 +85,7 @@ def test_worst_cases_at_infinity():
         (lambda: sc.ConfidenceInterval(problem, hodges, -1), "ends before"),
         (lambda: sc.ConfidenceInterval(problem, None, 1), "needs an estimator"),
         (lambda: sc.ConfidenceInterval(problem, lambda x, mask: x, 1), "Python function"),
-        (lambda: sc.worst_risk(sc.linear_problem(np.eye(2), 1), sc.MSL, {}), "GaussianVector"),
+        (lambda: sc.worst_risk(sc.linear_problem([[1j]], 1), sc.MSL, {}), "GaussianVector"),
         (lambda: fixed.infimum(known(4, d=1, theta=0)), "each of them has one"),
         (lambda: fixed.infimum(known(4)), "no value is given for d"),
         (lambda: fixed.infimum(known(4, d=1), between=(1, 0)), "the lower first"),

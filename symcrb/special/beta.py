@@ -14,7 +14,7 @@ from symcrb.special.primitive import Estimate
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
 from symcrb.special.tails.fraction import beta_edge
 from symcrb.special.tails.inexact import within
-from symcrb.special.tails.interval import ContinuousWindow
+from symcrb.special.tails.interval import ContinuousWindow, End
 from symcrb.special.tails.laws import Pearson
 from symcrb.special.tails.precise import Tail, beta_tail, beta_weight
 
@@ -85,6 +85,13 @@ class BetaWindow(ContinuousWindow):
     @staticmethod
     def flux_over_density(cut: sp.Expr, a: sp.Expr, b: sp.Expr) -> sp.Expr:
         return cut * (1 - cut) / (a + b)
+
+    def ends(self) -> list[End]:
+        a, b = self.params
+        return [
+            (0, a, lambda cut: (1 - cut) ** (b - 1) / sp.beta(a, b)),
+            (1, b, lambda cut: cut ** (a - 1) / sp.beta(a, b)),
+        ]
 
     def log_density(self, cut: sp.Expr) -> sp.Expr:
         a, b = self.params

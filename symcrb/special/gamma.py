@@ -11,9 +11,10 @@ from symcrb.special import ops
 from symcrb.special.ops import Real
 from symcrb.special.primitive import Estimate
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
+from symcrb.special.tails.ends import at_least_zero
 from symcrb.special.tails.fraction import gamma_edge
 from symcrb.special.tails.inexact import Inexact
-from symcrb.special.tails.interval import ContinuousWindow
+from symcrb.special.tails.interval import ContinuousWindow, End
 from symcrb.special.tails.laws import Pearson
 from symcrb.special.tails.precise import Tail, gamma_tail, gamma_weight
 
@@ -73,7 +74,7 @@ class GammaWindow(ContinuousWindow):
     def elementary(cls, order: int, shape: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
         if not ((shape - 1).is_zero and hi == sp.oo):
             return None
-        start = sp.Max(lo, 0)  # the exponential law has no memory
+        start = at_least_zero(lo)  # the exponential law has no memory
         return (-start, start)[order] if order < 2 else cls.uncut(order, sp.S.One)
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:
@@ -86,6 +87,10 @@ class GammaWindow(ContinuousWindow):
     @staticmethod
     def flux_over_density(cut: sp.Expr, shape: sp.Expr) -> sp.Expr:
         return cut
+
+    def ends(self) -> list[End]:
+        (shape,) = self.params
+        return [(0, shape, lambda cut: sp.exp(-cut) / complete_gamma(shape))]
 
     def log_density(self, cut: sp.Expr) -> sp.Expr:
         (shape,) = self.params

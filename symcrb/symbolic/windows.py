@@ -23,7 +23,10 @@ class WindowLaw(Law):
 
     def __init__(self, match: Match, span: Span, log_scale: sp.Expr) -> None:
         self.match, self.shape, self.possible = match, match.shape, span.possible
-        self.limits = match.image(span.lo, span.hi - int(self.shape.discrete))
+        lo, hi = span.lo, span.hi - int(self.shape.discrete)
+        if log_scale != 0 and not self.shape.discrete:
+            lo, hi = map(_untied, (lo, hi), match.domain)
+        self.limits = match.image(lo, hi)
         self.log_probability = log_scale + self.cumulant(0)
 
     def cumulant(self, order: int) -> sp.Expr:
@@ -117,6 +120,18 @@ class GapLaw(WindowLaw):
 
     def _tilted_mean(self, atom: sp.Expr) -> sp.Expr:
         raise NoFormulaError("a gap gives only polynomial moments")
+
+
+def _untied(end: sp.Expr, joint: sp.Expr) -> sp.Expr:
+    """A threshold just at a joint of the density belongs to the branch that is not empty there.
+
+    With Max or Min, each branch would take half of the derivative, and the empty one lose it.
+    """
+    if not (isinstance(end, sp.Max | sp.Min) and joint in end.args):
+        return end
+    cut = end.func(*(arg for arg in end.args if arg != joint))
+    holds = cut >= joint if isinstance(end, sp.Max) else cut <= joint
+    return sp.Piecewise((cut, holds), (joint, True))
 
 
 @cache

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import sympy as sp
 from mpmath import mp, mpf
+from sympy.logic.boolalg import Boolean
 
 from symcrb.special.ops import Algorithm
 from symcrb.special.primitive import Recipe
+from symcrb.special.tails.ends import cases, power_slope
 from symcrb.special.tails.inexact import Inexact, sharpened, within
 from symcrb.special.tails.laws import Law, cumulant, next_cumulant
 from symcrb.special.tails.precise import Tail, log_probability
@@ -98,6 +101,8 @@ class IntervalWindow(Window):
         strays = [(before, cut <= 0)]
         if self._end() != sp.oo:
             strays.append((after, cut >= self._end()))
+        elif _may_be_infinite(cut):
+            strays.append((after, sp.Eq(1 / cut, 0)))
         return sp.Piecewise(*strays, (inside, True))
 
     def _end(self) -> sp.Expr:
@@ -112,17 +117,25 @@ class IntervalWindow(Window):
         if self.order == 0:
             return sp.log(self._probability())
         scale = sp.exp(-self.of_order(0))
-        cuts = self.cuts().items()
         return self._from_lower(
-            [(cut, sign * self.clipped(cut, self.flux(cut), 0, 0) * scale) for sign, cut in cuts]
+            [
+                (self._place(cut), sign * self.clipped(cut, self.flux(cut), 0, 0) * scale)
+                for sign, cut in self.cuts().items()
+            ]
         )
+
+    def _place(self, cut: sp.Expr) -> sp.Expr:
+        """A cut at infinity has no flux, and any finite place keeps their product at 0."""
+        if not _may_be_infinite(cut):
+            return cut
+        return sp.Piecewise((0, sp.Eq(1 / cut, 0)), (cut, True))
 
     def lowered(self) -> sp.Expr:
         cuts = self.cuts()
         if len(cuts) == 2:
             return self.explicit()
         # With one end, its flux is the shift of the mean, which does not underflow.
-        return self._from_lower([(cut, self.of_order(1)) for cut in cuts.values()])
+        return self._from_lower([(self._place(cut), self.of_order(1)) for cut in cuts.values()])
 
     def _from_lower(self, ends: list[tuple[sp.Expr, sp.Expr]]) -> sp.Expr:
         lower = [self.of_order(k) for k in range(1, self.order)]
@@ -180,6 +193,10 @@ class IntervalWindow(Window):
         return cumulant(cls.law(*map(Inexact, params)), ends, order)
 
 
+# An end of the support, near which the density is distance**(power - 1) * rest(cut).
+End = tuple[int, sp.Expr, Callable[[sp.Expr], sp.Expr]]
+
+
 class ContinuousWindow(IntervalWindow):
     """An interval of a Pearson law."""
 
@@ -191,6 +208,39 @@ class ContinuousWindow(IntervalWindow):
 
     def log_density(self, cut: sp.Expr) -> sp.Expr:
         raise NotImplementedError
+
+    def ends(self) -> list[End]:
+        raise NotImplementedError
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        """The chain rule gives 0 * oo at a cut that is clipped to an end, or has reached it."""
+        terms = []
+        for position, arg in enumerate(self.args):
+            if not arg.has_free(symbol):
+                continue
+            if position <= len(self.params):
+                terms.append(self.fdiff(position + 1) * arg.diff(symbol))
+            elif (sign := 1 if position == len(self.args) - 2 else -1) in self.cuts():
+                forms = [(self._moved(sign, symbol, *case), case[1]) for case in cases(arg)]
+                terms.append(sp.Piecewise(*forms))
+        return sp.Add(*terms)
+
+    def _moved(self, sign: int, symbol: sp.Symbol, cut: sp.Expr, case: Boolean) -> sp.Expr:
+        """The derivative through one cut, which has this smooth form in this case."""
+        if cut.has(sp.zoo, sp.oo, -sp.oo, sp.nan) or not cut.has_free(symbol):
+            return sp.S.Zero
+        share = -sign * sp.exp(-self.of_order(0))
+        share *= self.edge_effect(cut - self.law(*self.params).mean)
+        at_ends = []
+        for place, power, rest in self.ends():
+            distance = sp.factor(place - cut) if place else cut
+            if not distance.is_positive:
+                inflow = (
+                    (-1 if place else 1) * rest(cut) * power_slope(distance, power, symbol, case)
+                )
+                at_ends.append((share * inflow, sp.Eq(distance, 0)))
+        inside = self.derivative(len(self.args) - (2 if sign > 0 else 1)) * cut.diff(symbol)
+        return sp.Piecewise(*at_ends, (inside, True))
 
     def derivative(self, position: int) -> sp.Expr | None:
         if position <= len(self.params):
@@ -205,7 +255,15 @@ class ContinuousWindow(IntervalWindow):
             inflow = sign * self.clipped(
                 cut, sp.exp(self.log_density(cut) - self.of_order(0)), 0, 0
             )
-        return -inflow * self.edge_effect(cut - self.law(*self.params).mean)
+        return -inflow * self.edge_effect(self._place(cut) - self.law(*self.params).mean)
+
+
+def _may_be_infinite(cut: sp.Expr) -> bool:
+    """As the reciprocal of a threshold is, once that is clipped to 0."""
+    divisors = (power.base for power in cut.atoms(sp.Pow) if power.exp.is_negative)
+    return cut.has(sp.oo, sp.zoo) or any(
+        base.has(sp.Max, sp.Min, sp.Piecewise) for base in divisors
+    )
 
 
 def at_most(small: sp.Expr, large: sp.Expr) -> bool:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symcrb.errors import ModelError
+from symcrb.errors import LimitError, ModelError
+
+MOST_POINTS = 10**8
 
 # The most telling assumption comes first. Infinity passes for real: it is a fair end of a range.
 _ASSUMPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -33,9 +36,9 @@ def bind(
 
     The arrays can be broadcast, but are not yet. Symbols in `optional` may be left out.
     """
-    bound = {s: _checked(s, value) for s, value in match(symbols, values, optional).items()}
+    bound = {s: _as_floats(s, value) for s, value in match(symbols, values, optional).items()}
     try:
-        np.broadcast_shapes(*(array.shape for array in bound.values()))
+        shape = np.broadcast_shapes(*(array.shape for array in bound.values()))
     except ValueError:
         shapes = ", ".join(
             f"{s} has shape {array.shape}" for s, array in bound.items() if array.ndim
@@ -44,7 +47,18 @@ def bind(
             f"the values do not broadcast: {shapes}. For a grid, give each its own axis, "
             "as in values[:, None]"
         ) from None
+    limit_points(shape)
+    for symbol, array in bound.items():
+        _check(symbol, array)
     return bound
+
+
+def limit_points(shape: tuple[int, ...]) -> None:
+    if (points := math.prod(shape)) > MOST_POINTS:
+        raise LimitError(
+            f"the values make a grid of shape {shape}, which is {points:.3g} points, and the limit "
+            f"is {MOST_POINTS:.0e}. Check each value's axis, or evaluate the grid in parts"
+        )
 
 
 def match(
@@ -81,8 +95,7 @@ def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:
     return named
 
 
-def _checked(symbol: sp.Symbol, value: Any) -> np.ndarray:
-    array = _as_floats(symbol, value)
+def _check(symbol: sp.Symbol, array: np.ndarray) -> None:
     if array.size and np.isnan(array.min()):
         raise ModelError(f"the value of {symbol} holds NaN: give a number")
     implied = symbol.is_positive or symbol.is_negative
@@ -94,12 +107,12 @@ def _checked(symbol: sp.Symbol, value: Any) -> np.ndarray:
                 f"{symbol} must be {assumption}, by its declaration or its place in the model, "
                 f"but is given {array[~good].flat[0]:g}"
             )
-    return array
 
 
 def _as_floats(symbol: sp.Symbol, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value)
+        limit_points(array.shape)  # a broadcast view may be far larger than its memory
         if array.dtype.kind == "c" and not array.imag.any():
             array = array.real
         if array.dtype.kind in "biuf":

@@ -173,9 +173,9 @@ class Compiler:
         if expr.is_Relational:
             return self._apply(logic.Comparison(_RELATIONS[expr.rel_op]), *expr.args)
         if isinstance(expr, sp.And | sp.Or):
-            return self._apply(logic.Connective(isinstance(expr, sp.Or)), *expr.args)
+            return self._apply(logic.Connective(isinstance(expr, sp.Or)), *map(_test, expr.args))
         if isinstance(expr, sp.Not):
-            return self._apply(logic.Negation(), *expr.args)
+            return self._apply(logic.Negation(), _test(*expr.args))
         if isinstance(expr, sp.Max | sp.Min):
             extreme = logic.Extreme(isinstance(expr, sp.Max))
             return reduce(lambda a, b: Node(extreme, (a, b)), map(self.node, expr.args))
@@ -183,7 +183,7 @@ class Compiler:
             return None
         result = self.node(sp.nan)
         for value, condition in reversed(expr.args):
-            inputs = (self.node(condition), self.node(value), result)
+            inputs = (self.node(_test(condition)), self.node(value), result)
             result = inputs[1] if condition is sp.true else Node(logic.Choice(), inputs)
         return result
 
@@ -193,6 +193,11 @@ class Compiler:
         else:
             function, args = through_sympy(expr)
         return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
+
+
+def _test(condition: sp.Basic) -> sp.Basic:
+    """A symbol that stands as a condition is true unless it is 0."""
+    return sp.Ne(condition, 0, evaluate=False) if condition.is_Symbol else condition
 
 
 def _holds_form(column: sp.ImmutableMatrix) -> bool:

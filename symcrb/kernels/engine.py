@@ -67,11 +67,15 @@ class Engine:
         """The results, and the mask of the points that miss the tolerance (None if none do)."""
         results = self.tape.guarded(args, shared)
         failing = tolerance.failing(results)
+        if infinite := failing is not None and any(np.isinf(arg.value).any() for arg in args):
+            shared = {}
+            results = self.tape.guarded(args, shared, infinite=True)
+            failing = tolerance.failing(results)
         if failing is None or self._log_tape is None:
             return results, failing
         shape = max((arg.value.shape for arg in args), default=())
         index = np.flatnonzero(np.broadcast_to(failing, shape)) if shape else ...
-        retried = self._log_tape.guarded([arg.at(index) for arg in args], shared)
+        retried = self._log_tape.guarded([arg.at(index) for arg in args], shared, infinite=infinite)
         results = [_improved(*pair, index, shape) for pair in zip(results, retried, strict=True)]
         return results, tolerance.failing(results)
 

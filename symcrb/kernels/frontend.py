@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +13,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symcrb.errors import ModelError
+from symcrb.errors import LimitError, ModelError
 from symcrb.kernels.binding import bind, by_name, match
 from symcrb.kernels.matrices import entries
 from symcrb.kernels.program import Program
@@ -28,9 +29,21 @@ def kernel(expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> Kernel:
     return Kernel(expr, args)
 
 
+@contextmanager
+def _within_the_stack() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise LimitError(
+            "the expression nests too deeply for Python's recursion limit: make kernels of its "
+            "parts, or raise the limit with sys.setrecursionlimit"
+        ) from None
+
+
 class Kernel:
     """What `kernel` returns."""
 
+    @_within_the_stack()
     def __init__(self, expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> None:
         self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
@@ -39,10 +52,12 @@ class Kernel:
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
+    @_within_the_stack()
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         arrays = bind(self.args, self._given(by_position, by_name)).values()
         return self._program.stacked(*arrays).reshape((*_batch(arrays), *self.shape))[()]
 
+    @_within_the_stack()
     def precise(self, digits: int, /, *by_position: Any, **by_name: Any) -> Any:
         """mpmath values that are right to `digits` significant digits.
 

@@ -150,9 +150,10 @@ def _on_positive(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _log_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    def logarithm(*args: Any) -> Any:
-        value = function(*args)
-        return np.where(value > 1e-280, np.log(value), np.nan)[()]
+    def logarithm(order: Any, x: Any) -> Any:
+        value = function(order, x)
+        usable = (value > 1e-280) & ~_is_subnormal(order) & ~_is_subnormal(x)
+        return np.where(usable, np.log(value), np.nan)[()]
 
     return logarithm
 
@@ -165,18 +166,46 @@ def _one(value: Any, x: Any) -> float:
     return 1.0
 
 
-def _bessel_error(value: Any, order: Any, x: Any) -> Any:
+def _bessel(
+    in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any], usual: Callable[..., Any]
+) -> Function:
+    """SciPy gives 0 where it gives up, or where a step underflows long before the value does."""
+
+    def own_error(value: Any, order: Any, x: Any) -> Any:
+        error = np.where(_is_subnormal(order) | _is_subnormal(x), np.inf, usual(value, order, x))
+        if not (flushed := np.abs(value) < 1e-280).any():
+            return error
+        size = np.abs(x)
+        if in_numpy is special.kv:  # it is below exp(order**2 / (2 x) - x), from x = 2
+            bound = np.where(size > 2, order * order / (2 * size) - size, np.inf)
+        else:  # J and I are below the first term of their series, times exp(x)
+            first = special.xlogy(order, size / 2) - special.gammaln(order + 1)
+            bound = np.where((order >= 0) & (in_numpy is not special.yv), first + size, np.inf)
+        return np.where(flushed, error + 2 * np.exp(bound), error)
+
+    def with_limit(order: Any, x: Any) -> Any:
+        if x == mpmath.inf and mpmath.isfinite(order):
+            return x if in_numpy is special.iv else mpmath.mpf(0)
+        return in_mpmath(order, x)
+
+    return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=usual is _wave_error)
+
+
+def _is_subnormal(x: Any) -> Any:
+    """Or so nearly that a step on the way is."""
+    return (np.abs(x) < 1e-300) & (x != 0)
+
+
+def _wave_error(value: Any, order: Any, x: Any) -> Any:
     """Where these oscillate, the error follows the envelope and not the value."""
     envelope = np.where((np.abs(x) > np.abs(order)) | (order < 0), np.abs(x) ** -0.5, 0.0)
-    return 8 * EPS * (50 + np.abs(x) + np.abs(order)) * (envelope + 4 * np.abs(value))
+    phase = np.where(np.abs(x) > 1e8, 4.0, 8 * EPS * (50 + np.abs(x) + np.abs(order)))
+    return phase * (envelope + 4 * np.abs(value))
 
 
-def _modified_bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Function:
-    def own_error(value: Any, order: Any, x: Any) -> Any:
-        reflected = (order < 0) & (order != np.rint(order)) & (order < -1)  # these have zeros
-        return np.where(reflected, np.inf, 16 * EPS * (np.abs(order) + np.abs(x)) * np.abs(value))
-
-    return Function(in_mpmath, in_numpy, 3e-13, own_error, floor=1e-280)
+def _growth_error(value: Any, order: Any, x: Any) -> Any:
+    reflected = (order < 0) & (order != np.rint(order)) & (order < -1)  # these have zeros
+    return np.where(reflected, np.inf, 16 * EPS * (np.abs(order) + np.abs(x)) * np.abs(value))
 
 
 def _log_bessel(in_mpmath: Callable[..., Any], scaled: Callable[..., Any]) -> Function:
@@ -283,14 +312,10 @@ FUNCTIONS: dict[type, Function] = {
     ),
     sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
-    sp.besselj: Function(
-        mpmath.besselj, special.jv, 3e-13, _bessel_error, oscillates=True, floor=1e-280
-    ),
-    sp.bessely: Function(
-        mpmath.bessely, special.yv, 3e-13, _bessel_error, oscillates=True, floor=1e-280
-    ),
-    sp.besseli: _modified_bessel(mpmath.besseli, special.iv),
-    sp.besselk: _modified_bessel(mpmath.besselk, special.kv),
+    sp.besselj: _bessel(mpmath.besselj, special.jv, _wave_error),
+    sp.bessely: _bessel(mpmath.bessely, special.yv, _wave_error),
+    sp.besseli: _bessel(mpmath.besseli, special.iv, _growth_error),
+    sp.besselk: _bessel(mpmath.besselk, special.kv, _growth_error),
     log_scaled_besseli: _log_bessel(
         lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, _on_positive(special.ive)
     ),

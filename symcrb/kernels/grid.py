@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.errors import LimitError
+
+_MOST_RESULTS = 10**9  # 8 GB
+
 
 class Grid:
     """Broadcast arrays, in flat blocks. An array of one element stays a scalar."""
@@ -43,6 +47,11 @@ class Table:
     """A row of results for each point. It turns complex only if something put in it is."""
 
     def __init__(self, shape: tuple[int, ...], count: int, *, by_point: bool = False) -> None:
+        if math.prod(shape) * count > _MOST_RESULTS:
+            raise LimitError(
+                f"{count} results at each point of a grid of shape {shape} are more than "
+                f"{_MOST_RESULTS:.0e} numbers: evaluate the grid in parts"
+            )
         self.shape = shape
         self.rows = np.empty((math.prod(shape), count), order="C" if by_point else "F")
         self.kinds = ["f"] * count

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
     """An mpmath function, and the arguments at which it equals `expr`."""
-    if isinstance(expr, AppliedUndef) or not isinstance(expr, sp.Expr) or expr.is_Atom:
+    if (
+        isinstance(expr, AppliedUndef | sp.Order | sp.Lambda)
+        or not isinstance(expr, sp.Expr)
+        or expr.is_Atom
+    ):
         raise ModelError(f"a kernel cannot evaluate {expr}: substitute a formula for it first")
     slots: dict[sp.Expr, sp.Symbol] = {}
 
@@ -36,11 +40,17 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
 
     def function(*values: Any) -> Any:
         numbers = map(_as_sympy, values)
-        value = template.xreplace(dict(zip(slots.values(), numbers, strict=True)))
-        value = value.evalf(mpmath.mp.dps + 5)
+        try:
+            value = template.xreplace(dict(zip(slots.values(), numbers, strict=True)))
+            value = value.evalf(mpmath.mp.dps + 5)
+            parts = value.as_real_imag()
+        except (ValueError, ZeroDivisionError):  # a pole, perhaps, which the caller can tell
+            raise
+        except Exception as reason:  # sympy has no one way to say that it has no value
+            raise ModelError(f"a kernel cannot evaluate {expr}: {reason}") from reason
         if value is sp.zoo:
             return mpmath.inf
-        if not all(part.is_Number for part in value.as_real_imag()):
+        if not all(part.is_Number for part in parts):
             raise ModelError(f"a kernel cannot evaluate {expr}: sympy has no value for {value}")
         return value._to_mpmath(mpmath.mp.prec, allow_ints=False)
 
@@ -55,8 +65,10 @@ def numerical_derivative(
     inner = expr.expr if places else expr
     orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
     symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
-    if not all(variable.is_Symbol for variable in orders):
-        raise ModelError(f"a kernel cannot evaluate {expr}: differentiate in a symbol")
+    if not all(variable.is_Symbol and order.is_Integer for variable, order in orders.items()):
+        raise ModelError(
+            f"a kernel cannot evaluate {expr}: differentiate in a symbol, a set number of times"
+        )
     engine = build([inner.expr if orders else inner], symbols)
 
     def at(*point: Any) -> Any:

@@ -165,6 +165,11 @@ def _by_sign(x: sp.Expr, below: Any, at: Any, above: Any) -> sp.Expr:
     return sp.Piecewise(*zip((below, at, above), tests, strict=True), evaluate=False)
 
 
+def _sinc(x: sp.Expr) -> sp.Expr:
+    at_zero, at_infinity = (sp.Eq(Held(sp.Abs(x)), end, evaluate=False) for end in (0, sp.oo))
+    return sp.Piecewise((1, at_zero), (0, at_infinity), (sp.sin(x) / x, True), evaluate=False)
+
+
 def _gamma(x: sp.Expr) -> sp.Expr:
     return sp.gamma(x, evaluate=False)
 
@@ -182,7 +187,7 @@ _DEFINITIONS: dict[type, Callable[..., Any]] = {
     sp.Heaviside: lambda x, at=sp.S.Half: _by_sign(x, 0, at, 1),
     sp.DiracDelta: lambda x, k=0: _by_sign(x, 0, sp.oo if k == 0 else sp.nan, 0),
     sp.KroneckerDelta: lambda i, j, *_: _by_sign(i - j, 0, 1, 0),
-    sp.sinc: lambda x: sp.Piecewise((1, sp.Eq(x, 0)), (sp.sin(x) / x, True)),
+    sp.sinc: _sinc,
     sp.Mod: lambda x, y: x - y * sp.floor(x / y),
     sp.frac: lambda x: x - sp.floor(x),
     sp.arg: lambda z: sp.atan2(sp.im(z, evaluate=False), sp.re(z, evaluate=False), evaluate=False),

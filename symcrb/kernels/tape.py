@@ -45,8 +45,13 @@ class Tape:
                     del results[source]
         return [results[output] for output in self.outputs], bool(raised)
 
-    def guarded(self, args: Sequence[Approx], shared: dict[Node, Any]) -> list[Approx]:
-        """`shared` keeps, from block to block, what depends on scalar arguments alone."""
+    def guarded(
+        self, args: Sequence[Approx], shared: dict[Node, Any], *, infinite: bool = False
+    ) -> list[Approx]:
+        """`shared` keeps, from block to block, what depends on scalar arguments alone.
+
+        With `infinite`, which is slower, arithmetic on an exact infinity stays exact.
+        """
         results: dict[Node, Any] = dict(zip(self.arguments, args, strict=True))
         shared.update((node, arg) for node, arg in results.items() if arg.value.ndim == 0)
         raised: list[str] = []
@@ -60,6 +65,8 @@ class Tape:
                     if raised:
                         result = _out_of_range(node, result, set(raised))
                         raised.clear()
+                    if infinite and _is_arithmetic(node):
+                        result = _exact_where_infinite(result, node, results)
                     if all(source in shared for source in node.inputs):
                         shared[node] = result
                 results[node] = result
@@ -68,10 +75,25 @@ class Tape:
         return [results[output] for output in self.outputs]
 
 
+def _is_arithmetic(node: Node) -> bool:
+    operation = node.operation
+    return operation is MULTIPLY or operation is DIVIDE or isinstance(operation, Total)
+
+
+def _exact_where_infinite(result: Approx, node: Node, results: dict[Node, Any]) -> Approx:
+    """Where an input is infinite, and no other one could change the outcome."""
+    if result.absolute is None:
+        return result
+    some, known = np.False_, ~np.isnan(result.value)
+    for arg in (results[source] for source in node.inputs):
+        margin = np.inf if isinstance(node.operation, Total) else arg.size()
+        some, known = some | np.isinf(arg.value), known & (arg.reported_error() < margin)
+    return result._replace(absolute=np.where(some & known, 0.0, result.absolute)[()])
+
+
 def _out_of_range(node: Node, result: Any, raised: set[str]) -> Any:
     """Arithmetic relies on the processor's flags, which are free. The rest check for themselves."""
-    operation = node.operation
-    if operation is MULTIPLY or operation is DIVIDE or isinstance(operation, Total):
+    if _is_arithmetic(node):
         if "overflow" in raised:
             result = result.lost_where(np.isinf(result.value))
         if "underflow" in raised:

@@ -15,6 +15,7 @@ import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.kernels import Program, bind
+from symcrb.kernels.binding import limit_points
 from symcrb.linear.design import Design, SymbolicDesign
 from symcrb.model.estimators import MSL, is_function
 from symcrb.model.names import as_sympy, exact
@@ -130,6 +131,7 @@ def bind_points(
             f"the values do not broadcast: theta has shape {getattr(theta, 'shape', ())}, with "
             f"the parameters on its last axis, and the others have {shapes}"
         ) from None
+    limit_points(shape)
     if not prod(shape):
         raise ModelError("the values hold no points")
     sigma = value_of(problem.sigma, constants)

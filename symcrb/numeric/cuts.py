@@ -61,7 +61,11 @@ class Cuts:
 
     def __call__(self, arrays: Arrays, count: int, careful: bool) -> Cells:
         def table(columns: Arrays) -> np.ndarray:
-            return np.array([np.broadcast_to(c, count) for c in columns]).reshape(-1, count).T
+            return (
+                np.array([np.broadcast_to(c, count) for c in columns])
+                .reshape(len(columns), count)
+                .T
+            )
 
         found = self.edges.settle(*arrays, rtol=1e-14) if careful else self.edges.estimate(*arrays)
         place, blur = map(table, found)

@@ -126,6 +126,8 @@ class Moments:
         self, values: Mapping[sp.Symbol, np.ndarray], rtol: float, careful: bool
     ) -> dict[sp.Basic, Moment]:
         arrays = np.broadcast_arrays(0.0, *(values[symbol] for symbol in self.args))
+        if not arrays[0].size:  # no outer node needs it
+            return dict.fromkeys(self.leaves, Moment(*[arrays[0]] * 3))
         table = np.stack([array.ravel() for array in arrays], axis=1)
         distinct, where = np.unique(table, axis=0, return_inverse=True)
         with np.errstate(all="ignore"):

@@ -41,6 +41,8 @@ class MarcumSide(Primitive):
 
     @classmethod
     def precise(cls, nu: mpf, a: mpf, b: mpf) -> mpf:
+        if mp.isinf(a) and mp.isfinite(b) and 0 < nu < mp.inf:
+            return mpf(cls.outside)
         lam, level = (mp.fmul(radius, radius, exact=True) for radius in (a, b))
         return exponential(lambda: BallWindow.precise(LOG_MASS, nu, lam, level, cls.outside))
 

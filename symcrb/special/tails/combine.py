@@ -63,8 +63,11 @@ def where_valid(valid: Real, part: Callable[[], Part]) -> Part:
 def _without(holder: Part, tail: Part) -> Part:
     """The law of total variance, solved for the rest."""
     share = (tail.log_mass - holder.log_mass).exp()
-    kept = 1 - share
+    kept = (1 - share).as_divisor()
     odds, distance = share / kept, holder.shift - tail.shift
     moved = odds * distance
     variance = holder.variance + odds * (holder.variance - tail.variance) - moved * distance / kept
-    return Part(holder.log_mass + (-share).log1p(), holder.shift + moved, variance)
+    # The distance may cancel to nothing, and then the square of its error is what counts.
+    unseen = abs(odds.value / kept.value) * distance.error * distance.error * ops.EPS
+    log_kept = Inexact(-share.value, ops.select(kept.error < ops.INF, share.error, ops.INF)).log1p()
+    return Part(holder.log_mass + log_kept, holder.shift + moved, variance + Inexact(0.0, unseen))

@@ -69,7 +69,7 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inex
     reach, offset = within(1, reach), within(2, gap) + x
     second = (reach - 2 * x) * 2 / denominator
     first = (reach - x) / (offset + rise + second)
-    return offset + first, first, second
+    return (offset + first).as_divisor(), first, second
 
 
 @ops.algorithm

@@ -74,6 +74,11 @@ class Inexact(NamedTuple):
         value = library.log1p(self.value)
         return Inexact(value, self.error / abs(1 + self.value) + 2 * abs(value))
 
+    def as_divisor(self) -> Inexact:
+        """Errors are carried to first order, which says nothing if this could be near zero."""
+        is_clear = self.error * (4 * ops.EPS) < abs(self.value)
+        return Inexact(self.value, ops.select(is_clear, self.error, ops.INF))
+
     def estimate(self) -> Estimate:
         return Estimate(self.value, absolute=self.error * ops.EPS)
 

@@ -69,7 +69,7 @@ def find(
         as_test = thread.submit(hypothesis.given, strategy).result()
     token = _is_ours.set(True)
     try:
-        with suppress(_Found):
+        with suppress(_Found, hypothesis.errors.Unsatisfiable):
             hypothesis.seed(seed)(settings(as_test(test)))()
     finally:
         _is_ours.reset(token)

@@ -1,111 +1,110 @@
 """Set the problem's readings against the audit's own, point by point, and give a verdict."""
 
-import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from symcrb.deadline import within
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError, RegularityError
 from symcrb.verification.audit.moments import Moments, cell_weights
-from symcrb.verification.audit.points import audit_points
 from symcrb.verification.audit.readings import Reading, Readings
-from symcrb.verification.audit.subject import Subject, Unauditable, Values
+from symcrb.verification.audit.subject import QUICK, Subject, Values
 from symcrb.verification.verdict import Verdict
 
-SECONDS = 90.0
-_SECONDS_A_JOB = 10.0
-_STANDARD_ERRORS = 6
-_INTEGRATED_RTOL, _SAMPLED_RTOL = 1e-7, 3e-4
+_SECONDS_A_JOB, _SECONDS_A_QUICK_JOB = 10.0, 2.0
+_STANDARD_ERRORS, _QUICK_STANDARD_ERRORS = 6, 9  # half as many replicates gauge an error less well
+_INTEGRATED_RTOL, _SAMPLED_RTOL, _QUICK_RTOL = 1e-7, 3e-4, 1e-5
+_BLURS = 1000  # how far rounding the observations can move a result, in units of their blur
 _VAGUEST = 0.5  # a tolerance beyond this share of the scale checks nothing
 _SURE = 0.999  # a cell this likely shows nothing of the selection
 _SECOND_EFFORT = 4
 
 
-def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None) -> Verdict:
-    inspection = _Inspection()
-
-    def work() -> Verdict:
-        subject = make_subject()
-        inspection.subject = subject
-        with np.errstate(all="ignore"):
-            verdicts = map(inspection.visit, audit_points(subject, values))
-            refuted = next((verdict for verdict in verdicts if verdict is not None), None)
-        return inspection.verdict() if refuted is None else refuted
-
-    try:
-        verdict = within(SECONDS, work)
-    except Unauditable as reason:
-        inspection.notes.append(str(reason))
-        return inspection.verdict()
-    if verdict is None:
-        inspection.notes.append(f"the audit stopped after {SECONDS:.0f} seconds")
-    return inspection.verdict() if verdict is None else verdict
+class Difference(NamedTuple):
+    job: str
+    reading: Reading
+    excess: np.ndarray  # of each entry, in tolerances
 
 
-class _Inspection:
-    subject: Subject
-
-    def __init__(self) -> None:
-        self.notes: list[str] = []
+class Inspection:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.notes = subject, list[str]()
         self.compared = self.points = 0
         self.saw_selection = self.in_doubt = False
         self.tolerances: list[float] = []
+        self.methods: dict[str, str] = {}  # by job
         self.given_up: set[str] = set()
-        self.second_thoughts = time.monotonic() + SECONDS / 3
 
     def visit(self, values: Values) -> Verdict | None:
-        """A refutation, if a difference shows twice: the second time with more and fresh draws."""
-        if self.saw_selection and time.monotonic() > self.second_thoughts:
-            return None
-        suspects = self._suspects(Moments(self.subject, values, self.points, 1), values, None)
+        """A refutation, if there is one at these values."""
+        moments = Moments(self.subject, values, self.points, 1)
         self.points += 1
-        if suspects:
-            self.in_doubt = True
-            moments = Moments(self.subject, values, 1000 + self.points, _SECOND_EFFORT)
-            for reading, wrong in self._suspects(moments, values, set(suspects)).values():
-                return self._refuted(reading, wrong, values)
-            self.in_doubt = False
-        return None
+        return self.confirmed(self._differences(moments, values), values)
 
-    def _suspects(
-        self, moments: Moments, values: Values, only: set[str] | None
-    ) -> dict[str, tuple[Reading, np.ndarray]]:
-        suspects: dict[str, tuple[Reading, np.ndarray]] = {}
+    def glance(self, values: Values) -> list[Difference]:
+        """The main results alone, and roughly. Nothing if the audit distrusts its own numbers."""
+        moments = Moments(self.subject, values, self.points, QUICK)
+        if not moments.is_sound:
+            return []
+        self.points += 1
+        return self._differences(moments, values, is_quick=True)
+
+    def confirmed(self, differences: list[Difference], values: Values) -> Verdict | None:
+        """A difference counts if it shows twice: the second time with more and fresh draws."""
+        if not (suspects := {found.job for found in differences if found.excess.max() > 1}):
+            return None
+        self.in_doubt = True
+        moments = Moments(self.subject, values, 1000 + self.points, _SECOND_EFFORT)
+        again = self._differences(moments, values, suspects)
+        self.in_doubt = False
+        wrong = (found for found in again if found.excess.max() > 1)
+        return next((self._refuted(d.reading, d.excess > 1, values) for d in wrong), None)
+
+    def _differences(
+        self, moments: Moments, values: Values, only: set[str] | None = None, is_quick: bool = False
+    ) -> list[Difference]:
         likeliest = max(cell_weights(moments.first).values())
         chooses = likeliest < _SURE or self.subject.is_integrated or not self.subject.selects
-        for name, job in Readings(moments, values).jobs():
+        rtol = _INTEGRATED_RTOL if self.subject.is_integrated else _SAMPLED_RTOL
+        rtol += _QUICK_RTOL * is_quick + _BLURS * moments.first.blur
+        found = []
+        for name, job in Readings(moments, values).jobs(only_main=is_quick):
             if name in self.given_up or (only is not None and name not in only):
                 continue
-            for reading in self._run(name, job):
+            if is_quick and self.methods.get(name) == "sampling":  # slow, and with no derivation
+                continue
+            for reading in self._run(name, job, is_quick):
                 before = self.compared
-                if (wrong := self._wrong_entries(reading)).any():
-                    suspects.setdefault(name, (reading, wrong))
+                self.methods.setdefault(name, reading.method)
+                found.append(Difference(name, reading, self._excess(reading, rtol, is_quick)))
                 self.saw_selection |= chooses and reading.is_selective and self.compared > before
-        return suspects
+        return found
 
-    def _run(self, name: str, job: Callable[[], list[Reading]]) -> list[Reading]:
+    def _run(self, name: str, job: Callable[[], list[Reading]], is_quick: bool) -> list[Reading]:
+        seconds = _SECONDS_A_QUICK_JOB if is_quick else _SECONDS_A_JOB
         try:
-            readings = within(_SECONDS_A_JOB, job)
+            readings = within(seconds, job)
         except (NoFormulaError, AccuracyError, LimitError, RegularityError) as refusal:
-            if isinstance(refusal, RegularityError) and not self.compared:
+            if isinstance(refusal, RegularityError) and not self.compared and not is_quick:
                 raise
-            self.notes.append(f"{name}: not checked, as {refusal}")
+            self.notes += [f"{name}: not checked, as {refusal}"] * (not is_quick)
             return []
         if readings is None:
             self.given_up.add(name)
-            self.notes.append(f"{name}: not checked, as it took over {_SECONDS_A_JOB:.0f} seconds")
+            extent = " at every point" * is_quick
+            self.notes.append(f"{name}: not checked{extent}, as it took over {seconds:.0f} seconds")
         return readings or []
 
-    def _wrong_entries(self, reading: Reading) -> np.ndarray:
+    def _excess(self, reading: Reading, rtol: float, is_quick: bool) -> np.ndarray:
         expected, error, scale = np.broadcast_arrays(*reading.measured)
-        rtol = _INTEGRATED_RTOL if self.subject.is_integrated else _SAMPLED_RTOL
-        tolerance = _STANDARD_ERRORS * np.hypot(error, np.nan_to_num(reading.error)) + rtol * scale
+        errors = _QUICK_STANDARD_ERRORS if is_quick else _STANDARD_ERRORS
+        tolerance = errors * np.hypot(error, np.nan_to_num(reading.error)) + rtol * scale
         known = np.isfinite(expected) & np.isfinite(tolerance) & (tolerance <= _VAGUEST * scale)
         self.compared += int(known.sum())
-        self.tolerances += (tolerance / scale)[known & (scale > 0)].tolist()
-        return known & ~(np.abs(reading.value - expected) <= tolerance + 1e-300)
+        self.tolerances += (tolerance / scale)[known & (scale > 0) & (not is_quick)].tolist()
+        excess = np.abs(reading.value - expected) / (tolerance + 1e-300)
+        return np.where(known, np.nan_to_num(excess, nan=1e300), 0)
 
     def _refuted(self, reading: Reading, wrong: np.ndarray, values: Values) -> Verdict:
         sides = (
@@ -138,9 +137,10 @@ class _Inspection:
         elif not self.saw_selection:
             reason = "the rule made no choice that could be checked: give `values` near a threshold"
         else:
+            typical = np.median(self.tolerances or [_SAMPLED_RTOL])
             reason = (
                 f"{self.compared} numbers at {self.points} point{'s' * (self.points > 1)} match "
-                f"{self._route}, typically within a tolerance of {np.median(self.tolerances):.0e}"
+                f"{self._route}, typically within a tolerance of {typical:.0e}"
             )
             return Verdict("agrees", reason, points=self.points, notes=tuple(notes))
         return Verdict("undecided", reason, points=self.points, notes=tuple(notes))

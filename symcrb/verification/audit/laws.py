@@ -32,6 +32,7 @@ class ScalarLaw:
         else:
             density = law.pmf(x) if hasattr(law, "pmf") else law.pdf(x)
         self.log_density = logarithm(in_real_symbols(density))
+        self.declared, self.exprs = list(law.args), [self.log_density]
         self.unknowns = [sp.Symbol(name, real=True) for name in unknowns]
         self.score = [self.log_density.diff(unknown) for unknown in self.unknowns]
 
@@ -50,7 +51,9 @@ class ScalarLaw:
         """Overflow far out, or at a pole, counts as zero: the total shows whether that mattered."""
         return np.nan_to_num(np.exp(self.columns([self.log_density], values, x)[:, 0]), posinf=0)
 
-    def rule(self, values: Values, probe: nodes.Probe, panels: int) -> nodes.Rule:
+    def rule(
+        self, values: Values, probe: nodes.Probe, panels: int, negligible: float
+    ) -> nodes.Rule:
         """Its weights include the density."""
         value = evaluator(values)
         low, high = float(value(self.domain.lo)), float(value(self.domain.hi))
@@ -65,11 +68,14 @@ class ScalarLaw:
                 lambda x: self.columns([self.log_density], values, whole(x))[:, 0],
                 max(low, -1e12) if self.domain.discrete else low,
                 min(high, 1e12) if self.domain.discrete else high,
+                is_rough=negligible > 0,
             )
             if self.domain.discrete:
                 rule = nodes.for_sum(low, high, round(top))
             else:
-                rule = nodes.for_integral(probe, low, high, [top, *values.values()], panels)
+                rule = nodes.for_integral(
+                    probe, low, high, [top, *values.values()], panels, negligible
+                )
         density = self.density(values, rule.places)
         places, fine, coarse = (
             column[density > 0]
@@ -82,11 +88,13 @@ class ScalarLaw:
             )
         return nodes.Rule(places, fine, coarse)
 
-    def sampler(self, values: Values) -> Sampler:
+    def sampler(self, values: Values, is_rough: bool) -> Sampler:
         def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.density(values, x), np.zeros(len(x), bool)
 
-        places, weights, _ = self.rule(values, probe, _SAMPLER_PANELS)
+        places, weights, _ = self.rule(
+            values, probe, *((8, 1e-4) if is_rough else (_SAMPLER_PANELS, 0))
+        )
         if not self.domain.discrete:
             heights = self.density(values, places)
             weights = np.r_[0, np.diff(places) * np.minimum(heights[1:], heights[:-1])]
@@ -112,10 +120,11 @@ class VectorLaw:
         self.parts = 2 if isinstance(vector, ComplexGaussianVector) else 1
         self.dimensions = self.parts * len(self.names)
         self.mean, self.cov = in_real_symbols(vector.mean), in_real_symbols(vector.cov)
+        self.declared = self.exprs = [*self.mean, *self.cov.values()]
         symbols = [sp.Symbol(name, real=True) for name in unknowns]
         self.slopes = [(self.mean.diff(symbol), self.cov.diff(symbol)) for symbol in symbols]
 
-    def sampler(self, values: Values) -> Sampler:
+    def sampler(self, values: Values, is_rough: bool) -> Sampler:
         value = evaluator(values)
 
         def numbers(matrix: sp.MatrixBase) -> np.ndarray:
@@ -132,9 +141,11 @@ class VectorLaw:
 
         def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
             w = white_noise(uniform, self.parts)
-            x = mean + w @ root.T
-            excess = w.conj().swapaxes(1, 2) @ w - w.shape[1] * np.eye(len(mean))
-            spread = excess.reshape(len(w), -1) @ changes.reshape(len(changes), -1).T
+            x = mean + (w.reshape(-1, len(mean)) @ root.T).reshape(w.shape)
+            spread = 0.0
+            if changes.any():
+                excess = w.conj().swapaxes(1, 2) @ w - w.shape[1] * np.eye(len(mean))
+                spread = excess.reshape(len(w), -1) @ changes.reshape(len(changes), -1).T
             scores = self.parts * (w.sum(axis=1) @ shifts.conj().T + spread / 2).real
             return dict(zip(self.names, np.moveaxis(x, -1, 0), strict=True)), scores
 

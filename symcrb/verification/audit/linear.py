@@ -19,7 +19,6 @@ from symcrb.verification.audit.subject import (
     Subject,
     Unauditable,
     Values,
-    guess_for,
     uniforms,
 )
 
@@ -58,6 +57,8 @@ class Linear(Subject):
         for column, (m, unit) in enumerate(pairs):
             self.selector[m, column] = unit
         self.symbols = self._symbols()
+        self.in_laws = {symbol.name for symbol in design.symbols | problem.sigma.free_symbols}
+        self.whole = {name for name, symbol in self.symbols.items() if symbol.is_integer}
         self.originals = {**self.symbols, **{p.name: p for p in problem.params}}
 
     def _symbols(self) -> dict[str, sp.Symbol]:
@@ -77,8 +78,8 @@ class Linear(Subject):
         entries = {p.name: v for p, v in zip(self.problem.params, values["theta"], strict=True)}
         return entries | {name: value for name, value in values.items() if name != "theta"}
 
-    def guess(self, chance: np.random.Generator, given: Values) -> Values:
-        values = {n: abs(guess_for(s, chance)) for n, s in sorted(self.symbols.items())} | given
+    def completed(self, values: Values, fixed: set[str], seed: int) -> Values:
+        chance = np.random.default_rng(seed)
         norms = np.linalg.norm(self._design(values), axis=0)
         noise = abs(float(evaluator(values)(self.problem.sigma)))
         sizes = chance.uniform(0.5, 2, self.size) * chance.choice([1, 1, 2, 4]) * noise
@@ -90,6 +91,9 @@ class Linear(Subject):
             theta * (0.6 + 0.8j if self.parts == 2 else 1) * np.isin(range(self.size), self.true)
         )
         return {"theta": theta + 0} | values
+
+    def is_scale(self, name: str) -> bool:
+        return True
 
     def _design(self, values: Values) -> np.ndarray:
         design = self.problem.design

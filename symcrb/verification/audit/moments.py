@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcrb.verification.audit.subject import REPLICATES, Draws, Subject, Support, Values
+from symcrb.verification.audit.subject import QUICK, REPLICATES, Draws, Subject, Support, Values
 
 Key = tuple[Any, str]  # a support or the name of a bound, and a field
 Tallies = Mapping[
@@ -15,7 +15,8 @@ Tallies = Mapping[
 ]  # by event: the weighted sum of z z^H, z = (1, score, error, ...)
 _MOST_CELLS = 8
 _FEWEST_DRAWS = 1_000  # in a cell, for each unknown or so
-_RAREST = 1e-250
+_RAREST, _RAREST_IF_QUICK = 1e-250, 1e-3
+_ROUGHEST = 0.1  # the relative error of a second moment that is to be believed
 _LEAST_EIGENVALUE = 1e-7  # of a correlation matrix that is to be inverted
 
 
@@ -27,7 +28,8 @@ class Measured(NamedTuple):
 
 def cell_weights(draws: Draws) -> Counter[Support]:
     packed = np.packbits(draws.selected, axis=1)
-    _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+    codes = packed[:, 0] if packed.shape[1] == 1 else packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, first, which = np.unique(codes, True, True)
     supports = (tuple(np.flatnonzero(draws.selected[row]).tolist()) for row in first)
     return Counter(dict(zip(supports, np.bincount(which, draws.weights), strict=True)))
 
@@ -40,13 +42,24 @@ class Moments:
         batches = subject.draws(values, seed, effort)
         self.first = first = next(batches)
         enough = _FEWEST_DRAWS * np.sqrt(len(subject.unknowns)) / REPLICATES / len(first.weights)
-        least = _RAREST if subject.is_integrated else enough
+        least = (
+            enough if not subject.is_integrated else _RAREST if effort > QUICK else _RAREST_IF_QUICK
+        )
         self.cells = [s for s, p in cell_weights(first).most_common(_MOST_CELLS) if p >= least]
         self.included = [m for m in subject.true if first.weights @ first.selected[:, m] >= least]
         tallies = list(map(self._tallies, chain([first], batches)))
         self.measured = (
             self._by_rules(*tallies) if subject.is_integrated else self._jackknife(tallies)
         )
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the audit's own score has mean zero, and no heavy tail hides from the draws."""
+        mean, error, size = self.measured["all", "score_mean"]
+        slack = 1e-5 if self.subject.is_integrated else 1e-3
+        squares = self.measured["all", "fim"], self.measured["risk", "msse_diagonal"]
+        is_steady = all((square.error <= _ROUGHEST * square.scale).all() for square in squares)
+        return is_steady and bool((np.abs(mean) <= 6 * error + slack * size).all())
 
     def _tallies(self, draws: Draws) -> Tallies:
         errors = draws.selected * (0 if draws.estimates is None else draws.estimates - self.truth)
@@ -93,7 +106,8 @@ class Moments:
                 sums[name] += cell.probability * np.array([least, least + missed])
 
         everything = _Event(tallies["all"], subject)
-        yield ("all", "fim"), *everything.fields(subject.selector)["fim"]
+        fields = everything.fields(subject.selector)
+        yield from ((("all", name), *fields[name]) for name in ("fim", "score_mean"))
         missed, inclusion = np.zeros(subject.size), np.zeros(subject.size)
         for m in subject.true:
             event = _Event(tallies[m], subject)

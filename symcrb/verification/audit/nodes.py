@@ -37,11 +37,14 @@ Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Curve = Callable[[np.ndarray], np.ndarray]
 
 
-def peak(log_density: Curve, low: float, high: float) -> float:
+def peak(log_density: Curve, low: float, high: float, is_rough: bool) -> float:
     grid = _edges(low, high, [])
     for _ in range(12):
-        best = int(np.nan_to_num(log_density(grid), nan=-np.inf, posinf=-np.inf).argmax())
+        heights = np.nan_to_num(log_density(grid), nan=-np.inf, posinf=-np.inf)
+        best = int(heights.argmax())
         top, grid = grid[best], np.linspace(grid[max(best - 1, 0)], grid[: best + 2][-1], 33)
+        if is_rough and heights[best] - heights.min() < 1:
+            break
     return float(top)
 
 
@@ -52,11 +55,22 @@ def for_sum(low: float, high: float, centre: float) -> Rule:
 
 
 def for_integral(
-    probe: Probe, low: float, high: float, landmarks: Iterable[float], panels: int
+    probe: Probe,
+    low: float,
+    high: float,
+    landmarks: Iterable[float],
+    panels: int,
+    negligible: float,
 ) -> Rule:
-    """No panel holds more than about 1 / `panels` of the integral."""
+    """No panel holds more than about 1 / `panels` of the integral. A `negligible` share of it
+    is not worth refining."""
     edges = _edges(low, high, landmarks)
     starts, stops, kept, total = edges[:-1], edges[1:], [], 0.0
+    if negligible:
+        at_edges = probe(edges)[0]
+        areas = np.maximum(at_edges[:-1], at_edges[1:]) * (stops - starts)
+        counts = areas >= 1e-8 * negligible * areas.max()
+        starts, stops = starts[counts], stops[counts]
     for depth in range(_DEEPEST):
         heights, flags = probe(_places(starts, stops).ravel())
         heights = heights.reshape(len(starts), -1) * (stops - starts)[:, None] / 2
@@ -64,8 +78,10 @@ def for_integral(
         area, error = heights @ _FINE, np.abs(heights @ (_FINE - _COARSE))
         whole = total + area.sum()
         changes = (flags != flags[:, :1]).any(axis=(1, 2))
-        rough = (error > 1e-9 * area) & (depth < _DEEPEST_IN_TAILS)
-        wanted = (area > 1e-280) & (changes | rough | (error > 1e-13 * whole))
+        rough = (error > 1e-9 * area) & (depth < _DEEPEST_IN_TAILS) & (not negligible)
+        wanted = (area > 1e-280 + negligible * whole) & (
+            changes | rough | (error > max(1e-13, negligible / 100) * whole)
+        )
         wanted |= area > whole / panels
         wanted &= (stops - starts > 1e-15 * np.abs(stops)) & (depth < _DEEPEST - 1)
         wanted[np.argsort(-np.where(changes, area, error) * wanted)[_MOST_SPLITS:]] = False

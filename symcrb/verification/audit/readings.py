@@ -1,6 +1,6 @@
 """What the problem itself says at one point: by `evaluate`, by its formulas, and by identities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from symcrb.special import explicit
 from symcrb.verification.audit.moments import Key, Measured, Moments
 from symcrb.verification.audit.subject import Support, Values
 
-_CELLS_BY_FORMULA = 4
+_MAIN_CELLS, _CELLS_BY_FORMULA = 2, 4
 _SAMPLING_RTOL = 0.03
 
 
@@ -23,6 +23,7 @@ class Reading(NamedTuple):
     error: Any  # as the library states it
     measured: Measured
     is_selective: bool = True  # whether the rule has a part in it
+    method: str = "formula"
 
 
 Job = Callable[[], list[Reading]]
@@ -33,22 +34,34 @@ class Readings:
         self.moments, self.subject, self.values = moments, moments.subject, values
         self.problem, self.estimator = self.subject.problem, self.subject.estimator
 
-    def jobs(self) -> Iterator[tuple[str, Job]]:
+    def jobs(self, only_main: bool) -> Iterator[tuple[str, Job]]:
         """Each can fail or run out of time without harm to the others."""
         problem, cells = self.problem, self.moments.cells
-        for support in cells:
+        for support in cells[: _MAIN_CELLS if only_main else None]:
             yield f"the cell {problem.label(support)}", partial(self._cell, support)
-        results = {"oracle": problem.oracle_bound(), "inclusion": problem.inclusion_bound()}
-        if cells:
-            results["unbiased"] = problem.bound(supports=cells)
-        if self.estimator is not None:
-            results["risk"] = problem.risk(self.estimator)
-        if self.estimator is not None and cells:
-            results["biased"] = problem.bound(self.estimator, supports=cells)
-        for name, result in results.items():
+        names = ["unbiased"] * bool(cells)
+        if not only_main:
+            names = ["oracle", "inclusion", *names]
+            names += ["risk", *["biased"] * bool(cells)] * (self.estimator is not None)
+        for name in names:
+            result = self._result(name, cells)
             yield f"the {result.title}", partial(self._errors, name, result)
-        if self.subject.has_formulas:
+        if self.subject.has_formulas and not only_main:
             yield "the formulas", self._all_formulas
+
+    def _result(self, name: str, cells: Sequence[Support]) -> Any:
+        """It is kept, since it derives its formulas when first evaluated."""
+        problem, supports = self.problem, tuple(sorted(cells))
+        make = {
+            "oracle": problem.oracle_bound,
+            "inclusion": problem.inclusion_bound,
+            "risk": partial(problem.risk, self.estimator),
+            "unbiased": partial(problem.bound, supports=supports),
+            "biased": partial(problem.bound, self.estimator, supports=supports),
+        }[name]
+        if (key := (name, supports if name.endswith("biased") else ())) not in self.subject.results:
+            self.subject.results[key] = make()
+        return self.subject.results[key]
 
     def _all_formulas(self) -> list[Reading]:
         cells = self.moments.cells
@@ -72,7 +85,7 @@ class Readings:
             result = cell.evaluate(self._given_to(cell))
         else:
             result = cell.evaluate(
-                self._given_to(self.problem.bound(self.estimator, supports=[support])),
+                self._given_to(self._result("biased", [support])),
                 estimator=self.estimator,
             )
             fields += ["bias", "bias_gradient"]
@@ -82,7 +95,7 @@ class Readings:
                 (support, field),
                 getattr(result, field),
                 getattr(result.error, field),
-            )
+            )._replace(method=result.method)
             for field in fields
         ]
 
@@ -97,7 +110,9 @@ class Readings:
                 error = error + _SAMPLING_RTOL * np.abs(value).sum() / 4
             if result.method != "sampling" or np.all(getattr(result, "converged", True)):
                 title = f"the {field} of the {errors.title}, by {result.method}"
-                readings.append(self._reading(title, (name, field), value, error))
+                readings.append(
+                    self._reading(title, (name, field), value, error)._replace(method=result.method)
+                )
         return readings
 
     def _formulas(self, support: Support) -> list[Reading]:

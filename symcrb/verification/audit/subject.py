@@ -1,20 +1,23 @@
 """What the audit needs of each kind of problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
-from scipy.stats import qmc
 
 Values = dict[str, Any]  # one point, by name
 Support = tuple[int, ...]
 
 REPLICATES = 16
+QUICK = 1 / 32  # the effort of a first look
 _MOST_DRAWS, _FEWEST_DRAWS = 1 << 14, 1 << 7  # in one replicate
 _NUMBERS = 1 << 19  # in one replicate
+MOST_NUMBERS = 4 * _NUMBERS  # even in the smallest replicate
 _MOST_SOBOL_DIMENSIONS = 64
+_QUICK_SEED = 10**6  # unlike that of any full look
 
 
 class Unauditable(Exception):
@@ -31,6 +34,8 @@ class Draws(NamedTuple):
     curvatures: np.ndarray | None = None  # (n, unknowns^2): the Hessian of a smooth log density
     places: np.ndarray | None = None  # (n,): the nodes
     densities: np.ndarray | None = None  # (n,): at the nodes
+    margins: np.ndarray | None = None  # (n, comparisons in the rule): one side less the other
+    blur: float = 0.0  # the spacing of doubles at the observations, over their spread
 
 
 class Subject(ABC):
@@ -48,6 +53,15 @@ class Subject(ABC):
     has_formulas = True
     selects: bool  # whether there is more than one candidate
     notes: list[str]
+    in_laws: set[str]  # the symbols that the observations depend on
+    whole: set[str]  # the symbols that take whole values
+    declared: Sequence[sp.Basic] = ()  # the laws' arguments and the regions, as written
+    law_parts: Sequence[sp.Expr] = ()  # log densities, and the entries of means and covariances
+
+    @cached_property
+    def results(self) -> dict[Any, Any]:
+        """The problem's bounds and risks, so far as they have been asked for."""
+        return {}
 
     @abstractmethod
     def truth(self, values: Values) -> np.ndarray:
@@ -58,8 +72,16 @@ class Subject(ABC):
         """With an `effort` of 1 as the usual."""
 
     @abstractmethod
-    def guess(self, chance: np.random.Generator, given: Values) -> Values:
-        """Values for every symbol, which may well be invalid."""
+    def completed(self, values: Values, fixed: set[str], seed: int) -> Values:
+        """Suited to each other, so far as the symbols that are not `fixed` allow."""
+
+    def pilot(self, values: Values) -> Draws:
+        """A few draws, to judge the values by."""
+        return next(self.draws(values, 0, QUICK))
+
+    def is_scale(self, name: str) -> bool:
+        """Whether it should stay put when the origin moves."""
+        return bool(self.symbols[name].is_positive)
 
     def scalars(self, values: Values) -> Mapping[str, Any]:
         """The values of the symbols that formulas hold."""
@@ -68,22 +90,25 @@ class Subject(ABC):
 
 def uniforms(dimensions: int, seed: int, effort: float, cost: int) -> Iterator[np.ndarray]:
     """Independent replicates, each (n, dimensions). `cost` is the work of one draw, in numbers."""
-    if cost * _FEWEST_DRAWS > 4 * _NUMBERS:
+    if cost * _FEWEST_DRAWS > MOST_NUMBERS:
         raise Unauditable(f"one draw needs {cost:,} numbers, which is too many to sample")
     power = int(np.log2(max(effort * min(_MOST_DRAWS, _NUMBERS / cost), _FEWEST_DRAWS)))
-    for chance in np.random.default_rng(seed).spawn(REPLICATES):
+    if effort <= QUICK:
+        return iter(_quick_replicates(dimensions, power))
+    return _replicates(dimensions, power, seed, REPLICATES)
+
+
+@lru_cache(maxsize=4)
+def _quick_replicates(dimensions: int, power: int) -> list[np.ndarray]:
+    """Every first look uses the same ones."""
+    return list(_replicates(dimensions, power, _QUICK_SEED, REPLICATES // 2))
+
+
+def _replicates(dimensions: int, power: int, seed: int, count: int) -> Iterator[np.ndarray]:
+    from scipy.stats import qmc  # slow to import, and a quadrature does without it
+
+    for chance in np.random.default_rng(seed).spawn(count):
         if dimensions <= _MOST_SOBOL_DIMENSIONS:
             yield qmc.Sobol(dimensions, rng=chance).random_base2(power) + 2.0**-31
         else:
             yield np.maximum(chance.random((1 << power, dimensions)), 2.0**-54)
-
-
-def guess_for(symbol: sp.Symbol, chance: np.random.Generator, whole: bool = False) -> float:
-    """Mostly near 1, and never a round number, at which terms could vanish."""
-    if whole or symbol.is_integer:
-        size = float(chance.integers(2, 9))
-    else:
-        scale = chance.choice([0.5, 1.6, 5, 30], p=[0.35, 0.4, 0.2, 0.05])
-        size = round(scale * chance.uniform(0.65, 1.55), 2) + 0.003
-    signed = not (symbol.is_nonnegative or whole or symbol.is_integer) and chance.random() < 0.25
-    return round(-size if symbol.is_nonpositive or signed else size, 3)

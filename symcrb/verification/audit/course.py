@@ -1,0 +1,53 @@
+"""The course of an audit: a full look at a few points, and then a hunt among many others."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from symcrb.deadline import within
+from symcrb.verification.audit.inspection import Inspection
+from symcrb.verification.audit.points import given_rows, is_complete
+from symcrb.verification.audit.subject import Subject, Unauditable, Values
+from symcrb.verification.verdict import Verdict
+
+SECONDS = 90.0
+
+
+def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None) -> Verdict:
+    inspections: list[Inspection] = []
+
+    def work() -> Verdict:
+        inspections.append(inspection := Inspection(make_subject()))
+        enough = time.thread_time() + SECONDS / 3
+        with np.errstate(all="ignore"):
+            for refuted in _looks(inspection, given_rows(inspection.subject, values)):
+                if refuted is not None:
+                    return refuted
+                if inspection.saw_selection and time.thread_time() > enough:
+                    break
+        return inspection.verdict()
+
+    try:
+        if (verdict := within(SECONDS, work)) is not None:
+            return verdict
+        reason = f"the audit stopped after {SECONDS:.0f} seconds"
+    except Unauditable as refusal:
+        reason = str(refusal)
+    if not inspections:
+        return Verdict("undecided", reason)
+    inspections[0].notes.append(reason)
+    return inspections[0].verdict()
+
+
+def _looks(inspection: Inspection, rows: list[Values]) -> Iterator[Verdict | None]:
+    if is_complete(inspection.subject, rows[0]):
+        yield from map(inspection.visit, rows)
+        return
+    from symcrb.verification.audit.hunting import Hunt  # Hypothesis is slow to import
+
+    hunts = [Hunt(inspection, row) for row in rows]
+    for hunt in hunts:
+        yield from hunt.full_looks(count=2 if len(hunts) == 1 else 1)
+    yield hunts[0].elsewhere()

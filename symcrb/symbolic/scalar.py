@@ -124,4 +124,6 @@ def _log_scale(log_density: sp.Expr, match: Match) -> sp.Expr:
     """The ratio of the two densities is constant, so any one point gives it."""
     slope = log_of(derivative(match.change, match.x))
     ratio = match.in_u(log_density - slope) - match.shape.log_density(match.u)
-    return tidy(sp.expand_log(ratio.xreplace({match.u: sp.S.Half})))
+    # A normal variable has a unit, in which a plain number may lie anywhere.
+    at = match.shape.centre if isinstance(match.shape, shapes.Normal) else sp.S.Half
+    return tidy(sp.expand_log(ratio.xreplace({match.u: at})))

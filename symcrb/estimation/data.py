@@ -1,6 +1,7 @@
 """Observed data, as values for the symbols of a log likelihood."""
 
 from collections.abc import Mapping
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 
+_FAR = 100  # from zero, in the data's own spread
 _MOST_MEMBERS = 200  # of a sample that has no sufficient sums, and so is written out
 
 
@@ -48,9 +50,21 @@ class Data:
                 f"the data for {name} hold {count} members, but its size is {sample.size}"
             )
         self._check_domain(sample.copy, own, (..., None))
-        for node, dummy in self.joint.stand_ins.items():
-            if isinstance(node, SampleSum) and node.has(*own):
-                self.values[dummy] = self._value(node.body, own, (..., None)).sum(axis=-1)
+        sums = {
+            node.body: dummy
+            for node, dummy in self.joint.stand_ins.items()
+            if isinstance(node, SampleSum) and node.has(*own)
+        }
+        terms = {body: self._value(body, own, (..., None)) for body in sums}
+        self.values |= {sums[body]: array.sum(axis=-1) for body, array in terms.items()}
+        for f, g in combinations_with_replacement(sums, 2):
+            if f * g in sums and (_is_far(terms[f]) or _is_far(terms[g])):
+                # A rounded sum of squares would have lost the scatter, so that is kept apart.
+                scatter = sp.Dummy("scatter", **{"nonnegative" if f == g else "real": True})
+                deviations = (terms[h] - terms[h].mean(axis=-1, keepdims=True) for h in (f, g))
+                self.values[scatter] = np.multiply(*deviations).sum(axis=-1)
+                whole = {sums[f * g]: sums[f] * sums[g] / sample.size + scatter}
+                self.log_likelihood = self.log_likelihood.xreplace(whole)
         tied = [node for node in self.log_likelihood.atoms(SampleSum) if node.has(*own)]
         if not tied:
             return
@@ -76,6 +90,10 @@ class Data:
         inside = self._value(listed if law.table else (x >= law.lo) & (x <= law.hi), own, axes)
         if not inside.all() or (law.discrete and not law.table and (own[x] % 1).any()):
             raise ModelError(f"the data for {x} hold a value that {x} cannot take")
+
+
+def _is_far(members: np.ndarray) -> bool:
+    return bool((np.abs(members[..., 0]) > _FAR * np.ptp(members, axis=-1)).any())
 
 
 def _name(observation: Observation) -> str:

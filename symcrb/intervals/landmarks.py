@@ -86,19 +86,18 @@ class Landmarks:
         for gap in sp.ordered({gap.xreplace(back) for gap in gaps}):
             with suppress(NoFormulaError):
                 laws = [Conditioned(self.model.observations, t, True) for t in (gap > 0, gap <= 0)]
-                doubts.append(
-                    sp.Tuple(*(where(w.possible, w.log_probability, -sp.oo) for w in laws))
-                )
+                doubts.append(sp.Add(*(where(w.possible, w.log_probability, -sp.oo) for w in laws)))
         return doubts
 
     def _find_crossings(
-        self, doubt: sp.Tuple, symbol: sp.Symbol, lo: float, hi: float, fixed: tuple
+        self, doubt: sp.Expr, symbol: sp.Symbol, lo: float, hi: float, fixed: tuple
     ) -> np.ndarray:
         line = Line(symbol, lo, hi, dict(fixed))
 
         def height(points: np.ndarray) -> np.ndarray:
-            logs = Wanted(sp.ImmutableMatrix(doubt), strict=False, vector=True)
-            return numbers({"logs": logs}, line.values(points), 1e-4)["logs"].value.sum(axis=-1)
+            return numbers({"log": Wanted(doubt, strict=False)}, line.values(points), 1e-4)[
+                "log"
+            ].value
 
         points = self.grid(line)
         level = height(points)

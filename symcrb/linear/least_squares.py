@@ -3,9 +3,11 @@
 import numpy as np
 
 from symcrb.linear.design import Design
+from symcrb.linear.spans import Span
 from symcrb.sampling.roster import keys_of
 
 _WORST_INFLATION = 1e7  # of a variance; past it the normal equations give way to the SVD
+_UNEQUAL = 1e-2
 _NUMBERS_AT_ONCE = 1 << 21
 
 
@@ -38,7 +40,12 @@ def _solvers(design: Design, columns: np.ndarray) -> np.ndarray:
         half = inverses @ wide
         solvers = half.conj().mT @ half
     if doubtful.any():
-        half = np.linalg.pinv(design.reduced.T[columns[doubtful]].mT, rtol=1e-12)
+        chosen = design.reduced.T[columns[doubtful]].mT
+        half = np.linalg.pinv(chosen, rtol=1e-12)
+        # Beside a long column, a short one would pass for rounding.
+        norms = design.norms[columns[doubtful]]
+        for k in np.flatnonzero(norms.min(axis=1) < _UNEQUAL * norms.max(axis=1)):
+            half[k] = Span(chosen[k]).pseudo_inverse
         solvers[doubtful] = half @ half.conj().mT
     return solvers
 

@@ -159,7 +159,9 @@ def separable_cell(cell: LinearCell, with_bias: bool, points: Points, request: R
                 (len(points), height, part.shape[-2], len(true), part.shape[-1]), part.dtype
             )
             table[:, rows, :, np.arange(len(true))] = part.transpose(1, 0, 2, 3)
-            tables.append(table.reshape(len(points), height * part.shape[-2], -1))
+            tables.append(
+                table.reshape(len(points), height * part.shape[-2], len(true) * part.shape[-1])
+            )
         return estimate(*tables)
 
     own = np.arange(len(true)), len(true)

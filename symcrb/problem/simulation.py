@@ -16,7 +16,7 @@ from symcrb.problem.methods import Request
 from symcrb.problem.result import Result
 from symcrb.problem.sampled import Simulators, sampled_cell, sampled_errors
 from symcrb.sampling.declared.estimators import Called, Explicit, Piece
-from symcrb.sampling.declared.expressions import Expressions
+from symcrb.sampling.declared.expressions import Statistics
 from symcrb.sampling.declared.simulator import Blueprint, DeclaredSimulator
 from symcrb.sampling.maxima.piece import Maximised
 
@@ -81,11 +81,11 @@ def _piece(estimates: Estimates, subsets: bool) -> Piece:
     if is_function(estimates.estimator):
         return Called(mask, subsets, estimates.estimator)
     if estimates.cml is not None and estimates.cml.steps is None:
-        return Maximised(mask, subsets, estimates.likelihood(), Expressions([estimates.event]))
+        return Maximised(mask, subsets, estimates.likelihood(), Statistics([estimates.event]))
     if estimates.msl and subsets and mask.sum() > 1:  # too many supports to solve each
         return Maximised(mask, subsets, estimates.likelihood())
     try:
-        return Explicit(mask, subsets, Expressions(estimates.column, careful=True))
+        return Explicit(mask, subsets, Statistics(estimates.column, careful=True))
     except NoFormulaError:
         if estimates.msl is None:
             raise

@@ -116,3 +116,27 @@ def test_a_faulty_estimator_is_named():
 def test_a_rule_cannot_see_a_parameter():
     with pytest.raises(sc.ModelError, match="unknown parameter theta"):
         sc.Problem([x], [theta], lambda x, theta: x > theta)
+
+
+@pytest.mark.parametrize(("unit", "place"), [(1e-12, 0), (1e-9, 3e7), (1, -1e9)])
+def test_sums_of_squares_far_from_zero(unit, place):
+    # The same draws are made in any units, so the results agree far within their errors.
+    sample, origin = sc.Sample(x, 10), sp.Symbol("origin", real=True)
+    test = 90 * (sample.mean - origin) ** 2 > 4 * sample.sum((x - sample.mean) ** 2)
+    cell = selecting(sample, [theta, sigma], test).given(theta, sigma)
+
+    def measure(unit, at):
+        values = {theta: at + unit / 2, sigma: unit, origin: at}
+        found = cell.evaluate(values, estimator=sc.MSL, method="sampling", rtol=0.2)
+        return [found.probability, *found.fim.ravel() * unit**2, *found.bias.ravel() / unit]
+
+    np.testing.assert_allclose(measure(unit, place * unit), measure(1, 0), rtol=1e-3)
+
+
+def test_a_narrow_second_peak_is_drawn():
+    y = sp.Symbol("y", real=True)
+    z = (y - theta) / sigma
+    variable = stats.ContinuousRV(y, (sc.phi(z) + 1000 * sc.phi(1000 * (z - 300))) / (2 * sigma))
+    cell = sc.Problem([variable], [theta]).where(variable > c)
+    result = cell.evaluate({theta: 1e-3, sigma: 1e-9, c: 1e-3 + 1e-9}, method="sampling")
+    assert_within_errors(result, {"probability": (1 + scipy_stats.norm.sf(1)) / 2})

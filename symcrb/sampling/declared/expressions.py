@@ -1,6 +1,7 @@
 """Sympy expressions in the observations, evaluated on a batch of draws."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from symcrb.errors import ModelError
 from symcrb.kernels import Program
 from symcrb.model.sample import SampleSum
 from symcrb.numeric.quadrature import Formulas
+from symcrb.sampling.declared.centring import centred, centred_symbol, far_centre, multiplied
 from symcrb.symbolic.unsolved import is_closed, outermost
 
 # A constant has no axes, an observation has shape (n, 1), and one in a Sample has (n, copies).
@@ -41,7 +43,7 @@ class Expressions:
         self._program = Program(flat, self._args) if self._formulas is None else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expressions, (self.outputs, self.careful)
+        return type(self), (self.outputs, self.careful)
 
     def cost(self, copies: int) -> int:
         """The work for one draw, where no Sample has more than this many copies."""
@@ -73,6 +75,29 @@ class Expressions:
             if self.careful and any(array.ndim for array in arrays):
                 return _carefully(self._program, arrays)
             return self._program.plain(*arrays)
+
+
+class Statistics(Expressions):
+    """Of one point's draws, however far from zero those lie."""
+
+    def each(self, batch: Batch) -> list[np.ndarray]:
+        drawn = (symbol for symbol in self._multiplied if symbol in batch and batch[symbol].ndim)
+        centres = {symbol: centre for symbol in drawn if (centre := far_centre(batch[symbol]))}
+        if not centres:
+            return super().each(batch)
+        constants = {s: float(a) for s, a in batch.items() if not a.ndim and np.isfinite(a)}
+        about = _about(self.outputs, self.careful, tuple(centres.items()), tuple(constants.items()))
+        moved = {centred_symbol(symbol): batch[symbol] - at for symbol, at in centres.items()}
+        return about.each({**batch, **moved})
+
+    @cached_property
+    def _multiplied(self) -> list[sp.Symbol]:
+        return sorted(multiplied(self.outputs), key=str) if is_closed(self.outputs) else []
+
+
+@lru_cache(maxsize=64)
+def _about(outputs: sp.Tuple, careful: bool, centres: tuple, constants: tuple) -> Expressions:
+    return Expressions(centred(outputs, dict(centres), dict(constants)), careful)
 
 
 def _carefully(program: Program, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

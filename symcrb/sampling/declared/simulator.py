@@ -15,7 +15,7 @@ from symcrb.errors import AccuracyError, LimitError, ModelError
 from symcrb.model.model import Model
 from symcrb.model.selection import Support
 from symcrb.sampling.declared.estimators import Piece
-from symcrb.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
+from symcrb.sampling.declared.expressions import Batch, Expressions, Statistics, count_of, rows_of
 from symcrb.sampling.declared.laws import Law, Sampler, as_rows
 from symcrb.sampling.functions import BatchFunction
 from symcrb.sampling.simulator import Draws, Layout, Simulator
@@ -30,7 +30,7 @@ class Regions:
 
     def __init__(self, regions: Mapping[Support, Boolean], size: int, has_counts: bool) -> None:
         # Only counts fall exactly on the edge of a region, where rounding would decide.
-        self.conditions = Expressions(list(regions.values()), careful=has_counts)
+        self.conditions = Statistics(list(regions.values()), careful=has_counts)
         self.masks = np.array([np.isin(np.arange(size), s) for s in (*regions, ())])
 
     def select(self, batch: Batch) -> np.ndarray:
@@ -71,11 +71,11 @@ class Blueprint:
             else rule,
             Expressions(list(model.truth)),
             model.true,
-            Expressions(model.score if score is None else score, careful=True),
+            Statistics(model.score if score is None else score, careful=True),
             any(set(model.true) - set(support) for support in candidates),
             pieces,
             partial,
-            None if statistics is None else Expressions(statistics, careful=True),
+            None if statistics is None else Statistics(statistics, careful=True),
         )
 
 

@@ -9,7 +9,7 @@ from symcrb.integration import rules
 from symcrb.integration.rays import Integrand, Nodes, Pieces, Rays
 from symcrb.integration.scan import Scan, row_maximum
 
-_MOST_PANELS = 4000  # for one row; past this its error is reported as it stands
+_MOST_PANELS = 4000  # for one row, beyond what its pieces need; past this its error stands
 _BLOCK = 2048  # rows times columns held at once
 
 
@@ -74,6 +74,7 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
     if np.isfinite(peaks := scan.narrow_peaks()).any():
         scan = Scan(rays := Rays(rays.pieces.cut(peaks), rays.integrand))
     panels = _apply_rule(rays, *scan.panels())
+    most = _MOST_PANELS + 2 * np.bincount(rays.rows[panels.ray], minlength=rays.count)
     while True:
         rows = rays.rows[panels.ray]
         log_scale = row_maximum(panels.log_scale, rows, rays.count)
@@ -82,7 +83,7 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
         crowd = np.bincount(rows, minlength=rays.count)[rows]
         too_rough = panels.truncation * share > rtol * size[:, rows] / crowd
         split = (too_rough & (panels.truncation > 8 * panels.rounding)).any(axis=0)
-        split &= (crowd < _MOST_PANELS) & (panels.stop - panels.start > 1e-14 * np.abs(panels.stop))
+        split &= (crowd < most[rows]) & (panels.stop - panels.start > 1e-14 * np.abs(panels.stop))
         if not split.any():
             break
         halves = _apply_rule(rays, *_halves(*(field[split] for field in panels[:3])))

@@ -1,46 +1,113 @@
 """Every change of sign of a function that has no inverse in closed form."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from symcrb.errors import AccuracyError
+from symcrb.integration.scan import row_maximum
 
 # (rows, x) -> values and their rounding errors
 Function = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
+# (rows, lo, hi) -> which of the open intervals in crowded rows to keep
+Thinning = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
 _STEPS = np.array([0, 0.113, 0.251, 0.372, 0.5, 0.619, 0.757, 0.879, 1])  # uneven, against aliasing
 # Powers of ten. The fraction keeps round numbers, where a root may well be, off the grid.
 _DECADES = 0.0437 + np.array([-300, -100, -60, -40, *range(-30, 31, 2), 40, 70])
-_CROWDED, _MOST = 300, 20_000  # open intervals in one row
+_FEW, _CROWDED, _MOST = 20, 300, 20_000  # roots, or open intervals, in one row
 _FAINT = 800.0  # below the top log weight, nothing shows in a double
+_SLIGHT = 34.0  # nor, beside the whole, does this
 _ROWS_AT_ONCE = 128
 
 
 def sign_changes(
-    function: Function, log_weight: Function, anchors: np.ndarray, what: str, *, sure: bool = False
+    function: Function, log_weight: Function, anchors: np.ndarray, what: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Roots between each row's first and last anchor, padded with NaN, and their uncertainty.
 
-    The edge of a stretch where the function is undefined or lost in rounding counts too, unless
-    only `sure` changes are wanted. Of very many, those under a faint weight are left out.
+    The edge of a stretch where the function is undefined counts too. Where there are very many,
+    those under a weight too faint to matter are left out.
     """
+    return _search(function, anchors, partial(_visible, log_weight, what), sure=False)
+
+
+def rough_zeros(
+    functions: Sequence[Function], log_size: Function, envelope: Function, places: np.ndarray
+) -> np.ndarray:
+    """More landmarks. Each row of `places` has a range's two ends, and then those known.
+
+    `envelope` is the integrand's `log_size` without its oscillations. Gentle ones hide nothing,
+    so their zeros, which may never end, are left out.
+    """
+    anchors, found = anchors_of(places), []
+    for function in functions:
+        zeros = np.sort(_search(function, anchors, partial(_heaviest, envelope), sure=True)[0])
+        if (many := np.isfinite(zeros).sum(axis=1) > _FEW).any():
+            if _are_gentle(log_size, zeros[many], np.flatnonzero(many)):
+                zeros[many] = np.nan
+            else:
+                zeros = _search(function, anchors, partial(_weighty, envelope), sure=True)[0]
+        found.append(zeros[:, np.isfinite(zeros).any(axis=0)])
+    return np.hstack(found)
+
+
+def _are_gentle(log_size: Function, zeros: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether at nearly all of them the integrand is a parabola, for a fair part of the spacing."""
+    spacing = np.diff(zeros, prepend=np.nan), np.diff(zeros, append=np.nan)
+    i, j = np.nonzero(np.isfinite(zeros))
+    x = zeros[i, j] + np.outer([-2, -1, 0, 1, 2], np.fmin(*spacing)[i, j] / 40)
+    with np.errstate(all="ignore"):
+        level = log_size(np.tile(rows[i], 5), x.ravel())[0].reshape(x.shape)
+        size = np.exp(level - level.max(axis=0))
+        near, far = size[1] + size[3] - 2 * size[2], size[0] + size[4] - 2 * size[2]
+        gentle = np.abs(far - 4 * near) <= np.abs(far) / 4 + np.abs(size[3] - size[1]) / 100 + 1e-13
+    return bool((np.bincount(i, gentle) > 0.9 * np.bincount(i)).all())
+
+
+def _visible(log_weight: Function, what: str, rows: np.ndarray, *ends: np.ndarray) -> np.ndarray:
+    keep = _depth(log_weight, rows, ends, 0.0) < _FAINT
+    if np.bincount(rows[keep], minlength=1).max() > _MOST:
+        raise AccuracyError(f"{what} changes sign too often for quadrature")
+    return keep
+
+
+def _weighty(log_weight: Function, rows: np.ndarray, *ends: np.ndarray) -> np.ndarray:
+    depth = _depth(log_weight, rows, ends, np.log(np.abs(ends).max(axis=0)))
+    for deepest in _FAINT, _SLIGHT:
+        if np.bincount(rows[depth < deepest], minlength=1).max() <= _MOST:
+            return depth < deepest
+    raise AccuracyError("the integrand has too many kinks or narrow peaks for quadrature")
+
+
+def _heaviest(log_weight: Function, rows: np.ndarray, *ends: np.ndarray) -> np.ndarray:
+    order = np.lexsort((_depth(log_weight, rows, ends, np.log(np.abs(ends).max(axis=0))), rows))
+    keep = np.empty(rows.size, bool)
+    keep[order] = np.arange(rows.size) - np.searchsorted(rows[order], rows[order]) < _CROWDED
+    return keep
+
+
+def _depth(
+    log_weight: Function, rows: np.ndarray, ends: Sequence[np.ndarray], extra: np.ndarray | float
+) -> np.ndarray:
+    """How far each interval's higher end lies below the highest of its row."""
+    level = np.fmax(*(log_weight(rows, end)[0] for end in ends)) + extra
+    level = np.where(level < np.inf, level, -np.inf)
+    return row_maximum(level, rows, rows.max() + 1)[rows] - level
+
+
+def _search(
+    function: Function, anchors: np.ndarray, thin: Thinning, *, sure: bool
+) -> tuple[np.ndarray, np.ndarray]:
     found = [(np.zeros(0, int), np.zeros(0), np.zeros(0))]
     with np.errstate(all="ignore"):
         for start in range(0, len(anchors), _ROWS_AT_ONCE):
             rows, x = _first_stencils(anchors[start : start + _ROWS_AT_ONCE])
-            found += _narrowed(function, log_weight, rows + start, x, what, sure)
+            found += _narrowed(function, rows + start, x, thin, sure)
     rows, roots, widths = map(np.concatenate, zip(*found, strict=True))
     return _padded(rows, roots, widths, len(anchors))
-
-
-def rough_zeros(
-    functions: Sequence[Function], log_weight: Function, places: np.ndarray
-) -> np.ndarray:
-    """More landmarks. Each row of `places` has a range's two ends, and then those known."""
-    anchors = anchors_of(places)
-    what = "the slope of a part of the integrand"
-    return np.hstack([sign_changes(f, log_weight, anchors, what, sure=True)[0] for f in functions])
 
 
 def anchors_of(places: np.ndarray) -> np.ndarray:
@@ -66,10 +133,12 @@ def _first_stencils(anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _narrowed(
-    function: Function, log_weight: Function, rows: np.ndarray, x: np.ndarray, what: str, sure: bool
+    function: Function, rows: np.ndarray, x: np.ndarray, thin: Thinning, sure: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Look closer at each step of the stencils `x` that may hold a root, until rounding ends it."""
-    top = np.full(rows.max(initial=0) + 1, -np.inf)
+    """Look closer at each step of the stencils `x` that may hold a root, until rounding ends it.
+
+    With `sure`, only a change between two signs that are beyond doubt counts.
+    """
     while rows.size:
         value, error = (
             a.reshape(x.shape) for a in function(np.repeat(rows, _STEPS.size), x.ravel())
@@ -90,12 +159,9 @@ def _narrowed(
         i, j = np.nonzero((crossing | unclear) & ~finest)
         rows, lo, hi = rows[i], x[i, j], x[i, j + 1]
         if (crowded := np.bincount(rows)[rows] > _CROWDED).any():
-            level = np.fmax(log_weight(rows, lo)[0], log_weight(rows, hi)[0])
-            np.fmax.at(top, rows, np.where(level < np.inf, level, -np.inf))
-            keep = ~crowded | (level > top[rows] - _FAINT)
+            keep = ~crowded
+            keep[crowded] = thin(rows[crowded], lo[crowded], hi[crowded])
             rows, lo, hi = rows[keep], lo[keep], hi[keep]
-            if np.bincount(rows, minlength=1).max() > _MOST:
-                raise AccuracyError(f"{what} changes sign too often for quadrature")
         x = lo[:, None] + (hi - lo)[:, None] * _STEPS
         x[:, -1] = hi
 

@@ -15,6 +15,7 @@ from symcrb.errors import ModelError
 from symcrb.kernels import linalg, logic, operations
 from symcrb.kernels.functions import FUNCTIONS, Function
 from symcrb.kernels.integrals import Integration, log_scale_of, scaled
+from symcrb.kernels.landmarks import with_sums_outside
 from symcrb.kernels.matrices import InverseEntry, entries
 from symcrb.kernels.opaque import numerical_derivative, through_sympy
 from symcrb.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
@@ -75,6 +76,8 @@ class Compiler:
             return self._form(expr)
         if isinstance(expr, Primitive):
             return self._primitive(expr)
+        if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:
+            return self.node(swapped)
         if isinstance(expr, sp.Integral | sp.Sum):
             return self._integration(expr, 0)
         if kind in (log_scale_of, scaled):

@@ -65,10 +65,10 @@ class Integration(Operation):
         found = landmarks(sp.Tuple(body), x)
         searched = (found.on_integers(x) if self.discrete else found).searched
         self.searched = [build([function], [*self.symbols, x]) for function in searched]
-        if searched:
-            log_weight, rest = split_scale(envelope(body, x))
-            log_size = log_weight + (0 if _depth(rest) else sp.log(sp.Abs(rest, evaluate=False)))
-            self.envelope = build([log_size], [*self.symbols, x])
+        self.sizes = [
+            build([_log_size(shape)], [*self.symbols, x])
+            for shape in ((body, envelope(body, x)) if searched else ())
+        ]
         anchor, offset = sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
         self.variables = [*self.symbols, *([x, offset] if self.discrete else [anchor, offset])]
         self.body = body if self.discrete else anchored(_unshadowed(body, x), x, anchor, offset)
@@ -131,8 +131,8 @@ class Integration(Operation):
 
         if not self.searched:
             return marks
-        functions = list(map(on_rows, self.searched))
-        return np.r_[marks, rough_zeros(functions, on_rows(self.envelope), marks.T).T]
+        functions, (size, calm) = (list(map(on_rows, e)) for e in (self.searched, self.sizes))
+        return np.r_[marks, rough_zeros(functions, size, calm, marks.T).T]
 
     def _pieces(self, places: np.ndarray) -> tuple[Pieces, np.ndarray]:
         """Each point's range, cut up; and -1 where it runs backwards."""
@@ -152,15 +152,16 @@ class Integration(Operation):
             args = [*(arg.at(rows) for arg in outer), Approx(place), Approx(offset)]
             (log_weight, rest), _ = self.in_logs.guarded(args, _FINITE, {})
             nodes = self._as_nodes(log_weight, rest, rows.size)
-            # The logs need positive factors.
-            lost = np.flatnonzero(np.isnan(nodes.log_weight))
+            # The logs need positive factors, and terms that have not underflowed.
+            lost = np.flatnonzero(np.isnan(nodes.log_weight) | ~(nodes.log_weight_error < np.inf))
             if lost.size:
                 (value,) = self.direct.tape.guarded([arg.at(lost) for arg in args], {})
                 if self.discrete:  # this far out all doubles are even, which hides a changing sign
                     value = value.lost_where(np.abs(place[lost]) >= 2.0**53)
                 again = self._as_nodes(Approx(np.float64(0)), value, lost.size)
+                better = np.isnan(nodes.log_weight[lost]) | np.isfinite(again.log_weight)
                 for field, part in zip(nodes, again, strict=True):
-                    field[..., lost] = part
+                    field[..., lost[better]] = part[..., better]
             return nodes
 
         def integrand(*at: np.ndarray) -> Nodes:
@@ -228,6 +229,12 @@ class Integration(Operation):
         if abs(result.value - estimate.value.item()) > 100 * (result.error + estimate.error()):
             raise NoConvergence("the two methods disagree, so one has missed a part of the mass")
         return [result]
+
+
+def _log_size(body: sp.Expr) -> sp.Expr:
+    """Inner integrals are too dear to count."""
+    log_weight, rest = split_scale(body)
+    return log_weight + (0 if _depth(rest) else sp.log(sp.Abs(rest, evaluate=False)))
 
 
 def _in_float64(a: Ball) -> Approx:

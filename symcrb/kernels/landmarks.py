@@ -17,11 +17,13 @@ import sympy as sp
 
 from symcrb.kernels.integrand import coefficients, polynomial_roots, replaced
 from symcrb.kernels.logspace import is_wide
+from symcrb.kernels.rewrite import written_out
 from symcrb.special import LogSumExp
 
 _KINKS = (sp.Rel, sp.Max, sp.Min, sp.KroneckerDelta)
 _PERIODIC = (sp.sin, sp.cos, sp.tan, sp.cot, sp.sinc, sp.besselj, sp.Mod, sp.frac)
 _MOST_COMPONENTS = 32  # of a product of mixtures, multiplied out
+_MOST_TERMS = 256  # of a Sum whose terms are read one by one
 _TERMS_FOR_TWO_PEAKS = 4  # by the rule of signs, as two peaks take three zeros of the slope
 
 
@@ -65,9 +67,48 @@ def cuts(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     return sorted(usable.union(landmarks(sp.Tuple(expr), x).places), key=sp.default_sort_key)
 
 
+def with_sums_outside(integral: sp.Integral) -> sp.Expr | None:
+    """If it holds a long sum whose terms peak in different places, each term's own integral."""
+    (x, *ends), *outer = integral.limits
+    for total in sorted(integral.function.atoms(sp.Sum), key=sp.default_sort_key):
+        indices = set(total.variables)
+        if written_out(total, _MOST_TERMS) is not None or any(k.has(x) for k in total.limits):
+            continue
+        marks = cuts(total.function, x) + list(landmarks(sp.Tuple(total.function), x).searched)
+        stand_in = sp.Dummy()
+        line = coefficients(integral.function.xreplace({total: stand_in}), stand_in) or []
+        clash = indices & sp.Tuple(*line, *ends).free_symbols
+        if len(line) == 2 and not clash and any(mark.free_symbols & indices for mark in marks):
+            rest, term = (sp.Integral(f, (x, *ends)) for f in (line[0], line[1] * total.function))
+            swapped = (0 if line[0] == 0 else rest) + sp.Sum(term, *total.limits)
+            return sp.Integral(swapped, *outer) if outer else swapped
+    return None
+
+
 def envelope(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """With what oscillates held still, so that a comb of lines counts between its teeth too."""
-    return expr.xreplace(dict.fromkeys(_waves(expr, x), sp.Rational(5, 8)))
+    """Its shape without what oscillates, so that a comb of lines counts between its teeth too."""
+    if not _waves(expr, x):
+        return expr
+    if expr.is_Add:  # a constant factor may only be there to offset the height of the teeth
+        terms = (term.as_independent(x, as_Add=False)[1] for term in expr.args)
+        return sp.Add(*(sp.Abs(envelope(term, x), evaluate=False) for term in terms))
+    if expr.is_Mul:
+        return sp.Mul(*(envelope(factor, x) for factor in expr.args))
+    if isinstance(expr, sp.Abs) or (expr.is_Pow and not expr.exp.has_free(x)):
+        return expr.func(envelope(expr.args[0], x), *expr.args[1:])
+    if isinstance(expr, sp.exp):
+        return sp.exp(log_envelope(expr.exp, x), evaluate=False)
+    return sp.S.One
+
+
+def log_envelope(log: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """The same, in logs."""
+
+    def calmed(term: sp.Expr) -> sp.Expr:
+        scale, rest = term.as_independent(x, as_Add=False)
+        return scale * sp.log(envelope(rest.args[0], x)) if isinstance(rest, sp.log) else sp.S.Zero
+
+    return sp.Add(*(calmed(term) if _waves(term, x) else term for term in sp.Add.make_args(log)))
 
 
 def _waves(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
@@ -90,6 +131,13 @@ class _Reader:
         if not node.args or (node, sharp) in self._seen or not node.has_free(self.x):
             return
         self._seen.add((node, sharp))
+        if isinstance(node, sp.Sum) and (terms := written_out(node, _MOST_TERMS)) is not None:
+            for term in sp.Add.make_args(terms):
+                self._peaks(term, among_others=True)
+                self._walk(term, sharp)
+            return
+        if isinstance(node, sp.Integral | sp.Sum):
+            self._meetings(node)
         if isinstance(node, _KINKS):
             for a, b in combinations([arg for arg in node.args if not arg.is_infinite], 2):
                 self._zeros(a - b, search=True)
@@ -122,11 +170,20 @@ class _Reader:
         elif _waves(g, self.x) or (g.is_Add and self._count(g.as_independent(self.x)[1]) > 1):
             self._zeros(g.diff(self.x), search=True)
 
-    def _peaks(self, expr: sp.Expr) -> None:
+    def _meetings(self, total: sp.Expr) -> None:
+        """An inner integral of a mixture peaks or steps where two of its own cuts meet."""
+        variable, *ends = total.limits[0]
+        if landmarks(sp.Tuple(total.function), variable).is_mixture:
+            finite = (end for end in ends if not end.is_infinite)
+            for a, b in combinations({*cuts(total.function, variable), *finite}, 2):
+                self._zeros(a - b, search=False)
+
+    def _peaks(self, expr: sp.Expr, among_others: bool = False) -> None:
         slopes = self._slopes(expr)
-        self.is_mixture |= len(slopes) > 1
+        among_others |= len(slopes) > 1
+        self.is_mixture |= among_others
         for slope in slopes:
-            if len(slopes) > 1 or _waves(slope, self.x):
+            if among_others or _waves(slope, self.x):
                 self._zeros(slope, search=True)
             elif self._count(slope) >= _TERMS_FOR_TWO_PEAKS:
                 self.searched.add(slope)

@@ -34,7 +34,7 @@ def rewrite(expr: sp.Basic) -> sp.Basic | None:
     if isinstance(expr, sp.log):
         return _logarithm(*expr.args)
     if isinstance(expr, sp.Sum | sp.Product):
-        return _written_out(expr)
+        return written_out(expr, _LONGEST_WRITTEN_OUT)
     if isinstance(expr, Phi | phi) and expr.has(sp.I):  # our own forms are for real arguments
         (z,) = expr.args
         return (
@@ -133,9 +133,9 @@ def _logarithm(arg: sp.Expr, base: sp.Expr | None = None) -> sp.Expr | None:
     return None
 
 
-def _written_out(series: sp.Sum | sp.Product) -> sp.Expr | None:
+def written_out(series: sp.Sum | sp.Product, most: int) -> sp.Expr | None:
     *inner, (k, first, last) = series.limits
-    if not (first.is_Integer and last.is_Integer and 0 <= last - first < _LONGEST_WRITTEN_OUT):
+    if not (first.is_Integer and last.is_Integer and 0 <= last - first < most):
         return None
     term = series.func(series.function, *inner) if inner else series.function
     join = sp.Add if isinstance(series, sp.Sum) else sp.Mul

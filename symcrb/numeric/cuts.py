@@ -14,8 +14,8 @@ from symcrb.algebra.terms import depends, polynomial
 from symcrb.errors import NoFormulaError
 from symcrb.integration.roots import anchors_of, rough_zeros
 from symcrb.kernels import Program
-from symcrb.kernels.landmarks import Landmarks, envelope, landmarks
-from symcrb.numeric.roots import Arrays, Edges, Gap, KnownEdge, row_function
+from symcrb.kernels.landmarks import Landmarks, landmarks, log_envelope
+from symcrb.numeric.roots import Arrays, Edges, Gap, KnownEdge, row_function, two_sum
 from symcrb.symbolic.unsolved import Measure, is_closed, outermost
 
 _HARMLESS = 1e-11  # the change in the log weight across an edge's blur
@@ -49,48 +49,57 @@ class Cuts:
         edges = [measure.lo, measure.hi, *sp.ordered(known)]
         marks = usable(set(found.places) - set(edges))
         self.known = [KnownEdge(edge, args) for edge in edges]
-        self.edges, self.marks = Program(edges, args), Program(marks, args)
+        self.terms = Program([term for edge in self.known for term in edge.terms], args)
+        self.marks = Program(marks, args)
         self.searched = [Program([function], [*args, x]) for function in usable(found.searched)]
         self.gaps = [Gap(gap, args, x) for gap in sp.ordered(unknown)]
         self.guides = Program(usable(guides.places), args)  # where a gap may swing briefly
         self._args = [*args, x]
+        self._statistics = usable(g for g in others if isinstance(g, sp.Expr))
+
+    @cached_property
+    def _size(self) -> Program:
+        swing = sp.log(1 + sp.Add(*(g**2 for g in self._statistics)))
+        return Program([self.measure.ceiling + swing], self._args)
 
     @cached_property
     def _weight(self) -> Program:
-        return Program([envelope(self.measure.ceiling, self.measure.variable)], self._args)
+        return Program([log_envelope(self.measure.ceiling, self.measure.variable)], self._args)
 
-    def __call__(self, arrays: Arrays, count: int, careful: bool) -> Cells:
+    def __call__(self, arrays: Arrays, count: int, careful: bool, fine: bool = False) -> Cells:
+        """Only `fine` cells have ends with more digits than a double."""
+
         def table(columns: Arrays) -> np.ndarray:
-            return (
-                np.array([np.broadcast_to(c, count) for c in columns])
-                .reshape(len(columns), count)
-                .T
-            )
+            rows = np.array([np.broadcast_to(column, count) for column in columns])
+            return rows.reshape(len(columns), count).T
 
-        found = self.edges.settle(*arrays, rtol=1e-14) if careful else self.edges.estimate(*arrays)
-        place, blur = map(table, found)
-        edges = Edges(place, np.zeros_like(place), blur)
-        owners: list[KnownEdge | Gap] = [*self.known]
-        marks = table(self.marks.estimate(*arrays)[0])
-        if self.searched:
-            functions = [row_function(program, arrays) for program in self.searched]
-            weight = row_function(self._weight, arrays)
-            marks = np.c_[marks, rough_zeros(functions, weight, np.c_[place, marks])]
-        for gap in self.gaps:
-            guides = table(self.guides.estimate(*arrays)[0])
-            anchors = anchors_of(np.c_[place, marks, guides])
-            roots = gap.roots(arrays, row_function(self._weight, arrays), anchors)
-            edges = Edges(*map(np.hstack, zip(edges, roots, strict=True)))
-            owners += [gap] * roots.place.shape[1]
+        found = self.terms.settle(*arrays, rtol=1e-14) if careful else self.terms.estimate(*arrays)
         with np.errstate(all="ignore"):
-            inside = (edges.place >= place[:, :1]) & (edges.place <= place[:, 1:2])
-            edges.blur[~(inside & np.isfinite(edges.place)) | self.measure.discrete] = 0
-            self._sharpen(edges, owners, arrays, careful)
+            terms = zip(*found, strict=True)
+            edges = Edges(*map(table, zip(*(e.summed(terms) for e in self.known), strict=True)))
+            owners: list[KnownEdge | Gap] = [*self.known]
+            known, marks = edges.place, table(self.marks.estimate(*arrays)[0])
+            if self.searched:
+                functions = [row_function(program, arrays) for program in self.searched]
+                size, calm = (row_function(log, arrays) for log in (self._size, self._weight))
+                marks = np.c_[marks, rough_zeros(functions, size, calm, np.c_[known, marks])]
+            for gap in self.gaps:
+                anchors = anchors_of(np.c_[known, marks, table(self.guides.estimate(*arrays)[0])])
+                roots = gap.roots(arrays, row_function(self._weight, arrays), anchors)
+                edges = Edges(*map(np.hstack, zip(edges, roots, strict=True)))
+                owners += [gap] * roots.place.shape[1]
+            inside = (edges.place >= known[:, :1]) & (edges.place <= known[:, 1:2])
+            edges.blur[~(inside & np.isfinite(edges.place))] = 0
+            if fine and not self.measure.discrete:
+                self._sharpen(edges, owners, arrays, careful)
+            else:
+                edges.shift[:] = edges.blur[:] = 0
             return _cells(edges, marks, self.measure.discrete)
 
     def _sharpen(
         self, edges: Edges, owners: Sequence[KnownEdge | Gap], arrays: Arrays, careful: bool
     ) -> None:
+        """Where the blur is not small beside the weight's scale, or the way to the next edge."""
         rows, columns = np.nonzero(edges.blur > 0)
         place, blur = edges.place[rows, columns], edges.blur[rows, columns]
         due = np.ones(rows.size, bool)
@@ -99,6 +108,7 @@ class Cuts:
             (level,) = self._weight.plain(*(array[rows] for array in arrays), nearby)
             change = np.nan_to_num(np.abs(np.diff(level, axis=0)), posinf=0).max(axis=0)
             due = change > 1 + np.abs(level[1]) / 100  # deep in a tail, rounding hides the blur
+            due |= _room(edges)[rows, columns] < blur / _HARMLESS
         for owner in dict.fromkeys(owners[column] for column in np.unique(columns[due])):
             own = due & np.array([other is owner for other in owners])[columns]
             at = rows[own], columns[own]
@@ -107,38 +117,36 @@ class Cuts:
             )
 
 
+def _room(edges: Edges) -> np.ndarray:
+    """From each edge to the nearer of its neighbours, unless that is the same point."""
+    order = np.lexsort((edges.shift, edges.place))
+    gaps = sum(np.diff(np.take_along_axis(part, order, axis=1)) for part in edges[:2])
+    gaps = np.pad(np.where(gaps > 0, gaps, np.inf), [(0, 0), (1, 1)], constant_values=np.inf)
+    room = np.empty_like(edges.place)
+    np.put_along_axis(room, order, np.minimum(gaps[:, 1:], gaps[:, :-1]), axis=1)
+    return room
+
+
 def _cells(edges: Edges, marks: np.ndarray, discrete: bool) -> Cells:
-    """Marks may be anywhere at no cost, so they have no blur, and give way to an edge nearby."""
-    place = np.c_[edges.place, marks]
-    shift, blur = (np.c_[part, np.zeros_like(marks)] for part in edges[1:])
-    is_edge = np.broadcast_to(np.arange(place.shape[1]) < edges.place.shape[1], place.shape)
-    lo, hi = place[:, :1], place[:, 1:2]
-    if discrete:  # the integer nearest to a cut stands alone, so rounding is harmless
-        place, hi = np.c_[np.round(place), np.round(place) + 1], hi + 1
-        shift, blur, is_edge = (np.tile(part, 2) for part in (shift, blur, is_edge))
-    is_edge = is_edge & (place >= lo) & (place <= hi)
-    place = np.clip(np.where(np.isnan(place), lo, place), lo, hi)
-    order = np.argsort(place)
-    place, shift, blur, is_edge = (
-        np.take_along_axis(part, order, axis=1) for part in (place, shift, blur, is_edge)
+    """The first two edges are the domain's. Marks may be anywhere at no cost, so have no blur."""
+    nothing = np.zeros_like(marks)
+    table = np.concatenate(
+        [[*two_sum(edges.place, edges.shift), edges.blur], [marks, nothing, nothing]], axis=-1
     )
-    # Of the edges that are one double, each stretch ends at the one nearest to it.
-    step = np.arange(place.shape[1])
-    below = np.maximum.accumulate(np.where(is_edge, step, 0), axis=1)
-    above = np.minimum.accumulate(np.where(is_edge, step, step[-1])[:, ::-1], axis=1)[:, ::-1]
-    ends = []
-    for edge in below, above:
-        at, *parts = (np.take_along_axis(part, edge, axis=1) for part in (place, shift, blur))
-        place = np.where(np.abs(place - at) <= 4 * (np.abs(parts[0]) + parts[1]), at, place)
-        ends.append((at, np.array(parts)))
-    lower, upper = (np.where(at == place, parts, 0.0) for at, parts in ends)
-    shift, blur = np.stack([lower[..., :-1], upper[..., 1:]], axis=1)
-    lo, hi = place[:, :-1], place[:, 1:]
+    if discrete:  # the integer nearest to a cut stands alone, so rounding is harmless
+        whole = np.round(table[0])
+        places = np.c_[whole[:, :1], whole[:, 1:2] + 1, whole, whole + 1]
+        table = np.array([places, *np.zeros((2, *places.shape))])
+    for end, inward in (table[..., :1].copy(), 1), (table[..., 1:2].copy(), -1):
+        beyond = inward * (table - end)[:2].sum(axis=0) < 0
+        table = np.where(beyond | np.isnan(table[0]), end, table)
+    table = np.take_along_axis(table, np.lexsort(table[1::-1])[None], axis=-1)
+    (lo, hi), shift, blur = np.stack([table[..., :-1], table[..., 1:]], axis=1)
     reach = np.where(
         np.isfinite(lo), lo + 1 + np.abs(lo), np.where(np.isfinite(hi), hi - 1 - np.abs(hi), 0)
     )
     inside = np.where(np.isfinite(hi - lo), lo + (hi - lo) / 2, reach)
-    used = lo < hi
+    used = (lo < hi) | (shift[0] < shift[1])
     inside = np.where(used, np.floor(inside) if discrete else inside, np.nan)
     return Cells(np.where(used, lo, 1.0), np.where(used, hi - discrete, 0.0), inside, shift, blur)
 
@@ -148,7 +156,7 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
     x, statistics = measure.variable, [g for g in others if isinstance(g, sp.Expr)]
     weight = sp.exp(measure.ceiling, evaluate=False)
     found = landmarks(sp.Tuple(weight), x)
-    inner = (node for g in statistics for node in g.atoms(sp.Function) if is_closed(node))
+    inner = (node for g in statistics for node in g.atoms(sp.Function, sp.Sum) if is_closed(node))
     more = landmarks(sp.Tuple(*sp.ordered(inner)), x)
     lines = (polynomial(node, x) for node in measure.log_weight.atoms(sp.Add) if depends(node, x))
     centres = {-line[0] / line[1] for line in lines if line and len(line) == 2}

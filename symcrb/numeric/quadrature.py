@@ -92,10 +92,10 @@ class Moments:
         self.args = list(sp.ordered(sp.Tuple(measure, *statistics).free_symbols - {x}))
         self.cuts = Cuts(measure, statistics, self.args)
         self.jagged = is_jagged(measure.condition, measure)
-        self.member = Program([measure.condition], [*self.args, x])
         self.place = sp.symbols("anchor offset", cls=sp.Dummy, real=True)
         self.node = {x: self.place[0] if measure.discrete else sum(self.place)}
         at_node = list(map(self._at_node, self.functions))
+        self.member = Program([self._at_node(measure.condition)], [*self.args, *self.place])
         self.weight = Formulas(at_node[:1], [*self.args, *self.place])
         self.at_node = Formulas(at_node, [*self.args, *self.place]) if statistics else self.weight
 
@@ -208,17 +208,20 @@ class Moments:
     ) -> Nodes:
         table, bounds = products(value[1:], error[1:], columns)
         if self.jagged:
-            (counted,), _ = self.member.settle(*inputs[:-1])
+            (counted,), _ = self.member.settle(*inputs)
             table, bounds = table * counted, bounds * counted
         return Nodes(value[0], table, error[0], bounds)
 
     def _pieces(self, arrays: Arrays, count: int, careful: bool) -> Pieces:
-        cells = self.cuts(arrays, count, careful)
+        cells = self.cuts(arrays, count, careful, fine=True)
         rows, step = np.nonzero(cells.lo <= cells.hi)
         if not self.jagged:
-            (member,), _ = self.member.settle(
-                *(array[rows] for array in arrays), cells.inside[rows, step]
+            inside = cells.inside[rows, step]
+            ends = (
+                np.array([cells.lo, cells.hi])[:, rows, step] - inside + cells.shift[:, rows, step]
             )
+            offset = np.nan_to_num(ends.mean(axis=0), posinf=0, neginf=0)
+            (member,), _ = self.member.settle(*_at(arrays, rows), inside, offset)
             rows, step = rows[member], step[member]
         lo, hi = cells.lo[rows, step], cells.hi[rows, step]
         blur = cells.blur[:, rows, step]

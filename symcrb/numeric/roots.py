@@ -3,8 +3,9 @@
 Far from the origin, as at 1 GHz +- 1 Hz, rounding an edge would move 1e-7 of the probability.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -38,11 +39,28 @@ def row_function(program: Program, arrays: Arrays) -> Function:
     return at
 
 
+def two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded sum, and exactly what the rounding took from it."""
+    total = a + b
+    from_b = total - a
+    return total, np.where(np.isfinite(total), (a - (total - from_b)) + (b - from_b), 0.0)
+
+
 class KnownEdge:
     """One that has a formula."""
 
     def __init__(self, place: sp.Expr, args: Sequence[sp.Symbol]) -> None:
         self.place, self.args = place, args
+        self.terms = sp.Add.make_args(sp.expand_mul(place, deep=False))
+
+    def summed(self, terms: Iterator[tuple[np.ndarray, np.ndarray]]) -> Arrays:
+        """Place, shift and blur, from the next few values and errors, which are its terms'."""
+        place, blur = next(terms)
+        shift = np.zeros_like(place)
+        for value, error in islice(terms, len(self.terms) - 1):
+            place, lost = two_sum(place, value)
+            shift, blur = shift + lost, blur + error
+        return place, shift, blur
 
     @cached_property
     def _rest(self) -> Program:

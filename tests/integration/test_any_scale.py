@@ -159,3 +159,10 @@ def test_rice(ratio):
         want = integrate.quad(term, max(ratio - 12, 0), ratio + 12, epsrel=1e-11)[0]
         got = got[0, 0]
     np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-9)
+
+
+def test_a_region_narrower_than_the_spacing_of_doubles():
+    x = stats.Normal("x", theta, 1)
+    cell, widths = sc.Problem([x], [theta]).where(abs(x - m) < c), np.array([1e-6, 1e-9, 1e-30])
+    got = by_quadrature(cell, {theta: 1e9 + 1, m: 1e9, c: widths}).probability
+    np.testing.assert_allclose(got, 2 * widths * st.norm.pdf(1), rtol=1e-8)

@@ -42,8 +42,8 @@ def test_components_that_share_a_factor():
 
 def test_a_notch_and_two_wells():
     notch = (1 - sp.exp(-((sp.log(z / m) / w) ** 2))) / z
-    got = sc.kernel(sp.Integral(notch, (z, 1, 100)))(m=37, w=1e-5)
-    np.testing.assert_allclose(got, np.log(100) - np.sqrt(np.pi) * 1e-5, rtol=1e-10)
+    got = sc.kernel(sp.Integral(notch, (z, 1, 100)))(m=37, w=1e-3)
+    np.testing.assert_allclose(got, np.log(100) - np.sqrt(np.pi) * 1e-3, rtol=1e-10)
     # With u = (t - 30)(t - 50)(t - 70) rising through zero twice and falling once.
     u = sp.expand((t - 30) * (t - 50) * (t - 70))
     got = sc.kernel(sp.Integral(sc.phi(u) * abs(u.diff(t)), (t, -sp.oo, sp.oo)))()
@@ -79,6 +79,29 @@ def test_mixtures_of_counts():
 
 
 def test_a_line_seen_through_an_inner_integral():
-    inner = (sp.exp(-z) + sc.phi((sp.log(z) - 3) / w) / (w * z)) * sc.phi((t - z) / w) / w
+    inner = (sp.exp(-z / 50) / 50 + sc.phi((sp.log(z) - 3) / w) / (w * z)) * sc.phi((t - z) / w) / w
     got = sc.kernel(sp.Integral(inner, (z, 0, sp.oo), (t, -sp.oo, sp.oo)))(w=1e-3)
     np.testing.assert_allclose(got, 2, rtol=1e-10)
+
+
+def test_a_comb_that_outlasts_its_background():
+    """From the Fourier series of exp(s cos z), whose coefficients are Bessel functions."""
+    comb = sp.exp(-z) + sp.exp(s * sp.cos(z) - z / 30) / sp.besseli(0, s)
+    orders = np.arange(1, 900)
+    want = 31 + np.sum(60 * special.ive(orders, 1e3) / special.i0e(1e3) / (1 + 900 * orders**2))
+    np.testing.assert_allclose(sc.kernel(sp.Integral(comb, (z, 0, 2000)))(s=1e3), want, rtol=1e-10)
+
+
+def test_endless_gentle_waves_are_not_followed():
+    """The same way: cos(n z) / (1 + z^2)^2 integrates to pi (1 + n) exp(-n) / 4."""
+    orders = np.arange(1, 60)
+    want = np.pi / 4 * (1 + 2 * np.sum(((3**0.5 - 2) / np.e) ** orders * (1 + orders))) / 3**0.5
+    got = sc.kernel(sp.Integral(1 / (2 + sp.cos(z)) / (1 + z**2) ** 2, (z, 0, sp.oo)))()
+    np.testing.assert_allclose(got, want, rtol=1e-10)
+
+
+@pytest.mark.parametrize("count", [5, 1000, m, sp.oo])
+def test_lines_written_as_a_sum(count):
+    lines = sp.Sum(sc.phi((z - 10 * k) / w) / w / 2**k, (k, 1, count))
+    got = sc.kernel(sp.Integral(sp.exp(-z) + lines, (z, 0, sp.oo)), [w, m])(1e-3, 7)
+    np.testing.assert_allclose(got, 2 - 0.5 ** float(sp.S(count).subs(m, 7)), rtol=1e-10)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mpmath
@@ -14,7 +14,7 @@ from scipy import special
 from sympy.codegen.cfunctions import log1p
 
 from symcrb.deadline import within
-from symcrb.kernels import approx, ball
+from symcrb.kernels import approx, ball, bessel
 from symcrb.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.kernels.operations import Operation
 from symcrb.special.elimination import Ball
@@ -149,15 +149,6 @@ def _on_positive(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: np.where(args[-1] > 0, function(*args), np.nan)[()]
 
 
-def _log_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    def logarithm(order: Any, x: Any) -> Any:
-        value = function(order, x)
-        usable = (value > 1e-280) & ~_is_subnormal(order) & ~_is_subnormal(x)
-        return np.where(usable, np.log(value), np.nan)[()]
-
-    return logarithm
-
-
 def _constant_error(size: float) -> Callable[..., Any]:
     return lambda *args: np.float64(size)
 
@@ -166,71 +157,18 @@ def _one(value: Any, x: Any) -> float:
     return 1.0
 
 
-def _bessel(
-    in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any], usual: Callable[..., Any]
-) -> Function:
-    """SciPy gives 0 where it gives up, or where a step underflows long before the value does."""
-
-    def own_error(value: Any, order: Any, x: Any) -> Any:
-        error = np.where(_is_subnormal(order) | _is_subnormal(x), np.inf, usual(value, order, x))
-        if not (flushed := np.abs(value) < 1e-280).any():
-            return error
-        size = np.abs(x)
-        if in_numpy is special.kv:  # it is below exp(order**2 / (2 x) - x), from x = 2
-            bound = np.where(size > 2, order * order / (2 * size) - size, np.inf)
-        else:  # J and I are below the first term of their series, times exp(x)
-            first = special.xlogy(order, size / 2) - special.gammaln(order + 1)
-            bound = np.where((order >= 0) & (in_numpy is not special.yv), first + size, np.inf)
-        return np.where(flushed, error + 2 * np.exp(bound), error)
-
+def _bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Function:
     def with_limit(order: Any, x: Any) -> Any:
         if x == mpmath.inf and mpmath.isfinite(order):
             return x if in_numpy is special.iv else mpmath.mpf(0)
         return in_mpmath(order, x)
 
-    return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=usual is _wave_error)
-
-
-def _is_subnormal(x: Any) -> Any:
-    """Or so nearly that a step on the way is."""
-    return (np.abs(x) < 1e-300) & (x != 0)
-
-
-def _wave_error(value: Any, order: Any, x: Any) -> Any:
-    """Where these oscillate, the error follows the envelope and not the value."""
-    envelope = np.where((np.abs(x) > np.abs(order)) | (order < 0), np.abs(x) ** -0.5, 0.0)
-    phase = np.where(np.abs(x) > 1e8, 4.0, 8 * EPS * (50 + np.abs(x) + np.abs(order)))
-    return phase * (envelope + 4 * np.abs(value))
-
-
-def _growth_error(value: Any, order: Any, x: Any) -> Any:
-    reflected = (order < 0) & (order != np.rint(order)) & (order < -1)  # these have zeros
-    return np.where(reflected, np.inf, 16 * EPS * (np.abs(order) + np.abs(x)) * np.abs(value))
+    own_error = partial(bessel.error, in_numpy)
+    return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=in_numpy in bessel.WAVES)
 
 
 def _log_bessel(in_mpmath: Callable[..., Any], scaled: Callable[..., Any]) -> Function:
-    def own_error(value: Any, order: Any, x: Any) -> Any:
-        return np.where(order > -1, 3e-13 + 16 * EPS * np.abs(order), np.inf)
-
-    return Function(in_mpmath, _log_of(scaled), own_error=own_error)
-
-
-def _is_asymptotic(order: Any, x: Any) -> Any:
-    return x > 30 + order * order
-
-
-def _besseli_excess(order: Any, x: Any) -> Any:
-    """Hankel's expansion, whose terms fall below 1e-22 in its range; elsewhere SciPy's."""
-    total = np.float64(0)
-    for k in range(30, 0, -1):
-        total = (2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total)
-    near = _log_of(_on_positive(special.ive))(order, np.where(_is_asymptotic(order, x), 0.0, x))
-    return np.where(_is_asymptotic(order, x), np.log1p(total), near + np.log(2 * np.pi * x) / 2)[()]
-
-
-def _besseli_excess_error(value: Any, order: Any, x: Any) -> Any:
-    near = np.where(order > -1, 6e-13 + 16 * EPS * np.abs(order), np.inf)
-    return np.where(_is_asymptotic(order, x), 8 * EPS * (1 + order * order) / x + 1e-25, near)
+    return Function(in_mpmath, partial(bessel.log_of, scaled), own_error=bessel.log_error)
 
 
 def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., Any]) -> Function:
@@ -312,19 +250,17 @@ FUNCTIONS: dict[type, Function] = {
     ),
     sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
-    sp.besselj: _bessel(mpmath.besselj, special.jv, _wave_error),
-    sp.bessely: _bessel(mpmath.bessely, special.yv, _wave_error),
-    sp.besseli: _bessel(mpmath.besseli, special.iv, _growth_error),
-    sp.besselk: _bessel(mpmath.besselk, special.kv, _growth_error),
-    log_scaled_besseli: _log_bessel(
-        lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, _on_positive(special.ive)
-    ),
+    sp.besselj: _bessel(mpmath.besselj, special.jv),
+    sp.bessely: _bessel(mpmath.bessely, special.yv),
+    sp.besseli: _bessel(mpmath.besseli, special.iv),
+    sp.besselk: _bessel(mpmath.besselk, special.kv),
+    log_scaled_besseli: _log_bessel(lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, special.ive),
     log_besseli_excess: Function(
         lambda n, x: settled(
             lambda: mpmath.log(mpmath.besseli(n, x) * mpmath.sqrt(2 * mpmath.pi * x)) - x
         ),
-        _besseli_excess,
-        own_error=_besseli_excess_error,
+        bessel.excess,
+        own_error=bessel.excess_error,
     ),
     log_scaled_besselk: _log_bessel(lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, special.kve),
     sp.LambertW: Function(lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False),

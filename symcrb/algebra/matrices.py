@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import mpmath
 import sympy as sp
@@ -20,6 +20,13 @@ def symmetric(size: int, entry: Callable[[int, int], sp.Expr]) -> sp.ImmutableMa
     """Computes each entry once."""
     upper = {(i, j): entry(i, j) for j in range(size) for i in range(j + 1)}
     return sp.ImmutableMatrix(size, size, lambda i, j: upper[min(i, j), max(i, j)])
+
+
+def entrywise(matrix: sp.MatrixBase, change: Callable[[sp.Expr], sp.Expr]) -> sp.ImmutableMatrix:
+    """Zeros stay as they are, and equal entries are changed once."""
+    once = cache(change)
+    entries = {at: once(entry) for at, entry in matrix.todok().items()}
+    return sp.ImmutableMatrix.from_dok(*matrix.shape, entries)
 
 
 def product(left: sp.Matrix, right: sp.Matrix) -> sp.Matrix:

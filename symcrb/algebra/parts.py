@@ -17,7 +17,8 @@ def parts(expr: sp.Expr) -> Parts:
         real, imaginary = zip(*map(parts, expr.args), strict=True)
         return sp.Add(*real), sp.Add(*imaginary)
     if expr.is_Mul:
-        joined = sp.powsimp(expr, combine="exp") if expr.has(sp.exp) else expr
+        several = sum(isinstance(factor, sp.exp) for factor in expr.args) > 1
+        joined = sp.powsimp(expr, combine="exp") if several else expr
         return reduce(_times, map(parts, sp.Mul.make_args(joined)))
     if expr.is_Pow and expr.exp.is_Integer:
         a, b = parts(expr.base)
@@ -39,7 +40,7 @@ def parts(expr: sp.Expr) -> Parts:
 
 
 def is_nothing(imaginary: sp.Expr) -> bool:
-    return vanishes(imaginary) or sp.expand(imaginary) == 0
+    return vanishes(imaginary, rounding=True) or sp.expand(imaginary) == 0
 
 
 def _times(left: Parts, right: Parts) -> Parts:

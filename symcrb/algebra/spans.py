@@ -34,7 +34,10 @@ def spans(condition: Boolean, x: sp.Expr, within: Span, discrete: bool) -> list[
 
 
 def _split(
-    formula: Boolean, lows: tuple[sp.Expr, ...], highs: tuple[sp.Expr, ...]
+    formula: Boolean,
+    lows: tuple[sp.Expr, ...],
+    highs: tuple[sp.Expr, ...],
+    decided: frozenset[Boolean] = frozenset(),
 ) -> Iterator[Span]:
     """Decide one threshold at a time. The outcomes are disjoint whatever the symbols' values."""
     if formula is sp.false or any(_at_most(hi, lo) for lo in lows for hi in highs):
@@ -46,14 +49,24 @@ def _split(
         if (possible := sp.And(formula, *ordered)) is not sp.false:
             yield Span(lo, hi, possible)
         return
+    for test in sp.ordered(formula.atoms(sp.Eq) - decided):
+        # A threshold that was divided by this coefficient has no value when it is zero.
+        signed = (rel for rel in formula.atoms(sp.Rel) if set(rel.args) == set(test.args))
+        at_zero = {rel: rel.func(0, 0) for rel in signed}
+        if formula.xreplace(at_zero).atoms(Above) != undecided:
+            yield from _split(formula.xreplace(at_zero) & test, lows, highs, decided | {test})
+            nonzero = formula.xreplace({test: sp.false})
+            nonzero &= sp.true if nonzero.xreplace(at_zero) is sp.false else ~test
+            yield from _split(nonzero, lows, highs, decided | {test})
+            return
     atom = min(undecided, key=sp.default_sort_key)
     (cut,) = atom.args
     tighter_highs = tuple(hi for hi in highs if not _at_most(cut, hi))
     tighter_lows = tuple(lo for lo in lows if not _at_most(lo, cut))
     below = highs if any(_at_most(hi, cut) for hi in highs) else (*tighter_highs, cut)
     above = lows if any(_at_most(cut, lo) for lo in lows) else (*tighter_lows, cut)
-    yield from _split(formula.xreplace({atom: sp.false}), lows, below)
-    yield from _split(formula.xreplace({atom: sp.true}), above, highs)
+    yield from _split(formula.xreplace({atom: sp.false}), lows, below, decided)
+    yield from _split(formula.xreplace({atom: sp.true}), above, highs, decided)
 
 
 def _at_most(a: sp.Expr, b: sp.Expr) -> bool:

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 
 import sympy as sp
 
+from symcrb.algebra.logs import expand_logs
 from symcrb.algebra.probe import vanishes
 
 Terms = dict[sp.Expr, sp.Expr]
@@ -88,6 +89,15 @@ def fit(expr: sp.Expr, basis: Sequence[sp.Expr], x: sp.Expr) -> list[sp.Expr] | 
         rest.pop(own, None)
     constant = rest.pop(sp.S.One, sp.S.Zero)
     return [*found, constant] if all(map(vanishes, rest.values())) else None
+
+
+def spanned(exprs: Sequence[sp.Expr], x: set[sp.Symbol]) -> tuple[sp.Matrix, list[sp.Expr]]:
+    """Weights and a basis among the expressions, whose product is all of them up to constants."""
+    found = [_terms(expand_logs(expr), x) for expr in exprs]
+    atoms = list(sp.ordered(set().union(*found) - {sp.S.One}))
+    table = sp.Matrix(len(atoms), len(exprs), lambda a, k: found[k].get(atoms[a], 0))
+    rows, pivots = table.rref(iszerofunc=vanishes)
+    return rows[: len(pivots), :].T.applyfunc(cleaned), [exprs[k] for k in pivots]
 
 
 @lru_cache(maxsize=2**14)

@@ -1,5 +1,5 @@
 """Checks that need numbers.
 
-A declaration is refused only if it fails at every probe, since its constants may have a range
-that it does not state. The values that `evaluate` is given are then checked in their turn.
+A model is judged at the values that `evaluate` is given. Its declaration is refused only for a
+fault that no values could mend, since its constants may have a range that it does not state.
 """

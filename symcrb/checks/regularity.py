@@ -1,7 +1,6 @@
 """The bound needs a density whose support, and whose jumps, stay put as the parameters move."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import sympy as sp
 
@@ -12,18 +11,15 @@ from symcrb.checks.rows import probe_rows
 from symcrb.errors import NoFormulaError, RegularityError
 from symcrb.model.scalar import Scalar
 
-_STEP = sp.Float(1e-25, 40)
+_DIGITS, _STEP, _LEAST_JUMP = 150, sp.Rational(1, 10**100), 1e-12
 
 
 def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> None:
     x = scalar.symbol
     edges = [scalar.lo, scalar.hi, *(value for value, _ in scalar.table)]
-    for gap in switches(scalar.density, x):
-        with suppress(NoFormulaError):
-            cuts = (
-                thresholds(gap > 0, x, discrete=False).atoms(Above) if gap.has(*parameters) else ()
-            )
-            edges += [cut.args[0] for cut in cuts if _breaks_at(scalar, cut.args[0])]
+    for gap in sp.ordered(switches(scalar.density, x)):
+        if moving := [parameter for parameter in parameters if gap.has(parameter)]:
+            edges += _jumps(scalar, gap, [x, *moving])
     for edge in edges:
         if moving := [parameter for parameter in parameters if edge.has(parameter)]:
             raise RegularityError(
@@ -33,17 +29,25 @@ def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> None:
             )
 
 
-def _breaks_at(scalar: Scalar, place: sp.Expr) -> bool:
-    rows = probe_rows(scalar.inputs, scalar.constraints, wide=False)
-    for row in rows.table[:6]:
-        point = {
-            symbol: sp.Float(value, 40) for symbol, value in zip(rows.symbols, row, strict=True)
-        }
-        sides = [
-            value_at(scalar.density.xreplace({scalar.symbol: place + d}), point)
-            for d in (-_STEP, _STEP)
-        ]
+def _jumps(scalar: Scalar, gap: sp.Expr, unknowns: Sequence[sp.Symbol]) -> list[sp.Basic]:
+    """Where the density breaks as `gap` changes sign, found by solving for any of the unknowns."""
+    for symbol in unknowns:
+        try:
+            cuts = [cut.args[0] for cut in thresholds(gap > 0, symbol, False).atoms(Above)]
+        except NoFormulaError:
+            continue
+        broken = [cut for cut in sp.ordered(cuts) if _breaks_at(scalar, symbol, cut)]
+        return broken if symbol == scalar.symbol else [sp.Eq(symbol, cut) for cut in broken]
+    return []
+
+
+def _breaks_at(scalar: Scalar, symbol: sp.Symbol, place: sp.Expr) -> bool:
+    rows = probe_rows(scalar.inputs | {scalar.symbol}, scalar.constraints)
+    for row in rows.table[:4]:
+        point = {s: sp.Float(value, _DIGITS) for s, value in zip(rows.symbols, row, strict=True)}
+        middle = place.xreplace(point).evalf(_DIGITS)
+        sides = (value_at(scalar.density, point | {symbol: middle + d}) for d in (-_STEP, _STEP))
         left, right = (0 if side is None else abs(side) for side in sides)
-        if abs(left - right) > 1e-3 * (left + right):
+        if abs(left - right) > _LEAST_JUMP * (left + right):
             return True
     return False

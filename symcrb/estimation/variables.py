@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import sympy as sp
 from sympy.stats.rv import RandomSymbol
@@ -13,7 +12,6 @@ from symcrb.deadline import within
 from symcrb.errors import ModelError
 from symcrb.estimation.atoms import Spiked, with_atoms
 from symcrb.model.families import read_scalar
-from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
@@ -51,7 +49,7 @@ def _listed(law: Scalar) -> Scalar:
 def checks_of(laws: Sequence[Scalar]) -> Checks:
     """The checks that observations get, for laws with no unknown parameter."""
     laws = [_rescaled_slab(law) if isinstance(law, Spiked) else law for law in laws]
-    return Checks(cast(Model, SimpleNamespace(observations=laws, free=())), {})
+    return Checks(laws, {}).check_declaration()
 
 
 def _rescaled_slab(law: Spiked) -> Scalar:

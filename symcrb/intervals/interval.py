@@ -19,7 +19,7 @@ from symcrb.intervals.rule import read_rule, read_target, with_regions
 from symcrb.intervals.search import lowest
 from symcrb.numeric.numbers import Estimate, Wanted
 from symcrb.problem.cell import Cell
-from symcrb.problem.derived import Values, exactly, notebook, published
+from symcrb.problem.derived import Exact, Values, notebook, published
 from symcrb.problem.methods import DEFAULT_RTOL, Request, first_that_applies
 from symcrb.problem.problem import Problem
 from symcrb.problem.result import Result
@@ -111,10 +111,10 @@ class ConfidenceInterval:
     def _exact(self, request: Request, values: Values, offset: int) -> Estimate:
         """An `offset` of 1 makes the tolerance absolute, which spares mpmath the far tails."""
 
-        def wanted(closed: bool) -> dict[str, Wanted]:
+        def wanted(closed: bool, _: Any) -> dict[str, Wanted]:
             return {"coverage": Wanted(offset + self._formula(closed), strict=False)}
 
-        value, error = exactly(request, wanted, values)[1]["coverage"]
+        value, error = Exact(wanted, values, request).found["coverage"]
         if request.method == "formula" and np.isnan(value).any():
             raise NoFormulaError("a closed form does not hold at these values")
         return Estimate(value - offset, error)

@@ -11,7 +11,7 @@ from sympy.stats.crv import SingleContinuousPSpace
 from sympy.stats.drv import SingleDiscretePSpace
 from sympy.stats.frv import SingleFinitePSpace
 from sympy.stats.frv_types import IdealSolitonDistribution, RobustSolitonDistribution
-from sympy.stats.rv import RandomSymbol
+from sympy.stats.rv import ConditionalDomain, RandomSymbol
 
 from symcrb.algebra.logs import is_log_abs, log_of
 from symcrb.algebra.spans import Span, spans
@@ -29,16 +29,27 @@ def plain_symbol(variable: RandomSymbol) -> sp.Symbol:
     return sp.Symbol(variable.name, real=True)
 
 
-@lru_cache(maxsize=256)
-def read_scalar(variable: RandomSymbol) -> Scalar:
-    space, x = variable.pspace, plain_symbol(variable)
+def arguments(variable: RandomSymbol) -> tuple[sp.Basic, ...]:
+    """Those of its family, or its own density and domain."""
+    space = variable.pspace
+    if isinstance(getattr(space, "domain", None), ConditionalDomain):
+        raise ModelError(
+            f"{variable} is conditioned by stats.given. Declare the variable itself, and take the "
+            "condition as a cell: problem.where(condition)"
+        )
     if not isinstance(space, SingleContinuousPSpace | SingleDiscretePSpace | SingleFinitePSpace):
         raise ModelError(
             f"{variable} is not a scalar random variable with a density of its own. Its parameters "
             "must be symbols or numbers, and a normal vector is declared with GaussianVector"
         )
+    return space.distribution.args
+
+
+@lru_cache(maxsize=256)
+def read_scalar(variable: RandomSymbol) -> Scalar:
+    given, space, x = arguments(variable), variable.pspace, plain_symbol(variable)
     declared = space.distribution
-    if any(variable.name == symbol.name for arg in declared.args for symbol in arg.free_symbols):
+    if any(variable.name == symbol.name for arg in given for symbol in arg.free_symbols):
         raise ModelError(f"{variable} names both an observation and one of its own parameters")
     if isinstance(space, SingleFinitePSpace):
         return _finite(exact(declared), x)

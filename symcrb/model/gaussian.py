@@ -6,7 +6,14 @@ from functools import cache, cached_property
 import sympy as sp
 
 from symcrb.algebra.logs import derivative
-from symcrb.algebra.matrices import inverse, log_determinant, product, symmetric, trace_of_product
+from symcrb.algebra.matrices import (
+    entrywise,
+    inverse,
+    log_determinant,
+    product,
+    symmetric,
+    trace_of_product,
+)
 from symcrb.algebra.parts import parts
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import tidy
@@ -30,7 +37,11 @@ class Gaussian(Observation):
 
     @property
     def inputs(self) -> set[sp.Symbol]:
-        return self.mean.free_symbols | self.cov.free_symbols
+        return self.formulas.free_symbols
+
+    @cached_property
+    def formulas(self) -> sp.Tuple:
+        return sp.Tuple(*dict.fromkeys([*self.mean.values(), *self.cov.values()]))
 
     @cached_property
     def log_density(self) -> sp.Expr:
@@ -101,7 +112,7 @@ class Gaussian(Observation):
 
 
 def _derivative(matrix: sp.ImmutableMatrix, parameter: sp.Symbol) -> sp.ImmutableMatrix:
-    return matrix.applyfunc(cache(lambda entry: derivative(entry, parameter)))
+    return entrywise(matrix, lambda entry: derivative(entry, parameter))
 
 
 def real_parts(symbol: sp.Symbol) -> tuple[sp.Symbol, sp.Symbol]:
@@ -116,21 +127,23 @@ def read_gaussian(
     (mean, mean_im), (cov, cov_im) = _split(mean), _split(cov)
     if not circular and not (mean_im.is_zero_matrix and cov_im.is_zero_matrix):
         raise ModelError(f"the law of {name} is complex: declare it with ComplexGaussianVector")
-    symbols = tuple(entries)
+    symbols, size = tuple(entries), len(entries)
     if circular:
         symbols = sum(zip(*map(real_parts, entries), strict=True), ())
         mean = mean.col_join(mean_im)
         cov = cov.row_join(-cov_im).col_join(cov_im.row_join(cov)) / 2
-    for i in range(cov.rows):
-        for j in range(i):
-            if not same(cov[i, j], cov[j, i]):
-                kind = "Hermitian" if circular else "symmetric"
-                at = (i % len(entries), j % len(entries))
-                raise ModelError(f"the covariance of {name} is not {kind}: see its entry {at}")
-    return Gaussian(name, symbols, mean, symmetric(cov.rows, lambda i, j: cov[j, i]), complex_cov)
+    known = cov.todok()
+    lower = {(max(at), min(at)): known.get((max(at), min(at)), sp.S.Zero) for at in known}
+    for (i, j), entry in sorted(lower.items()):
+        if not same(entry, known.get((j, i), sp.S.Zero), rounding=True):
+            kind = "Hermitian" if circular else "symmetric"
+            at = (i % size, j % size)
+            raise ModelError(f"the covariance of {name} is not {kind}: see its entry {at}")
+    mirrored = lower | {(j, i): entry for (i, j), entry in lower.items()}
+    cov = sp.ImmutableMatrix.from_dok(*cov.shape, mirrored)
+    return Gaussian(name, symbols, mean, cov, complex_cov)
 
 
 def _split(matrix: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.ImmutableMatrix]:
-    pairs = [parts(sp.expand_mul(entry) if entry.has(sp.I) else entry) for entry in matrix]
-    real, imaginary = (sp.ImmutableMatrix(*matrix.shape, side) for side in zip(*pairs, strict=True))
-    return real, imaginary
+    halves = cache(lambda entry: parts(sp.expand_mul(entry) if entry.has(sp.I) else entry))
+    return entrywise(matrix, lambda e: halves(e)[0]), entrywise(matrix, lambda e: halves(e)[1])

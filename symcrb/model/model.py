@@ -1,7 +1,8 @@
 """The observations and the parameters, read from a declaration."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,10 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
+from symcrb.algebra.matrices import entrywise
+from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, RegularityError
-from symcrb.model.families import plain_symbol, read_scalar
+from symcrb.model.families import arguments, plain_symbol, read_scalar
 from symcrb.model.gaussian import read_gaussian, real_parts
 from symcrb.model.names import Names, exact
 from symcrb.model.observation import Observation
@@ -46,18 +49,42 @@ class Model:
         self.declared_symbols, names = _observed(declared)
         inputs = set(everything).union(*map(_inputs, declared))
         self.names = names.including(inputs, _must_be_positive(declared))
-        self.free = tuple(_read(observation, self.names) for observation in declared)
         self.params = tuple(self.names.twins[symbol] for symbol in self.declared_params)
         self.nuisance = tuple(self.names.twins[symbol] for symbol in declared_nuisance)
         self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
         self.null = {symbol: sp.S.Zero for symbol in self.params if symbol not in self.unknowns}
-        self.observations = tuple(observation.xreplace(self.null) for observation in self.free)
-        self.names = replace(self.names, laws=self.observations)
-        self._check_parameters()
+        self.names, self._declared = replace(self.names, laws=self), declared
+
+    def __iter__(self) -> Iterator[Observation]:
+        return iter(self.observations)
+
+    @cached_property
+    def free(self) -> tuple[Observation, ...]:
+        """Read on first use, which for a large model may come after its declaration."""
+        free = tuple(_read(observation, self.names) for observation in self._declared)
+        self._check_parameters(free)
+        return free
+
+    @cached_property
+    def observations(self) -> tuple[Observation, ...]:
+        return tuple(observation.with_null(self.null) for observation in self.free)
+
+    def pinned(self, pinned: Pinned) -> "Model":
+        """Its laws and its score with these values put in."""
+        if not pinned:
+            return self
+        special = copy(self)
+        special.score = tuple(pinned_to(entry, pinned) for entry in self.score)
+        special.observations = tuple(law.pinned(pinned) for law in self.observations)
+        return special
 
     @cached_property
     def inputs(self) -> set[sp.Symbol]:
         return set().union(*(observation.inputs for observation in self.observations))
+
+    @cached_property
+    def divisors(self) -> set[sp.Expr]:
+        return set().union(*(observation.divisors for observation in self.observations))
 
     @property
     def has_counts(self) -> bool:
@@ -97,8 +124,8 @@ class Model:
             raise ModelError(f"{symbol} has many copies: use it in sample.sum(...) or sample.mean")
         return expr
 
-    def _check_parameters(self) -> None:
-        present = set().union(*(observation.inputs for observation in self.free))
+    def _check_parameters(self, free: Sequence[Observation]) -> None:
+        present = set().union(*(observation.inputs for observation in free))
         for symbol in self.params + self.nuisance:
             if symbol not in present:
                 raise ModelError(
@@ -108,12 +135,13 @@ class Model:
             if symbol.is_integer:
                 raise RegularityError(f"the parameter {symbol} is an integer, so it has no score")
         for symbol in self.null:
-            for law in (observation.single for observation in self.free):
-                if isinstance(law, Scalar) and law.log_density.xreplace({symbol: 0}).has(
+            for law in (observation.single for observation in free):
+                null = law.with_null([symbol]) if symbol in law.inputs else law
+                if (null.log_density if isinstance(null, Scalar) else null.formulas).has(
                     sp.zoo, sp.nan
                 ):
                     raise ModelError(
-                        f"{symbol} cannot be null: {law.symbol} has no density when it is zero"
+                        f"{symbol} cannot be null: {law.symbols[0]} has no density when it is zero"
                     )
 
 
@@ -162,12 +190,13 @@ def _inputs(observation: Any) -> set[sp.Symbol]:
     if isinstance(observation, Sample):
         return _inputs(observation.rv) | observation.n.free_symbols
     if isinstance(observation, _VECTORS):
-        return observation.mean.free_symbols | observation.cov.free_symbols
-    return read_scalar(observation).inputs
+        return sp.Tuple(*{*observation.mean.values(), *observation.cov.values()}).free_symbols
+    return sp.Tuple(*arguments(observation)).free_symbols
 
 
 def _must_be_positive(declared: Sequence[Any]) -> set[sp.Expr]:
-    scalars = [read_scalar(v) for v in map(_variable, declared) if isinstance(v, RandomSymbol)]
+    variables = (v for v in map(_variable, declared) if isinstance(v, RandomSymbol))
+    scalars = [read_scalar(v) for v in variables if any(arg.is_Symbol for arg in arguments(v))]
     demands = [c.canonical for s in scalars for c, _ in s.constraints if c.is_Relational]
     sizes = {observation.n for observation in declared if isinstance(observation, Sample)}
     return sizes | {d.lhs for d in demands if isinstance(d, sp.Gt) and d.rhs == 0}
@@ -177,7 +206,16 @@ def _read(observation: Any, names: Names) -> Observation:
     if isinstance(observation, Sample):
         return Repeated(_read(observation.rv, names), observation.n.xreplace(names.twins))
     if isinstance(observation, _VECTORS):
-        mean, cov = (exact(m.xreplace(names.twins)) for m in (observation.mean, observation.cov))
+        mean, cov = (
+            entrywise(matrix, lambda entry: exact(entry.xreplace(names.twins)))
+            for matrix in (observation.mean, observation.cov)
+        )
         circular = isinstance(observation, ComplexGaussianVector)
         return read_gaussian(observation.name, observation, mean, cov, circular)
-    return read_scalar(observation).xreplace(names.twins)
+    scalar = read_scalar(observation)
+    if scalar.density.has(sp.DiracDelta):
+        raise ModelError(
+            f"the density of {observation} has an atom, a DiracDelta, which an observation may not "
+            "have. Declare the variable before it is censored, and the censoring as a region"
+        )
+    return scalar.xreplace(names.twins)

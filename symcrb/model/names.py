@@ -11,15 +11,19 @@ from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.parts import is_nothing, parts
 from symcrb.errors import ModelError
+from symcrb.kernels.integrand import replaced
 from symcrb.model.observation import Observation
 
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers
+_MOST_COMPARED = 12  # symbols in an inequality that sympy may try to decide, which is slow
 
 
 def exact(expr: Any) -> Any:
     """With short decimals as the fractions that they stand for, and long ones as typed."""
 
     def read(number: sp.Float) -> sp.Expr:
+        if not 1e-300 < abs(number) < 1e300:  # as exp(t - 1000.5) leaves outside
+            return sp.Float(number, 30) if number else sp.S.Zero
         text = repr(float(number)) if number._prec <= 53 else str(number)
         decimal = Decimal(text).normalize()
         if len(decimal.as_tuple().digits) <= _SHORT or decimal == decimal.to_integral_value():
@@ -47,7 +51,7 @@ class Names:
     # Random variables and observations' names, to expressions in real observation symbols.
     observed: Mapping[Any, sp.Expr] = field(default_factory=dict)
     parts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)  # of complex observations
-    laws: tuple[Observation, ...] = ()  # which give the symbols their range
+    laws: Iterable[Observation] = ()  # which give the symbols their range
 
     def including(self, symbols: Iterable[sp.Symbol], positive: Any = ()) -> "Names":
         twins = dict(self.twins)
@@ -60,8 +64,11 @@ class Names:
                     f"two different symbols are named {symbol.name}, as happens when their "
                     "assumptions differ. Make one Symbol and use it everywhere"
                 )
-            if symbol.is_real is False:
-                raise ModelError(f"{symbol} is not real: declare its real and imaginary parts")
+            if symbol.is_real is False or (symbol.is_complex and not symbol.is_real):
+                raise ModelError(
+                    f"{symbol} is declared as complex, but parameters and constants must be real. "
+                    f"Write it as {symbol}_re + I*{symbol}_im, in two real symbols"
+                )
             sign = {"positive": True} if symbol in positive and symbol.is_positive is None else {}
             twins[symbol] = sp.Symbol(symbol.name, **{**symbol.assumptions0, "real": True, **sign})
             taken[symbol.name] = symbol
@@ -101,12 +108,16 @@ def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:
     if isinstance(expr, sp.MatrixBase):
         return expr.applyfunc(lambda entry: _real(entry, rule))
     if isinstance(expr, sp.Rel | sp.logic.boolalg.BooleanFunction):
-        return expr.func(*(_real(part, rule) for part in expr.args))
+        args = [_real(part, rule) for part in expr.args]
+        long = expr.is_Relational and len(sp.Tuple(*args).free_symbols) > _MOST_COMPARED
+        return expr.func(*args, evaluate=False) if long else expr.func(*args)
     if isinstance(expr, sp.Piecewise):
         return sp.Piecewise(
             *((_real(value, rule), _real(where, rule)) for value, where in expr.args)
         )
-    expr = expr.xreplace(rule)
+    complex_ = any(rule.get(symbol, symbol).has(sp.I) for symbol in expr.free_symbols)
+    # sympy would take minutes over the modulus of a long complex sum.
+    expr = replaced(expr, dict(rule)) if complex_ and not expr.is_Atom else expr.xreplace(rule)
     if not (isinstance(expr, sp.Expr) and expr.has(sp.I)):
         return expr
     real, imaginary = parts(expr)

@@ -4,7 +4,7 @@ The range belongs to that very object. An equal expression, or the same symbol i
 formula, may come from another model, so neither can be the key.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -25,7 +25,7 @@ class _Arguments(tuple):
     """A formula's `args`, which is the one place where sympy lets an object hold more."""
 
     twins: Mapping[sp.Symbol, sp.Symbol]
-    laws: Sequence[Observation]
+    laws: Iterable[Observation]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (tuple(self),)

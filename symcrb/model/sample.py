@@ -121,6 +121,10 @@ class Repeated(Observation):
         return self.copy.inputs | self.size.free_symbols
 
     @property
+    def formulas(self) -> sp.Tuple:
+        return sp.Tuple(*self.copy.formulas, self.size)
+
+    @property
     def constraints(self) -> tuple[Constraint, ...]:  # type: ignore[override]
         whole = sp.Eq(self.size, sp.floor(self.size))
         message = "The size of a sample must be a positive integer."

@@ -1,5 +1,6 @@
 """Gaussian vectors, as users declare them."""
 
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -65,13 +66,28 @@ class ComplexGaussianVector(_Vector):
 
 def _matrix(entries: Any, what: str) -> sp.ImmutableMatrix:
     if isinstance(entries, sp.MatrixExpr):
+        if not all(sp.sympify(length).is_Integer for length in entries.shape):
+            raise ModelError(
+                f"{what} has the symbolic shape {entries.shape}. Give the size as a number, or "
+                "use Sample(rv, n) for a symbolic number of like observations"
+            )
         entries = entries.as_explicit()
-    table = np.asarray(entries, dtype=object)
-    try:
-        rows = [[sp.sympify(e, strict=True) for e in row] for row in table.reshape(len(table), -1)]
-    except (TypeError, ValueError):
-        raise ModelError(f"{what} must be a matrix of numbers or sympy expressions") from None
-    matrix = sp.ImmutableMatrix(rows)
-    if matrix.has(sp.nan, sp.oo, -sp.oo, sp.zoo):
+    matrix = (
+        sp.ImmutableMatrix(entries) if isinstance(entries, sp.MatrixBase) else _read(entries, what)
+    )
+    if any(entry.has(sp.nan, sp.oo, -sp.oo, sp.zoo) for entry in set(matrix.values())):
         raise ModelError(f"{what} holds NaN or an infinity")
     return matrix
+
+
+def _read(entries: Any, what: str) -> sp.ImmutableMatrix:
+    try:
+        table = np.asarray(entries, dtype=object)
+        table = table.reshape(len(table), -1)
+        convert = cache(partial(sp.sympify, strict=True))
+        known = {at: convert(table[at]) for at in zip(*np.nonzero(table != 0), strict=True)}
+        return sp.ImmutableMatrix.from_dok(
+            *table.shape, {tuple(map(int, at)): e for at, e in known.items()}
+        )
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be a matrix of numbers or sympy expressions") from None

@@ -9,15 +9,19 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.inequalities import Above, thresholds
-from symcrb.algebra.kinks import switches
+from symcrb.algebra.kinks import first_kink, switches
+from symcrb.algebra.singular import nodes
 from symcrb.algebra.terms import depends, polynomial
 from symcrb.errors import NoFormulaError
 from symcrb.integration.roots import anchors_of, rough_zeros
 from symcrb.kernels import Program
 from symcrb.kernels.landmarks import Landmarks, landmarks, log_envelope
 from symcrb.numeric.roots import Arrays, Edges, Gap, KnownEdge, row_function, two_sum
+from symcrb.special import BallWindow, LogSumExp, NormalGap, NormalWindow
+from symcrb.special.window import Window
 from symcrb.symbolic.unsolved import Measure, is_closed, outermost
 
+_INNER_LAWS = Window, BallWindow, LogSumExp
 _HARMLESS = 1e-11  # the change in the log weight across an edge's blur
 
 
@@ -154,14 +158,25 @@ def _cells(edges: Edges, marks: np.ndarray, discrete: bool) -> Cells:
 def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
     """Those of the weight and the statistics, and the centres of the weight's linear parts."""
     x, statistics = measure.variable, [g for g in others if isinstance(g, sp.Expr)]
-    weight = sp.exp(measure.ceiling, evaluate=False)
-    found = landmarks(sp.Tuple(weight), x)
-    inner = (node for g in statistics for node in g.atoms(sp.Function, sp.Sum) if is_closed(node))
-    more = landmarks(sp.Tuple(*sp.ordered(inner)), x)
+    # An inner variable's law is too large to differentiate, and turns only where its windows do.
+    own_terms = (term for term in sp.Add.make_args(measure.ceiling) if not term.has(*_INNER_LAWS))
+    found = landmarks(sp.Tuple(sp.exp(sp.Add(*own_terms), evaluate=False)), x)
+    parts = list(nodes(sp.Tuple(measure.ceiling, *statistics), Measure))
+    turns = {sp.sign(gap, evaluate=False) for node in parts for gap in _from_centre(node)}
+    functions = (
+        node
+        for node in nodes(sp.Tuple(*statistics), Measure)
+        if isinstance(node, sp.Function | sp.Sum)
+    )
+    plain = (f for f in functions if not f.has(Measure, sp.Piecewise, *_INNER_LAWS))
+    more = landmarks(sp.Tuple(*sp.ordered(plain)), x)
+    steps = landmarks(sp.Tuple(*sp.ordered(filter(is_closed, turns))), x)
+    searched = {*found.searched, *more.searched}
+    searched.update(g for g in steps.searched if first_kink(g, x) is None)  # kinks are cuts already
     lines = (polynomial(node, x) for node in measure.log_weight.atoms(sp.Add) if depends(node, x))
     centres = {-line[0] / line[1] for line in lines if line and len(line) == 2}
     centres = centres or {sp.S.Zero}  # or a far cut would be the only place to look from
-    places = {*centres, *found.places, *more.places}
+    places = {*centres, *found.places, *more.places, *steps.places}
     for nested in outermost(sp.Tuple(measure.log_weight, *statistics), Measure):
         # An inner integral steps or peaks where one of its edges passes one of its landmarks.
         own = _landmarks(nested, ())
@@ -169,13 +184,25 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
             ends = {*_solved(nested, ())[0], *own.places}
             meetings = (sp.sign(a - b, evaluate=False) for a, b in combinations(ends, 2))
             places.update(landmarks(sp.Tuple(*meetings), x).places)
-    return Landmarks(tuple(places), tuple({*found.searched, *more.searched}), found.is_mixture)
+    return Landmarks(tuple(places), tuple(searched), found.is_mixture)
+
+
+def _from_centre(window: sp.Basic) -> list[sp.Expr]:
+    """How far each end of a window lies from the mean of its variable."""
+    if isinstance(window, BallWindow):
+        _, order, noncentrality, level, _ = window.args
+        return [level - 2 * order - noncentrality]
+    if not isinstance(window, Window):
+        return []
+    is_normal = isinstance(window, NormalWindow | NormalGap)
+    mean = window.args[1] if is_normal else window.law(*window.params).mean
+    return [end - mean for end in window.args[-2:] if not end.is_infinite]
 
 
 def is_jagged(gap: sp.Basic, measure: Measure) -> bool:
     """On the integers such a condition is tested term by term."""
-    nodes = gap.atoms(sp.Mod, sp.floor, sp.ceiling, sp.sin, sp.cos, sp.Pow)
-    rough = (node for node in nodes if not node.is_Pow or node.base.is_negative)
+    found = gap.atoms(sp.Mod, sp.floor, sp.ceiling, sp.sin, sp.cos, sp.Pow)
+    rough = (node for node in found if not node.is_Pow or node.base.is_negative)
     return measure.discrete and any(depends(node, measure.variable) for node in rough)
 
 

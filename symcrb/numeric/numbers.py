@@ -1,6 +1,6 @@
 """Matrices of formulas at given values, right to a tolerance or refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import or_
@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 from tqdm import tqdm
 
+from symcrb.algebra.singular import Pinned
 from symcrb.deadline import within
-from symcrb.errors import AccuracyError, ModelError
+from symcrb.errors import AccuracyError, ModelError, SymcrbError
 from symcrb.numeric.quadrature import Diagonals, Formulas
+from symcrb.numeric.special_points import Values, as_typed
 
 _FORMULA_RTOL = 1e-10
 _BLOCK = 256  # points between two updates of the progress bar
@@ -33,6 +36,7 @@ class Wanted(NamedTuple):
     symmetric: bool = False
     strict: bool = True
     vector: bool = False  # a column, to come back with one axis
+    provisos: Collection[Boolean] = ()  # what its derivation assumed
 
 
 @lru_cache(maxsize=128)
@@ -41,16 +45,34 @@ def _compiled(outputs: tuple[sp.Expr, ...]) -> Formulas:
 
 
 def numbers(
-    wanted: Mapping[str, Wanted], values: Mapping[sp.Symbol, np.ndarray], rtol: float
+    wanted: Mapping[str, Wanted],
+    values: Values,
+    rtol: float,
+    rederive: Callable[[Pinned], Mapping[str, Wanted]] | None = None,
 ) -> dict[str, Estimate]:
+    """`rederive` gives the formulas in plain numbers, for a point that quadrature cannot settle."""
     outputs, places, diagonals = _layout(wanted)
     formulas = _compiled(outputs)
     if missing := [symbol.name for symbol in formulas.args if symbol not in values]:
         raise ModelError(f"no value is given for {', '.join(missing)}")
     arrays = [values[symbol] for symbol in formulas.args]
+
+    def afresh(point: np.ndarray) -> np.ndarray | None:
+        if rederive is None or not formulas.args:
+            return None
+        at = {symbol: value.reshape(()) for symbol, value in zip(formulas.args, point, strict=True)}
+        try:
+            again = numbers(rederive(as_typed(formulas.args, point[:, 0])), at, rtol)
+        except SymcrbError:
+            return None
+        table = np.empty((2, len(outputs), 1))
+        for name, place in places.items():
+            table[:, place, 0] = again[name]
+        return None if np.isnan(table).any() else table
+
     if formulas.leaves:
         strict = {i for name, item in wanted.items() if item.strict for i in places[name].flat}
-        found, errors = _Quadrature(formulas, strict, diagonals, rtol)(arrays)
+        found, errors = _Quadrature(formulas, strict, diagonals, rtol, afresh)(arrays)
     else:
         found, errors = formulas.evaluate(arrays, {}, rtol, diagonals)
     shape = np.broadcast_shapes(*(array.shape for array in values.values()))
@@ -93,12 +115,14 @@ def _gathered(
 
 @dataclass
 class _Quadrature:
-    """Float64 first. Points that fall short are redone with mpmath at the nodes, or refused."""
+    """Float64 first. Points that fall short get mpmath at the nodes, or their own derivation."""
 
     formulas: Formulas
     strict: set[int]
     diagonals: Diagonals
     rtol: float
+    afresh: Callable[[np.ndarray], np.ndarray | None]
+    degenerate: bool = False  # a point needed its own derivation, so the next may too
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         zero, *arrays = np.broadcast_arrays(0.0, *arrays)
@@ -115,9 +139,14 @@ class _Quadrature:
         return table.reshape(*table.shape[:2], *zero.shape)
 
     def _carefully(self, point: np.ndarray) -> np.ndarray:
+        if self.degenerate and (table := self.afresh(point)) is not None:
+            return table
         found = within(_SECONDS, lambda: self._attempt(point, careful=True))
         if found is not None and not found[1].any():
             return found[0]
+        if found is not None and not self.degenerate and (table := self.afresh(point)) is not None:
+            self.degenerate = True
+            return table
         named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
         raise AccuracyError(
             f"quadrature cannot reach a relative error of {self.rtol:g}{named and ' at '}{named}. "

@@ -102,7 +102,7 @@ class Moments:
     def _at_node(self, function: sp.Expr) -> sp.Expr:
         """Inner integrals stay in plain terms, in which their own structure can be read."""
         if self.measure.discrete:
-            return function.xreplace(self.node)
+            return replaced(function, dict(self.node))
         inner = {leaf: sp.Dummy(real=True) for leaf in outermost(function, Unsolved | Occupied)}
         held = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in inner.items()}
         outer = anchored(function.xreplace(held), self.measure.variable, *self.place)

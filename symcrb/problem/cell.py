@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from functools import cache, cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,42 +13,49 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb import bounds
 from symcrb.algebra.matrices import symmetric
+from symcrb.algebra.singular import Pinned
 from symcrb.algebra.terms import tidy
+from symcrb.checks.suite import Checks
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.names import Names, as_sympy
 from symcrb.model.selection import Support
-from symcrb.numeric.numbers import Estimate, Wanted, numbers
-from symcrb.problem.derived import Values, exactly, notebook, published
+from symcrb.numeric.numbers import Estimate, Wanted
+from symcrb.numeric.special_points import Values
+from symcrb.problem.derived import Exact, notebook, published, undefined
 from symcrb.problem.estimates import Estimates
-from symcrb.problem.methods import Request, first_that_applies
+from symcrb.problem.methods import Request
 from symcrb.problem.result import Field, Result
 from symcrb.problem.simulation import sample_cell
+from symcrb.problem.sweep import Sweep
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.law import where
 
 if TYPE_CHECKING:
     from symcrb.problem.problem import Problem
 
+_MOST_KEPT = 64  # derivations, counting those for special values
+
 
 class CellMoments:
     """A cell's formulas in the model's own symbols. They hold where `law.possible` does."""
 
-    def __init__(self, cell: Cell, closed: bool) -> None:
+    def __init__(self, cell: Cell, closed: bool, pinned: Pinned) -> None:
         self.cell, self.model = cell, cell.problem.model
         if cell.event is None:
             raise NoFormulaError("the selection rule is a Python function")
-        self.law = Conditioned(self.model.observations, cell.event, closed)
-        self.probability = where(self.law.possible, sp.exp(self.law.log_probability))
-        self.log_probability = where(self.law.possible, self.law.log_probability, -sp.oo)
+        self.law = Conditioned(self.model.observations, cell.event, closed, pinned)
+        law = self.law
+        self.probability = law.guarded(where(law.possible, sp.exp(law.log_probability)))
+        self.log_probability = law.guarded(where(law.possible, law.log_probability, -sp.oo))
         self.selector = bounds.selector(
             cell.support, self.model.true, len(self.model.params), len(self.model.unknowns)
         )
 
     def defined(self, formula: Any) -> Any:
-        """NaN where the cell is empty."""
+        """NaN where the cell is empty, or a proviso fails."""
         if isinstance(formula, sp.MatrixBase):
             return formula.applyfunc(self.defined)
-        return where(self.law.possible, formula, sp.nan)
+        return where(sp.And(self.law.possible, *self.law.provisos), formula, sp.nan)
 
     @cached_property
     def fim(self) -> sp.ImmutableMatrix:
@@ -66,31 +73,49 @@ class CellMoments:
             [0 if m in self.cell.support else truth[m] for m in range(len(truth))]
         )
 
+    def _column(self, estimates: Estimates) -> tuple[sp.Expr, ...]:
+        special = estimates.pinned(self.law.pinned)
+        column = special.column
+        self.law.assume(special.provisos)
+        return column
+
     def bias(self, estimates: Estimates) -> sp.ImmutableMatrix:
-        errors = sp.ImmutableMatrix(estimates.column) - self.model.truth + self.missed
+        errors = sp.ImmutableMatrix(self._column(estimates)) - self.model.truth + self.missed
         return errors.applyfunc(lambda error: tidy(self.law.mean(error)))
 
     def mean_gradient(self, estimates: Estimates) -> sp.ImmutableMatrix:
         """The gradient of the estimate's conditional mean: its covariance with the score."""
         self.cell.require_fixed()
-        column, score = estimates.column, self.model.score
+        column, score = self._column(estimates), self.model.score
         return sp.ImmutableMatrix(
             len(column), len(score), lambda m, k: self.law.covariance(column[m], score[k])
         )
 
     def spread(self, estimates: Estimates) -> sp.ImmutableMatrix:
-        column = estimates.column
+        column = self._column(estimates)
         return symmetric(len(column), lambda i, j: self.law.covariance(column[i], column[j]))
 
 
 class Cell:
-    """The formulas are derived on first use, and kept."""
+    """The formulas are derived on first use, and kept. `checks` are for an event of its own."""
 
     def __init__(
-        self, problem: Problem, support: Support, event: Boolean | None, names: Names
+        self,
+        problem: Problem,
+        support: Support,
+        event: Boolean | None,
+        names: Names,
+        checks: Checks | None = None,
     ) -> None:
         self.problem, self.support, self.event, self.names = problem, support, event, names
-        self.moments = cache(lambda closed: CellMoments(self, closed))
+        self.checks = checks
+        self._moments = lru_cache(_MOST_KEPT)(partial(CellMoments, self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cell, (self.problem, self.support, self.event, self.names, self.checks)
+
+    def moments(self, closed: bool, pinned: Pinned = ()) -> CellMoments:
+        return self._moments(closed, pinned)
 
     @property
     def condition(self) -> Boolean:
@@ -170,25 +195,25 @@ class Cell:
         names = self.names if estimates is None else estimates.names
         statistic, names = (None, names) if expect is None else self._statistic(expect, names)
         bound = self.problem.bind(values, names)
+        if self.checks is not None:
+            self.checks.check_values(bound)
 
-        def exact(request: Request) -> Result:
-            return self._exact(request, bound, estimates, statistic)
-
-        def sampled(request: Request) -> Result:
-            return sample_cell(self, bound, request, estimates, statistic)
-
+        asked: dict[str, Any] = {"estimates": estimates, "statistic": statistic}
+        exact, sampled = partial(self._exact, **asked), partial(sample_cell, self, **asked)
         routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
-        return first_that_applies(routes, method, rtol, seed, executor)
+        divisors = self.problem.model.divisors
+        return Sweep(routes, divisors, method, rtol, seed, executor).evaluate(bound)
 
     def _exact(
-        self, request: Request, values: Values, estimates: Estimates | None, statistic: Any
+        self,
+        values: Values,
+        request: Request,
+        pinned: Pinned,
+        estimates: Estimates | None,
+        statistic: Any,
     ) -> Result:
-        def wanted(closed: bool) -> dict[str, Wanted]:
-            m = self.moments(closed)
-            items = {
-                "probability": Wanted(m.probability),
-                "log_probability": Wanted(m.log_probability, strict=False),
-            }
+        def wanted(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
+            m, items = self.moments(closed, pinned), {}
             if not self.moves:
                 items["fim"] = Wanted(m.defined(m.fim), symmetric=True)
             if estimates is not None:
@@ -196,21 +221,23 @@ class Cell:
                 items["bias_gradient"] = Wanted(_bias_gradient(m, estimates), strict=False)
             if statistic is not None:
                 items["expectation"] = Wanted(_expectation(m, statistic), strict=False)
-            return items
+            return items | {
+                "probability": Wanted(m.probability, provisos=m.law.provisos),
+                "log_probability": Wanted(m.log_probability, strict=False),
+            }
 
-        closed, found = exactly(request, wanted, values)
-        occupied = found["log_probability"].value > -np.inf
-        if request.method == "formula" and any(
-            np.isnan(item.value[occupied]).any() for item in found.values()
-        ):
-            raise NoFormulaError("a closed form does not hold at these values")
+        def crb(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
+            m = self.moments(closed, pinned)
+            return {"crb": Wanted(m.defined(m.crb), symmetric=True)}
 
-        def crb() -> Estimate:
-            m = self.moments(closed)
-            formula = Wanted(m.defined(m.crb), symmetric=True)
-            return numbers({"crb": formula}, values, request.rtol)["crb"]
+        exact = Exact(wanted, values, request, pinned)
+        occupied = exact.found["log_probability"].value != -np.inf
+        exact.pass_on(occupied & undefined(exact.found.values(), np.ndim(occupied)))
 
-        fields: dict[str, Field] = {"fim": crb, **found, "crb": crb}  # crb says why there is no FIM
+        def inverted() -> Estimate:  # with no FIM, this says why
+            return exact.more(crb)["crb"]
+
+        fields: dict[str, Field] = {"fim": inverted, **exact.found, "crb": inverted}
         return Result(request.method, fields)
 
     @property
@@ -235,6 +262,7 @@ class Cell:
         return model.read(g, names).xreplace(model.null), names
 
     def _formula(self, what: str, derive: Any, names: Names | None = None) -> Any:
+        self.problem.checks.require_normalised()
         return published(what, names or self.names, lambda: derive(self.moments(True)))
 
     def _repr_latex_(self) -> str | None:

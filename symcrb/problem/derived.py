@@ -1,19 +1,25 @@
 """What cells and bounds share: their formulas, as users see them and as numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError, SymcrbError
 from symcrb.model.names import Names
 from symcrb.model.ranges import with_range
 from symcrb.numeric.numbers import Estimate, Wanted, numbers
+from symcrb.numeric.special_points import Group, Values, special_groups
 from symcrb.problem.methods import Request
-from symcrb.symbolic.unsolved import as_integrals, is_closed
+from symcrb.problem.sweep import SpecialPoints
+from symcrb.symbolic.unsolved import as_integrals, is_closed, without_fallbacks
 
-Values = Mapping[sp.Symbol, np.ndarray]
+# Formulas by name, with or without closed forms, and with some symbols pinned to values.
+Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]
 
 
 def published(what: str, names: Names, derive: Callable[[], Any]) -> Any:
@@ -34,17 +40,54 @@ def notebook(formulas: Callable[[], Mapping[str, Any]]) -> str | None:
         return None
 
 
-def exactly(
-    request: Request, wanted: Callable[[bool], Mapping[str, Wanted]], values: Values
-) -> tuple[bool, dict[str, Estimate]]:
-    """Evaluate by formula or by quadrature. Also tells whether closed forms were used in part."""
-    items = wanted(True)
-    closed = all(is_closed(item.formula) for item in items.values())
-    if request.method == "formula" and not closed:
-        raise NoFormulaError("a moment has no closed form")
-    # Closed forms stay beside the integrals, unless quadrature is to replace them.
-    mixed = request.method == "formula" or not (closed or _may_be_undefined(items))
-    return mixed, numbers(items if mixed else wanted(False), values, request.rtol)
+class Exact:
+    """A cell's or a bound's formulas at some values, by formula or by quadrature."""
+
+    def __init__(
+        self, derive: Derivation, values: Values, request: Request, pinned: Pinned = ()
+    ) -> None:
+        self.values, self.request, self.pinned = values, request, pinned
+        items = derive(True, pinned)
+        _require_provisos(items, values)
+        closed = all(is_closed(item.formula) for item in items.values())
+        if request.method == "formula" and not closed:
+            raise NoFormulaError("a moment has no closed form")
+        # Closed forms stay beside the integrals, unless quadrature is to replace them.
+        self.closed = request.method == "formula" or not (closed or _may_be_undefined(items))
+        self.found = self._numbers(items if self.closed else None, derive)
+
+    def more(self, derive: Derivation) -> dict[str, Estimate]:
+        """Other formulas of the same laws."""
+        return self._numbers(None, derive)
+
+    def pass_on(self, undefined: np.ndarray) -> None:
+        """Leave to quadrature the points at which a closed form does not hold."""
+        if self.request.method == "formula" and undefined.any():
+            if undefined.all():
+                raise NoFormulaError("a closed form does not hold at these values")
+            raise SpecialPoints([Group((), undefined)])
+
+    def _numbers(
+        self, items: Mapping[str, Wanted] | None, derive: Derivation
+    ) -> dict[str, Estimate]:
+        pinned = self.pinned
+        items = items or derive(self.closed, pinned)
+        if self.request.method == "formula":
+            items = {k: v._replace(formula=without_fallbacks(v.formula)) for k, v in items.items()}
+        return numbers(
+            items, self.values, self.request.rtol, lambda point: derive(True, pinned + point)
+        )
+
+
+def undefined(estimates: Iterable[Estimate], axes: int) -> np.ndarray:
+    """The points at which any entry is NaN. The first `axes` axes are the batch's."""
+    masks = (np.isnan(e.value).any(axis=tuple(range(axes, np.ndim(e.value)))) for e in estimates)
+    return reduce(or_, masks)
+
+
+def _require_provisos(items: Mapping[str, Wanted], values: Values) -> None:
+    if groups := special_groups(set().union(*(item.provisos for item in items.values())), values):
+        raise SpecialPoints(groups)
 
 
 def _may_be_undefined(items: Mapping[str, Wanted]) -> bool:

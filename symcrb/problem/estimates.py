@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.functions.elementary.trigonometric import TrigonometricFunction
 from sympy.logic.boolalg import Boolean
 
+from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.estimators import as_cml, as_msl, declared_estimates, is_by_support, is_function
 from symcrb.model.model import Model
@@ -38,6 +39,7 @@ class Estimates:
         self.model, self.estimator, self.support, self.names = model, estimator, support, names
         self.event, self.cml, self._declared = event, as_cml(estimator), {}
         self.msl = as_msl(estimator)
+        self._special: dict[Pinned, Estimates] = {}
         self._within: dict[sp.Symbol, sp.Tuple] = {}
         if is_function(estimator):
             self.names = with_constants(model, names, estimator, "estimator")
@@ -66,6 +68,32 @@ class Estimates:
                     f"the range of {unknowns[place]} in within may use only numbers and known "
                     f"constants, but it is {ends}"
                 )
+
+    def pinned(self, pinned: Pinned) -> "Estimates":
+        """Derived again for special values of the constants. It cannot know the parameters'."""
+        known = tuple(pair for pair in pinned if not sp.Tuple(*pair).has(*self._unknowns))
+        if not known or (self.msl is None and self.cml is None):
+            return self
+        if known not in self._special:
+            event = pinned_to(self.event, known) if self.event is not None else None
+            special = Estimates(self.model, self.estimator, self.support, self.names, event)
+            special._observations = [law.pinned(known) for law in self._observations]
+            self._special[known] = special
+        return self._special[known]
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        """What CML's selection probability assumes of the constants."""
+        found = self._law.provisos if self.cml is not None and self.support else ()
+        return {proviso for proviso in found if not proviso.has(*self._unknowns)}
+
+    @property
+    def _unknowns(self) -> tuple[sp.Symbol, ...]:
+        return self.model.params + self.model.nuisance
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Laws hold closures, and are derived again."""
+        return {name: value for name, value in vars(self).items() if name != "_law"}
 
     @property
     def _observed(self) -> list[sp.Symbol]:
@@ -111,8 +139,8 @@ class Estimates:
     @cached_property
     def _observations(self) -> list[Observation]:
         """Of the selected model."""
-        dropped = {p: sp.S.Zero for p in self.model.params if p not in self._selected}
-        return [observation.xreplace(dropped) for observation in self.model.free]
+        dropped = [p for p in self.model.params if p not in self._selected]
+        return [observation.with_null(dropped) for observation in self.model.free]
 
     @cached_property
     def _law(self) -> Conditioned:

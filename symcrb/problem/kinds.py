@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb import bounds
+from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import RegularityError
 from symcrb.numeric.numbers import Estimate
 from symcrb.problem.cell import Cell, CellMoments
@@ -30,15 +31,16 @@ class SelectiveBound(ErrorMatrix):
         super().__init__(problem, f"{'unbiased' if estimator is None else 'biased'} selective CRB")
         self.cells, self.estimator = cells, estimator
         self.supports = [cell.support for cell in cells] if partial else None
+        self.exhaustive = not partial
         if estimator is not None and problem.select_function is not None and not partial:
             cells = list(map(problem.given, supports_named(problem.model, estimator)))
         for cell in cells if estimator is not None else ():
             estimates = Estimates(problem.model, estimator, cell.support, self.names, cell.event)
             self.estimates[cell], self.names = estimates, estimates.names
 
-    def _shares(self, closed: bool) -> Shares:
+    def _shares(self, closed: bool, pinned: Pinned) -> Shares:
         for cell in self.cells:
-            m, estimates = cell.moments(closed), self.estimates.get(cell)
+            m, estimates = cell.moments(closed, pinned), self.estimates.get(cell)
             if m.law.possible is not sp.false:
                 bias = 0 * m.missed if estimates is None else m.bias(estimates)
                 yield m.law, bounds.second_moments(self._spread(m, estimates), bias, m.missed)
@@ -66,9 +68,9 @@ class Risk(SelectiveBound):
         assert estimates is not None
         return m.spread(estimates)
 
-    def _diverged(self, diagonal: Estimate, undefined: np.ndarray) -> Estimate:
+    def _diverged(self, diagonal: Estimate, lost: np.ndarray) -> Estimate:
         value, error = diagonal
-        return Estimate(np.where(undefined, np.inf, value), np.where(undefined, 0.0, error))
+        return Estimate(np.where(lost, np.inf, value), np.where(lost, 0.0, error))
 
 
 class OracleBound(SelectiveBound):
@@ -78,33 +80,34 @@ class OracleBound(SelectiveBound):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, [Cell(problem, problem.model.true, sp.true, problem.names)], None)
-        self.title = "oracle CRB"
+        self.title, self.exhaustive = "oracle CRB", False
 
 
 class SmsBound(ErrorMatrix):
     """The ordinary CRB of each candidate that holds the true support, times its probability."""
 
     kind = "sms"
+    exhaustive = False
 
     def __init__(self, problem: Problem, cells: Sequence[Cell]) -> None:
         super().__init__(problem, "SMS bound")
         self.cells = [cell for cell in cells if set(problem.model.true) <= set(cell.support)]
 
-    def _shares(self, closed: bool) -> Shares:
+    def _shares(self, closed: bool, pinned: Pinned) -> Shares:
         model = self.problem.model
         for cell in self.cells:
             unknowns = (*(model.params[position] for position in cell.support), *model.nuisance)
-            fim = Conditioned(model.free, sp.true, closed).information(unknowns)
+            fim = Conditioned(model.free, sp.true, closed, pinned).information(unknowns)
             padding = bounds.selector(cell.support, cell.support, len(model.params), len(unknowns))
-            crb = bounds.least_spread(padding, fim.xreplace(model.null))
-            yield cell.moments(closed).law, (crb, crb)
+            crb = bounds.least_spread(padding, pinned_to(fim, tuple(model.null.items())))
+            yield cell.moments(closed, pinned).law, (crb, crb)
 
-    def _with_divergence(self, diagonal: Estimate, request: Any) -> Estimate:
+    def _with_divergence(self, diagonal: Estimate) -> Estimate:
         if np.isinf(diagonal.value).any():
             raise RegularityError(
                 "the SMS bound does not exist here: a candidate's ordinary FIM is singular"
             )
-        return super()._with_divergence(diagonal, request)
+        return super()._with_divergence(diagonal)
 
 
 class InclusionBound(ErrorMatrix):
@@ -112,6 +115,7 @@ class InclusionBound(ErrorMatrix):
 
     diagonal_only = True
     kind = "inclusion"
+    exhaustive = False
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, "inclusion bound")
@@ -123,10 +127,10 @@ class InclusionBound(ErrorMatrix):
                 Cell(problem, (position,), e, self.names) for e in (event, ~event)
             ]
 
-    def _shares(self, closed: bool) -> Shares:
+    def _shares(self, closed: bool, pinned: Pinned) -> Shares:
         truth = self.problem.model.truth
         for position, cells in self.events.items():
-            selected, dropped = (cell.moments(closed) for cell in cells)
+            selected, dropped = (cell.moments(closed, pinned) for cell in cells)
             unit = sp.ImmutableMatrix.eye(len(truth))[:, position]
             if selected.law.possible is not sp.false:
                 least = unit * bounds.least_spread(selected.selector[position, :], selected.fim)

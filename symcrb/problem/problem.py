@@ -1,17 +1,21 @@
 """A selection problem, as declared."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.checks.regularity import check_regular
 from symcrb.checks.suite import Checks
+from symcrb.deadline import within
 from symcrb.errors import ModelError, MovingRegionError
 from symcrb.kernels import bind
 from symcrb.model.model import Model
 from symcrb.model.names import Names
+from symcrb.model.scalar import Scalar
 from symcrb.model.selection import (
     Support,
     read_condition,
@@ -23,6 +27,8 @@ from symcrb.problem.cell import Cell
 from symcrb.problem.errormatrix import ErrorMatrix
 from symcrb.problem.estimates import with_constants
 from symcrb.problem.kinds import InclusionBound, OracleBound, Risk, SelectiveBound, SmsBound
+
+_SECONDS_TO_DECLARE = 3.0
 
 
 class Problem:
@@ -47,7 +53,7 @@ class Problem:
     ) -> None:
         if isinstance(observations, Iterator):
             observations = list(observations)
-        self.model = model = Model(observations, params, true_support, nuisance)
+        self._model = model = Model(observations, params, true_support, nuisance)
         self.params, self.observations = model.declared_params, model.declared_symbols
         self._everything = tuple(range(len(self.params)))
         if isinstance(select, Mapping) or select is None:
@@ -64,11 +70,26 @@ class Problem:
                 f"{select!r}. Named rules are for linear_problem"
             )
         self._as_written = observations, declared
-        self.regions = {
-            support: self._fixed(support, region) for support, region in declared.items()
-        }
-        self._checks = Checks(model, {self.label(s): region for s, region in self.regions.items()})
-        self._cells = self._new_cells()
+        # Mistakes should show at once, but a large model is read the rest of the way when used.
+        within(_SECONDS_TO_DECLARE, lambda: self.checks)
+
+    @cached_property
+    def model(self) -> Model:
+        for law in (observation.single for observation in self._model.free):
+            if isinstance(law, Scalar):
+                check_regular(law, self._model.params + self._model.nuisance)
+        return self._model
+
+    @cached_property
+    def regions(self) -> dict[Support, Boolean]:
+        declared = self._as_written[1]
+        return {support: self._fixed(support, region) for support, region in declared.items()}
+
+    @cached_property
+    def checks(self) -> Checks:
+        model = self.model
+        labelled = {self.label(support): region for support, region in self.regions.items()}
+        return Checks(model.observations, labelled, model.unknowns).check_declaration()
 
     def given(self, *support: Any) -> Cell:
         """The cell that selects these parameters; `given()` is that of the empty support."""
@@ -80,8 +101,7 @@ class Problem:
         condition = read_condition(condition, "the event")
         names = self.names.covering([condition])
         event = self.model.read(condition, names).xreplace(self.model.null)
-        self._checks.check_event(event)
-        return Cell(self, self._everything, event, names)
+        return Cell(self, self._everything, event, names, self.checks.of_event(event))
 
     def bound(self, estimator: Any = None, *, supports: Iterable[Any] | None = None) -> ErrorMatrix:
         """The selective CRB: for selectively unbiased estimators, or for this estimator's bias.
@@ -132,18 +152,16 @@ class Problem:
                 raise ModelError(f"{symbol} is outside true_support, so its value must be 0")
             if symbol in self.model.inputs and np.isinf(array).any():
                 raise ModelError(f"the value of {symbol} must be finite")
-        self._checks.check_values(bound)
+        self.checks.check_values(bound)
         # Copied, because some of a result's fields are computed later.
         return {symbol: array.copy() for symbol, array in bound.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_cells": {}}  # these hold closures, and are made again
+        """The cells refer back to it, and are made again."""
+        return {name: value for name, value in vars(self).items() if name != "_cells"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._cells = self._new_cells()
-
-    def _new_cells(self) -> dict[Support, Cell]:
+    @cached_property
+    def _cells(self) -> dict[Support, Cell]:
         return {s: Cell(self, s, region, self.names) for s, region in self.regions.items()}
 
     def label(self, support: Support) -> str:
@@ -172,6 +190,6 @@ class Problem:
         rule = (
             "a function as its rule"
             if self.select_function
-            else f"{len(self._cells)} candidate supports"
+            else f"{len(self._as_written[1])} candidate supports"
         )
         return f"<Problem in {self.label(self._everything)} with {rule}>"

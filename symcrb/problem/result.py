@@ -1,7 +1,8 @@
 """What `evaluate` returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from symcrb.errors import SymcrbError
 from symcrb.numeric.numbers import Estimate
 
 Field = Estimate | Callable[[], Estimate]
+METHODS = ("formula", "quadrature", "sampling")
+_IF_EXACT = {"converged": True, "draws": 0, "covered": 1.0}  # what sampling reports beside a result
 
 
 class Result:
@@ -57,6 +60,37 @@ class Result:
             )
             lines.append(f"{name}: {shown}")
         return "\n".join(lines)
+
+
+def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:
+    """One sweep's results, each for the points of its mask. The roughest method names it."""
+
+    def scattered(columns: Sequence[Any]) -> np.ndarray:
+        table = np.empty(parts[0][0].shape + np.shape(columns[0])[1:], np.result_type(*columns))
+        for (mask, _), column in zip(parts, columns, strict=True):
+            table[mask] = column
+        return table
+
+    def field(name: str) -> Estimate:
+        estimates = (result._estimate(name) for _, result in parts)
+        return Estimate(*map(scattered, zip(*estimates, strict=True)))
+
+    fields: dict[str, Field] = {
+        name: partial(field, name)
+        if any(callable(r._fields[name]) for _, r in parts)
+        else field(name)
+        for name in parts[0][1]._fields
+    }
+    roughest = max((result for _, result in parts), key=lambda r: METHODS.index(r.method))
+    extras: dict[str, Any] = {
+        name: scattered([vars(r).get(name, np.full(mask.sum(), exact)) for mask, r in parts])
+        for name, exact in _IF_EXACT.items()
+        if name in vars(roughest)
+    }
+    if "plug_in" in vars(roughest):
+        plug_ins = ((mask, vars(r).get("plug_in", r)) for mask, r in parts)
+        extras["plug_in"] = joined([(mask, Result(r.method, r._fields)) for mask, r in plug_ins])
+    return Result(roughest.method, fields, **extras)
 
 
 class _Errors:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import NoFormulaError
 from symcrb.model.estimators import is_by_support, is_function
-from symcrb.problem.derived import Values
+from symcrb.numeric.special_points import Values, special_groups
 from symcrb.problem.estimates import Estimates
 from symcrb.problem.methods import Request
 from symcrb.problem.result import Result
 from symcrb.problem.sampled import Simulators, sampled_cell, sampled_errors
+from symcrb.problem.sweep import SpecialPoints
 from symcrb.sampling.declared.estimators import Called, Explicit, Piece
 from symcrb.sampling.declared.expressions import Statistics
 from symcrb.sampling.declared.simulator import Blueprint, DeclaredSimulator
@@ -26,15 +28,20 @@ if TYPE_CHECKING:
 
 
 def sample_cell(
-    cell: Cell, values: Values, request: Request, estimates: Estimates | None, statistic: Any
+    cell: Cell,
+    values: Values,
+    request: Request,
+    pinned: Pinned,
+    estimates: Estimates | None,
+    statistic: Any,
 ) -> Result:
     problem = cell.problem
     # The draws outside the event must select something else.
-    regions = {cell.support: cell.event, () if cell.support else (0,): sp.true}
+    regions = {cell.support: cell.event, () if cell.support else (0,): None}
     blueprint = Blueprint.of(
-        problem.model,
+        problem.model.pinned(pinned),
         (cell.event is None and problem.select_function) or regions,
-        pieces=None if estimates is None else _pieces([estimates], subsets=False),
+        pieces=None if estimates is None else _pieces([estimates], False, values, pinned),
         partial=True,
         statistics=None if statistic is None else list(sp.Matrix([statistic])),
     )
@@ -47,22 +54,24 @@ def sample_cell(
     )
 
 
-def sample_errors(errors: ErrorMatrix, values: Values, request: Request) -> Result:
+def sample_errors(errors: ErrorMatrix, values: Values, request: Request, pinned: Pinned) -> Result:
     problem, model, estimator = errors.problem, errors.problem.model, errors.estimator
     rule, score, pieces = problem.select_function or problem.regions, None, None
     if errors.kind == "oracle":
         rule = {model.true: sp.true}
     if errors.kind == "sms":
         score = [
-            sp.Add(*(o.score(p) for o in model.free)).xreplace(model.null)
+            pinned_to(sp.Add(*(o.score(p) for o in model.free)), (*model.null.items(), *pinned))
             for p in model.params + model.nuisance
         ]
     partial = errors.supports is not None
     if estimator is not None:
         by_support = isinstance(estimator, Mapping) and is_by_support(estimator)
         subsets = problem.select_function is not None and not (partial or by_support)
-        pieces = _pieces(list(errors.estimates.values()), subsets)
-    blueprint = Blueprint.of(model, rule, pieces=pieces, partial=partial, score=score)
+        pieces = _pieces(errors.estimates.values(), subsets, values, pinned)
+    blueprint = Blueprint.of(
+        model.pinned(pinned), rule, pieces=pieces, partial=partial, score=score
+    )
     return sampled_errors(
         *_simulators(blueprint, values),
         request,
@@ -72,8 +81,14 @@ def sample_errors(errors: ErrorMatrix, values: Values, request: Request) -> Resu
     )
 
 
-def _pieces(cells: list[Estimates], subsets: bool) -> list[Piece]:
-    return [_piece(estimates, subsets) for estimates in cells if estimates.support]
+def _pieces(
+    cells: Iterable[Estimates], subsets: bool, values: Values, pinned: Pinned
+) -> list[Piece]:
+    special = [estimates.pinned(pinned) for estimates in cells if estimates.support]
+    pieces = [_piece(estimates, subsets) for estimates in special]
+    if groups := special_groups(set().union(*(e.provisos for e in special)), values):
+        raise SpecialPoints(groups)
+    return pieces
 
 
 def _piece(estimates: Estimates, subsets: bool) -> Piece:

@@ -52,9 +52,19 @@ def plot(
     the positions in `parameters`. Other options go to `evaluate`.
     """
     _matplotlib("figure")
+    if not isinstance(curves, Iterable):
+        curves = [curves]
     labelled: list[tuple[Any, Any]] = (
-        list(curves.items()) if isinstance(curves, Mapping) else [(c.title, c) for c in curves]
+        list(curves.items())
+        if isinstance(curves, Mapping)
+        else [(getattr(curve, "title", None), curve) for curve in curves]
     )
+    for _, curve in labelled:
+        if not (hasattr(curve, "title") and hasattr(curve, "evaluate")):
+            raise ModelError(
+                f"plot draws bounds and risks, such as problem.bound(), not {curve!r}. For one "
+                "cell's term, use problem.bound(supports=[support])"
+            )
     if not labelled:
         raise ModelError("there is nothing to plot: give at least one bound or risk")
     if quantity not in ("mse", "msse"):

@@ -1,6 +1,7 @@
 """Any observations given any event: choose the reducers, and join what they return."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -8,8 +9,10 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.matrices import symmetric
+from symcrb.algebra.singular import Pinned, described, pinned_to
+from symcrb.algebra.terms import spanned
 from symcrb.deadline import within
-from symcrb.errors import NoFormulaError
+from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
@@ -22,7 +25,9 @@ from symcrb.symbolic.quadratic import degree
 from symcrb.symbolic.reduction import Reduction
 
 T = TypeVar("T")
-_SECONDS = 30.0
+# Set while sampling would do instead. A small model that takes long has blown up, and will not end.
+HURRIED = ContextVar("hurried", default=False)
+_SECONDS, _HURRIED_SECONDS, _SECONDS_AN_ENTRY = 30.0, 5.0, 0.1
 _TOO_SLOW: set[int] = set()  # hashes of derivations that ran out of time, so that none does twice
 _SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
 
@@ -31,17 +36,36 @@ class Conditioned(Law):
     """Raises NoFormulaError, with the reason, for what no reducer covers.
 
     With `closed` false, even moments that have a closed form are left to quadrature.
+    `pinned` gives some symbols their values first, after the scores have been taken.
     """
 
     def __init__(
-        self, observations: Sequence[Observation], condition: Boolean, closed: bool
+        self,
+        observations: Sequence[Observation],
+        condition: Boolean,
+        closed: bool,
+        pinned: Pinned = (),
     ) -> None:
-        self.observations, self.closed = observations, closed
-        self.condition = _without_extremes(condition)
+        self.observations = tuple(observation.pinned(pinned) for observation in observations)
+        self._declared = dict(zip(self.observations, observations, strict=True))
+        self.condition = _without_extremes(pinned_to(condition, pinned))
+        if self.condition.has_xfree({symbol for symbol, _ in pinned}):
+            raise ModelError(f"the region {condition} has no meaning when {described(pinned)}")
+        self.closed, self.pinned = closed, pinned
         self._reduced = cache(self._reduce)
+        self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
+        self._provisos: set[Boolean] = set()
         law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
         self.log_probability = law.log_probability.xreplace(definitions)
         self.possible = law.possible.xreplace(definitions)
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        inner = (p.xreplace(definitions) for law, definitions in self._used for p in law.provisos)
+        return self._provisos.union(inner) - {sp.true}
+
+    def assume(self, provisos: Iterable[Boolean]) -> None:
+        self._provisos.update(provisos)
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         return self._moment("mean", g)
@@ -52,25 +76,34 @@ class Conditioned(Law):
     def information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         """The covariance of the score. Observations that the event ignores add their usual part."""
         involved = self._involved()
-        score = [sp.Add(*(o.score(p) for o in involved)) for p in unknowns]
-        total = symmetric(len(unknowns), lambda i, j: self.covariance(score[i], score[j]))
-        for observation in self.observations:
-            if observation not in involved:
-                total += self._usual_information(observation, unknowns)
-        return total
+        score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
+        others = (declared for o, declared in self._declared.items() if o not in involved)
+        parts = [self._spread(score), *(self._usual_information(o, unknowns) for o in others)]
+        return symmetric(len(unknowns), lambda i, j: sp.Add(*(part[i, j] for part in parts)))
+
+    def _spread(self, score: Sequence[sp.Expr]) -> sp.ImmutableMatrix:
+        """In plain numbers, dependent scores give a matrix that stays singular under quadrature."""
+        score = [pinned_to(entry, self.pinned) for entry in score]
+        observed = {symbol for observation in self.observations for symbol in observation.symbols}
+        if self.pinned and sp.Tuple(*score).free_symbols <= observed:
+            weights, basis = spanned(score, observed)
+            inner = symmetric(len(basis), lambda i, j: self.covariance(basis[i], basis[j]))
+            return weights * inner * weights.T
+        return symmetric(len(score), lambda i, j: self.covariance(score[i], score[j]))
 
     def _usual_information(self, observation: Observation, unknowns: tuple[sp.Symbol, ...]) -> Any:
         if isinstance(observation, Repeated):
-            return observation.size * self._usual_information(observation.copy, unknowns)
+            size = pinned_to(observation.size, self.pinned)
+            return size * self._usual_information(observation.copy, unknowns)
         if isinstance(observation, Gaussian):
-            return observation.information(unknowns)
-        alone, score = (
-            Conditioned([observation], sp.true, self.closed),
-            list(map(observation.score, unknowns)),
-        )
-        return symmetric(len(unknowns), lambda i, j: alone.covariance(score[i], score[j]))
+            return pinned_to(observation.information(unknowns), self.pinned)
+        alone = Conditioned([observation], sp.true, self.closed, self.pinned)
+        self._used.append((alone, {}))
+        return alone._spread(list(map(observation.score, unknowns)))
 
     def _moment(self, name: str, *statistics: sp.Expr) -> sp.Expr:
+        statistics = tuple(pinned_to(g, self.pinned) for g in statistics)
+
         def derive() -> sp.Expr:
             awkward = tuple(sp.ordered({g for g in statistics if not self._is_plain(g)}))
             law, rewrite, definitions = self._reduced(self._involved(*statistics), awkward)
@@ -79,10 +112,14 @@ class Conditioned(Law):
         return self._in_time(derive, *statistics)
 
     def _in_time(self, work: Callable[[], T], *statistics: sp.Expr) -> T:
-        key = hash((tuple(self.observations), self.condition, self.closed, statistics))
-        if key in _TOO_SLOW or (result := within(_SECONDS, work)) is None:
+        seconds, involved = _SECONDS, self._involved(*statistics)
+        if HURRIED.get():
+            size = sum(len(observation.symbols) for observation in involved)
+            seconds = min(_HURRIED_SECONDS + _SECONDS_AN_ENTRY * size, seconds)
+        key = hash((involved, self.condition, self.closed, statistics, seconds))
+        if key in _TOO_SLOW or (result := within(seconds, work)) is None:
             _TOO_SLOW.add(key)
-            raise NoFormulaError(f"the derivation did not end within {_SECONDS:g} seconds")
+            raise NoFormulaError(f"the derivation did not end within {seconds:g} seconds")
         return result
 
     def _involved(self, *statistics: sp.Expr) -> tuple[Observation, ...]:
@@ -120,6 +157,7 @@ class Conditioned(Law):
         for observation in observations:
             if isinstance(observation, Repeated) and self._only_summed(observation, statistics):
                 one_copy = Conditioned([observation.copy], sp.true, self.closed)
+                self._used.append((one_copy, {}))
                 reductions.append(Reduction([], [sums.PlainSums(observation, one_copy)]))
             elif self._is_normal(observation):
                 normals.append(observation)
@@ -136,11 +174,10 @@ class Conditioned(Law):
         variables = [variable for reduction in reductions for variable in reduction.variables]
         residuals = [law for reduction in reversed(reductions) for law in reduction.residuals]
         law = Chain([*residuals, joint_law(variables, rewrite(self.condition), self.closed)])
-        return (
-            law,
-            rewrite,
-            {k: v for reduction in reductions for k, v in reduction.definitions.items()},
-        )
+        definitions = {k: v for reduction in reductions for k, v in reduction.definitions.items()}
+        self._used.append((law, definitions))
+        self.assume(p.xreplace(definitions) for r in reductions for p in r.provisos)
+        return law, rewrite, definitions
 
     def _only_summed(self, sample: Repeated, statistics: Sequence[sp.Expr]) -> bool:
         ignored = not sums.sums_of(sample, self.condition)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.matrices import product
-from symcrb.algebra.probe import points, same, value_at
+from symcrb.algebra.probe import same
+from symcrb.algebra.singular import divisors, factors
 from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
@@ -16,12 +17,14 @@ from symcrb.symbolic import shapes
 from symcrb.symbolic.independent import Variable
 from symcrb.symbolic.lengths import squared_length
 from symcrb.symbolic.quadratic import Block, QuadraticLaw, Update, quadratic, trace
-
-_TOLERANCE = 1e-11
+from symcrb.symbolic.whitened import NONE, Whitened, whitened
 
 
 class Latents:
-    """Coordinate i stands for `copies[i]` independent ones; if not one, its mean is zero."""
+    """Coordinate i stands for `copies[i]` independent ones; if not one, its mean is zero.
+
+    Linear latents are measured from `origin`. Far from it, an expanded square would cancel.
+    """
 
     def __init__(
         self,
@@ -29,31 +32,44 @@ class Latents:
         mean: sp.Matrix,
         cov: sp.Matrix,
         copies: Sequence[sp.Expr],
+        origin: sp.Matrix,
     ) -> None:
+        self.origin = origin
         self.symbols, self.mean, self.cov, self.copies = symbols, mean, cov, copies
         self.centre, self.free = mean, cov  # given the latents so far, but for the updates
         self.updates: list[Update] = []  # kept apart, since they would fill a sparse matrix
         self.variables: list[Variable] = []
         self.blocks: dict[sp.Symbol, tuple[Block, sp.Expr]] = {}
         self.definitions: dict[sp.Symbol, sp.Expr] = {}  # short names keep sympy's work small
+        self._variances: list[sp.Expr] = []
+        self._may_degenerate = False  # fixed linear forms never do, whatever the covariance
 
     def law(self) -> QuadraticLaw:
         blocks = [block for block, _ in self.blocks.values()]
         return QuadraticLaw(self.symbols, self.centre, self.free, self.copies, self.updates, blocks)
 
+    def provisos(self, forms: Sequence[sp.Expr], expressed: Sequence[sp.Expr]) -> set[Boolean]:
+        """That nothing is zero which was divided by, other than in the declaration itself."""
+        if not self._may_degenerate:
+            return set()
+        blocks = (m for block, _ in self.blocks.values() for m in (block.cov, block.offset))
+        ranks = (rank for _, rank in self.blocks.values())  # a sample of one has no scatter
+        derived = sp.Tuple(*expressed, *self.definitions.values(), self.centre, self.free, *blocks)
+        found = divisors(derived).union(*map(factors, (*self._variances, *ranks)))
+        declared = divisors(sp.Tuple(*forms, self.mean, self.cov))
+        return {sp.Ne(divisor, 0, evaluate=False) for divisor in found - declared}
+
     def add(self, forms: Sequence[sp.Expr]) -> None:
         """Smaller ranks go first, so that a larger form only adds what is new in it."""
         expanded = [quadratic(form, self.symbols, self.mean) for form in forms]
-        ranks = [
-            np.linalg.matrix_rank(_numbers(q.hessian)[0]) if q.hessian.todok() else 0
-            for q in expanded
-        ]
+        ranks = [self._rank(q.hessian) for q in expanded]
         for _, (_, gradient, hessian) in sorted(
             zip(ranks, expanded, strict=True), key=lambda p: p[0]
         ):
             for value, cov, rank in self._eigenspaces(hessian / 2):
                 if rank == 1:
-                    column = int(np.argmax(np.abs(np.diag(_numbers(cov)[0]))))
+                    at = next(whitened(self.cov, cov))
+                    column = int(np.argmax(np.abs(np.diag(at.spread(cov)))))
                     self._add_linear(_simplest_multiple(product(hessian, cov[:, column])))
                 else:
                     self._add_length(value, cov, rank, gradient)
@@ -73,6 +89,11 @@ class Latents:
         parts = [*polynomial.items(), *weights.items()]
         return sp.Add(*(atom * _without_idle(cleaned(c), form.free_symbols) for atom, c in parts))
 
+    def _rank(self, form: sp.Matrix) -> int:
+        if not form.todok():
+            return 0
+        return int(np.linalg.matrix_rank(next(whitened(self.cov, form)).form(NONE, form)[1]))
+
     def _add_linear(self, direction: sp.Matrix) -> None:
         if self._negligible(direction):
             return
@@ -81,8 +102,13 @@ class Latents:
         variance = product(direction.T, pull)[0]
         if any(self.copies[i] != 1 for i, _ in direction.todok()):
             raise NoFormulaError("the condition looks at one member of a sample")
+        # The first variance is positive if any coefficient is surely not zero.
+        certain = any(not factors(entry) for entry in direction.values())
+        self._variances += [] if certain and not self.variables else [variance]
+        self._may_degenerate |= bool(direction.free_symbols) and bool(self._variances)
         z, mean, spread = sp.Dummy("z", real=True), sp.Dummy(real=True), sp.Dummy(positive=True)
-        self.definitions |= {mean: product(direction.T, self.mean)[0], spread: sp.sqrt(variance)}
+        level = product(direction.T, self.mean - self.origin)[0]
+        self.definitions |= {mean: level, spread: sp.sqrt(variance)}
         gain = pull.applyfunc(lambda entry: tidy(entry / variance))
         self.centre += gain * (z - mean)
         self.updates.append((-1 / variance, pull))
@@ -91,8 +117,11 @@ class Latents:
 
     def _negligible(self, direction: sp.Matrix) -> bool:
         """Whether the latents so far already fix this linear form."""
-        tables = zip(*self._probed(self.free, direction, self.cov), strict=True)
-        return all(np.abs(a.T @ R @ a) <= _TOLERANCE * np.abs(a.T @ C @ a) for R, a, C in tables)
+        for at, left, reach in self._remaining(self.free, direction):
+            a = at.form(direction, NONE)[0]
+            if not at.cancels(left @ a, reach @ np.abs(a)):
+                return False
+        return True
 
     def _add_length(
         self, value: sp.Expr, cov: sp.Matrix, rank: sp.Expr, gradient: sp.Matrix
@@ -105,18 +134,24 @@ class Latents:
         self.blocks[variable.symbol] = block, rank
         self.free = (self.free - cov).applyfunc(cleaned)
 
-    def _probed(self, spread: sp.Matrix, *others: sp.Matrix) -> list[np.ndarray]:
-        """`spread` with the updates made, and the others, at two points."""
-        parts = [matrix for w, v in self.updates for matrix in (sp.Matrix([w]), v)]
-        total, *rest = _numbers(spread, *others, *parts, every=True)
-        for w, v in zip(rest[len(others) :: 2], rest[len(others) + 1 :: 2], strict=True):
-            total += w * v @ v.mT
-        return [total, *rest[: len(others)]]
+    def _remaining(
+        self, spread: sp.Matrix, *others: sp.Matrix
+    ) -> Iterator[tuple[Whitened, np.ndarray, np.ndarray]]:
+        """At each point: `spread` with the updates made, and the size of what went into that."""
+        weights = sp.Matrix([w for w, _ in self.updates])
+        for at in whitened(self.cov, spread, weights, *(v for _, v in self.updates), *others):
+            left = at.spread(spread)
+            reach = np.abs(left) + np.abs(at.spread(self.cov))
+            for w, v in self.updates:
+                outer = at.outer(w, v)
+                left, reach = left + outer, reach + np.abs(outer)
+            yield at, left, reach
 
     def _eigenspaces(self, form: sp.Matrix) -> list[tuple[sp.Expr, sp.Matrix, sp.Expr]]:
         """Each eigenvalue of the whitened form, with its part of the covariance and its rank."""
         if not form.todok():
             return []
+        self._may_degenerate = True
         if self.updates:
             outers = (product(w * v, v.T) for w, v in self.updates)
             self.free, self.updates = sum(outers, self.free).applyfunc(cleaned), []
@@ -127,7 +162,7 @@ class Latents:
         for group in links.connected_components():
             parts = (matrix.extract(group, group) for matrix in (form, self.free, self.cov))
             for value, cov, count in _decomposed(*parts):
-                value = next((known for known in found if same(known, value)), value)
+                value = next((known for known in found if same(known, value, rounding=True)), value)
                 entries, rank = found.get(value, ({}, 0))
                 entries |= {(group[i], group[j]): entry for (i, j), entry in cov.todok().items()}
                 found[value] = entries, rank + count * self.copies[group[0]]
@@ -142,12 +177,18 @@ class Latents:
         """The form must see the remaining noise only through the blocks' lengths."""
         rest = sum((block.cov for block, _ in self.blocks.values()), self.free)
         seen = sum((2 * weights[s] * block.cov for s, (block, _) in self.blocks.items()), 0 * rest)
-        tables = self._probed(rest, gradient, hessian, seen, self.cov, self.mean)
-        for R, b, A, S, C, mean in zip(*tables, strict=True):
-            reach = np.abs(C) @ (np.abs(b) + np.abs(A) @ (np.abs(mean) + 1))
-            linear = np.abs(R @ b) <= _TOLERANCE * reach
-            square = np.abs(R @ A @ R - S) <= _TOLERANCE * (np.abs(C) @ np.abs(A) @ np.abs(C)).max()
-            if not (linear.all() and square.all()):
+        # The gradient was summed from these terms, so it carries their floats' rounding.
+        mean = self.mean if hessian.has(sp.Float) or self.cov.has(sp.Float) else 0 * self.mean
+        for at, R, reach in self._remaining(rest, gradient, hessian, seen, mean):
+            b, A, unit = at.form(gradient, hessian)
+            agrees = at.cancels(R @ b, reach @ (np.abs(b) + np.abs(A) @ np.abs(at.shift(mean))))
+            if agrees and A.any():
+                sizes = reach @ np.abs(A) @ reach
+                roots = np.sqrt(np.diag(sizes))
+                agrees = at.cancels(
+                    R @ A @ R - at.spread(seen, unit), sizes + np.outer(roots, roots)
+                )
+            if not agrees:
                 raise NoFormulaError(
                     "the condition's quadratic forms are not independent chi-squares"
                 )
@@ -156,8 +197,12 @@ class Latents:
 def _decomposed(
     form: sp.Matrix, free: sp.Matrix, cov: sp.Matrix
 ) -> Iterator[tuple[sp.Expr, sp.Matrix, int]]:
-    """Numbers tell how many eigenvalues there are, and traces then give them as formulas."""
-    Q, R, C = _numbers(form, free, cov)
+    """Numbers suggest how many eigenvalues there are, and traces then give them as formulas.
+
+    A wrong guess is caught when the forms are confirmed.
+    """
+    at = next(whitened(cov, form, free))
+    Q, R, C = at.form(NONE, form)[1], at.spread(free), at.spread(cov)
     spectrum = np.linalg.eigvals(R @ Q).real
     noise = 1e-9 * np.abs(C @ Q).max()
     nonzero = np.sort(spectrum[np.abs(spectrum) > noise])
@@ -183,25 +228,8 @@ def _decomposed(
         projection = ((square - (total - value) * M) / (value * (2 * value - total))).applyfunc(
             clean
         )
-        yield (
-            value,
-            product(projection, free).applyfunc(clean),
-            round(np.trace(_numbers(projection)[0])),
-        )
-
-
-def _numbers(*matrices: sp.Matrix, every: bool = False) -> list[np.ndarray]:
-    """The matrices at one generic point, or stacked at two."""
-    symbols = set().union(*(matrix.free_symbols for matrix in matrices))
-    tables = [np.zeros((2, *matrix.shape)) for matrix in matrices]
-    for index, point in enumerate(islice(points(symbols), 1 + every)):
-        value = cache(lambda entry, point=point: value_at(entry, point))
-        for table, matrix in zip(tables, matrices, strict=True):
-            for at, entry in matrix.todok().items():
-                if (number := value(entry)) is None or not number.is_real:
-                    raise NoFormulaError(f"the structure of {entry} could not be probed")
-                table[index][at] = float(number)
-    return tables if every else [table[0] for table in tables]
+        rank = next(whitened(cov, share := sp.Matrix([projection.trace()]))).number(share[0])
+        yield value, product(projection, free).applyfunc(clean), round(rank)
 
 
 def _simplest_multiple(direction: sp.Matrix) -> sp.Matrix:

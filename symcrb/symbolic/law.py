@@ -1,8 +1,9 @@
 """A conditional law, and the two ways to combine laws: in turn, and as alternatives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
@@ -19,6 +20,15 @@ class Law(ABC):
     log_probability: sp.Expr = sp.S.Zero
     possible: Boolean = sp.true
 
+    @property
+    def provisos(self) -> set[Boolean]:
+        """What the formulas derived so far assume of the parameters and the constants."""
+        return set()
+
+    def guarded(self, formula: Any) -> Any:
+        """NaN wherever a proviso fails."""
+        return provided(self.provisos, formula)
+
     @abstractmethod
     def mean(self, g: sp.Expr) -> sp.Expr: ...
 
@@ -30,6 +40,12 @@ def where(possible: Boolean, value: sp.Expr, otherwise: sp.Expr = sp.S.Zero) -> 
     if possible is sp.true or value == otherwise:
         return value
     return otherwise if possible is sp.false else sp.Piecewise((value, possible), (otherwise, True))
+
+
+def provided(provisos: Collection[Boolean], formula: Any) -> Any:
+    if isinstance(formula, sp.MatrixBase):
+        return formula.applyfunc(lambda entry: provided(provisos, entry)) if provisos else formula
+    return where(sp.And(*provisos), formula, sp.nan)
 
 
 class Fixed(Law):
@@ -58,6 +74,10 @@ class Chain(Law):
         self.log_probability = sp.Add(*(link.log_probability for link in links))
         self.possible = sp.And(*(link.possible for link in links))
 
+    @property
+    def provisos(self) -> set[Boolean]:
+        return set().union(*(link.provisos for link in self.links))
+
     def mean(self, g: sp.Expr) -> sp.Expr:
         for link in self.links:
             g = link.mean(g)
@@ -83,6 +103,11 @@ class Mixture(Law):
         total = LogSumExp(*logs) if log_probability is None or len(logs) == 1 else log_probability
         self.weights = [sp.exp(part.log_probability - total) for part in self.parts]
         self.log_probability = total if log_probability is None else log_probability
+        self._considered = parts
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        return set().union(*(part.provisos for part in self._considered))
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         return self.average([part.mean(g) for part in self.parts])

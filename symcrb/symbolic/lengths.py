@@ -1,5 +1,7 @@
 """The squared length of a whitened part of a normal vector: chi-square, or Marcum Q."""
 
+from collections.abc import Sequence
+
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
@@ -21,8 +23,8 @@ def squared_length(
     s = sp.Dummy("s", real=True)
     if noncentrality != 0:
         length = _Noncentral(s, rank / 2, noncentrality)
-        *rates, across, along = length.stand_ins
-        return length, Block(cov, offset, noncentrality, tuple(rates), across, along)
+        first, second, across, along, *higher = length.stand_ins
+        return length, Block(cov, offset, noncentrality, (first, second, *higher), across, along)
     # Given its length, central noise is uniform on a sphere.
     log_density = sp.expand_log(shapes.Gamma(rank / 2).log_density(s / 2)) - sp.log(2)
     rates = [s / rank - 1, -2 * s**2 / (rank**2 * (rank + 2)), sp.S.Zero, sp.S.Zero]
@@ -53,9 +55,28 @@ class _Noncentral:
             log_mass = sp.log(sp.exp(ball(0, span.lo, True)) - sp.exp(ball(0, span.hi, True)))
             rates = [2 * log_mass.diff(_LAMBDA), 4 * log_mass.diff(_LAMBDA, 2)]
             across, along = 1 + rates[0], 1 + rates[0] + _LAMBDA * rates[1]
-        rates += [2 * rates[1].diff(_LAMBDA), 4 * rates[1].diff(_LAMBDA, 2)]
-        log_mass, *values = (
-            value.xreplace({_LAMBDA: self.noncentrality})
-            for value in (log_mass, *rates, across, along)
-        )
-        return Fixed(dict(zip(self.stand_ins, values, strict=True)), log_mass, span.possible)
+        at = {_LAMBDA: self.noncentrality}
+        low = dict(zip(self.stand_ins[:4], (*rates, across, along), strict=True))
+        return _Rates(low, self.stand_ins[4:], at, log_mass.xreplace(at), span.possible)
+
+
+class _Rates(Fixed):
+    """The two highest rates are slow to derive, and only an unknown covariance needs them."""
+
+    def __init__(
+        self,
+        low: dict[sp.Symbol, sp.Expr],
+        high: Sequence[sp.Symbol],
+        at: dict[sp.Symbol, sp.Expr],
+        log_probability: sp.Expr,
+        possible: Boolean,
+    ) -> None:
+        self.known = {symbol: value.xreplace(at) for symbol, value in low.items()}
+        self.second, self.high, self.at = list(low.values())[1], high, at
+        super().__init__(self.known, log_probability, possible)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        for order, symbol in enumerate(self.high, start=1):
+            if symbol not in self.known and g.has_xfree({symbol}):
+                self.known[symbol] = 2**order * self.second.diff(_LAMBDA, order).xreplace(self.at)
+        return super().mean(g)

@@ -6,7 +6,8 @@ from typing import Any
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.algebra.terms import terms
+from symcrb.algebra.singular import factors, nodes
+from symcrb.algebra.terms import polynomial, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
@@ -79,7 +80,10 @@ class _Space:
         averages = {s: sp.Dummy(s.name, real=True) for s in own}
         scatter = {s: sp.Dummy(s.name) for s in own}  # not real, or sqrt(y**2) would become Abs(y)
         self._add(list(averages.values()), mean, cov / n, sp.S.One)
-        self._add(list(scatter.values()), 0 * mean, cov, n - 1)
+        if n == 1:
+            scatter = dict.fromkeys(own, sp.S.Zero)
+        else:
+            self._add(list(scatter.values()), 0 * mean, cov, n - 1)
 
         def total(body: sp.Expr) -> sp.Expr:
             body = match.in_u(body) if match else body
@@ -103,7 +107,7 @@ class _Space:
         return sorted(found, key=sp.default_sort_key)
 
     def reduction(self, carried: Sequence[sp.Expr], forms: Sequence[sp.Expr]) -> Reduction:
-        latents = Latents(self.symbols, self.mean, self.cov, self.copies)
+        latents = Latents(self.symbols, self.mean, self.cov, self.copies, self._origin(forms))
         latents.add(carried)
         known = {form: latents.express(form) for form in forms}
 
@@ -118,7 +122,23 @@ class _Space:
 
         variables = [v.xreplace(shift) if isinstance(v, Scalar) else v for v in latents.variables]
         definitions = latents.definitions | {m: n - 1 for n, m in others.items()}
-        return Reduction(variables, [latents.law()], rewrite, definitions)
+        provisos = latents.provisos(forms, list(known.values()))
+        return Reduction(variables, [latents.law()], rewrite, definitions, provisos)
+
+    def _origin(self, forms: Sequence[sp.Expr]) -> sp.Matrix:
+        """Where the quadratic forms, as written, measure each coordinate from."""
+        mine, found = set(self.symbols), {}  # type: ignore[var-annotated]
+        for node in nodes(sp.Tuple(*(form for form in forms if degree(form, mine) == 2))):
+            if (
+                node.is_Add
+                and degree(node, mine) == 1
+                and len(own := node.free_symbols & mine) == 1
+            ):
+                (x,) = own
+                level, slope = [*(polynomial(node, x) or ()), 0][:2]
+                if slope != 0 and not factors(slope):
+                    found.setdefault(x, tidy(-level / slope))
+        return sp.Matrix([found.get(x, 0) for x in self.symbols])
 
     def _with_forms(self, expr: Any, change: Callable[[sp.Expr], sp.Expr]) -> Any:
         """Change each largest linear or quadratic part. A quadratic statistic needs no latents."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.kinks import first_kink
 from symcrb.algebra.logs import derivative, expand_logs, is_log_abs, log_of
-from symcrb.algebra.probe import points, same, value_at, vanishes
+from symcrb.algebra.probe import same, usual_sign, vanishes
 from symcrb.algebra.terms import depends, fit, polynomial, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
@@ -28,6 +28,7 @@ class Match:
     domain: tuple[sp.Expr, sp.Expr]
     ends: tuple[sp.Expr, sp.Expr]  # the images of the domain's two ends
     increasing: bool = True
+    proviso: Boolean = sp.true  # under which it runs that way
 
     @property
     def u(self) -> sp.Dummy:
@@ -227,7 +228,8 @@ class _Continuous:
         if not isinstance(shape, shapes.Normal) and -sp.oo in (first, last):
             return None
         change = change.replace(is_log_abs, lambda node: self._plain_log(node.args[0].args[0]))
-        return Match(self.x, shape, change, self.domain, (first, last), direction > 0)
+        proviso = _has_sign(slope, direction, self.place)
+        return Match(self.x, shape, change, self.domain, (first, last), direction > 0, proviso)
 
     def _plain_log(self, v: sp.Expr) -> sp.Expr:
         sign = _sign(v.xreplace({self.x: self.x_of_t}), self.place)
@@ -246,7 +248,14 @@ def _sign(expr: sp.Expr, place: dict[sp.Symbol, sp.Expr]) -> int:
     """1 or -1 if it has that sign at every probe, otherwise 0."""
     if expr.is_extended_positive or expr.is_extended_negative:
         return 1 if expr.is_extended_positive else -1
-    expr = expr.xreplace(place)
-    values = (value_at(expr, point) for point in islice(points(expr.free_symbols, wide=True), 18))
-    signs = {int(sp.sign(value)) for value in values if value is not None and value.is_nonzero}
-    return signs.pop() if len(signs) == 1 else 0
+    return usual_sign(expr.xreplace(place))
+
+
+def _has_sign(slope: sp.Expr, sign: int, place: dict[sp.Symbol, sp.Expr]) -> Boolean:
+    """A test of `_sign`'s guess, at one point of the interval."""
+    if slope.is_extended_positive or slope.is_extended_negative:
+        return sp.true
+    ((t, inside),) = place.items()
+    middle = inside.xreplace(dict.fromkeys(inside.atoms(sp.Dummy) - slope.free_symbols, sp.S.One))
+    factors = sp.Mul.make_args(sp.factor_terms(sign * slope.xreplace({t: middle})))
+    return sp.Mul(*(f for f in factors if not (f.is_positive or isinstance(f, sp.exp)))) > 0

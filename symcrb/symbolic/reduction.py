@@ -1,10 +1,11 @@
 """What a reducer returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.symbolic.independent import Variable
 from symcrb.symbolic.law import Law
@@ -20,3 +21,4 @@ class Reduction:
         expr
     )  # puts a condition or statistic in these terms
     definitions: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    provisos: Collection[Boolean] = ()  # what it assumes of the parameters and the constants

@@ -21,14 +21,17 @@ from symcrb.symbolic.recognise import Match, recognise
 from symcrb.symbolic.unsolved import UnsolvedLaw
 from symcrb.symbolic.windows import GapLaw, WindowLaw
 
-_SECONDS = 8.0  # for one closed form; after that the moment is left to quadrature
+_SECONDS = 3.0  # for one closed form; after that the moment is left to quadrature
+_MOST_LISTED, _MOST_PIECES = 8, 16
 
 
 def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr = sp.S.Zero) -> Law:
     """`extra` is added to the log density. With `closed` false, all is left to quadrature."""
-    if scalar.table:
+    if len(scalar.table) == 2 and condition is sp.true and extra == 0:
+        return _TwoValues(scalar)
+    if table := scalar.table or _few_counts(scalar, condition):
         options = []
-        for value, mass in scalar.table:
+        for value, mass in table:
             at = {scalar.symbol: value}
             possible = condition.xreplace(at) & (mass > 0)
             options.append(Fixed(at, sp.log(mass) + extra.xreplace(at), possible))
@@ -40,16 +43,54 @@ def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr 
     return law or UnsolvedLaw(scalar, condition, extra)
 
 
+def _few_counts(scalar: Scalar, condition: Boolean) -> list[tuple[sp.Expr, sp.Expr]]:
+    """A law in plain numbers on a few integers, listed, so that a singular FIM is exact."""
+    if not scalar.discrete or scalar.inputs or condition.free_symbols - {scalar.symbol}:
+        return []
+    try:
+        region = spans(condition, scalar.symbol, scalar.domain, discrete=True)
+    except NoFormulaError:
+        return []
+    count = sp.Add(*(span.hi - span.lo for span in region))
+    if not (count.is_Integer and count <= _MOST_LISTED):
+        return []
+    values = (sp.Integer(k) for span in region for k in range(span.lo, span.hi))
+    return [(k, scalar.density.xreplace({scalar.symbol: k})) for k in values]
+
+
+class _TwoValues(Law):
+    """Without cases, so that the information is infinite, not zero, where one value is certain."""
+
+    def __init__(self, scalar: Scalar) -> None:
+        self.x, (self.values, self.masses) = scalar.symbol, zip(*scalar.table, strict=True)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        if not depends(g, self.x):
+            return g
+        return tidy(sp.Add(*map(sp.Mul, self.masses, self._at_values(g))))
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        steps = (second - first for first, second in map(self._at_values, (g, h)))
+        return sp.Mul(*(sp.factor_terms(sp.together(part)) for part in (*self.masses, *steps)))
+
+    def _at_values(self, g: sp.Expr) -> list[sp.Expr]:
+        return [g.xreplace({self.x: value}) for value in self.values]
+
+
 class _ClosedLaw(Law):
     """A mixture of intervals, on each of which the density and the statistics are smooth."""
 
     def __init__(self, scalar: Scalar, condition: Boolean) -> None:
         self.scalar, self.x, self.condition = scalar, scalar.symbol, condition
-        self._parts = cache(self._find_parts)
+        self._parts, self._matches = cache(self._find_parts), set[Match]()
         self.mean, self.covariance = cache(self.mean), cache(self.covariance)  # type: ignore[method-assign]
         if condition is not sp.true:
             whole = Mixture(self._parts(sp.true, True))
             self.log_probability, self.possible = whole.log_probability, whole.possible
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        return {match.proviso for match in self._matches} - {sp.true}
 
     @cached_property
     def unsolved(self) -> Law:
@@ -79,6 +120,8 @@ class _ClosedLaw(Law):
             for where, smooth in smooth_cases(statistics, self.x):
                 found = self._parts(where, join_tails)
                 parts, forms = parts + found, forms + [smooth] * len(found)
+                if len(parts) > _MOST_PIECES:
+                    raise NoFormulaError("so many cases would cost more than an integral")
             return moment(Mixture(parts, self.log_probability), forms)
 
         for join_tails in (True, False):
@@ -107,6 +150,7 @@ class _ClosedLaw(Law):
         if match is None:
             density = self.scalar.density if whole else exp_of(log_density)
             return [RationalLaw(density, x, span) for span in region]
+        self._matches.add(match)
         if whole:  # the density is known to integrate to one
             log_scale = -match.shape.cumulant(0, *match.image(*match.domain))
         else:

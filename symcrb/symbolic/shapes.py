@@ -40,6 +40,10 @@ class Shape(ABC):
         """`E[exp(steps . statistics); lo <= u <= hi]`, and where that formula holds."""
         raise NotImplementedError
 
+    def converges(self, steps: Sequence[sp.Expr], lo: sp.Expr, hi: sp.Expr) -> Boolean:
+        """Where that expectation is finite: truncation may make it so where the formula fails."""
+        return sp.true
+
     def total(self, n: sp.Expr) -> "Shape | None":
         """The law of the sum of n copies."""
         return None
@@ -85,6 +89,9 @@ class Gamma(Shape):
         ratio = sp.gamma(shape) / sp.gamma(self.centre)
         return ratio * rate**-shape * sp.exp(moved), (shape > 0) & (rate > 0)
 
+    def converges(self, steps: Sequence[sp.Expr], lo: sp.Expr, hi: sp.Expr) -> Boolean:
+        return ((self.centre + steps[0] > 0) | (lo > 0)) & ((steps[1] < 1) | (hi != sp.oo))
+
     def total(self, n: sp.Expr) -> Shape:
         return Gamma(n * self.centre)
 
@@ -106,6 +113,9 @@ class Beta(Shape):
         moved = Beta(self.a + steps[0], self.b + steps[1])
         mass = sp.exp(moved.cumulant(0, lo, hi))
         return moved._volume / self._volume * mass, (moved.a > 0) & (moved.b > 0)
+
+    def converges(self, steps: Sequence[sp.Expr], lo: sp.Expr, hi: sp.Expr) -> Boolean:
+        return ((self.a + steps[0] > 0) | (lo > 0)) & ((self.b + steps[1] > 0) | (hi < 1))
 
     @property
     def _volume(self) -> sp.Expr:

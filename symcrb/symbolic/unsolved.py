@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cmp_to_key, lru_cache
 from itertools import count
 from typing import Any
 
@@ -11,11 +11,15 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.logs import exp_of
+from symcrb.algebra.singular import nodes
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends
 from symcrb.errors import NoFormulaError
+from symcrb.kernels.integrand import replaced
 from symcrb.model.scalar import Scalar
 from symcrb.symbolic.law import Law, where
+
+_ORDER = cmp_to_key(sp.Basic.compare)  # the printers' order takes seconds on a large expression
 
 
 class _Cases(sp.Expr):
@@ -76,6 +80,13 @@ class Occupied(Boolean):
     measure = property(lambda self: self.args[0])
 
 
+class Fallback(sp.Integral):
+    """For the values at which a closed form fails. Only published formulas keep it.
+
+    `evaluate` takes it as NaN, and sends just those points to quadrature.
+    """
+
+
 @lru_cache(maxsize=4096)
 def _bound(symbol: sp.Symbol) -> sp.Dummy:
     return sp.Dummy(symbol.name, real=True)
@@ -99,7 +110,8 @@ class UnsolvedLaw(Law):
             with suppress(NoFormulaError):
                 condition = thresholds(condition, x, True).replace(Above, lambda least: x >= least)
         self.rule = {scalar.symbol: _bound(scalar.symbol)}
-        parts = sp.Tuple(scalar.symbol, scalar.log_density + extra, condition, scalar.lo, scalar.hi)
+        weight, region = scalar.log_density_where_it_occurs + extra, condition & scalar.occurs
+        parts = sp.Tuple(x, weight, region, scalar.lo, scalar.hi)
         known = [] if mass is None else [mass]
         self.measure = Measure(*parts.xreplace(self.rule), sp.sympify(scalar.discrete), *known)
         if condition is not sp.true or extra != 0:
@@ -118,17 +130,23 @@ class UnsolvedLaw(Law):
         (a, g), (b, h) = (
             self._parts(f.as_independent(self.symbol, as_Add=True)[1]) for f in (g, h)
         )
-        return a * b * Unsolved(self.measure, *sorted((g, h), key=sp.default_sort_key))
+        return a * b * Unsolved(self.measure, *sorted((g, h), key=_ORDER))
 
     def _parts(self, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         """With constant factors outside, proportional scores give an exactly singular FIM."""
         outer = [term.as_independent(self.symbol, as_Add=False) for term in sp.Add.make_args(g)]
-        scale = min(outer, key=lambda pair: sp.default_sort_key(pair[1]))[0]
+        scale = min(outer, key=lambda pair: _ORDER(pair[1]))[0]
         if not all((factor / scale).is_number for factor, _ in outer):
             scale = sp.S.One
         if depth(sp.Tuple(self.measure.log_weight, *(rest for _, rest in outer))) > 1:
             raise NoFormulaError("a moment needs more than two nested integrals")
-        return scale, sp.Add(*(factor / scale * rest for factor, rest in outer)).xreplace(self.rule)
+        total = sp.Add(*(factor / scale * rest for factor, rest in outer))
+        return scale, replaced(total, dict(self.rule))
+
+
+def without_fallbacks(expr: Any) -> Any:
+    found = outermost(expr, Fallback)
+    return expr.xreplace(dict.fromkeys(found, sp.nan)) if found else expr
 
 
 def is_closed(expr: Any) -> bool:
@@ -142,6 +160,7 @@ def depth(expr: sp.Basic) -> int:
 
 def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
     """With sympy's Integral and Sum for each unsolved moment."""
+    expr = expr.xreplace({node: sp.Integral(*node.args) for node in outermost(expr, Fallback)})
     if is_closed(expr):
         return expr
     expr = expr.xreplace(dict.fromkeys(expr.atoms(Occupied), sp.true))
@@ -151,15 +170,7 @@ def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
 
 def outermost(expr: Any, kind: Any) -> list[Any]:
     """The nodes of a kind that no other such node holds, each once and in a repeatable order."""
-    found, seen, stack = [], set(), list(expr) if isinstance(expr, sp.MatrixBase) else [expr]
-    while stack:
-        if (node := stack.pop()) not in seen:
-            seen.add(node)
-            if isinstance(node, kind):
-                found.append(node)
-            else:
-                stack.extend(node.args)
-    return found
+    return [node for node in nodes(expr, kind) if isinstance(node, kind)]
 
 
 def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.algebra.logs import expand_logs, log_of
+from symcrb.algebra.logs import exp_of, expand_logs, log_of
 from symcrb.algebra.spans import Span
 from symcrb.algebra.terms import fit, polynomial, terms, tidy, times
 from symcrb.errors import NoFormulaError
@@ -13,6 +13,7 @@ from symcrb.special import NormalGap
 from symcrb.special.window import moments_from_cumulants
 from symcrb.symbolic.law import Law, where
 from symcrb.symbolic.recognise import Match
+from symcrb.symbolic.unsolved import Fallback
 
 _DEVIATION = sp.Dummy("d", real=True)
 _CUMULANT = sp.IndexedBase("kappa")
@@ -104,9 +105,12 @@ class WindowLaw(Law):
             raise missing
         at_tilt = dict(zip(steps, tilt, strict=False))
         value = _with_gamma_ratios(value.xreplace(at_tilt)) * sp.exp(-self.cumulant(0))
-        return where(
-            holds.xreplace(at_tilt), sp.powsimp(sp.expand_power_exp(scale)) * value, sp.nan
-        )
+        holds, beyond = holds.xreplace(at_tilt), sp.nan
+        if (finite := self.shape.converges(tilt[:-1], *self.limits)) != holds:
+            weighted = atom * exp_of(self.shape.log_density(u))
+            total = Fallback(weighted, (u, *self.limits)) * sp.exp(-self.cumulant(0))
+            beyond = where(finite, total, sp.nan)
+        return where(holds, sp.powsimp(sp.expand_power_exp(scale)) * value, beyond)
 
 
 class GapLaw(WindowLaw):

@@ -1,7 +1,7 @@
 """Sympy expressions in the observations, evaluated on a batch of draws."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Expressions:
         flat = self.outputs.xreplace(self._totals)
         self._args = sorted(flat.free_symbols, key=str)
         self._formulas = None if is_closed(flat) else Formulas(flat, self._args)
-        self._program = Program(flat, self._args) if self._formulas is None else None
+        self._flat, self._compiled = flat, cache(self._compile)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.outputs, self.careful)
@@ -69,12 +69,41 @@ class Expressions:
             if self._formulas is not None:
                 moments = self._formulas.moments(arrays, _QUADRATURE_RTOL, False)
                 return self._formulas.evaluate(arrays, moments, None)[0]
-            assert self._program is not None
             if not self.outputs:
                 return []
+            constants = tuple(symbol for symbol in self._args if not known[symbol].ndim)
+            program, settled = self._compiled(constants)
+            sums = settled(*(float(known[symbol]) for symbol in constants))
+            if not np.isfinite(sums).all():  # only the whole can tell what such a part comes to
+                program, sums = self._compiled(())[0], []
             if self.careful and any(array.ndim for array in arrays):
-                return _carefully(self._program, arrays)
-            return self._program.plain(*arrays)
+                return _carefully(program, [*arrays, *sums])
+            return program.plain(*arrays, *sums)
+
+    def _compile(self, constants: tuple[sp.Symbol, ...]) -> tuple[Program, Callable[..., Any]]:
+        """Constants may cancel or leave the range of floats, so they are settled apart, once."""
+        sums: dict[sp.Expr, sp.Symbol] = {}
+        varying = set(self._args) - set(constants)
+
+        @cache
+        def hoisted(node: Any) -> Any:
+            if node.is_Atom or not isinstance(node, sp.Expr) or isinstance(node, sp.Piecewise):
+                return node
+            vast = node.is_Mul and node.args[0].is_Float and not 1e-300 < abs(node.args[0]) < 1e300
+            terms = node.args if node.is_Add or vast else ()
+            if len(fixed := [term for term in terms if not term.has_xfree(varying)]) > 1:
+                name = sums.setdefault(node.func(*fixed), sp.Symbol(f"part {len(sums)}", real=True))
+                return node.func(
+                    name, *(hoisted(term) for term in terms if term.has_xfree(varying))
+                )
+            if node.is_Add or node.is_Mul or node.is_Pow:
+                return node.func(*map(hoisted, node.args))
+            return node
+
+        outputs = list(map(hoisted, self._flat)) if constants else self._flat
+        apart = Program(list(sums), constants)
+        settled = lru_cache(1)(lambda *values: apart.settle(*values)[0] if sums else [])
+        return Program(outputs, [*self._args, *sums.values()]), settled
 
 
 class Statistics(Expressions):

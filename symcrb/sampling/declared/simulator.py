@@ -22,19 +22,29 @@ from symcrb.sampling.simulator import Draws, Layout, Simulator
 
 Rule = Mapping[Support, Boolean] | Callable[..., Any]
 _MOST_NUMBERS = 1 << 22  # in one draw
+_EDGE_SHARE = 1e-3  # of the draws, which rounding may put on the edge of two regions
 _PILOT_DRAWS, _PILOT_NUMBERS = 1024, 1 << 21
 
 
 class Regions:
-    """A draw that is in none of the regions selects nothing."""
+    """A last region of None holds whatever the others leave."""
 
     def __init__(self, regions: Mapping[Support, Boolean], size: int, has_counts: bool) -> None:
         # Only counts fall exactly on the edge of a region, where rounding would decide.
-        self.conditions = Statistics(list(regions.values()), careful=has_counts)
+        conditions = [sp.true if region is None else region for region in regions.values()]
+        self.conditions = Statistics(conditions, careful=has_counts)
+        self.is_partition = None not in regions.values()
         self.masks = np.array([np.isin(np.arange(size), s) for s in (*regions, ())])
 
     def select(self, batch: Batch) -> np.ndarray:
         inside = self.conditions(batch).astype(bool)
+        holders = inside.sum(axis=1)
+        if self.is_partition and (holders != 1).sum() > 2 + _EDGE_SHARE * len(holders):
+            cause = "overlap" if holders.max() > 1 else "leave a gap"
+            raise ModelError(
+                f"the regions {cause} where {np.mean(holders != 1):.1%} of the probability lies. "
+                "Use `otherwise` for what is left"
+            )
         return self.masks[np.where(inside.any(axis=1), inside.argmax(axis=1), -1)]
 
 

@@ -1,0 +1,80 @@
+"""Evaluate a sweep in parts: its special points by their own derivation, and the rest as one."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import sympy as sp
+
+from symcrb.algebra.singular import Pinned
+from symcrb.numeric.special_points import (
+    Group,
+    Values,
+    at_mask,
+    infinite_groups,
+    nonzero,
+    special_groups,
+    with_the_rest,
+)
+from symcrb.problem.methods import Request, first_that_applies
+from symcrb.problem.result import Result, joined
+from symcrb.symbolic.conditioned import HURRIED
+
+Route = Callable[[Values, Request, Pinned], Result]
+_FINEST_SAMPLED = 1e-3  # the least rtol for which sampling is a quick way out
+
+
+class SpecialPoints(Exception):
+    """A route hands these back. A group with nothing pinned is for the methods after it."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.groups = groups
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`divisors` are the declaration's own: where one is zero, the model is only a limit."""
+
+    routes: Mapping[str, Route]
+    divisors: Collection[sp.Expr]
+    method: str
+    rtol: float | None
+    seed: int
+    executor: Executor | None
+
+    def evaluate(self, values: Values, pinned: Pinned = (), first: int = 0) -> Result:
+        """By the routes from `first` on."""
+        free = [symbol for symbol in values if symbol not in dict(pinned)]
+        groups = infinite_groups(values, free) or special_groups(
+            nonzero(self.divisors, pinned), values
+        )
+        if groups:
+            return self._in_parts(groups, values, pinned, first)
+
+        def attempt(position: int, route: Route, request: Request) -> Result:
+            rough = self.method == "auto" and (self.rtol or 1) >= _FINEST_SAMPLED
+            token = HURRIED.set(rough and request.method != "sampling")
+            try:
+                return route(values, request, pinned)
+            except SpecialPoints as special:
+                groups = special.groups
+            finally:
+                HURRIED.reset(token)
+            return self._in_parts(groups, values, pinned, position)
+
+        routes = {
+            name: partial(attempt, position, route)
+            for position, (name, route) in enumerate(self.routes.items())
+            if position >= first
+        }
+        return first_that_applies(routes, self.method, self.rtol, self.seed, self.executor)
+
+    def _in_parts(
+        self, groups: Sequence[Group], values: Values, pinned: Pinned, position: int
+    ) -> Result:
+        parts = []
+        for index, (more, mask) in enumerate(with_the_rest(groups, values)):
+            first = 0 if more else position + (index < len(groups))
+            parts.append((mask, self.evaluate(at_mask(values, mask), pinned + more, first)))
+        return parts[0][1] if len(parts) == 1 else joined(parts)

@@ -77,15 +77,18 @@ class Statement:
 
     def reads(self) -> list[Value]:
         """Its arguments, and what its blocks take from outside."""
-        captured = [value for block in self.blocks for value in block.captures()]
+        closures = () if self.op == "call" else self.blocks
+        captured = [value for block in closures for value in block.captures()]
         return _values([*self.args, *captured])
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     params: tuple[Value, ...]
     statements: list[Statement] = field(default_factory=list)
     results: tuple[Any, ...] = ()
+    # Its pruned forms by the results that they keep, so that all its callers share them.
+    narrowed: dict[tuple[int, ...], Block] = field(default_factory=dict, init=False, repr=False)
 
     def captures(self) -> list[Value]:
         """The values that it reads from enclosing blocks."""
@@ -172,7 +175,13 @@ def _narrow(statement: Statement, wanted: list[int]) -> Statement:
     def pick(items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[i] for i in wanted)
 
-    if statement.op in ("call", "branch"):
+    if statement.op == "call":
+        (callee,), key = statement.blocks, tuple(wanted)
+        if key not in callee.narrowed:
+            part = callee.narrowed[key] = prune(callee, pick(callee.results))
+            part.narrowed[tuple(range(len(key)))] = part
+        return replace(statement, results=pick(statement.results), blocks=(callee.narrowed[key],))
+    if statement.op == "branch":
         blocks = tuple(prune(block, pick(block.results)) for block in statement.blocks)
         return replace(statement, results=pick(statement.results), blocks=blocks)
 

@@ -31,6 +31,7 @@ class _Printer:
         self.scope: dict[str, Any] = {f"{op}_": function for op, function in ELEMENTWISE.items()}
         self.scope.update(polynomial_=_polynomial, branch_=_branch, loop_=_loop, fold_=_fold)
         self.names: dict[Value, str] = {}
+        self.callees: dict[Block, str] = {}
         self.counter = count()
 
     def constant(self, value: Any) -> str:
@@ -82,7 +83,9 @@ class _Printer:
     def nested(self, statement: Statement) -> str:
         args, bodies = self.listed(statement.args), []
         if statement.op == "call":
-            return f"{self.function(statement.blocks[0], statement.blocks[0].params)}({args})"
+            if (callee := statement.blocks[0]) not in self.callees:
+                self.callees[callee] = self.function(callee, callee.params)
+            return f"{self.callees[callee]}({args})"
         for block in statement.blocks:
             captures = block.captures()
             name = self.function(block, [*block.params, *captures])

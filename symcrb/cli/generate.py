@@ -29,7 +29,7 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
     multiple=True,
     type=(str, float, float),
     metavar="NAME LOW HIGH",
-    help="Where the code must be right, in place of the ordinary range of this argument.",
+    help="Where the code must give numbers. It is refused if it would often be NaN there.",
 )
 @click.option("--self-test", is_flag=True, help="Add programs that hold reference values.")
 @click.option("--overwrite", is_flag=True, help="Replace files that symcrb did not generate, too.")
@@ -64,12 +64,6 @@ def generate(
                 hint = f"Nothing is written. --only can leave {export.part} out"
                 raise type(error)(f"in {export.title}, {error}. {hint}") from None
             sources |= code.sources(printer, name, self_test=self_test, description=export.summary)
-            if doubtful := code.unreliable():
-                click.echo(
-                    f"{name}: {', '.join(doubtful)} can lose digits beyond the ordinary range. "
-                    "Its header says where.",
-                    err=True,
-                )
         if any(Path(out, name).resolve() == model.resolve() for name in sources):
             raise ModelError(f"refusing to write to {model}: a model file is never overwritten")
         for path in write(sources, out, overwrite):

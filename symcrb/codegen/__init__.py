@@ -1,9 +1,9 @@
 """Expressions as source files in Python, C, MATLAB and Julia.
 
-    request -> lower -> tidy -> check -> languages -> files
+    request -> lower -> guard -> tidy -> check -> languages -> files
 
-The expressions are lowered to one trace (`special/trace.py`). That trace is what the check runs,
-and what every language prints.
+The expressions are lowered to one trace (`special/trace.py`). The guard adds a running bound on
+its error. That trace is what the check runs, and what every language prints.
 """
 
 from symcrb.codegen.files import write

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -45,33 +44,22 @@ def allows(symbol: sp.Symbol, values: np.ndarray) -> np.ndarray:
     return np.all([[test(x) for x in values] for test in conditions(symbol).values()], axis=0)
 
 
-class Tier(NamedTuple):
-    """How far the points of one check reach."""
-
-    title: str
-    real: float
-    positive: float  # from its reciprocal up to it
-    whole: int
-
-
-TIERS = (Tier("ordinary", 3, 4, 12), Tier("wide", 40, 50, 200), Tier("far", 1e4, 1e4, 10_000))
-
-
-def default_range(symbol: sp.Symbol, tier: Tier) -> tuple[float, float]:
+def ordinary_range(symbol: sp.Symbol) -> tuple[float, float]:
+    high = 12 if symbol.is_integer else 4 if symbol.is_nonnegative or symbol.is_nonpositive else 3
+    least = 0 if not symbol.is_nonzero else 1 if symbol.is_integer else 1 / high
     if symbol.is_nonpositive:
-        low, high = default_range(sp.Dummy(**_mirrored(symbol)), tier)
-        return -high, -low
-    high = (
-        tier.whole if symbol.is_integer else tier.positive if symbol.is_nonnegative else tier.real
-    )
-    if symbol.is_positive:
-        return 1 if symbol.is_integer else 1 / high, high
-    return 0 if symbol.is_nonnegative else -high, high
+        return -high, -least
+    return least if symbol.is_nonnegative else -high, high
 
 
-def _mirrored(symbol: sp.Symbol) -> dict[str, bool]:
-    sign = "positive" if symbol.is_negative else "nonnegative"
-    return {sign: True} | ({"integer": True} if symbol.is_integer else {})
+def in_other_units(symbols: Sequence[sp.Symbol], columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each value times its own power of ten, from 1e-12 to 1e12. Counts only grow."""
+    source = random.Random(1)
+    return [
+        column
+        * [10.0 ** source.randint(*(0, 3) if symbol.is_integer else (-12, 12)) for _ in column]
+        for symbol, column in zip(symbols, columns, strict=True)
+    ]
 
 
 def points(

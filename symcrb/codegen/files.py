@@ -25,6 +25,9 @@ def write(sources: Mapping[str, str], directory: str | os.PathLike, overwrite: b
             for path, draft in drafts.items():
                 draft.write_text(targets[path] + "\n", encoding="ascii", newline="\n")
             for path, draft in drafts.items():
+                if path.exists():  # Python's cache, Octave and make may tell files apart by seconds
+                    later = max(draft.stat().st_mtime, path.stat().st_mtime + 1)
+                    os.utime(draft, (later, later))
                 draft.replace(path)
         finally:
             for draft in drafts.values():

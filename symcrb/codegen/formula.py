@@ -1,30 +1,32 @@
-"""Trace a whole request: from the arguments to every entry of every output."""
+"""Trace a whole request: from the arguments to every entry of every output, right or NaN."""
 
-from collections.abc import Collection
 from functools import partial, reduce
-from math import prod
 from operator import and_
 
 import numpy as np
 import sympy as sp
 
-from symcrb.codegen.domains import TIERS, conditions, points
-from symcrb.codegen.guard import with_error_bounds
+from symcrb.codegen.domains import conditions, points
+from symcrb.codegen.guard import guarded
 from symcrb.codegen.library.calls import named
-from symcrb.codegen.library.number import plus
+from symcrb.codegen.library.number import ZERO, Number, is_zero
+from symcrb.codegen.library.uncertainty import LARGEST, error_of, rough_error_of, widened
 from symcrb.codegen.lower import Lowering
 from symcrb.codegen.refusal import Inexpressible
-from symcrb.codegen.request import TOLERANCE, Request
+from symcrb.codegen.request import SMALLEST, TOLERANCE, Request
 from symcrb.codegen.tidy import tidy
-from symcrb.errors import ModelError
+from symcrb.deadline import within
+from symcrb.errors import AccuracyError, ModelError
 from symcrb.kernels import Program
 from symcrb.special import ops, trace
-from symcrb.special.ops import NAN, Real
+from symcrb.special.ops import INF, NAN, Real
 from symcrb.special.trace import Block, Value
 
+_ALLOWED = TOLERANCE / 2  # the bounds are mostly of first order
+_SECONDS_FOR_RANK = 10
 
-def traced(request: Request, guarded: Collection[int] = ()) -> Block:
-    """Its results are NaN outside the domain, and the `guarded` entries where they cancel too."""
+
+def traced(request: Request) -> Block:
     values = {symbol: Value(symbol.name) for symbol in request.args}
 
     def lowered() -> list[Real]:
@@ -37,25 +39,17 @@ def traced(request: Request, guarded: Collection[int] = ()) -> Block:
         for output, span in request.spans():
             try:
                 own = entries[span] if entries else lowering.prepared(sp.Tuple(*output.entries))
-                results += [lowering.number(entry).re for entry in own]
+                results += [_real_part(lowering.number(entry)) for entry in own]
             except Inexpressible as reason:
                 raise ModelError(f"cannot generate {output.name}: {reason}") from None
         return results
 
-    def inside() -> list[Real]:
-        if not guarded:
-            return lowered()
-        block, results = trace.record((), lowered)
-        errors, kept = with_error_bounds(block), list(results)
-        for k in guarded:
-            lost = errors[k] > TOLERANCE * _scale(request, results, k)
-            kept[k] = ops.select(lost, NAN, results[k])
-        return kept
-
     def whole() -> list[Real]:
         tests = [test(x) for symbol, x in values.items() for test in conditions(symbol).values()]
         allowed = reduce(and_, tests, np.True_)
-        results = ops.branch(allowed, inside, lambda: [NAN] * len(request.entries))
+        results = ops.branch(
+            allowed, lambda: _vetted(request, lowered()), lambda: [NAN] * len(request.entries)
+        )
         names = [
             "_".join(map(str, (output.name, *(index if len(output.entries) > 1 else ()))))
             for output in request.outputs
@@ -63,21 +57,54 @@ def traced(request: Request, guarded: Collection[int] = ()) -> Block:
         ]
         return list(map(named, results, names))
 
-    return tidy(trace.record(list(values.values()), whole)[0])
+    return tidy(guarded(tidy(trace.record(list(values.values()), whole)[0])))
 
 
-def _scale(request: Request, results: list[Real], k: int) -> Real:
-    """What the error of an entry is judged against."""
-    floor = request.floors[k]
-    if k in request.diagonals:
-        floor = ops.sqrt(abs(prod(results[i] for i in request.diagonals[k])))
-    return plus(abs(results[k]), floor)
+def _real_part(z: Number) -> Real:
+    """An imaginary part that is more than rounding counts as an error."""
+    return z.re if z.is_real else widened(z.re, ops.maximum(abs(z.im) - error_of(z.im), 0.0))
+
+
+def _vetted(request: Request, entries: list[Real]) -> list[Real]:
+    def vetted(k: int, floor: Real) -> Real:
+        entry = entries[k]
+        return entry if is_zero(entry) else right_or_nan(entry, rough_error_of(entry), floor)
+
+    results = {k: vetted(k, x) for k, x in enumerate(request.floors) if k not in request.diagonals}
+    for k, (i, j) in request.diagonals.items():
+        floor = ops.sqrt(abs(results[i])) * ops.sqrt(abs(results[j]))
+        results[k] = vetted(k, ops.select(floor < INF, floor, ZERO))
+    return [results[k] for k in range(len(entries))]
+
+
+@ops.algorithm
+def right_or_nan(value: Real, error: Real, floor: Real) -> Real:
+    """The value, unless its error may be too large beside both it and the floor."""
+    size = abs(value)
+
+    def unusual() -> Real:
+        small = (error <= _ALLOWED * floor) | (size + error < SMALLEST)
+        overflows = error * LARGEST <= 1 + _ALLOWED
+        return ops.select(ops.select(size < INF, small, overflows), value, NAN)
+
+    return ops.branch((error <= _ALLOWED * size) & (size < INF), lambda: value, unusual)
 
 
 def _is_singular(request: Request, matrix: sp.ImmutableMatrix) -> bool:
-    """Whether no ordinary point shows it to be regular."""
+    """Whether it is so at every point. If that is in doubt, the code trusts only exact zeros."""
     if not matrix.free_symbols <= set(request.args):  # it holds integrals
         return False
-    columns = points(request.args, request.ranges(TIERS[0]), 16)
-    (value,), (error,) = Program([sp.Determinant(matrix)], request.args).estimate(*columns)
-    return not (np.abs(value) > error).any()
+    determinant = Program([sp.Determinant(matrix)], request.args)
+    columns = points(request.args, request.ranges(), 16)
+    (value,), (error,) = determinant.estimate(*columns)
+    if (np.abs(value) > error).any():
+        return False
+
+    def vanishes() -> bool:  # in mpmath, where nothing underflows
+        rows = np.reshape(columns, (-1, 16)).T[:4]
+        return all(determinant.precise(15, list(row)) == [0] for row in rows)
+
+    try:
+        return bool(within(_SECONDS_FOR_RANK, vanishes))
+    except AccuracyError:
+        return False

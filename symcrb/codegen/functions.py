@@ -1,12 +1,14 @@
 """The traced form of each function that generated code can express."""
 
 from collections.abc import Callable
+from functools import partial
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symcrb.codegen.library import bessel, elementary, gamma
 from symcrb.codegen.library.number import ONE, ZERO, Number
+from symcrb.codegen.library.sensitivity import probed
 from symcrb.kernels import functions
 from symcrb.special import ops
 from symcrb.special.ops import Real
@@ -35,15 +37,15 @@ OF_REALS: dict[type, Callable[..., Real]] = {
     sp.erf: elementary.error_function,
     sp.erfc: elementary.erfc,
     functions.erf_rest: elementary.erf_rest,
-    sp.erfinv: elementary.inverse_erf,
-    sp.gamma: gamma.gamma_function,
-    sp.loggamma: gamma.log_gamma,
-    functions.log_gamma: gamma.log_gamma,
-    sp.binomial: gamma.binomial_coefficient,
-    sp.polygamma: gamma.polygamma,
-    sp.zeta: lambda s, x=ONE: gamma.hurwitz_zeta(s, x),
-    sp.besseli: bessel.bessel_i,
-    functions.log_scaled_besseli: bessel.log_scaled_bessel_i,
+    sp.loggamma: gamma.bounded_log_gamma,
+    functions.log_gamma: gamma.bounded_log_gamma,
+    sp.erfinv: partial(probed, elementary.inverse_erf),
+    sp.gamma: partial(probed, gamma.gamma_function),
+    sp.binomial: partial(probed, gamma.binomial_coefficient),
+    sp.polygamma: partial(probed, gamma.polygamma),
+    sp.zeta: lambda s, x=ONE: probed(gamma.hurwitz_zeta, s, x),
+    sp.besseli: partial(probed, bessel.bessel_i),
+    functions.log_scaled_besseli: partial(probed, bessel.log_scaled_bessel_i),
 }
 
 

@@ -1,61 +1,138 @@
-"""A running bound on rounding errors, for outputs that the check has seen cancel.
+"""The pass that gives each value of a trace a running bound on its error.
 
-Such an output becomes NaN where it has lost its digits. The bound is of first order, and takes the
-helpers to be well conditioned, so the guarded code is checked again.
+It replays the trace with every value paired with its bound, through branches, loops and calls.
+The trace reads and sets bounds with the marks of `library/uncertainty.py`, which this resolves.
+Bounds that nothing reads are pruned afterwards, like any other unused value.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_
 from typing import Any
 
-from symcrb.codegen.library.calls import named
-from symcrb.codegen.library.number import ZERO, is_zero, over, plus, times, total
+import numpy as np
+
+from symcrb.codegen.library.calls import helper, named
+from symcrb.codegen.library.number import ZERO, is_zero
+from symcrb.codegen.library.rounding import Bounded, error_after, polynomial_error
+from symcrb.codegen.library.uncertainty import is_normal, is_short
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, Real
 from symcrb.special.trace import Block, Statement, Value
 
-_HELPER_ROUNDINGS = 4
-# The size of the derivative in each operand, from the result and the operands.
-_SLOPES: dict[str, Callable[..., Sequence[Real]]] = {
-    "multiply": lambda r, a, b: (abs(b), abs(a)),
-    "divide": lambda r, a, b: (1 / abs(b), abs(r / b)),
-    "power": lambda r, a, b: (abs(r * b / a), abs(r * ops.log(abs(a)))),
-    "sqrt": lambda r, a: (0.5 / r,),
-    "exp": lambda r, a: (r,),
-    "expm1": lambda r, a: (r + 1,),
-    "log": lambda r, a: (1 / a,),
-    "log1p": lambda r, a: (1 / (1 + a),),
-    "tan": lambda r, a: (1 + r * r,),
-    "atan": lambda r, a: (1 / (1 + a * a),),
-    **dict.fromkeys(("add", "subtract", "sin", "cos"), lambda r, *args: [1.0] * len(args)),
-}
+# A product of up to so many factors, each this accurate, is right to 1e-9 if it stays in range.
+_MOST_FACTORS, _FACTOR_ERROR = 100, 9e-12
 
 
-def with_error_bounds(block: Block) -> list[Real]:
-    """Replay the block in the open trace, and return a bound on the error of each result."""
-    roundings: dict[Value, Real] = {}
-
-    def of(operand: Any) -> Real:
-        return roundings.get(operand, ZERO) if isinstance(operand, Value) else ZERO
-
-    for statement in block.statements:
-        trace.emit(statement)
-    for statement in block.statements:
-        bounds = _bounds(statement, list(map(of, statement.args)))
-        roundings.update(zip(statement.results, bounds, strict=True))
-    return [named(times(EPS, of(result)), "error_bound") for result in block.results]
+def guarded(block: Block) -> Block:
+    """A block with the same results and no marks. Its arguments are exact."""
+    params = [Value(param.name) for param in block.params]
+    given = [Bounded(param, ZERO) for param in params]
+    return trace.record(params, lambda: [x.value for x in _Replay().block(block, given)])[0]
 
 
-def _bounds(statement: Statement, errors: list[Real]) -> list[Real]:
-    op, args, result = statement.op, statement.args, statement.results[0]
-    if op in _SLOPES:
-        return [plus(total(map(times, _SLOPES[op](result, *args), errors)), abs(result))]
-    if op == "select":
-        return [ops.select(args[0], *errors[1:])]
-    if op in ("negative", "abs", "copysign", "minimum", "maximum"):
-        return [total(errors)]
-    if op in ("floor", "ceil") or result.boolean:
-        return [ZERO] * len(statement.results)
-    inexact = [abs(x) for x, error in zip(args, errors, strict=True) if not is_zero(error)]
-    share = over(total(errors), total(inexact))  # NaN if the operands are 0 or infinite
-    roundings = ops.select(share > _HELPER_ROUNDINGS, share, _HELPER_ROUNDINGS)
-    return [abs(value) * roundings for value in statement.results]
+def _literal(x: Any) -> Bounded:
+    """A long constant in an algorithm stands for some number, such as pi, that it rounds."""
+    if trace.is_boolean(x):
+        return Bounded(x, ZERO)
+    return Bounded(x := np.float64(x), ZERO if is_short(x) or np.isinf(x) else EPS * abs(x))
+
+
+def _paired(flat: Sequence[Real]) -> list[Bounded]:
+    return list(map(Bounded, flat[::2], flat[1::2]))
+
+
+class _Replay:
+    def __init__(self) -> None:
+        self.known: dict[Value, Bounded] = {}
+        self.products: dict[Value, Statement] = {}
+        self.callees: dict[Any, Callable[..., Any]] = {}
+
+    def block(self, block: Block, given: Sequence[Bounded] = ()) -> list[Bounded]:
+        self._assign(block.params, given)
+        for statement in block.statements:
+            self._assign(statement.results, self._statement(statement))
+        return self._operands(block.results)
+
+    def _assign(self, values: Sequence[Value], found: Sequence[Bounded]) -> None:
+        for old, new in zip(values, found, strict=True):
+            named(new.value, old.name)
+            named(new.error, old.name and f"{old.name}_error")
+            self.known[old] = new
+
+    def _operands(self, items: Sequence[Any]) -> list[Bounded]:
+        return [self.known[item] if isinstance(item, Value) else _literal(item) for item in items]
+
+    def _statement(self, statement: Statement) -> Sequence[Bounded]:
+        op, args, blocks = statement.op, self._operands(statement.args), statement.blocks
+        if op == "error_of":
+            return [Bounded(args[0].error, ZERO)]
+        if op == "rough_error_of":
+            return [Bounded(self._rough_error(*statement.args), ZERO)]
+        if op == "with_error":
+            return [Bounded(args[0].value, args[1].value)]
+        if op == "select":
+            return [ops.select(args[0].value, args[1], args[2])]
+        if op == "branch":
+            yes, no = blocks
+            return ops.branch(args[0].value, lambda: self.block(yes), lambda: self.block(no))
+        if op == "call":
+            return self._call(statement, args)
+        if op in ("loop", "fold"):
+            return self._iteration(statement, args)
+        if op == "polynomial":
+            value = ops.polynomial(args[0].value, statement.data)
+            return [Bounded(value, polynomial_error(args[0], statement.data))]
+        if op in ("multiply", "divide", "negative"):
+            self.products[statement.results[0]] = statement
+        value = trace.apply(op, *(arg.value for arg in args))
+        return [Bounded(value, ZERO if trace.is_boolean(value) else error_after(op, value, *args))]
+
+    def _rough_error(self, x: Any) -> Real:
+        """A product cannot cancel, so the bounds of its steps are seldom worth computing."""
+        (whole,), parts = self._operands([x]), [x]
+        for part in parts:
+            if part in self.products and len(parts) <= 2 * _MOST_FACTORS:
+                parts += self.products[part].args
+        if not 1 < len(parts) < 2 * _MOST_FACTORS:
+            return whole.error
+
+        def is_accurate(part: Any) -> Real:
+            ((value, error),) = self._operands([part])
+            if part in self.products:
+                return is_normal(value)
+            return np.True_ if is_zero(error) else error < _FACTOR_ERROR * abs(value)
+
+        def stepwise(part: Any) -> Bounded:
+            (known,), step = self._operands([part]), self.products.get(part)
+            if step is None:
+                return known
+            return known._replace(
+                error=error_after(step.op, known.value, *map(stepwise, step.args))
+            )
+
+        accurate = reduce(and_, map(is_accurate, parts))
+        return ops.branch(accurate, lambda: 1e-9 * abs(whole.value), lambda: stepwise(x).error)
+
+    def _call(self, statement: Statement, args: list[Bounded]) -> Sequence[Bounded]:
+        """The callee is traced again for each set of constants, exact zero errors among them."""
+        (block,), (name, doc, _) = statement.blocks, statement.data
+        key = (block, *(isinstance(x, Value) or repr(x) for x in trace.leaves(args)))
+        if key not in self.callees:
+            example = [Value() if isinstance(x, Value) else x for x in trace.leaves(args)]
+            self.callees[key] = helper(
+                name, doc, lambda xs: self.block(block, _paired(xs)), example
+            )
+        return self.callees[key](args)
+
+    def _iteration(self, statement: Statement, args: list[Bounded]) -> Sequence[Bounded]:
+        (body,), start = statement.blocks, trace.leaves(args)
+
+        def step(*given: Real) -> Any:
+            row = [Bounded(x, EPS * abs(x)) for x in given[len(start) :]]
+            results = self.block(body, _paired(given[: len(start)]) + row)
+            return results[: len(args)], [go_on.value for go_on in results[len(args) :]]
+
+        if statement.op == "loop":
+            return _paired(ops.loop(step, start, limit=statement.data))
+        return _paired(ops.fold(step, start, *zip(*statement.data, strict=True)))

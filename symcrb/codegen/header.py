@@ -1,28 +1,26 @@
-"""The text at the top of a generated file: its use, its formula and its measured accuracy."""
+"""The text at the top of a generated file: its use, its formula and its accuracy."""
 
-import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from inspect import getdoc
 from typing import Any
 
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
-from symcrb.codegen.check import Finding, Report
 from symcrb.codegen.domains import conditions
 from symcrb.codegen.languages.language import MARK, Language
 from symcrb.codegen.lower import distinct_parts
 from symcrb.codegen.names import Scope, identifier, quoted
-from symcrb.codegen.request import SMALL_LOG, TOLERANCE
+from symcrb.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE
 from symcrb.special import InverseTrace, Primitive
 
 _WIDTH = 96
 _MOST_FORMULA_LINES = 150
 
 
-def header(language: Language, reports: Sequence[Report], description: str) -> list[str]:
+def header(language: Language, description: str) -> list[str]:
     call, notes = language.usage()
     lines = [MARK, "", *_filled(call, "    ", "        "), ""]
     if description:
@@ -33,7 +31,7 @@ def header(language: Language, reports: Sequence[Report], description: str) -> l
     lines += ["", "Outputs"]
     for name, output in zip(language.outputs, language.request.outputs, strict=True):
         lines.append(_entry(name, " x ".join(map(str, output.shape)) or "scalar", output.name))
-    return [*lines, "", "Formula", *_formula(language), "", *_accuracy(language, reports)]
+    return [*lines, "", "Formula", *_formula(language), "", *_accuracy(language)]
 
 
 def _filled(text: str, first: str = "", rest: str | None = None) -> list[str]:
@@ -107,38 +105,15 @@ def _listing(items: Sequence[str]) -> list[str]:
     return [line for item in items for line in _filled(item, "    ", "        ")]
 
 
-def _accuracy(language: Language, reports: Sequence[Report]) -> Iterator[str]:
-    reference = "own quadrature" if reports[0].by_quadrature else "values"
-    yield from _filled(
-        f"Accuracy, as the worst relative error found against the {reference} of symcrb's kernel. "
-        "An entry off the diagonal is judged against the root of the product of its diagonal "
-        f"entries, and a logarithm against at least {SMALL_LOG:g}. Nothing is known beyond these "
-        "ranges, and near a zero of a formula its relative error is larger."
+def _accuracy(language: Language) -> list[str]:
+    request = language.request
+    text = (
+        "Accuracy: the code bounds its own error as it runs. At any argument, an entry is within "
+        f"{TOLERANCE:g} of its true size, or it and the truth are below {SMALLEST:g}, or it is NaN."
     )
-    for report in reports:
-        ends = zip(language.args, report.ranges, strict=True)
-        ranges = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in ends)
-        yield from _filled(
-            f"{report.tier.title.capitalize()} range: {ranges or 'none'}", "  ", " " * 8
-        )
-        for name, finding in zip(language.outputs, report.findings, strict=True):
-            yield from _filled(f"{name:<17} {_verdict(finding, language.args)}", "    ", " " * 22)
-
-
-def _verdict(finding: Finding, args: Sequence[str]) -> str:
-    if not finding.checked:
-        return "not checked"
-    error = f"{_rounded_up(finding.error)} at {finding.checked} points"
-    if finding.error > TOLERANCE:
-        point = ", ".join(f"{name} = {x:g}" for name, x in zip(args, finding.at, strict=True))
-        error = f"NOT RELIABLE: {error}, the worst being {point}"
-    remarks = {
-        "is NaN for want of digits": finding.declined,
-        "could not be checked": finding.unknown,
-    }
-    return error + "".join(f"; it {what} at {n}" for what, n in remarks.items() if n)
-
-
-def _rounded_up(error: float) -> str:
-    """To a power of ten, so that the last bits of a machine's libm seldom change the file."""
-    return f"below 1e{math.floor(math.log10(max(error, 1e-16))) + 1}" if error < 1 else "over 1"
+    if request.diagonals:
+        text += " An entry off the diagonal may be judged against the root of the product of its "
+        text += "two diagonal entries."
+    if any(request.floors):
+        text += f" The log of a sum or an integral is judged against at least {SMALL_LOG:g}."
+    return _filled(text)

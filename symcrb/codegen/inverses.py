@@ -18,7 +18,7 @@ from symcrb.special import InverseForm
 LARGEST_MATRIX = 16  # the code is written out, and grows as the cube of this
 _FORMS_DOC = (
     "u' inv(J) v for pairs of columns, by Cholesky's method. For singular J it is the limit from "
-    "J + eps I. It is NaN where J is too ill conditioned for doubles."
+    "J + eps I."
 )
 
 
@@ -46,30 +46,21 @@ class Inverses:
     def _solve(self, matrix: sp.ImmutableMatrix, forms: list[InverseForm]) -> None:
         columns = list(dict.fromkeys(column for form in forms for column in form.args[1:]))
         pairs = [(columns.index(form.args[1]), columns.index(form.args[2])) for form in forms]
-        real, null_below = self.lowering.real, self._null_below(matrix)
+        real, singular = self.lowering.real, self.is_singular(matrix)
         nest = {
             "J": [list(map(real, row)) for row in _rows(matrix)],
             "u": [list(map(real, column)) for column in columns],
         }
 
         def solve(nest: Any) -> Any:
-            return {"form": linalg.inverse_forms(nest["J"], nest["u"], pairs, null_below)}
+            return {"form": linalg.inverse_forms(nest["J"], nest["u"], pairs, singular)}
 
         values = helper("inverse_forms", _FORMS_DOC, solve, nest)(nest)["form"]
         self.forms.update(zip(forms, map(Number, values), strict=True))
 
-    def _null_below(self, matrix: sp.ImmutableMatrix) -> float | None:
-        """A pivot that rounds to 0 in a regular matrix must not pass for an infinite bound."""
-        if self.is_singular(matrix):
-            return linalg.NOISE
-        is_exact = not matrix.has(sp.Function, sp.I) and not any(
-            isinstance(symbol, sp.Dummy) for symbol in matrix.free_symbols
-        )
-        return 0.0 if is_exact else None
-
     def entry(self, matrix: sp.ImmutableMatrix, u: sp.Matrix, v: sp.Matrix) -> Number:
         if matrix not in self.inverses:
-            doc = "The inverse of A. It is NaN where A is too ill conditioned for doubles."
+            doc = "The inverse of A. It is NaN where A is singular."
             self.inverses[matrix] = self._through("inverse", doc, linalg.inverse, matrix)
         inverse, number = self.inverses[matrix], self.lowering.number
         terms = (

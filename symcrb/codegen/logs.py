@@ -17,12 +17,23 @@ def in_logs(expr: sp.Basic) -> tuple[sp.Expr, bool] | None:
     """A form that survives overflow and underflow, if it needs one; and whether it always holds."""
     if isinstance(expr, sp.log):
         factors = wide_factors(expr.args[0])
-    elif not expr.is_Mul or len(factors := wide_factors(expr)) < 2:
+    elif not expr.is_Mul or not _may_return(expr, factors := wide_factors(expr)):
         return None
     form = rewrite_in_logs(expr) if factors else None
     if form is None or form == rewrite(expr):
         return None
     return form, all(map(has_real_log, factors))
+
+
+def _may_return(product: sp.Expr, wide: list[sp.Expr]) -> bool:
+    """Whether the other factors can bring a wide one back into range."""
+    if len(wide) != 1:
+        return bool(wide)
+    base, power = wide[0].as_base_exp()
+    is_tail = isinstance(base, Primitive | sp.erfc) or (wide[0].is_Pow and power.is_negative)
+    return bool(is_tail) and any(
+        factor.free_symbols for factor in product.args if factor not in wide
+    )
 
 
 def has_real_log(factor: sp.Expr) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,19 +12,19 @@ from sympy.logic.boolalg import BooleanAtom
 
 from symcrb.codegen.functions import OF_COMPLEX, OF_REALS, logarithm
 from symcrb.codegen.inverses import Inverses
+from symcrb.codegen.library.choices import Truth, chosen, compared
 from symcrb.codegen.library.number import ONE, ZERO, Number, is_nan
+from symcrb.codegen.library.sensitivity import estimated
+from symcrb.codegen.library.uncertainty import LARGEST, UNDERFLOW, error_of, with_error
 from symcrb.codegen.logs import in_logs
 from symcrb.codegen.refusal import Inexpressible
 from symcrb.codegen.totals import TOTALS, Group, separated
 from symcrb.kernels.matrices import InverseEntry
 from symcrb.kernels.rewrite import rewrite
 from symcrb.special import InverseForm, Primitive, ops, stable_tails, trace
-from symcrb.special.ops import NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real
+from symcrb.special.tails.interval import IntervalWindow
 
-_RELATIONS: dict[str, Callable[[Real, Real], Real]] = {
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-    "==": ops.equal, "!=": lambda a, b: ~ops.equal(a, b),
-}  # fmt: skip
 _LARGEST_MULTIPLIED_POWER = 16
 
 
@@ -53,6 +52,9 @@ class Lowering:
         self._inverses.expect(distinct_parts(exprs))
         return exprs
 
+    def define(self, symbol: sp.Symbol, value: Real) -> None:
+        self._known[symbol] = Number(value)
+
     def real(self, expr: sp.Basic) -> Real:
         value = self.number(expr)
         if not value.is_real:
@@ -72,14 +74,16 @@ class Lowering:
             return Number(ZERO, ONE)
         if not atom.is_number:
             raise Inexpressible(atom, "that is not a number")
-        return Number(np.float64(np.inf if atom is sp.zoo else float(atom)))
+        return Number(ZERO if atom.is_zero else with_error(*_as_double(atom)))
 
     def _stable(self, expr: sp.Basic) -> Number:
         if (found := in_logs(expr)) is None:
             return self._direct(expr)
         form, always_holds = found
         value = self.number(form)
-        return value if always_holds else ops.select(is_nan(value.re), self._direct(expr), value)
+        if always_holds:
+            return value
+        return ops.select(is_nan(value.re) | ~(error_of(value.re) < INF), self._direct(expr), value)
 
     def _direct(self, expr: Any) -> Number:
         if (stabler := rewrite(expr)) is not None:
@@ -108,28 +112,46 @@ class Lowering:
         return self._primitive(expr) if isinstance(expr, Primitive) else self._function(expr)
 
     def _sum(self, terms: tuple[sp.Expr, ...]) -> Number:
+        """sympy spreads a number over a sum, but (x - y) / 3 keeps digits that x/3 - y/3 loses."""
+        groups: dict[sp.Expr, list[tuple[bool, sp.Expr]]] = {}
+        for number, rest in sorted((t.as_coeff_Mul() for t in terms), key=_has_minus):
+            groups.setdefault(abs(number), []).append((number.is_negative, rest))
         total = Number(ZERO)
-        for term in sorted(terms, key=_has_minus):
-            if _has_minus(term):
-                total = total.minus(self.number(sp.Mul(-term.args[0], *term.args[1:])))
+        for size, members in groups.items():
+            if len(members) == 1 or size == 1:
+                total = self._with_terms(total, [(minus, size * rest) for minus, rest in members])
             else:
-                total = total.plus(self.number(term))
+                top, bottom = self._ratio([size])
+                total = total.plus(self._with_terms(Number(ZERO), members).times(top).over(bottom))
+        return total
+
+    def _with_terms(self, total: Number, terms: list[tuple[bool, sp.Expr]]) -> Number:
+        for minus, term in terms:
+            total = (total.minus if minus else total.plus)(self.number(term))
         return total
 
     def _product(self, factors: tuple[sp.Expr, ...]) -> Number:
+        exponential = next(filter(_is_real_exponential, factors), None)
+        others = [factor for factor in factors if factor is not exponential]
+        if exponential is None or not any(factor.free_symbols for factor in others):
+            return Number.over(*self._ratio(factors))
+        # In two halves, an exponential leaves the range of doubles only if the product does.
+        half = self.number(_unwrapped(exponential).exp).times(Number(np.float64(0.5))).exp()
+        return Number.over(*self._ratio(others)).times(half).times(half)
+
+    def _ratio(self, factors: Sequence[sp.Expr]) -> tuple[Number, Number]:
         top, bottom, negated = [], [], False
         for factor in factors:
             if factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative:
                 bottom.append(self._power(factor.base, -factor.exp))
             elif factor.is_Rational and max(abs(factor.p), factor.q) < 2**53:  # so 6/3 is exact
                 negated ^= factor.p < 0
-                top.append(Number(np.float64(abs(factor.p))))
-                bottom += [Number(np.float64(factor.q))] * (factor.q != 1)
+                top += [self.number(sp.Integer(abs(factor.p)))] * (abs(factor.p) != 1)
+                bottom += [self.number(sp.Integer(factor.q))] * (factor.q != 1)
             else:
                 top.append(self.number(factor))
-        product = reduce(Number.times, top, Number(ONE))
-        product = Number(ZERO).minus(product) if negated else product
-        return product.over(reduce(Number.times, bottom)) if bottom else product
+        above, below = (reduce(Number.times, part, Number(ONE)) for part in (top, bottom))
+        return Number(ZERO).minus(above) if negated else above, below
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Number:
         value = self.number(base)
@@ -151,8 +173,18 @@ class Lowering:
             return self._function(expr) if lowered == expr else self.number(lowered)
         key = (recipe.algorithm, recipe.args)
         if key not in self._known:
-            self._known[key] = recipe.algorithm(*(self.real(sp.S(arg)) for arg in recipe.args))
-        return Number(self._known[key][recipe.output].value)
+            args = (self._argument(sp.S(arg)) for arg in recipe.args)
+            self._known[key] = estimated(recipe.algorithm, *args)
+        value = self._known[key][recipe.output]
+        if isinstance(expr, IntervalWindow) and expr.step and expr.order == 2:
+            value = ops.select(ops.equal(value, 0), ZERO, value)  # of one count, and no underflow
+        return Number(value)
+
+    def _argument(self, expr: sp.Expr) -> Real:
+        """An algorithm is traced for the constants that it is given, which must be exact."""
+        if expr.is_Number and not (constant := _as_double(expr))[1]:
+            return constant[0]
+        return self.real(expr)
 
     def _function(self, expr: sp.Basic) -> Number:
         kind = type(expr)
@@ -168,21 +200,19 @@ class Lowering:
     def _piecewise(self, expr: sp.Piecewise) -> Number:
         result = Number(np.float64(NAN))
         for value, condition in reversed(expr.args):
-            result = ops.select(self._truth(condition), self.number(value), result)
-            for side in _doubtful_sides(condition):  # a comparison with NaN decides nothing
-                result = result._replace(re=ops.select(is_nan(self.real(side)), NAN, result.re))
+            result = chosen(self._truth(condition), self.number(value), result)
         return result
 
-    def _truth(self, condition: Any) -> Real:
+    def _truth(self, condition: Any) -> Truth:
         if isinstance(condition, BooleanAtom):
-            return np.bool_(bool(condition))
+            return Truth(np.bool_(bool(condition)), np.bool_(not condition))
         if condition.is_Relational:
-            return _RELATIONS[condition.rel_op](*map(self.real, condition.args))
+            return compared(self.real(condition.lhs), condition.rel_op, self.real(condition.rhs))
         if isinstance(condition, sp.And | sp.Or):
-            join = operator.and_ if isinstance(condition, sp.And) else operator.or_
+            join = Truth.both if isinstance(condition, sp.And) else Truth.either
             return reduce(join, map(self._truth, condition.args))
         if isinstance(condition, sp.Not):
-            return ~self._truth(*condition.args)
+            return self._truth(*condition.args).negated()
         if (plainer := rewrite(condition)) is None:
             raise Inexpressible(condition, "generated code cannot test that")
         return self._truth(plainer)
@@ -198,14 +228,27 @@ def distinct_parts(expr: sp.Basic) -> Iterator[sp.Basic]:
             waiting += reversed(node.args)
 
 
-def _doubtful_sides(condition: sp.Basic) -> list[sp.Expr]:
-    """Those that may be NaN. In a compound condition, the other parts may guard against that."""
-    sides = condition.args if condition.is_Relational else ()
-    return [side for side in sides if side.free_symbols and not side.is_polynomial()]
+def _as_double(atom: sp.Expr) -> tuple[Real, float]:
+    """The nearest one, and its error."""
+    value = np.float64(np.inf if atom is sp.zoo else float(atom))
+    if not atom.is_finite:
+        return value, 0.0
+    if np.isinf(value):
+        return value, 1 / LARGEST
+    is_exact = atom.is_Number and sp.Rational(atom) == sp.Rational(float(value))
+    return value, 0.0 if is_exact else EPS * abs(value) + UNDERFLOW
 
 
-def _has_minus(term: sp.Expr) -> bool:
-    return bool(term.is_Mul and term.args[0].is_Number and term.args[0].is_negative)
+def _has_minus(parts: tuple[sp.Expr, sp.Expr]) -> bool:
+    return bool(parts[0].is_negative)
+
+
+def _unwrapped(expr: sp.Expr) -> sp.Expr:
+    return expr.args[0] if isinstance(expr, sp.UnevaluatedExpr) else expr
+
+
+def _is_real_exponential(factor: sp.Expr) -> bool:
+    return isinstance(_unwrapped(factor), sp.exp) and not factor.has(sp.I)
 
 
 def _raised(base: Number, exponent: int) -> Number:

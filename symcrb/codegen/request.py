@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symcrb.codegen.domains import TIERS, Tier, default_range, points
+from symcrb.codegen.domains import ordinary_range, points
 from symcrb.errors import ModelError
 from symcrb.kernels.binding import match
 from symcrb.kernels.frontend import argument_symbols, as_expression
 from symcrb.special import LogSumExp
 
-TOLERANCE = 1e-8  # an output that misses this at an ordinary point is refused
-SMALL_LOG = 1e-4  # nearer 0 than this, the log of a number near 1 has only absolute accuracy
+TOLERANCE = 1e-8  # relative: an entry that may miss this is NaN
+SMALLEST = 1e-300  # below this, underflow is no error
+SMALL_LOG = 1e-4  # nearer 0 than this, the log of a total near 1 has only absolute accuracy
 
 
 class Output(NamedTuple):
@@ -33,7 +34,7 @@ class Request:
             raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
         self.outputs = [_output(name, expr) for name, expr in outputs.items()]
         self.entries = [entry for output in self.outputs for entry in output.entries]
-        self.floors = [SMALL_LOG * _is_log(entry) for entry in self.entries]
+        self.floors = [SMALL_LOG * _is_log_of_total(entry) for entry in self.entries]
         # For an entry off the diagonal of a square matrix, the two that it is judged against.
         self.diagonals = {
             span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
@@ -52,16 +53,10 @@ class Request:
                 raise ModelError(f"{symbol} is not real: pass its two parts as two arguments")
         given = match((), {} if ranges is None else ranges, optional=self.args)
         self._ranges = {symbol: _range(symbol, ends) for symbol, ends in given.items()}
+        self.has_ranges = bool(given)
 
-    def ranges(self, tier: Tier) -> list[tuple[float, float]]:
-        """The user's range takes the place of the ordinary one, and the others widen to hold it."""
-        ranges = []
-        for symbol in self.args:
-            default = default_range(symbol, tier)
-            low, high = self._ranges.get(symbol, default)
-            wider = (min(low, default[0]), max(high, default[1]))
-            ranges.append((low, high) if tier is TIERS[0] else wider)
-        return ranges
+    def ranges(self) -> list[tuple[float, float]]:
+        return [self._ranges.get(symbol) or ordinary_range(symbol) for symbol in self.args]
 
     def spans(self) -> Iterator[tuple[Output, slice]]:
         """Each output, and where it lies among the entries."""
@@ -89,8 +84,12 @@ def _output(name: Any, expr: Any) -> Output:
     return Output(name, expr.shape, tuple(expr.flat()))
 
 
-def _is_log(entry: sp.Expr) -> bool:
-    return any(isinstance(term, sp.log | LogSumExp) for term in sp.Add.make_args(entry))
+def _is_log_of_total(entry: sp.Expr) -> bool:
+    """As a log probability is, where it has no algorithm of its own."""
+    return any(
+        isinstance(term, LogSumExp) or (isinstance(term, sp.log) and term.has(sp.Integral, sp.Sum))
+        for term in sp.Add.make_args(entry)
+    )
 
 
 def _range(symbol: sp.Symbol, ends: Any) -> tuple[float, float]:

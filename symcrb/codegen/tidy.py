@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from symcrb.codegen.library.calls import labels, named
+from symcrb.codegen.library.calls import callees, labels, named
 from symcrb.codegen.library.gamma import log_gamma
 from symcrb.codegen.library.number import is_zero
 from symcrb.special.trace import Block, Statement, Value, prune
@@ -15,26 +15,32 @@ def tidy(block: Block) -> Block:
     while size != (size := size_of(block)):  # a dropped argument may leave more to prune
         block = _Copier().block(block, {}, {})
         block = prune(block, block.results)
-    _pass_names_in(block)
+    for function in (block, *callees(block)):
+        _pass_names_in(function)
     return block
 
 
 def _pass_names_in(block: Block) -> None:
     """What a branch or a loop yields takes the name of the result that it becomes."""
     for statement in reversed(block.statements):
-        for inner in statement.blocks:
+        for inner in statement.blocks if statement.op != "call" else ():
             made = {value for step in inner.statements if step.blocks for value in step.results}
             for outer, result in zip(statement.results, inner.results, strict=False):
                 if isinstance(result, Value) and result in made:
                     named(result, outer.name)
-            if statement.op != "call":
-                for outer, param in zip(statement.results, inner.params, strict=False):
-                    named(param, outer.name)
+            for outer, param in zip(statement.results, inner.params, strict=False):
+                named(param, outer.name)
             _pass_names_in(inner)
 
 
 def size_of(block: Block) -> int:
-    return sum(1 + len(s.args) + sum(map(size_of, s.blocks)) for s in block.statements)
+    """Of its printed form, in which a function is written once."""
+
+    def own(block: Block) -> int:
+        inner = (part for s in block.statements if s.op != "call" for part in s.blocks)
+        return sum(1 + len(s.args) for s in block.statements) + sum(map(own, inner))
+
+    return sum(map(own, (block, *callees(block))))
 
 
 def _key(operand: Any) -> Any:
@@ -43,7 +49,7 @@ def _key(operand: Any) -> Any:
 
 class _Copier:
     def __init__(self) -> None:
-        self.callees: dict[int, Block] = {}
+        self.callees: dict[Block, tuple[Block, list[int]]] = {}  # with the arguments that it reads
 
     def block(self, block: Block, copies: dict[Value, Any], computed: dict[Any, Value]) -> Block:
         """`copies` maps old values to new, and `computed` holds what enclosing blocks have."""
@@ -74,15 +80,15 @@ class _Copier:
 
     def _call(self, call: Statement) -> Statement:
         (original,), (name, doc, nest) = call.blocks, call.data
-        if id(original) not in self.callees:
-            self.callees[id(original)] = self.block(original, {}, {})
-        callee = self.callees[id(original)]
+        if original not in self.callees:
+            copy = self.block(original, {}, {})
+            read = set(replace(copy, params=()).captures())
+            kept = [i for i, param in enumerate(copy.params) if param in read]
+            self.callees[original] = replace(copy, params=tuple(copy.params[i] for i in kept)), kept
+        callee, kept = self.callees[original]
         for outer, inner, label in zip(call.results, callee.results, labels(nest), strict=False):
             named(outer, label)
             named(inner, label)
-        read = set(replace(callee, params=()).captures())
-        kept = [i for i, param in enumerate(callee.params) if param in read]
-        callee = replace(callee, params=tuple(callee.params[i] for i in kept))
         args = tuple(call.args[i] for i in kept)
         return Statement("call", call.results, args, (callee,), (name, doc, ()))
 

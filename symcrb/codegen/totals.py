@@ -4,25 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
+from symcrb.codegen.covariances import Covariance, covariances
 from symcrb.codegen.library.calls import helper
-from symcrb.codegen.library.number import ZERO, Number, is_nan
+from symcrb.codegen.library.number import ZERO, Number, is_nan, total
 from symcrb.codegen.library.quadrature import integrate
 from symcrb.codegen.library.series import summed
+from symcrb.codegen.library.tally import Term
+from symcrb.codegen.library.uncertainty import UNDERFLOW, error_of, exact, is_exact, with_error
 from symcrb.codegen.logs import has_real_log, wide_factors
 from symcrb.codegen.refusal import Inexpressible
+from symcrb.codegen.shapes import extremes, telltales
 from symcrb.kernels.integrand import anchored, replaced
-from symcrb.kernels.landmarks import cuts
+from symcrb.kernels.landmarks import cuts, landmarks
 from symcrb.kernels.logspace import split_log_weight
 from symcrb.kernels.rewrite import rewrite
 from symcrb.special import ops
-from symcrb.special.ops import Real
+from symcrb.special.ops import INF, NAN, Real
 from symcrb.special.trace import Value
 
 _ROUGH = (sp.Mod, sp.floor, sp.ceiling, sp.frac, sp.sin, sp.cos, sp.tan, sp.I)
+_UNDERFLOWS = 1e6 * UNDERFLOW  # of all the nodes together
 _T = sp.Dummy("t", positive=True)
 _AS_INTEGRALS: dict[type, Callable[..., sp.Expr]] = {
     sp.besselk: lambda nu, x: sp.Integral(
@@ -42,12 +48,15 @@ class Group:
     log_weight: sp.Expr
     scale: sp.Symbol
     parts: dict[sp.Expr, sp.Symbol] = field(default_factory=dict)
+    centres: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)  # that its functions subtract
 
     def traced(self, outer: Any) -> dict[sp.Symbol, Number]:
         """The values of its symbols. `outer` is the `Lowering` of the expression around it."""
         x, lo, hi = self.limit
         free = set().union(*(function.free_symbols for function in self.parts)) - {x}
         symbols = sorted(free, key=sp.default_sort_key)
+        for centre, mean in self.centres.items():  # any number would do, so it has no error
+            outer.define(centre, exact(outer.real(mean)))
         marks = {mark for function in self.parts for mark in cuts(function, x)}
         nest = {
             "ends": {"lo": outer.real(lo), "hi": outer.real(hi)},
@@ -58,25 +67,27 @@ class Group:
         if self._logs_hold():  # then what does not vary need not be computed at each node
             constant, varying = varying.as_independent(x, as_Add=True)
 
-        def at_node(nest: Mapping[str, Any]) -> dict[str, Any]:
+        def at_node(nest: Mapping[str, Any]) -> Term:
             known = {symbol: nest["known"][symbol.name] for symbol in symbols}
-            return self._terms(varying, outer, known, nest["anchor"], nest["offset"])
+            return self._term(varying, outer, known, nest["anchor"], nest["offset"])
 
         def whole(nest: Mapping[str, Any]) -> dict[str, Any]:
             example = {"anchor": Value(), "offset": Value(), "known": nest["known"]}
-            doc = "Its values at anchor + offset, each as exp(log_weight) * term."
+            doc = "Its values at anchor + offset, each as exp(log_weight) * value."
             call = helper("summand" if self.discrete else "integrand", doc, at_node, example)
 
-            def f(anchor: Real, offset: Real) -> tuple[Real, list[Real]]:
-                found = call({**example, "anchor": anchor, "offset": offset})
-                return found["log_weight"], found["term"]
+            def f(anchor: Real, offset: Real, error: Real) -> Term:
+                return call(
+                    {**example, "anchor": exact(anchor), "offset": with_error(offset, error)}
+                )
 
             count = sum(1 + function.has(sp.I) for function in self.parts)
             given = (f, count, nest["ends"]["lo"], nest["ends"]["hi"], nest["cut"])
-            scale, *sums = (
+            scale, sums, errors = (
                 summed(*given, smooth=self._is_smooth()) if self.discrete else integrate(*given)
             )
-            return {"log_scale": scale, "scaled": sums}
+            errors = [error + _UNDERFLOWS for error in errors]
+            return {"log_scale": exact(scale), "scaled": list(map(with_error, sums, errors))}
 
         name = "sums" if self.discrete else "integrals"
         doc = f"Adaptive {name} from lo to hi, each as exp(log_scale) * scaled."
@@ -96,23 +107,42 @@ class Group:
 
         return not any(f.has(*_ROUGH) or any(map(alternates, f.atoms(sp.Pow))) for f in self.parts)
 
-    def _terms(
+    def _term(
         self, weight: sp.Expr, outer: Any, known: dict[Any, Real], anchor: Real, offset: Real
-    ) -> dict[str, Any]:
+    ) -> Term:
         x, a, d = self.limit[0], sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
-        inner = outer.inside(known | {a: anchor, d: offset, x: anchor + offset})
+        place = known | {a: anchor, d: offset, x: anchor + offset}
+        inner = outer.inside(place)
 
-        def value(expr: sp.Expr) -> Number:
-            return inner.number(expr if self.discrete else anchored(expr, x, a, d))
+        def value(expr: sp.Expr, lowering: Any = inner) -> Number:
+            return lowering.number(expr if self.discrete else anchored(expr, x, a, d))
 
-        def terms(form: Callable[[sp.Expr], sp.Expr]) -> list[Real]:
-            return [part for f in self.parts for part in value(form(f))[: 1 + f.has(sp.I)]]
+        def terms(form: Callable[[sp.Expr], sp.Expr], lowering: Any) -> list[Real]:
+            return [
+                part for f in self.parts for part in value(form(f), lowering)[: 1 + f.has(sp.I)]
+            ]
 
-        log_weight, rests = value(weight).re, terms(lambda f: split_log_weight(f)[1])
-        if not self._logs_hold():
-            direct = (ZERO, terms(lambda f: f))
-            log_weight, rests = ops.select(is_nan(log_weight), direct, (log_weight, rests))
-        return {"log_weight": log_weight, "term": rests}
+        in_logs = value(weight).re, terms(lambda f: split_log_weight(f)[1], inner)
+        log_weight, rests = ops.branch(
+            not self._logs_hold() and is_nan(in_logs[0]),
+            lambda: (ZERO, terms(lambda f: f, outer.inside(place))),
+            lambda: in_logs,
+        )
+        errors, doubt = list(map(error_of, rests)), error_of(log_weight)
+        doubt = ops.select(log_weight > -INF, doubt, ops.select(doubt < 1e-3, 0.0, NAN))
+        if not self.discrete and not landmarks(sp.Tuple(*self.parts), x).is_mixture:
+            # Within rounding of a cut, a pole there has no bound. All of that sliver is in doubt.
+            blurred = (abs(offset) < 1e-14 * abs(anchor)) & (log_weight > -INF)
+            doubt = ops.select(blurred & ~(doubt < INF), 1.0, doubt)
+            pairs = zip(errors, rests, strict=True)
+            errors = [ops.select(blurred & ~(e < INF), abs(rest), e) for e, rest in pairs]
+        # Only on the way to 0 or to infinity is a lost weight put down to overflow.
+        doubt = ops.select((abs(offset) < abs(anchor)) & ~(doubt < INF), 1e300, doubt)
+        signs = telltales(list(self.parts), x)
+        shapes, edges, phases = ([value(sign).re for sign in kind] for kind in signs)
+        shapes = [ops.select((s <= -INF) & is_exact(s), NAN, s) for s in shapes]  # a part is absent
+        swing = total(abs(value(extreme).re - log_weight) for extreme in extremes(weight, x))
+        return Term(log_weight, doubt, rests, errors, shapes, edges, phases, swing)
 
 
 def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
@@ -122,6 +152,7 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
     """
     groups: dict[Any, Group] = {}
     forms: dict[sp.Basic, sp.Basic] = {}
+    centres: dict[sp.Expr, sp.Symbol] = {}
     seen: set[sp.Basic] = set()
 
     def visit(node: sp.Basic) -> None:
@@ -140,13 +171,28 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
         else:
             for arg in node.args:
                 visit(arg)
+            if node.is_Add and (found := covariances(node)):
+                used = {term for covariance in found for term in covariance.terms}
+                others = (replaced(term, forms) for term in node.args if term not in used)
+                forms[node] = sp.Add(*others, *map(centred, found))
 
-    def stand_in(total: sp.Expr) -> sp.Expr:
+    def centred(covariance: Covariance) -> sp.Expr:
+        """A first pass finds the means, and a second one integrates about them."""
+        means = [replaced(moment / covariance.mass, forms) for moment in covariance.moments]
+        for mean in means:
+            centres.setdefault(mean, sp.Dummy(f"centre{len(centres)}", real=True))
+        own = {centres[mean]: mean for mean in means}
+        value = covariance.about([centres[m] for m in means], partial(stand_in, centres=own))
+        return replaced(covariance.factor, forms) * value
+
+    def stand_in(total: sp.Expr, centres: Mapping[sp.Symbol, sp.Expr] = {}) -> sp.Expr:
         function, (limit, *others) = total.function, total.limits
         if others or len(limit) != 3 or function.has(sp.DiracDelta):
             raise Inexpressible(total, "it must have one variable, two limits and no DiracDelta")
         key = (isinstance(total, sp.Sum), limit, split_log_weight(function)[0])
-        group = groups.setdefault(key, Group(*key, sp.Dummy(f"scale{len(groups)}", real=True)))
+        scale = sp.Dummy(f"scale{len(groups)}", real=True)
+        group = groups.setdefault((key, bool(centres)), Group(*key, scale))
+        group.centres.update(centres)
         part = group.parts.setdefault(function, sp.Dummy(f"{group.scale.name}_{len(group.parts)}"))
         return part * sp.exp(group.scale)
 

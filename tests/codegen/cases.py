@@ -3,7 +3,6 @@
 import math
 from functools import cache, partial
 from typing import NamedTuple
-from unittest.mock import patch
 
 import mpmath as mp
 import numpy as np
@@ -12,7 +11,6 @@ from sympy import stats
 
 import symcrb as sc
 from symcrb.codegen import checked
-from symcrb.codegen.domains import TIERS
 from symcrb.special import InverseForm
 from tests.problem.test_reference import scalar_cell
 from tests.reference import points
@@ -125,8 +123,12 @@ def matrices():
     J, e0, e1 = sp.Matrix([[x, y], [y, t]]), [1, 0], [0, 1]
     forms = [InverseForm(J, *pair) for pair in ((e0, e0), (e0, e1), (e1, e1), ([1, 1], e0))]
     outputs = {"forms": sp.Matrix([forms])}
-    rows = [[2, 1, 3], [1, 0, 0], [1, 1, 1], [1, 1, 1 + 1e-12]]
-    expected = [[0.6, -0.2, 0.4, 0.4], [1, 0, INF, 1], [INF, -INF, INF, 0.5], [NAN] * 4]
+    rows = [[2, 1, 3], [1, 0, 0], [1, 1, 1], [1, 1, 1 + 2**-40], [0.1, 0.3, 0.9]]
+    expected = [[0.6, -0.2, 0.4, 0.4], [1, 0, INF, 1], [INF, -INF, INF, 0.5]]
+    expected += [
+        [2**40 + 1, -(2**40), 2**40, 1],
+        [NAN] * 4,
+    ]  # the last is singular but for rounding
     return Case(outputs, [x, y, t], rows, expected)
 
 
@@ -190,6 +192,4 @@ def case(name):
 
 @cache
 def code(name):
-    """The wider ranges of the check take most of its time, and matter only for a guard."""
-    with patch("symcrb.codegen.check.TIERS", TIERS if name == "cancelling" else TIERS[:1]):
-        return checked(case(name).outputs, case(name).args)
+    return checked(case(name).outputs, case(name).args)

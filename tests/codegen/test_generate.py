@@ -39,7 +39,7 @@ def test_floats_round_trip_and_no_arguments_are_needed(tmp_path):
 
 def test_header_and_helpers(tmp_path):
     source, header = generate(tmp_path, {"p": sc.Phi(x) / a, "q": 2 * sc.Phi(x)}, "c")
-    for part in ("p = Phi(x)/a", "positive", "x in [-3, 3], a in [0.25, 4]", "below 1e-1"):
+    for part in ("p = Phi(x)/a", "positive", "within 1e-08"):
         assert part in header.read_text()
     assert source.read_text().count("normal_cdf(") == 2  # defined, and called once
     assert "gamma" not in source.read_text()
@@ -83,11 +83,19 @@ def test_bad_input(tmp_path, options, words):
         generate(tmp_path, {"v": x * a}, **options)
 
 
-def test_ranges_move_the_check(tmp_path):
-    outputs = {"v": sp.sqrt(x - 100)}
+def test_a_formula_that_lives_far_from_1_needs_no_ranges(tmp_path):
+    assert function(tmp_path, {"v": sp.sqrt(x - 100)})(109, 1) == 3
+
+
+def test_ranges_say_where_numbers_are_needed(tmp_path):
+    outputs = {"v": x - sp.sqrt(x**2 + a)}
+    generate(tmp_path, outputs, ranges={x: (1, 100)})
+    with pytest.raises(sc.AccuracyError, match="relative error could pass"):
+        generate(tmp_path, outputs, ranges={x: (1e3, 1e7)})
+    outputs = {"v": sp.sqrt(1 - (x - 1e5) ** 2)}
     with pytest.raises(sc.AccuracyError, match="ordinary points"):
-        generate(tmp_path, outputs)
-    assert function(tmp_path, outputs, ranges={x: (100, 200)})(109, 1) == 3
+        generate(tmp_path, outputs, ranges={x: (0, 1)})
+    assert function(tmp_path, outputs, ranges={x: (1e5 - 1, 1e5 + 1)})(1e5, 1) == 1
 
 
 def test_only_our_own_files_are_replaced(tmp_path):
@@ -121,11 +129,9 @@ def test_output_does_not_depend_on_the_hash_seed():
     assert first == second and b"Adaptive integrals" in first
 
 
-def test_right_code_is_not_blamed_for_a_rough_reference(tmp_path):
-    """Far out, the kernel's three separate quadratures lose digits that one shared rule keeps."""
+def test_a_variance_keeps_its_digits_far_from_the_origin(tmp_path):
     weight = sp.exp(-((t - x) ** 2)) * sp.exp(-((t + 2 * x) ** 2) / 2 - t**2 / 2 + t * x / 2)
     mass, first, second = (sp.Integral(t**k * weight, (t, -sp.oo, sp.oo)) for k in range(3))
     (path,) = generate(tmp_path, {"variance": second / mass - (first / mass) ** 2}, args=[x])
-    assert "NOT RELIABLE" not in path.read_text()
     found = runpy.run_path(str(path))["f"]([1, 100, 300, 500])
     np.testing.assert_allclose(found, 1 / 4, rtol=1e-8)  # the exponent is -2 t^2 + ...

@@ -87,3 +87,29 @@ def test_self_test_passes_and_notices_damage(language, tmp_path):
     source.write_text(source.read_text().replace("0.3989422", "0.3989432"))
     with pytest.raises(AssertionError, match=r"wrong|AssertionError"):
         run()
+
+
+def test_julia_runs_the_formula_that_it_included_last(tmp_path):
+    tools.require("julia")
+    for folder, formula, args in (
+        ("old", 2 * c, [c]),
+        ("new", 3 * c, [c]),
+        ("more", c / sigma, [c, sigma]),
+    ):
+        sc.generate({"y": formula}, "julia", name="f", args=args, directory=tmp_path / folder)
+    script = """
+        include("old/f.jl"); caller(x) = f(x); println(caller(1))
+        include("new/f.jl"); println(f(1), " ", caller(1))
+        include("more/f.jl"); println(f.([1], 4)[1], " ", try f(1) catch; "gone" end)
+    """
+    (tmp_path / "script.jl").write_text(script.replace("; println", "\nprintln"))
+    printed = tools.execute([*tools.JULIA, "script.jl"], tmp_path)
+    assert printed.split() == ["2.0", "3.0", "3.0", "0.25", "gone"]
+
+
+def test_python_does_not_import_the_last_formula_from_its_cache(tmp_path):
+    """The cache goes by a file's size and its time in whole seconds."""
+    command = [sys.executable, "-E", "-c", "import f; print(f.f(1))"]
+    for factor in 3, 5, 7:
+        sc.generate({"y": factor * c}, "python", name="f", args=[c], directory=tmp_path)
+        assert float(tools.execute(command, tmp_path)) == factor

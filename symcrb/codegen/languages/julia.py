@@ -81,7 +81,9 @@ class Julia(Language):
             f"module {module}",
             *self.helpers(),
             "\n".join(self.fitted([signature, *indented(lines), "end"])),
-            f"end # module\n\nusing .{module}: {self.name}",
+            "end # module",
+            "# A second include replaces this method, where it would not replace an import.\n"
+            f"{self.name}(args::Real...) = {module}.{self.name}(args...)",
         ]
         return {f"{self.name}.jl": "\n\n".join(parts)}
 

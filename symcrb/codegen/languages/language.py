@@ -6,12 +6,13 @@ import math
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from typing import Any, ClassVar
 
 from symcrb.codegen.languages.body import Body
 from symcrb.codegen.languages.code import WIDTH, Binding, Code, listed, wrapped
+from symcrb.codegen.library.calls import callees
 from symcrb.codegen.names import Scope, identifier
 from symcrb.codegen.request import Request
 from symcrb.errors import ModelError
@@ -46,8 +47,9 @@ class Language(ABC):
 
     def __init__(self, name: str, request: Request, block: Block) -> None:
         self.name, self.request, self.block = name, request, block
-        self._stems = {"formula", *_callees(block)}
+        self._stems = {"formula", *callees(block).values()}
         self._helpers: dict[str, tuple[str, list[str]]] = {}  # by their text: name and lines
+        self._names: dict[Block, str] = {}
         scope = self.scope()
         self.args = scope.names([symbol.name for symbol in request.args])
         self.outputs = scope.names([output.name for output in request.outputs])
@@ -78,6 +80,8 @@ class Language(ABC):
 
     def helper(self, stem: str, doc: str | None, block: Block) -> str:
         """The name of a function that computes the block. Variants of it are numbered."""
+        if block in self._names:
+            return self._names[block]
         lines = self.body(self).function("@", block)
         key = "\n".join([stem, *lines])
         if key not in self._helpers:
@@ -92,7 +96,7 @@ class Language(ABC):
                 name,
                 notes + self.fitted([lines[0].replace("@", name), *lines[1:]]),
             )
-        return self._helpers[key][0]
+        return self._names.setdefault(block, self._helpers[key][0])
 
     def helpers(self) -> list[str]:
         """The source of each function that the formula needs, with callees first."""
@@ -153,11 +157,3 @@ class Language(ABC):
     @abstractmethod
     def self_test(self, samples: Samples) -> dict[str, str]:
         """A program that fails unless the function reproduces the samples."""
-
-
-def _callees(block: Block) -> Iterator[str]:
-    for statement in block.statements:
-        if statement.op == "call":
-            yield statement.data[0]
-        for inner in statement.blocks:
-            yield from _callees(inner)

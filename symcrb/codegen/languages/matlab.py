@@ -75,7 +75,8 @@ class Matlab(Language):
             "real_sqrt": ("x", "x < 0", "NaN", "sqrt(x)", _REAL),
             "real_log": ("x", "x < 0", "NaN", "log(x)", _REAL),
             "real_log1p": ("x", "x < -1", "NaN", "log1p(x)", _REAL),
-            "real_power": ("x, p", "x < 0 && p ~= floor(p)", "NaN", "x ^ p", _REAL),
+            "real_power": ("x, p", "x < 0", "(-x) ^ p * alternating(p)", "x ^ p", _REAL),
+            "alternating": ("p", "p == floor(p)", "1 - 4 * (p / 2 - floor(p / 2))", "NaN"),
         }.items()
     }
 
@@ -86,7 +87,8 @@ class Matlab(Language):
         return [
             self._signature(),
             "The arguments may be arrays of compatible sizes. A scalar or 1 x 1 output then has "
-            "their common size, and a matrix has one page, (:, :, k), for their k-th element.",
+            "their common size, and a matrix has one page, (:, :, k), for their k-th element. "
+            f"A running script keeps the version that it first read, until `clear {self.name}`.",
         ]
 
     def files(self, header: Sequence[str]) -> dict[str, str]:

@@ -68,18 +68,18 @@ class _Body(Body):
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
         return f"{name} = {code.text}"
 
-    def _arrays(self, operands: Sequence[Any]) -> str:
+    def _numbers(self, operands: Sequence[Any]) -> list[object]:
         """The helpers that route points need NumPy's own numbers."""
         plain = [not isinstance(item, Value) and not is_boolean(item) for item in operands]
         codes = zip(map(self.code, operands), plain, strict=True)
-        return _tuple([f"np.float64({code.text})" if wrap else code for code, wrap in codes])
+        return [f"np.float64({code.text})" if wrap else code for code, wrap in codes]
 
     def function(self, name: str, block: Block) -> list[str]:
         return self._definition(name, self.parameters(block.params), block)
 
     def _definition(self, name: str, params: Sequence[object], block: Block) -> list[str]:
         lines = self.statements(block)
-        lines.append(f"return {self._arrays(block.results)}")
+        lines.append(f"return {_tuple(self._numbers(block.results))}")
         return [f"def {name}({listed(params)}):", *indented(lines[not lines[0] :])]
 
     def _closure(self, wish: str, block: Block) -> tuple[list[str], str]:
@@ -97,7 +97,7 @@ class _Body(Body):
         return [self.define(self.variables(statement.results)[0], Code(call))]
 
     def call(self, statement: Statement) -> list[str]:
-        args = listed(map(self.code, statement.args))
+        args = listed(self._numbers(statement.args))
         return [self._assign(statement, f"{self.callee(statement)}({args})")]
 
     def branch(self, statement: Statement) -> list[str]:
@@ -114,7 +114,7 @@ class _Body(Body):
 
     def _iteration(self, statement: Statement, data: str) -> list[str]:
         lines, step = self._closure("step", *statement.blocks)
-        call = f"_{statement.op}({self._arrays(statement.args)}, {step}, {data})"
+        call = f"_{statement.op}({_tuple(self._numbers(statement.args))}, {step}, {data})"
         return [*lines, "", self._assign(statement, call)]
 
 

@@ -2,12 +2,14 @@
 
 import math
 
-from symcrb.codegen.library.gamma import log_gamma
+from symcrb.codegen.library.gamma import bounded_log_gamma
 from symcrb.codegen.library.number import is_whole
+from symcrb.codegen.library.uncertainty import UNDERFLOW, exact, with_error
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, NAN, Real
 
 _RESCALE = 2.0**500
+_MOST_TERMS = 10**5
 
 
 @ops.algorithm
@@ -31,12 +33,16 @@ def log_scaled_bessel_i(order: Real, x: Real) -> Real:
         return (k + 1, *state), term > EPS / 4 * total
 
     def series() -> Real:
-        _, _, total, removed = ops.loop(power_term, (1, 1, 0, 0), limit=10**5)
-        first = ops.select(ops.equal(nu, 0), 0.0, nu * ops.log(0.5 * x)) - log_gamma(nu + 1)
-        return first + ops.log1p(total) + (removed * math.log(_RESCALE) - x)
+        count, _, total, removed = ops.loop(power_term, (1, 1, 0, 0), limit=_MOST_TERMS)
+        total = with_error(total, 6 * EPS * count * total + UNDERFLOW / EPS)  # nothing cancels
+        first = ops.select(ops.equal(nu, 0), 0.0, nu * ops.log(0.5 * x))
+        first -= bounded_log_gamma(nu + 1)
+        return first + ops.log1p(total) + (exact(removed) * math.log(_RESCALE) - x)
 
     # From here Hankel's terms fall from the start, and reach one rounding before they grow again.
-    return ops.select(x >= 0, ops.branch(x > 25 + 0.5 * nu * nu, asymptotic, series), NAN)
+    is_far = x > 25 + 0.5 * nu * nu
+    converges = (x >= 0) & (nu > -1) & (0.25 * x * x < _MOST_TERMS * (_MOST_TERMS + nu))
+    return ops.branch(is_far, asymptotic, lambda: ops.branch(converges, series, lambda: NAN))
 
 
 def bessel_i(order: Real, x: Real) -> Real:

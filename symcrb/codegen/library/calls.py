@@ -1,32 +1,53 @@
 """Trace a function that is made for one expression, so that it prints as a helper of its own."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from symcrb.special import trace
-from symcrb.special.trace import Statement, Value
+from symcrb.special.trace import Block, Statement, Value
+from symcrb.special.vectorize import vectorize
 
 
 def helper(name: str, doc: str, function: Callable[[Any], Any], example: Any) -> Callable[..., Any]:
     """`function` takes one nest, shaped as `example`. The constants there are fixed for good."""
     given = trace.leaves(example)
     inner = [
-        Value(label) if isinstance(item, Value) else item
+        Value(item.name or label) if isinstance(item, Value) else item
         for item, label in zip(given, labels(example), strict=True)
     ]
     params = [item for item in inner if isinstance(item, Value)]
     block, tree = trace.record(params, lambda: function(trace.rebuild(example, iter(inner))))
     block = trace.prune(block, block.results)  # once here, and not again in each loop around it
+    compiled = cache(lambda: vectorize(block))
 
     def call(nest: Any) -> Any:
         pairs = zip(trace.leaves(nest), given, strict=True)
         passed = tuple(item for item, first in pairs if isinstance(first, Value))
-        results = tuple(Value() for _ in block.results)
+        if passed and not any(isinstance(item, Value) for item in passed):
+            return trace.rebuild(tree, iter(compiled()(*map(np.float64, passed))))
+        results = tuple(Value(boolean=trace.is_boolean(item)) for item in block.results)
         trace.emit(Statement("call", results, passed, (block,), (name, doc, tree)))
         pairs = zip(block.results, results, strict=True)
         return trace.rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
 
     return call
+
+
+def callees(block: Block) -> dict[Block, str]:
+    """The name of each function that it calls, however indirectly."""
+    found: dict[Block, str] = {}
+    waiting = list(block.statements)
+    while waiting:
+        statement = waiting.pop()
+        if statement.op == "call":
+            if statement.blocks[0] in found:
+                continue
+            found[statement.blocks[0]] = statement.data[0]
+        waiting += [step for inner in statement.blocks for step in inner.statements]
+    return found
 
 
 def labels(nest: Any, stem: str = "") -> list[str]:

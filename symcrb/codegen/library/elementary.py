@@ -2,9 +2,11 @@
 
 import math
 
+from symcrb.codegen.library.sensitivity import estimated
+from symcrb.codegen.library.uncertainty import UNDERFLOW, has_sure_sign, widened, with_error
 from symcrb.special import ops
 from symcrb.special.normal_tail import normal_cdf, normal_far_tail
-from symcrb.special.ops import INF, NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real
 
 _ROOT_TWO = math.sqrt(2)
 # The next term is below one rounding at 1/2.
@@ -15,7 +17,8 @@ _ERF_SERIES = [
 
 
 def sign(x: Real) -> Real:
-    return ops.select(x > 0, 1.0, ops.select(x < 0, -1.0, x))
+    value = ops.select(x > 0, 1.0, ops.select(x < 0, -1.0, x))
+    return with_error(value, ops.select(has_sure_sign(x), 0.0, NAN))
 
 
 @ops.algorithm
@@ -62,12 +65,15 @@ def atanh(x: Real) -> Real:
 @ops.algorithm
 def polar_angle(y: Real, x: Real) -> Real:
     """atan2(y, x), in (-pi, pi]."""
-    turn = ops.select(x < 0, ops.select(y < 0, -math.pi, math.pi), 0.0)
-    return ops.atan(y / ops.select(ops.equal(x, 0), 0.0, x)) + turn
+    half_turn = ops.select(y < 0, -math.pi, math.pi)
+    steep = abs(y) > abs(x)
+    slant = ops.atan(ops.select(steep, -x / y, y / x))
+    angle = slant + ops.select(steep, 0.5 * half_turn, ops.select(x < 0, half_turn, 0.0))
+    return widened(angle, ops.select((x > 0) | has_sure_sign(y), 0.0, 2 * math.pi))
 
 
 def erfc(x: Real) -> Real:
-    return 2 * normal_cdf(-_ROOT_TWO * x)["value"].value
+    return 2 * estimated(normal_cdf, -_ROOT_TWO * x)["value"]
 
 
 def erf_rest(x: Real) -> Real:
@@ -97,5 +103,7 @@ def inverse_erf(y: Real) -> Real:
     x = ops.loop(step, (ops.sqrt(-2 * target),), limit=50)[0] / _ROOT_TWO
     x = ops.select(abs(y) < 1e-5, abs(y) / _ERF_SERIES[-1], x)
     polished = x - (error_function(x) - abs(y)) * ops.exp(x * x) / _ERF_SERIES[-1]
+    x = ops.select(abs(y) < 0.5, polished, x)
+    inside = with_error(x, ops.select(ops.equal(y, 0), 0.0, 64 * EPS * x + 4 * UNDERFLOW))
     edge = ops.select(ops.equal(abs(y), 1), INF, NAN)
-    return ops.copysign(ops.select(abs(y) < 0.5, polished, ops.select(abs(y) < 1, x, edge)), y)
+    return ops.copysign(ops.select(abs(y) < 1, inside, edge), y)

@@ -5,6 +5,8 @@ import math
 import mpmath
 
 from symcrb.codegen.library.number import is_whole
+from symcrb.codegen.library.sensitivity import probed
+from symcrb.codegen.library.uncertainty import LARGEST, error_of, exact, with_error
 from symcrb.special import ops
 from symcrb.special.normal_tail import LOG_ROOT_TWO_PI
 from symcrb.special.ops import EPS, INF, NAN, Real
@@ -53,6 +55,17 @@ def log_gamma(x: Real) -> Real:
     return ops.branch(x >= _ASYMPTOTIC_FROM, stirling, reduced)
 
 
+def bounded_log_gamma(x: Real) -> Real:
+    """The same with its error, which is far cheaper stated than carried through the recurrence."""
+    value, error = log_gamma(x), error_of(x)
+    slope = abs(ops.log(x)) + 1 / ops.maximum(x - 2 * error, 0.0)
+    inherited = ops.select(ops.equal(error, 0), 0.0, error * slope)
+    own = ops.select(
+        ops.equal(x, 0), 0.0, ops.select(x < _ASYMPTOTIC_FROM, 64, 8) * EPS * abs(value)
+    )
+    return with_error(value, own + inherited)
+
+
 def _alternating(whole: Real) -> Real:
     return ops.select(is_whole(0.5 * whole), 1.0, -1.0)
 
@@ -60,11 +73,14 @@ def _alternating(whole: Real) -> Real:
 @ops.algorithm
 def gamma_function(x: Real) -> Real:
     """Gamma(x), by reflection for x < 0. Small factorials are exact."""
+    overflow = ops.select(ops.equal(x, 0) | (x >= INF), 0.0, 1 / LARGEST)
     parts = gamma_reduced(ops.minimum(ops.select(x < 0, 1 - x, x), _OVERFLOWS_FROM))
     value = parts["factor"] * ops.exp(parts["logarithm"])
-    nearest = ops.floor(x + 0.5)
+    value = with_error(value, ops.select(value < INF, 8 * EPS * (2 + abs(x)) * value, overflow))
+    nearest = exact(ops.floor(x + 0.5))
     sine = _alternating(nearest) * ops.sin(math.pi * (x - nearest))
-    return ops.select(x < 0, ops.select(is_whole(x), INF, math.pi / (sine * value)), value)
+    pole = ops.select(x > -1e12, INF, NAN)  # further out, rounding could have put x there
+    return ops.select(x < 0, ops.select(is_whole(x), pole, math.pi / (sine * value)), value)
 
 
 @ops.algorithm
@@ -77,10 +93,13 @@ def binomial_coefficient(n: Real, k: Real) -> Real:
 
     def whole() -> Real:
         empty = ops.select(count < 0, 0.0, 1.0)
-        return ops.branch(count < 1, lambda: empty, lambda: ops.loop(step, (1, 1), limit=10**4)[1])
+        value = ops.branch(count < 1, lambda: empty, lambda: ops.loop(step, (1, 1), limit=10**4)[1])
+        # Past the middle of the row, a product that has overflowed would have come back.
+        return ops.select((abs(value) < INF) | (n < 0) | (2 * count <= n), value, NAN)
 
     def fractional() -> Real:
-        return gamma_function(n + 1) / gamma_function(k + 1) / gamma_function(n - k + 1)
+        top, left, right = (probed(gamma_function, x + 1) for x in (n, k, n - k))
+        return top / left / right
 
     return ops.branch(is_whole(k), whole, fractional)
 
@@ -119,8 +138,7 @@ def hurwitz_zeta(s: Real, x: Real) -> Real:
 
 def polygamma(order: Real, x: Real) -> Real:
     def higher() -> Real:
-        factorial, zeta = gamma_function(order + 1), hurwitz_zeta(order + 1, x)
-        sound = is_whole(order) & (factorial < INF) & (abs(zeta) > 1e-300)
-        return ops.select(sound, -_alternating(order) * factorial * zeta, NAN)
+        value = -_alternating(order) * gamma_function(order + 1) * hurwitz_zeta(order + 1, x)
+        return ops.select(is_whole(order), value, NAN)
 
     return ops.branch(ops.equal(order, 0), lambda: digamma_function(x), higher)

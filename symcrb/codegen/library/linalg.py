@@ -1,17 +1,24 @@
-"""Inverses of small matrices, written out. One that is too ill conditioned gives NaN."""
+"""Inverses of small matrices, written out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_, or_
 
 from symcrb.codegen.library.calls import named
 from symcrb.codegen.library.number import ONE, ZERO, Number, dot, is_zero, minus, times, total
+from symcrb.codegen.library.uncertainty import error_of, has_sure_sign, is_exact
 from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Real
 
 Vector = Sequence[Real]
-MOST_CANCELLATION = 1e7  # about nine digits are left
-NOISE = 1e-12  # relative to its terms, what rounding may leave of a sum that is zero
+
+
+def _is_nothing(x: Real) -> Real:
+    return ops.equal(x, 0) & is_exact(x)
+
+
+def _is_noise(x: Real) -> Real:
+    return (abs(x) <= error_of(x)) & (error_of(x) < INF)
 
 
 def _eliminated(rows: list[list[Number]]) -> Number:
@@ -26,7 +33,7 @@ def _eliminated(rows: list[list[Number]]) -> Number:
         pivot = rows[k][k]
         determinant = determinant.times(pivot)
         # A column of zeros must leave the determinant at 0.
-        divisor = ops.select(ops.equal(pivot.size(), 0), Number(ONE), pivot)
+        divisor = ops.select(_is_nothing(pivot.size()), Number(ONE), pivot)
         rows[k] = [entry.over(divisor) for entry in rows[k]]
         for i, row in enumerate(rows):
             if i != k:
@@ -44,12 +51,8 @@ def inverse(matrix: list[list[Number]]) -> list[list[Number]]:
     rows = [[*row, *map(Number, _unit(i, size))] for i, row in enumerate(matrix)]
     _eliminated(rows)
     result = [row[size:] for row in rows]
-    # This measure of cancellation does not change with the scale of a row or a column.
-    sizes = [entry.size() for row in matrix for entry in row]
-    condition = dot(sizes, (row[j].size() for j in range(size) for row in result))
     regular = reduce(and_, (rows[k][k].size() > 0 for k in range(size)))
-    sound = regular & (condition < size * MOST_CANCELLATION)
-    flag = Number(named(ops.select(sound, ONE, NAN), "one_if_sound"))
+    flag = Number(named(ops.select(regular, ONE, NAN), "one_if_regular"))
     return [[entry.times(flag) for entry in row] for row in result]
 
 
@@ -60,7 +63,7 @@ def _unit(position: int, size: int) -> list[Real]:
 class _Factors:
     """J = L D L', the Cholesky factors without their roots. A null pivot is passed over."""
 
-    def __init__(self, matrix: Sequence[Vector], null_below: float | None) -> None:
+    def __init__(self, matrix: Sequence[Vector], vanishes: Callable[[Real], Real]) -> None:
         self.lower: list[list[Real]] = [[] for _ in matrix]
         self.reciprocals: list[Real] = []
         self.null: list[Real] = []
@@ -68,16 +71,13 @@ class _Factors:
         for k, row in enumerate(matrix):
             taken = list(map(times, self.lower[k], unscaled[k]))
             pivot = named(minus(row[k], total(taken)), f"pivot_{k}")
-            terms = total(map(abs, [row[k], *taken]))
-            null = ops.equal(terms, 0) if null_below is None else abs(pivot) <= null_below * terms
-            below = range(k + 1, len(matrix))
+            null, below = vanishes(pivot), range(k + 1, len(matrix))
             for i in below:
                 taken = list(map(times, self.lower[i], unscaled[k][:k]))
                 unscaled[i].append(minus(row[i], total(taken)))
                 # Beside a null pivot, a semidefinite matrix has nothing left.
-                null &= abs(unscaled[i][k]) <= NOISE * total(map(abs, [row[i], *taken]))
-            sound = (abs(pivot) * MOST_CANCELLATION > terms) & (terms < INF)
-            reciprocal = ops.select(null, ZERO, ops.select(sound, 1 / pivot, NAN))
+                null &= vanishes(unscaled[i][k])
+            reciprocal = ops.select(null, ZERO, ops.select(abs(pivot) > 0, 1 / pivot, NAN))
             self.null.append(named(null, f"null_{k}"))
             self.reciprocals.append(named(reciprocal, f"reciprocal_{k}"))
             for i in below:
@@ -111,32 +111,34 @@ def _without(vector: Vector, basis: Sequence[Vector]) -> Vector:
     return vector
 
 
-def _denoised(value: Real, scale: Real) -> Real:
-    return ops.select(abs(value) <= NOISE * scale, ZERO, value)
-
-
 def inverse_forms(
     matrix: Sequence[Vector],
     columns: Sequence[Vector],
     pairs: Sequence[tuple[int, int]],
-    null_below: float | None,
+    always_singular: bool,
 ) -> list[Real]:
     """`u' inv(J) v` for pairs of columns; for singular J, its limit from `J + eps I`.
 
-    A pivot is null if it is at most `null_below` times its terms, or with None, if they all are 0.
+    A zero must be exact, unless J is known to be singular at every point.
     """
-    factors = _Factors(matrix, null_below)
+    vanishes = _is_noise if always_singular else _is_nothing
+    factors = _Factors(matrix, vanishes)
+
+    def in_range(column: Vector) -> Real:
+        pairs = zip(factors.null, factors.forward(column), strict=True)
+        return reduce(and_, (~null | vanishes(entry) for null, entry in pairs))
 
     def singular() -> list[Real]:
         """The form tends to u' P v / eps + u' pinv(J) v, where P projects on the null space."""
         basis = factors.null_basis()
-        along = [[_denoised(dot(q, u), total(map(abs, u))) for q in basis] for u in columns]
+        along, inside = [[dot(q, u) for q in basis] for u in columns], list(map(in_range, columns))
         finite = factors.forms([_without(u, basis) for u in columns], pairs)
         limits = []
         for (i, j), value in zip(pairs, finite, strict=True):
-            terms = list(map(times, along[i], along[j]))
-            overlap = _denoised(total(terms), total(map(abs, terms)))
-            limits.append(ops.select(ops.equal(overlap, 0), value, overlap * INF + 0 * value))
+            overlap = dot(along[i], along[j])
+            sure = has_sure_sign(overlap) & (abs(value) < INF)
+            infinite = ops.select(sure, ops.select(overlap > 0, INF, -INF), NAN)
+            limits.append(ops.select(inside[i] | inside[j] | vanishes(overlap), value, infinite))
         return limits
 
     return ops.branch(reduce(or_, factors.null), singular, lambda: factors.forms(columns, pairs))

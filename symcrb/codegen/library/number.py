@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symcrb.codegen.library.uncertainty import exact
 from symcrb.special import ops
 from symcrb.special.ops import Real
 from symcrb.special.trace import Value
@@ -36,11 +37,11 @@ def minus(a: Real, b: Real) -> Real:
 
 
 def times(a: Real, b: Real) -> Real:
-    return ZERO if is_zero(a) or is_zero(b) else a * b
+    return ZERO if is_zero(a) or is_zero(b) else a if b is ONE else b if a is ONE else a * b
 
 
 def over(a: Real, b: Real) -> Real:
-    return ZERO if is_zero(a) else a / b
+    return ZERO if is_zero(a) else a if b is ONE else a / b
 
 
 def total(terms: Iterable[Real]) -> Real:
@@ -72,7 +73,7 @@ class Number(NamedTuple):
     def over(self, other: Number) -> Number:
         if other.is_real:
             return Number(over(self.re, other.re), over(self.im, other.re))
-        size = other.size()  # scaling keeps the squares in range
+        size = exact(other.size())  # scaling keeps the squares in range
         unit = other.over(Number(size))
         return self.times(unit.conjugate()).over(Number(size * dot(unit, unit)))
 
@@ -87,8 +88,8 @@ class Number(NamedTuple):
         size = self.size()
         if self.is_real:
             return size
-        unit = self.over(Number(size))
-        return ops.select(ops.equal(size, 0), ZERO, size * ops.sqrt(dot(unit, unit)))
+        unit = self.over(Number(scale := exact(size)))
+        return ops.select(ops.equal(size, 0), size, scale * ops.sqrt(dot(unit, unit)))
 
     def exp(self) -> Number:
         return Number(ops.exp(self.re)).times(Number(ops.cos(self.im), ops.sin(self.im)))

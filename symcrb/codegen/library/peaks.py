@@ -13,41 +13,35 @@ from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Real
 
 NEGLIGIBLE = 45.0  # this far below the top, in logs, nothing shows in a double
-_GRID = [round(3 * math.sinh(j / 3), 2) for j in range(-15, 16)]
+LOG_RANGE = 700.0  # of doubles
+_GRID = [round(3 * math.sinh(j / 3), 2) for j in range(-19, 20)]
 
 
 class Peak(NamedTuple):
     height: Real  # NaN if the integrand is nowhere defined
     at: Real
     width: Real
-    first: Real  # mass was seen from here
-    last: Real  # to here
 
 
 def find_peak(level: Callable[[Real], Real], end: Real) -> Peak:
     """`level(u)` is the log of the integrand's size, for u up to `end`."""
-    centre = ops.minimum(end, 0.0)
+    centre, end = ops.minimum(end, 0.0), ops.minimum(end, LOG_RANGE)
 
     def look(*state_and_row: Real) -> tuple:
         *state, before, here, after = state_and_row
-        height, left, at, right, first, last = state
 
         def inside() -> tuple:
-            u = ops.minimum(centre + here, end)
-            seen = level(u)
-            higher = (seen < INF) & ~(seen <= height)
-            found = (seen, centre + before, u, ops.minimum(centre + after, end))
-            return (
-                *ops.select(higher, found, (height, left, at, right)),
-                ops.select(higher & ~(seen <= height + NEGLIGIBLE), u, first),
-                ops.select(higher | (seen > height - NEGLIGIBLE), u, last),
+            left, at, right = (
+                ops.minimum(ops.maximum(centre + u, -LOG_RANGE), end) for u in (before, here, after)
             )
+            seen = level(at)
+            higher = (seen < INF) & ~(seen <= state[0])
+            return ops.select(higher, (seen, left, at, right), tuple(state))
 
         return ops.branch(centre + before < end, inside, lambda: tuple(state))
 
-    scanned = ops.fold(look, (NAN, 0, 0, 0, 0, 0), _GRID[:-2], _GRID[1:-1], _GRID[2:])
-    names = ("height", "left", "at", "right", "first", "last")
-    height, left, at, right, first, last = map(named, scanned, names)
+    scanned = ops.fold(look, (NAN, 0, 0, 0), _GRID[:-2], _GRID[1:-1], _GRID[2:])
+    height, left, at, right = map(named, scanned, ("height", "left", "at", "right"))
 
     def narrow(height: Real, at: Real, *ends: Real) -> tuple:
         """A step of golden section. It stops once the bracket is about as wide as the peak."""
@@ -69,6 +63,6 @@ def find_peak(level: Callable[[Real], Real], end: Real) -> Peak:
         )
         return top, place, upper - lower
 
-    found = ops.branch(height > -INF, refined, lambda: (height, at, 1.0))
+    found = ops.branch(height > -INF, refined, lambda: (height, centre, 1.0))
     height, at, width = map(named, found, ("peak_height", "peak_at", "peak_width"))
-    return Peak(height, at, width, first, last)
+    return Peak(height, at, width)

@@ -3,47 +3,52 @@
 The range is split at the cuts, and each piece is covered by a ray from either end. In the log of
 the distance along a ray, a singular end, a narrow peak at a cut and a long tail are all smooth
 bumps. Panels march out both ways from the highest bump, each as wide as its error allows.
-
-A tally is `(scale, doubt, *sums)`. The integrals are `exp(scale) * sums`, and `doubt` is the log
-of the size of what could not be integrated.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from operator import and_
-
-from numpy.polynomial.legendre import Legendre, leggauss
+from collections.abc import Callable, Sequence
 
 from symcrb.codegen.library.calls import named
-from symcrb.codegen.library.number import is_nan, total
-from symcrb.codegen.library.peaks import NEGLIGIBLE, Peak, find_peak
+from symcrb.codegen.library.number import is_nan
+from symcrb.codegen.library.panels import Along, march
+from symcrb.codegen.library.peaks import Peak, find_peak
+from symcrb.codegen.library.tally import Tally, Term
+from symcrb.codegen.library.uncertainty import error_of
 from symcrb.special import ops
-from symcrb.special.ops import EPS, INF, NAN, Real
+from symcrb.special.ops import INF, NAN, Real
 
-# From (anchor, offset) to (log weight, values), at x = anchor + offset.
-Integrand = Callable[[Real, Real], tuple[Real, Sequence[Real]]]
-Tally = tuple[Real, ...]
+# At x = anchor + offset, from the anchor, the offset and the error in the offset.
+Integrand = Callable[[Real, Real, Real], Term]
 Ray = Callable[[Real, Real, Real, Tally], Tally]
-
-_X, _W = leggauss(21)
-# The last column measures the highest Legendre term that the nodes can see. The rule is exact to
-# twice that degree, so a smooth panel that meets the tolerance is right to rounding.
-_RULE = ((_X + 1) / 2, _W / 2, 5 * _W * Legendre.basis(20)(_X))
-_TOLERANCE = 1e-11
-_MOST_PANELS = 400
-_LOG_RANGE = 700.0  # of doubles
-_LOWEST = -1e308
 
 
 def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]) -> Tally:
-    """`(scale, *sums)` for `count` integrands; the sums are NaN if they do not converge."""
-
     def ray(start: Real, end: Real, direction: Real, tally: Tally) -> Tally:
         anchor, length = ops.select(direction > 0, start, end), 0.5 * (end - start)
-        peak = ray_peak(lambda distance: f(anchor, direction * distance), length)
-        return along(lambda distance: f(anchor, direction * distance), length, peak, tally)
 
-    return over_pieces(ray, count, lo, hi, cuts)
+        def at(distance: Real, error: Real) -> Term:
+            return f(anchor, direction * distance, error)
+
+        return along(at, length, ray_peak(lambda distance: at(distance, 0.0), length), tally)
+
+    tally = over_pieces(ray, count, lo, hi, cuts)
+    for end in lo, hi:
+        tally = _with_error_of_end(tally, f, end)
+    return tally
+
+
+def _with_error_of_end(tally: Tally, f: Integrand, end: Real) -> Tally:
+    """The true end may be to either side. A side where the integrand is undefined holds nothing."""
+    error = ops.select((abs(end) < INF) | ops.equal(error_of(end), 0), error_of(end), NAN)
+
+    def side(*state: Real) -> Tally:
+        so_far, term = Tally.of(state[:-1]), f(end, state[-1] * error, 0.0)
+        term = term._replace(weight_error=0.0, errors=[0.0] * len(term.errors))
+        sliver = Tally.empty(len(term.values)).with_term(4 * error, term)
+        return ops.select(is_nan(term.level()) & (error < INF), so_far, so_far.with_doubt(sliver))
+
+    return ops.branch(
+        ops.equal(error, 0), lambda: tally, lambda: Tally.of(ops.fold(side, tally.flat(), (1, -1)))
+    )
 
 
 def over_pieces(ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Real]) -> Tally:
@@ -55,102 +60,32 @@ def over_pieces(ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Re
             end = ops.select((start < cut) & (cut < end), cut, end)
 
         def side(*state: Real) -> Tally:
-            tally, direction = state[:-1], named(state[-1], "direction")
+            tally, direction = Tally.of(state[:-1]), named(state[-1], "direction")
             exists = (start < end) & (abs(ops.select(direction > 0, start, end)) < INF)
             return ops.branch(exists, lambda: ray(start, end, direction, tally), lambda: tally)
 
-        return (named(end, "piece_end"), *_labelled(ops.fold(side, tally, (1, -1)))), end < hi
+        return (named(end, "piece_end"), *ops.fold(side, tally, (1, -1))), end < hi
 
-    start, *tally = ops.loop(piece, (lo, _LOWEST, -INF, *[0.0] * count), limit=len(cuts) + 1)
-    scale, doubt, *sums = _labelled(tally)
-    sound = (doubt < scale - 0.75 * NEGLIGIBLE) & ~is_nan(named(start, "piece_start"))
-    sign = ops.select(sound, ops.select(last < first, -1.0, 1.0), NAN)
-    return (scale, *(sign * part for part in sums))
-
-
-def _labelled(tally: Sequence[Real]) -> Tally:
-    return tuple(map(named, tally, ("scale", "doubt", *["total"] * len(tally))))
-
-
-def rescaled(tally: Tally, level: Real) -> Tally:
-    """The same tally, with a scale that is at least `level`."""
-    scale, doubt, *sums = tally
-    top = ops.maximum(scale, level)
-    shrink = ops.exp(scale - top)
-    return (top, doubt, *(shrink * part for part in sums))
+    start, *state = ops.loop(piece, (lo, *Tally.empty(count).flat()), limit=len(cuts) + 1)
+    scale, sums, errors = Tally.of(state)
+    unknown = is_nan(named(start, "piece_start"))
+    for cut in cuts:  # one that overflowed or underflowed may mark mass that no node can reach
+        is_beyond = (
+            ((abs(cut) >= INF) | ops.equal(cut, 0)) & (error_of(cut) > 0) & (error_of(cut) < 1e-300)
+        )
+        unknown |= is_beyond & (lo <= cut) & (cut <= hi)
+    sign = ops.select(unknown, NAN, ops.select(last < first, -1.0, 1.0))
+    return Tally(scale, [sign * part for part in sums], errors)
 
 
-def level_of(log_weight: Real, values: Sequence[Real]) -> Real:
-    return ops.select(log_weight <= -INF, -INF, log_weight + ops.log(total(map(abs, values))))
+def ray_peak(f: Callable[[Real], Term], length: Real) -> Peak:
+    return find_peak(lambda u: u + f(ops.exp(u)).level(), ops.log(length))
 
 
-def ray_peak(f: Callable[[Real], tuple], length: Real) -> Peak:
-    return find_peak(lambda u: u + level_of(*f(ops.exp(u))), ops.log(length))
-
-
-def along(f: Callable[[Real], tuple], length: Real, peak: Peak, tally: Tally) -> Tally:
+def along(f: Along, length: Real, peak: Peak, tally: Tally) -> Tally:
     """The tally, with the integrals of `f(distance)` from 0 to `length` added."""
 
-    def marched() -> Tally:
-        scale, doubt, *sums = rescaled(tally, peak.height)
+    def one_way(*state: Real) -> Tally:
+        return march(f, length, peak, Tally.of(state[:-1]), named(state[-1], "heading"))
 
-        def one_way(*state: Real) -> tuple:
-            return _march(f, length, peak, scale, state[:-1], named(state[-1], "heading"))
-
-        sums = list(ops.fold(one_way, (*sums, *map(abs, sums)), (1, -1))[: len(sums)])
-        failed = (tally[0], ops.maximum(doubt, peak.height), *tally[2:])
-        return ops.select(total(map(abs, sums)) < INF, (scale, doubt, *sums), failed)
-
-    return ops.branch(peak.height < tally[0] - NEGLIGIBLE, lambda: tally, marched)
-
-
-def _march(
-    f: Callable[[Real], tuple], length: Real, peak: Peak, scale: Real, state: Tally, heading: Real
-) -> tuple:
-    """From the peak in one direction. The state is the sums, and then the sums of magnitudes."""
-    count, base, outwards = len(state) // 2, ops.exp(peak.at), heading > 0
-    room = ops.select(outwards, ops.maximum(ops.log(length / base), 0.0), INF)
-    in_range = _LOG_RANGE - heading * peak.at
-    seen = ops.select(outwards, peak.last - peak.at, peak.at - peak.first)
-    tolerance = _TOLERANCE + 8 * EPS * abs(peak.height)  # the log weight is no better than this
-
-    def panel(done: Real, step: Real, _: Real, *state: Real) -> tuple:
-        width = named(ops.minimum(step, ops.minimum(room, in_range) - done), "width")
-
-        def node(*parts_and_row: Real) -> tuple:
-            *parts, place, weight, probe = parts_and_row
-            u = heading * (done + width * place)
-            log_weight, values = f(base * ops.exp(u))
-            height = ops.exp((log_weight - scale) + (peak.at + u))
-
-            def added() -> tuple:
-                terms = [height * value for value in values]
-                more = [weight * x for x in (*terms, *map(abs, terms))] + [probe * x for x in terms]
-                return tuple(a + b for a, b in zip(parts, more, strict=True))
-
-            return ops.branch(ops.equal(height, 0), lambda: tuple(parts), added)
-
-        means = ops.fold(node, [0.0] * (3 * count), *_RULE)
-        means = tuple(map(named, means, sorted(["mean", "mean_size", "misfit"] * count)))
-        grown = tuple(old + width * mean for old, mean in zip(state, means, strict=False))
-        # The floor lets an integrand that is only rounding noise pass beside the others.
-        floor = 1e-4 * total(grown[count:])
-        yards = [size + floor for size in grown[count:]]
-        misfits = (width * abs(misfit) / tolerance for misfit in means[2 * count :])
-        good = named(_all_within(misfits, yards), "good")
-        faded = _all_within(((1 + width) * 1e18 * x for x in means[count : 2 * count]), yards)
-        finished = good & ((width >= room - done) | (faded & (done + width >= seen)))
-        done, step, *state = ops.select(
-            good, (done + width, 2 * width, *grown), (done, width / 3, *state)
-        )
-        go_on = ~finished & (step > 1e-15 * (done + peak.width))
-        return (done, step, ops.select(finished, 1.0, NAN), *state), go_on
-
-    marched = ops.loop(panel, (0.0, peak.width, NAN, *state), limit=_MOST_PANELS)
-    names = ("done", "step", "one_if_finished", *["total"] * count, *["size"] * count)
-    _, _, flag, *sums = map(named, marched, names)
-    return tuple(flag * part for part in sums)
-
-
-def _all_within(values: Iterable[Real], limits: Sequence[Real]) -> Real:
-    return reduce(and_, (value <= limit for value, limit in zip(values, limits, strict=True)))
+    return Tally.of(ops.fold(one_way, tally.rescaled(peak.height).flat(), (1, -1)))

@@ -5,26 +5,22 @@ change slowly, so the rest is an integral with the Euler-Maclaurin corrections a
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
-from symcrb.codegen.library.number import is_whole
+from symcrb.codegen.library.number import is_nan, is_whole
 from symcrb.codegen.library.peaks import NEGLIGIBLE
-from symcrb.codegen.library.quadrature import (
-    Integrand,
-    Tally,
-    along,
-    level_of,
-    over_pieces,
-    ray_peak,
-    rescaled,
-)
+from symcrb.codegen.library.quadrature import Integrand, along, over_pieces, ray_peak
+from symcrb.codegen.library.tally import Tally, Term
+from symcrb.codegen.library.uncertainty import is_exact
 from symcrb.special import ops
-from symcrb.special.ops import INF, NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real
 
 _SMOOTH_FROM = 512
 _MOST_ROUGH_TERMS = 100_000
 _FEWEST_TERMS = 16
+_COUNTABLE = 2.0**53  # past this the integers are not all doubles, so a ray cannot start there
 # What the sum from k = 0 has beyond the integral from -1/2, in the terms from -3 to 2: the first,
 # third and fifth central differences.
 _CORRECTION = (
@@ -32,6 +28,8 @@ _CORRECTION = (
     - np.array([0, -1, 3, -3, 1, 0]) * 17 / 5760
     + np.array([-1, 5, -10, 10, -5, 1]) * 367 / 967680
 )
+# The next correction, in the terms from -4 to 3, which stands for the error of these.
+_NEXT = np.array([-1, 7, -21, 35, -35, 21, -7, 1]) * 27859 / 464486400
 
 
 def summed(
@@ -45,61 +43,65 @@ def summed(
             direction > 0, (start, ops.ceil(half)), (end - 1, ops.floor(half))
         )
 
-        def term(k: Real) -> tuple:
-            return f(anchor, direction * k)
+        def term(k: Real, error: Real = 0.0) -> Term:
+            return f(anchor, direction * k, error)
 
         return ops.branch(length > 0, lambda: _ray_sum(term, length, tally, smooth), lambda: tally)
 
     marks = [mark for cut in cuts for mark in (ops.ceil(cut), ops.floor(cut) + 1)]
-    last = ops.select(is_whole(first) & is_whole(last), last, NAN)
-    return over_pieces(ray, count, first, last + 1, marks)
+    end = last + 1
+    counted = is_whole(first) & is_whole(last) & is_exact(first) & is_exact(last)
+    for limit in first, last:
+        counted &= (abs(limit) < _COUNTABLE) | (abs(limit) >= INF)
+    for mark in marks:
+        counted &= ~((abs(mark) >= _COUNTABLE) & (first < mark) & (mark < end))
+    return over_pieces(ray, count, first, ops.select(counted, end, NAN), marks)
 
 
-def _with_term(tally: Tally, weight: Real, log_weight: Real, values: Sequence[Real]) -> Tally:
-    level = level_of(log_weight, values)
-
-    def added() -> Tally:
-        scale, doubt, *sums = rescaled(tally, level)
-        height = weight * ops.exp(log_weight - scale)
-        return (scale, doubt, *(a + height * b for a, b in zip(sums, values, strict=True)))
-
-    return ops.branch(level <= -INF, lambda: tally, added)
-
-
-def _ray_sum(term: Callable[[Real], tuple], length: Real, tally: Tally, smooth: bool) -> Tally:
+def _ray_sum(term: Callable[..., Term], length: Real, tally: Tally, smooth: bool) -> Tally:
     most = _SMOOTH_FROM if smooth else _MOST_ROUGH_TERMS
 
-    def step(k: Real, quiet: Real, *tally: Real) -> tuple:
-        log_weight, values = term(k)
-        tally = _with_term(tally, 1.0, log_weight, values)
+    def step(k: Real, quiet: Real, *state: Real) -> tuple:
+        here = term(k)
+        tally, level = Tally.of(state).with_term(1.0, here), here.level()
+        least = ops.maximum(reduce(ops.minimum, map(abs, tally.sums)), 1e-100)
         # Terms that are exactly 0 may only be gaps, where the summand is rough.
-        level = level_of(log_weight, values)
-        small = (level < tally[0] - NEGLIGIBLE) & ((level > -INF) | smooth)
+        small = (level < tally.scale + ops.log(least) - NEGLIGIBLE) & ((level > -INF) | smooth)
         quiet = ops.select(small, quiet + 1, ops.select(level > -INF, 0.0, quiet))
-        go_on = (k + 1 < ops.minimum(length, most)) & (quiet < _FEWEST_TERMS) & (tally[0] < INF)
-        return (k + 1, quiet, *tally), go_on
+        go_on = (k + 1 < ops.minimum(length, most)) & (quiet < _FEWEST_TERMS) & (tally.scale < INF)
+        return (k + 1, quiet, tally), go_on
 
-    done, _, *state = ops.loop(step, (0, 0, *tally), limit=most)
-    tally = tuple(state)
+    done, _, *state = ops.loop(step, (0, 0, *tally.flat()), limit=most)
+    tally = Tally.of(state)
+
+    def differences(start: Tally, weights: np.ndarray) -> Tally:
+        """With these multiples of the terms about the start of the rest, less those at its end."""
+
+        def add(*state: Real) -> Tally:
+            *flat, far, shift, weight = state
+            k, so_far = ops.select(far > 0, length, done) + shift, Tally.of(flat)
+            return ops.branch(k < INF, lambda: so_far.with_term(weight, term(k)), lambda: so_far)
+
+        size = len(weights)
+        shifts = [*range(-size // 2, size // 2)] * 2
+        rows = [0] * size + [1] * size, shifts, [*weights, *-weights]
+        return Tally.of(ops.fold(add, start.flat(), *rows))
 
     def rest() -> Tally:
         peak = ray_peak(lambda distance: term(done + ops.floor(distance)), length - done)
-        if not smooth:
-            return (tally[0], ops.maximum(tally[1], peak.height), *tally[2:])
-
-        def correct(*state: Real) -> Tally:
-            *so_far, far, shift, weight = state
-            k = ops.select(far > 0, length, done) + shift
-            kept = tuple(so_far)
-            return ops.branch(k < INF, lambda: _with_term(kept, weight, *term(k)), lambda: kept)
 
         def integrated() -> Tally:
-            scale, doubt, *sums = along(lambda x: term(done - 0.5 + x), length - done, peak, tally)
+            whole = along(
+                lambda x, e: term(done - 0.5 + x, e + EPS * done), length - done, peak, tally
+            )
+            whole = differences(whole, _CORRECTION)
+            whole = whole.with_doubt(differences(Tally.empty(len(tally.sums)), 4 * _NEXT))
             spike = (peak.width < 0.05) & (peak.width * ops.exp(peak.at) < 8)  # a few terms wide
-            doubt = ops.select(spike, ops.maximum(doubt, peak.height), doubt)
-            rows = [0] * 6 + [1] * 6, [*range(-3, 3)] * 2, [*_CORRECTION, *-_CORRECTION]
-            return ops.fold(correct, (scale, doubt, *sums), *rows)
+            return whole.without(ops.select(spike, peak.height, -INF))
 
-        return ops.branch(peak.height < tally[0] - NEGLIGIBLE, lambda: tally, integrated)
+        def left_out() -> Tally:
+            return tally.without(ops.select(ops.exp(peak.at) < _COUNTABLE, peak.height, NAN))
+
+        return ops.branch(smooth and ~is_nan(term(done - 0.5).level()), integrated, left_out)
 
     return ops.branch(done < length, rest, lambda: tally)

@@ -10,7 +10,8 @@ import sympy as sp
 
 from symcrb.codegen.library import linalg
 from symcrb.codegen.library.calls import helper
-from symcrb.codegen.library.number import ZERO, Number
+from symcrb.codegen.library.linalg import Square
+from symcrb.codegen.library.number import ZERO, Number, total
 from symcrb.codegen.refusal import Inexpressible
 from symcrb.kernels.matrices import entries
 from symcrb.special import InverseForm
@@ -29,7 +30,9 @@ class Inverses:
         self.lowering, self.is_singular = lowering, is_singular
         self.expected: dict[sp.ImmutableMatrix, dict[InverseForm, None]] = {}
         self.forms: dict[InverseForm, Number] = {}
-        self.inverses: dict[sp.ImmutableMatrix, list[list[Number]]] = {}
+        self.inverses: dict[sp.ImmutableMatrix, Square] = {}
+        self.bases: dict[sp.ImmutableMatrix, tuple[Square, Square]] = {}
+        self.whitened: dict[tuple[sp.ImmutableMatrix, sp.ImmutableMatrix], Square] = {}
 
     def expect(self, nodes: Iterable[sp.Basic]) -> None:
         """Forms that are announced together share their factors."""
@@ -71,12 +74,32 @@ class Inverses:
         )
         return reduce(Number.plus, terms, Number(ZERO))
 
+    def trace(self, covariance: sp.ImmutableMatrix, *factors: sp.ImmutableMatrix) -> Number:
+        """Of inv(R) A inv(R) B ..., in a basis that whitens R: there a strong signal cancels once
+        and not twice, in the value and in its bound."""
+        whole = reduce(linalg.product, (self._whitened(covariance, factor) for factor in factors))
+        return Number(total(row[i].re for i, row in enumerate(whole)))
+
+    def _whitened(self, covariance: sp.ImmutableMatrix, factor: sp.ImmutableMatrix) -> Square:
+        """inv(P R P') P A P'."""
+        if covariance not in self.bases:
+            basis = linalg.whitener(numbers := self._numbers(covariance))
+            self.bases[covariance] = basis, linalg.inverse(linalg.congruent(basis, numbers))
+        if (covariance, factor) not in self.whitened:
+            basis, inverse = self.bases[covariance]
+            turned = linalg.congruent(basis, self._numbers(factor))
+            self.whitened[covariance, factor] = linalg.product(inverse, turned)
+        return self.whitened[covariance, factor]
+
+    def _numbers(self, matrix: sp.ImmutableMatrix) -> Square:
+        return [list(map(self.lowering.number, row)) for row in _rows(matrix)]
+
     def determinant(self, matrix: sp.Basic) -> Number:
         doc = "The determinant of A, by elimination."
         return self._through("determinant", doc, linalg.determinant, entries(matrix))
 
     def _through(self, name: str, doc: str, function: Callable[..., Any], matrix: Any) -> Any:
-        nest = {"A": [list(map(self.lowering.number, row)) for row in _rows(matrix)]}
+        nest = {"A": self._numbers(matrix)}
         return helper(f"matrix_{name}", doc, lambda n: {name: function(n["A"])}, nest)(nest)[name]
 
 

@@ -21,7 +21,7 @@ from symcrb.codegen.refusal import Inexpressible
 from symcrb.codegen.totals import TOTALS, Group, separated
 from symcrb.kernels.matrices import InverseEntry
 from symcrb.kernels.rewrite import rewrite
-from symcrb.special import InverseForm, Primitive, ops, stable_tails, trace
+from symcrb.special import InverseForm, InverseTrace, Primitive, ops, stable_tails, trace
 from symcrb.special.ops import EPS, INF, NAN, Real
 from symcrb.special.tails.interval import IntervalWindow
 
@@ -86,6 +86,8 @@ class Lowering:
         return ops.select(is_nan(value.re) | ~(error_of(value.re) < INF), self._direct(expr), value)
 
     def _direct(self, expr: Any) -> Number:
+        if isinstance(expr, InverseTrace):
+            return self._inverses.trace(*expr.args)
         if (stabler := rewrite(expr)) is not None:
             return self.number(stabler)
         if expr.is_Add:

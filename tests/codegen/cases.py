@@ -57,7 +57,7 @@ def direction_finding():
     cov = a * steering * steering.H + b * sp.eye(3)
     snapshots = sc.Sample(sc.ComplexGaussianVector("z", sp.zeros(3, 1), cov), n)
     crb = sc.Problem([snapshots], [x], nuisance=[a, b]).given(x).crb
-    rows = [[0.3, 2, 0.5, 100], [-2, 0.01, 1, 7]]
+    rows = [[0.3, 2, 0.5, 100], [-2, 0.01, 1, 7], [1, 3e-12, 1e-16, 50]]
     expected = [[6 / (count * 24) * v / p * (1 + v / (3 * p))] for _, p, v, count in rows]
     return Case({"crb": crb}, [x, a, b, n], rows, expected)
 

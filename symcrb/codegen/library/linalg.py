@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import combinations
 from operator import and_, or_
 
 from symcrb.codegen.library.calls import named
 from symcrb.codegen.library.number import ONE, ZERO, Number, dot, is_zero, minus, times, total
-from symcrb.codegen.library.uncertainty import error_of, has_sure_sign, is_exact
+from symcrb.codegen.library.uncertainty import error_of, exact, has_sure_sign, is_exact
 from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Real
+from symcrb.special.trace import Value
 
 Vector = Sequence[Real]
+Square = list[list[Number]]
 
 
 def _is_nothing(x: Real) -> Real:
@@ -21,7 +24,7 @@ def _is_noise(x: Real) -> Real:
     return (abs(x) <= error_of(x)) & (error_of(x) < INF)
 
 
-def _eliminated(rows: list[list[Number]]) -> Number:
+def _eliminated(rows: Square) -> Number:
     """Gauss-Jordan with partial pivoting, in place. Return the determinant of the square part."""
     determinant = Number(ONE)
     for k in range(len(rows)):
@@ -42,11 +45,11 @@ def _eliminated(rows: list[list[Number]]) -> Number:
     return determinant
 
 
-def determinant(matrix: list[list[Number]]) -> Number:
+def determinant(matrix: Square) -> Number:
     return _eliminated([list(row) for row in matrix])
 
 
-def inverse(matrix: list[list[Number]]) -> list[list[Number]]:
+def inverse(matrix: Square) -> Square:
     size = len(matrix)
     rows = [[*row, *map(Number, _unit(i, size))] for i, row in enumerate(matrix)]
     _eliminated(rows)
@@ -54,6 +57,29 @@ def inverse(matrix: list[list[Number]]) -> list[list[Number]]:
     regular = reduce(and_, (rows[k][k].size() > 0 for k in range(size)))
     flag = Number(named(ops.select(regular, ONE, NAN), "one_if_regular"))
     return [[entry.times(flag) for entry in row] for row in result]
+
+
+def product(a: Square, b: Square) -> Square:
+    columns = list(zip(*b, strict=True))
+    return [[reduce(Number.plus, map(Number.times, row, c)) for c in columns] for row in a]
+
+
+def whitener(matrix: Square) -> Square:
+    """A unit triangular P, with P A P' near diagonal if A is a covariance."""
+    size = len(matrix)
+    rows = [[*row, *map(Number, _unit(i, size))] for i, row in enumerate(matrix)]
+    for k, i in combinations(range(size), 2):
+        ratio = rows[i][k].over(rows[k][k])
+        ratio = ops.select(ratio.size() < INF, ratio, Number(ZERO))
+        rows[i] = [a.minus(ratio.times(b)) for a, b in zip(rows[i], rows[k], strict=True)]
+    return [row[size:] for row in rows]
+
+
+def congruent(p: Square, matrix: Square) -> Square:
+    """P A P', taking P as exact."""
+    p = [[Number(*(exact(x) if isinstance(x, Value) else x for x in z)) for z in row] for row in p]
+    adjoint = [[entry.conjugate() for entry in column] for column in zip(*p, strict=True)]
+    return product(product(p, matrix), adjoint)
 
 
 def _unit(position: int, size: int) -> list[Real]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
@@ -71,10 +71,15 @@ class _TwoValues(Law):
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         steps = (second - first for first, second in map(self._at_values, (g, h)))
-        return sp.Mul(*(sp.factor_terms(sp.together(part)) for part in (*self.masses, *steps)))
+        return sp.Mul(*map(_as_product, (*self.masses, *steps)))
 
     def _at_values(self, g: sp.Expr) -> list[sp.Expr]:
         return [g.xreplace({self.x: value}) for value in self.values]
+
+
+@lru_cache(maxsize=64)
+def _as_product(expr: sp.Expr) -> sp.Expr:
+    return sp.factor_terms(sp.together(expr))
 
 
 class _ClosedLaw(Law):

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -15,6 +16,7 @@ import symcrb.precision  # noqa: F401
 
 T = TypeVar("T")
 
+HURRIED = ContextVar("hurried", default=False)  # set while sampling would do instead
 _POLL, _REPEAT = 0.05, 0.25  # seconds
 
 

@@ -17,11 +17,10 @@ from symcrb.integration.roots import anchors_of, rough_zeros
 from symcrb.kernels import Program
 from symcrb.kernels.landmarks import Landmarks, landmarks, log_envelope
 from symcrb.numeric.roots import Arrays, Edges, Gap, KnownEdge, row_function, two_sum
-from symcrb.special import BallWindow, LogSumExp, NormalGap, NormalWindow
+from symcrb.special import BallWindow, NormalGap, NormalWindow
 from symcrb.special.window import Window
-from symcrb.symbolic.unsolved import Measure, is_closed, outermost
+from symcrb.symbolic.unsolved import INNER_LAWS, Measure, is_closed, outermost
 
-_INNER_LAWS = Window, BallWindow, LogSumExp
 _HARMLESS = 1e-11  # the change in the log weight across an edge's blur
 
 
@@ -159,7 +158,7 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
     """Those of the weight and the statistics, and the centres of the weight's linear parts."""
     x, statistics = measure.variable, [g for g in others if isinstance(g, sp.Expr)]
     # An inner variable's law is too large to differentiate, and turns only where its windows do.
-    own_terms = (term for term in sp.Add.make_args(measure.ceiling) if not term.has(*_INNER_LAWS))
+    own_terms = (term for term in sp.Add.make_args(measure.ceiling) if not term.has(*INNER_LAWS))
     found = landmarks(sp.Tuple(sp.exp(sp.Add(*own_terms), evaluate=False)), x)
     parts = list(nodes(sp.Tuple(measure.ceiling, *statistics), Measure))
     turns = {sp.sign(gap, evaluate=False) for node in parts for gap in _from_centre(node)}
@@ -168,7 +167,7 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
         for node in nodes(sp.Tuple(*statistics), Measure)
         if isinstance(node, sp.Function | sp.Sum)
     )
-    plain = (f for f in functions if not f.has(Measure, sp.Piecewise, *_INNER_LAWS))
+    plain = (f for f in functions if not f.has(Measure, sp.Piecewise, *INNER_LAWS))
     more = landmarks(sp.Tuple(*sp.ordered(plain)), x)
     steps = landmarks(sp.Tuple(*sp.ordered(filter(is_closed, turns))), x)
     searched = {*found.searched, *more.searched}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import pairwise
 from operator import or_
 from typing import NamedTuple
 
@@ -12,14 +13,16 @@ from sympy.logic.boolalg import Boolean
 from tqdm import tqdm
 
 from symcrb.algebra.singular import Pinned
-from symcrb.deadline import within
-from symcrb.errors import AccuracyError, ModelError, SymcrbError
+from symcrb.deadline import HURRIED, within
+from symcrb.errors import AccuracyError, ModelError, NoFormulaError, SymcrbError
 from symcrb.numeric.quadrature import Diagonals, Formulas
 from symcrb.numeric.special_points import Values, as_typed
+from symcrb.symbolic.unsolved import depth, folded
 
 _FORMULA_RTOL = 1e-10
 _BLOCK = 256  # points between two updates of the progress bar
 _SECONDS = 60.0  # for one point that needs mpmath
+_HURRIED_SECONDS = 8.0  # for the first point of a double integral
 
 
 class Estimate(NamedTuple):
@@ -62,7 +65,8 @@ def numbers(
             return None
         at = {symbol: value.reshape(()) for symbol, value in zip(formulas.args, point, strict=True)}
         try:
-            again = numbers(rederive(as_typed(formulas.args, point[:, 0])), at, rtol)
+            items = rederive(as_typed(formulas.args, point[:, 0])).items()
+            again = numbers({k: v._replace(formula=folded(v.formula)) for k, v in items}, at, rtol)
         except SymcrbError:
             return None
         table = np.empty((2, len(outputs), 1))
@@ -122,30 +126,45 @@ class _Quadrature:
     diagonals: Diagonals
     rtol: float
     afresh: Callable[[np.ndarray], np.ndarray | None]
-    degenerate: bool = False  # a point needed its own derivation, so the next may too
+
+    def __post_init__(self) -> None:
+        # With an inner variable's law at each node, mpmath costs more than a derivation.
+        self.derive_first = any(group.measure.has_inner_law for group in self.formulas.groups)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         zero, *arrays = np.broadcast_arrays(0.0, *arrays)
         points = np.array([array.ravel() for array in arrays]).reshape(len(arrays), zero.size)
         table = np.empty((2, len(self.formulas.program.outputs), zero.size))
         with tqdm(total=zero.size, desc="quadrature", unit="point", leave=False, delay=2) as bar:
-            for start in range(0, zero.size, _BLOCK):
-                block = slice(start, start + _BLOCK)
-                table[..., block], short = self._attempt(points[:, block], careful=False)
+            on_trial = HURRIED.get() and depth(sp.Tuple(*self.formulas.leaves)) > 1
+            starts = [0] * on_trial + list(range(int(on_trial), zero.size, _BLOCK))
+            for start, stop in pairwise([*starts, zero.size] if zero.size else []):
+                block = slice(start, stop)
+                attempt = self._on_trial if on_trial and not start else self._attempt
+                table[..., block], short = attempt(points[:, block], careful=False)
                 bar.update((~short).sum())
                 for index in start + np.flatnonzero(short):
                     table[..., [index]] = self._carefully(points[:, [index]])
                     bar.update()
         return table.reshape(*table.shape[:2], *zero.shape)
 
+    def _on_trial(self, point: np.ndarray, careful: bool) -> tuple[np.ndarray, np.ndarray]:
+        if (found := within(_HURRIED_SECONDS, lambda: self._attempt(point, careful))) is None:
+            raise NoFormulaError(f"its double integral takes over {_HURRIED_SECONDS:g} seconds")
+        return found
+
     def _carefully(self, point: np.ndarray) -> np.ndarray:
-        if self.degenerate and (table := self.afresh(point)) is not None:
+        if self.derive_first and (table := self.afresh(point)) is not None:
             return table
         found = within(_SECONDS, lambda: self._attempt(point, careful=True))
         if found is not None and not found[1].any():
             return found[0]
-        if found is not None and not self.degenerate and (table := self.afresh(point)) is not None:
-            self.degenerate = True
+        if (
+            found is not None
+            and not self.derive_first
+            and (table := self.afresh(point)) is not None
+        ):
+            self.derive_first = True  # the next point is likely to need it too
             return table
         named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
         raise AccuracyError(

@@ -8,6 +8,7 @@ from functools import partial
 import sympy as sp
 
 from symcrb.algebra.singular import Pinned
+from symcrb.deadline import HURRIED
 from symcrb.numeric.special_points import (
     Group,
     Values,
@@ -19,7 +20,6 @@ from symcrb.numeric.special_points import (
 )
 from symcrb.problem.methods import Request, first_that_applies
 from symcrb.problem.result import Result, joined
-from symcrb.symbolic.conditioned import HURRIED
 
 Route = Callable[[Values, Request, Pinned], Result]
 _FINEST_SAMPLED = 1e-3  # the least rtol for which sampling is a quick way out

@@ -1,7 +1,7 @@
 """Any observations given any event: choose the reducers, and join what they return."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -9,9 +9,9 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.matrices import symmetric
-from symcrb.algebra.singular import Pinned, described, pinned_to
-from symcrb.algebra.terms import spanned
-from symcrb.deadline import within
+from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
+from symcrb.algebra.terms import polynomial, spanned
+from symcrb.deadline import HURRIED, within
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
@@ -25,8 +25,7 @@ from symcrb.symbolic.quadratic import degree
 from symcrb.symbolic.reduction import Reduction
 
 T = TypeVar("T")
-# Set while sampling would do instead. A small model that takes long has blown up, and will not end.
-HURRIED = ContextVar("hurried", default=False)
+# In a hurry, a small model that takes long is taken to have blown up.
 _SECONDS, _HURRIED_SECONDS, _SECONDS_AN_ENTRY = 30.0, 5.0, 0.1
 _TOO_SLOW: set[int] = set()  # hashes of derivations that ran out of time, so that none does twice
 _SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
@@ -166,7 +165,9 @@ class Conditioned(Law):
                     _reduce_sample(observation, sp.Tuple(self.condition, *statistics))
                 )
             elif isinstance(observation, Scalar):
-                reductions.append(Reduction([observation]))
+                reductions.append(
+                    _centred(observation) if self.pinned else Reduction([observation])
+                )
         if normals:
             foreign = {v.symbol for reduction in reductions for v in reduction.variables}
             condition, *rest = map(rewrite, (self.condition, *statistics))
@@ -182,6 +183,18 @@ class Conditioned(Law):
     def _only_summed(self, sample: Repeated, statistics: Sequence[sp.Expr]) -> bool:
         ignored = not sums.sums_of(sample, self.condition)
         return ignored and all(sums.is_plain_sum(sample, g) for g in statistics)
+
+
+def _centred(scalar: Scalar) -> Reduction:
+    """A law in plain numbers is moved to the origin, where its thresholds lose no digits."""
+    x = scalar.symbol
+    lines = (polynomial(node, x) for node in nodes(scalar.log_density) if node.is_Add)
+    centre = next((-line[0] / line[1] for line in lines if line and len(line) == 2), 0)
+    if scalar.inputs or scalar.discrete or scalar.lo.is_finite or scalar.hi.is_finite or not centre:
+        return Reduction([scalar])
+    shift = {x: x + centre}
+    moved = replace(scalar.xreplace(shift), symbol=x)
+    return Reduction([moved], rewrite=lambda expr: expr.xreplace(shift))
 
 
 def _reduce_sample(sample: Repeated, exprs: sp.Tuple) -> Reduction:

@@ -126,7 +126,9 @@ class _Space:
         return Reduction(variables, [latents.law()], rewrite, definitions, provisos)
 
     def _origin(self, forms: Sequence[sp.Expr]) -> sp.Matrix:
-        """Where the quadratic forms, as written, measure each coordinate from."""
+        """The mean if it is known, or else where the quadratic forms measure each entry from."""
+        if not self.mean.free_symbols:
+            return self.mean
         mine, found = set(self.symbols), {}  # type: ignore[var-annotated]
         for node in nodes(sp.Tuple(*(form for form in forms if degree(form, mine) == 2))):
             if (

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cmp_to_key, lru_cache
+from functools import cache, cmp_to_key, lru_cache
 from itertools import count
 from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
+from sympy.utilities.iterables import sift
 
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.logs import exp_of
@@ -17,8 +18,12 @@ from symcrb.algebra.terms import depends
 from symcrb.errors import NoFormulaError
 from symcrb.kernels.integrand import replaced
 from symcrb.model.scalar import Scalar
+from symcrb.special import BallWindow, LogSumExp
+from symcrb.special.window import Window
 from symcrb.symbolic.law import Law, where
 
+INNER_LAWS = Window, BallWindow, LogSumExp  # what a probability in closed form is made of
+_FOLDED_DIGITS = 50
 _ORDER = cmp_to_key(sp.Basic.compare)  # the printers' order takes seconds on a large expression
 
 
@@ -50,6 +55,10 @@ class Measure(sp.Basic):
     known_mass = property(
         lambda self: _swapped(self.args[6], _Cases, sp.Piecewise) if self.args[6:] else None
     )
+
+    @property
+    def has_inner_law(self) -> bool:
+        return self.args[1].has(Measure, *INNER_LAWS)
 
     @property
     def ceiling(self) -> sp.Expr:
@@ -147,6 +156,25 @@ class UnsolvedLaw(Law):
 def without_fallbacks(expr: Any) -> Any:
     found = outermost(expr, Fallback)
     return expr.xreplace(dict.fromkeys(found, sp.nan)) if found else expr
+
+
+def folded(expr: Any) -> Any:
+    """With the numbers in its integrands worked out once, and not cancelling at every node."""
+
+    @cache
+    def fold(node: Any) -> Any:
+        if node.is_Add or node.is_Mul:
+            numbers, rest = sift(node.args, _is_elementary_number, binary=True)
+            if not (total := node.func(*numbers)).is_Atom:
+                return node.func(total.evalf(_FOLDED_DIGITS), *map(fold, rest))
+        args = tuple(map(fold, node.args))
+        return node if args == node.args else node.func(*args)
+
+    return expr.xreplace({leaf: fold(leaf) for leaf in outermost(expr, Unsolved | Occupied)})
+
+
+def _is_elementary_number(expr: sp.Expr) -> bool:
+    return bool(expr.is_number and not expr.has(*INNER_LAWS, sp.oo, -sp.oo, sp.nan))
 
 
 def is_closed(expr: Any) -> bool:

@@ -31,7 +31,8 @@ def sign_under(value: sp.Expr, condition: Boolean) -> int | None:
 
 def at_least_zero(value: sp.Expr) -> sp.Expr:
     """`Max(value, 0)`, but with no second kink where it is clipped already."""
-    forms = cases(value) if value.has(sp.Piecewise) else [(value, sp.true)]
+    plain = value.has(sp.Piecewise) and not value.has(sp.Max, sp.Min)  # more is slow to fold
+    forms = cases(value) if plain else [(value, sp.true)]
     known = all(form.is_nonnegative or sign_under(form, case) == 1 for form, case in forms)
     return value if known else sp.Max(value, 0)
 

@@ -98,6 +98,9 @@ def _limit(expr: sp.Expr, pinned: Pinned) -> sp.Expr:
     def approached(order: Pinned, side: int) -> sp.Expr:
         value, step = expr.replace(sp.sinc, lambda z: sp.sin(z) / z), sp.Dummy(positive=True)
         for symbol, target in order:
+            if target.is_finite and not _lost(plain := value.xreplace({symbol: target})):
+                value = plain
+                continue
             inward = 1 if symbol.is_nonnegative else -1 if symbol.is_nonpositive else side
             near = sp.sign(target) / step if target.is_infinite else target + inward * step
             value = sp.limit(value.xreplace({symbol: near}), step, 0)

@@ -77,6 +77,8 @@ class Cuts:
             return rows.reshape(len(columns), count).T
 
         found = self.terms.settle(*arrays, rtol=1e-14) if careful else self.terms.estimate(*arrays)
+        if not np.isfinite(table(found[1])).all():  # an edge that float64 lost is still there
+            found = self.terms.settle(*arrays, rtol=1e-8)
         with np.errstate(all="ignore"):
             terms = zip(*found, strict=True)
             edges = Edges(*map(table, zip(*(e.summed(terms) for e in self.known), strict=True)))

@@ -12,7 +12,7 @@ from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
 from symcrb.algebra.terms import polynomial, spanned
 from symcrb.deadline import HURRIED, within
-from symcrb.errors import ModelError, NoFormulaError
+from symcrb.errors import ModelError, NoFormulaError, RegularityError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
@@ -82,7 +82,7 @@ class Conditioned(Law):
 
     def _spread(self, score: Sequence[sp.Expr]) -> sp.ImmutableMatrix:
         """In plain numbers, dependent scores give a matrix that stays singular under quadrature."""
-        score = [pinned_to(entry, self.pinned) for entry in score]
+        score = list(map(self._pinned, score))
         observed = {symbol for observation in self.observations for symbol in observation.symbols}
         if self.pinned and sp.Tuple(*score).free_symbols <= observed:
             weights, basis = spanned(score, observed)
@@ -100,8 +100,15 @@ class Conditioned(Law):
         self._used.append((alone, {}))
         return alone._spread(list(map(observation.score, unknowns)))
 
+    def _pinned(self, statistic: sp.Expr) -> sp.Expr:
+        if (special := pinned_to(statistic, self.pinned)) is sp.nan:
+            raise RegularityError(
+                f"a score or a statistic is 0/0 with no limit when {described(self.pinned)}"
+            )
+        return special
+
     def _moment(self, name: str, *statistics: sp.Expr) -> sp.Expr:
-        statistics = tuple(pinned_to(g, self.pinned) for g in statistics)
+        statistics = tuple(map(self._pinned, statistics))
 
         def derive() -> sp.Expr:
             awkward = tuple(sp.ordered({g for g in statistics if not self._is_plain(g)}))

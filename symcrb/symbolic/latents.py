@@ -19,6 +19,8 @@ from symcrb.symbolic.lengths import squared_length
 from symcrb.symbolic.quadratic import Block, QuadraticLaw, Update, quadratic, trace
 from symcrb.symbolic.whitened import NONE, Whitened, whitened
 
+_OWN_ROUNDING = sp.Rational(1, 10**13)
+
 
 class Latents:
     """Coordinate i stands for `copies[i]` independent ones; if not one, its mean is zero.
@@ -177,8 +179,10 @@ class Latents:
         """The form must see the remaining noise only through the blocks' lengths."""
         rest = sum((block.cov for block, _ in self.blocks.values()), self.free)
         seen = sum((2 * weights[s] * block.cov for s, (block, _) in self.blocks.items()), 0 * rest)
-        # The gradient was summed from these terms, so it carries their floats' rounding.
-        mean = self.mean if hessian.has(sp.Float) or self.cov.has(sp.Float) else 0 * self.mean
+        # The gradient was summed from the mean, so it carries the rounding of users' matrices, or
+        # the much finer one of our own floats.
+        rough = hessian.has(sp.Float) or self.cov.has(sp.Float)
+        mean = self.mean * (1 if rough else _OWN_ROUNDING * int(gradient.has(sp.Float)))
         for at, R, reach in self._remaining(rest, gradient, hessian, seen, mean):
             b, A, unit = at.form(gradient, hessian)
             agrees = at.cancels(R @ b, reach @ (np.abs(b) + np.abs(A) @ np.abs(at.shift(mean))))

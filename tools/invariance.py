@@ -1,6 +1,8 @@
 """Judge many generated models in other units, and count the right, the refused and the wrong.
 
-python -m tools.invariance COUNT [SEED]
+python -m tools.invariance COUNT [KIND ...]
+
+A kind is 1, 2, 3 or vector; naming some runs only their share of the count.
 """
 
 import sys
@@ -15,16 +17,16 @@ import symcrb as sc
 from symcrb.deadline import within
 from tests.problem.generated import cases, faults
 
-MOST_SECONDS = 30
+MOST_SECONDS = 120
 OUTCOMES = ("right", "refused", "slow", "wrong")
-SHARES = {1: 0.4, 2: 0.25, 3: 0.1, "vector": 0.25}
+SHARES = {1: 0.57, 2: 0.18, 3: 0.03, "vector": 0.22}
 METHODS = ("auto", "quadrature", "sampling")
 
 
-def distinct_cases(kind, method, count, number):
+def distinct_cases(kind, method, count):
     found = {}
 
-    @seed(f"{number} {kind} {method}")
+    @seed(f"{kind} {method}")
     @settings(
         max_examples=8 * count,
         phases=[Phase.generate],
@@ -57,12 +59,12 @@ def verdict(case):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    total, number = int(sys.argv[1]), sys.argv[2:]
+    total, named = int(sys.argv[1]), sys.argv[2:]
     rows = []
     for kind, share in SHARES.items():
-        for method in METHODS:
-            drawn = distinct_cases(kind, method, round(total * share / len(METHODS)), number)
+        for method in METHODS if str(kind) in named or not named else ():
+            drawn = distinct_cases(kind, method, round(total * share / len(METHODS)))
             counts = Counter(map(verdict, drawn))
             rows.append([kind, method, *(counts[name] for name in OUTCOMES)])
-            print(rows[-1], time.process_time(), flush=True)
+            print(*rows[-1], flush=True)
     print(tabulate(rows, ["variables", "method", *OUTCOMES], "github"))

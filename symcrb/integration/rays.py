@@ -82,7 +82,8 @@ class Rays:
         self.shift, self.blur = shift[used], blur[used]
 
     def offset(self, ray: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return self.shift[ray] + self.direction[ray] * (t if self.discrete else np.exp(t))
+        step = self.direction[ray] * (t if self.discrete else np.exp(t))
+        return step + self.shift[ray] if self.shift.any() else step
 
     def evaluate(self, ray: np.ndarray, t: np.ndarray) -> Nodes:
         """The integrand for unit steps in t.

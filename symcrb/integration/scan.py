@@ -109,8 +109,8 @@ class Scan:
         """For each piece, a peak so far from both ends that its nodes would be placed coarsely."""
         rays, peaks = self.rays, np.full(self.rays.pieces.rows.size, np.nan)
         if not rays.discrete:
-            close = np.r_[self.joined & (np.diff(self.t) < _NARROW), False]
-            edges = np.flatnonzero(close & (self.depth < _STEEP) & np.r_[False, self.joined])
+            close = self.joined & (np.diff(self.t) < _NARROW)
+            edges = 1 + np.flatnonzero(close[:-1] & close[1:] & (self.depth[1:-1] < _STEEP))
             edges = edges[np.argsort(self.log_mass[edges])]  # the highest is written last
             ray = self.ray[edges]
             peaks[rays.piece[ray]] = rays.anchor[ray] + rays.offset(ray, self.t[edges])

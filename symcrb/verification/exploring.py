@@ -1,10 +1,11 @@
 """Run Hypothesis as a library: the same for a seed, in any thread, and leaving no trace."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import hypothesis
 from hypothesis import Phase
@@ -38,21 +39,33 @@ class _Found(Exception):
     """To Hypothesis, a failing test."""
 
 
+class Outcome(NamedTuple):
+    is_wanted: bool
+    score: float | None = None  # which the search tries to raise
+
+
 def find(
     strategy: st.SearchStrategy[V],
-    is_wanted: Callable[[V], bool],
+    judge: Callable[[V], Outcome | None],
     seed: int,
     examples: int,
     *,
     shrink: bool = False,
 ) -> V | None:
-    """`is_wanted` must answer alike each time, and may steer the search by `hypothesis.target`."""
+    """A wanted example. One that `judge` gives None for is not counted among the `examples`."""
     found: list[V] = []
+    outcomes: dict[str, Outcome | None] = {}  # Hypothesis replays, and needs the same answer
 
     def test(example: V) -> None:
-        if is_wanted(example):
+        if (key := repr(example)) not in outcomes:
+            outcomes[key] = judge(example)
+        if (outcome := outcomes[key]) is None:
+            hypothesis.reject()
+        if outcome.is_wanted:
             found.append(example)
             raise _Found
+        if outcome.score is not None:
+            hypothesis.target(outcome.score)
 
     settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),
@@ -84,7 +97,7 @@ def shrunk(
 ) -> dict[K, V]:
     """What Hypothesis shrinks a failing point to. `simpler` offers values, the simplest first."""
     offers = {key: [*simpler(key, value), value, value] for key, value in failing.items()}
-    known = {tuple(failing.values()): True}
+    trials = itertools.count()
 
     @st.composite
     def points(draw: st.DrawFn) -> dict[K, V]:
@@ -96,9 +109,7 @@ def shrunk(
             for key, values in offers.items()
         }
 
-    def still_fails(point: dict[K, V]) -> bool:
-        if (key := tuple(point.values())) not in known:
-            known[key] = len(known) <= most_trials and fails(point)
-        return known[key]
+    def judge(point: dict[K, V]) -> Outcome:
+        return Outcome(point == failing or (next(trials) < most_trials and fails(point)))
 
-    return find(points(), still_fails, seed=0, examples=50, shrink=True) or dict(failing)
+    return find(points(), judge, seed=0, examples=50, shrink=True) or dict(failing)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-import hypothesis
 import numpy as np
 import sympy as sp
 from hypothesis.strategies import SearchStrategy
@@ -16,7 +15,7 @@ from symcrb.verification import boundaries, strategies
 from symcrb.verification.candidates import fitted
 from symcrb.verification.decimals import as_typed
 from symcrb.verification.domain import Domain, Point
-from symcrb.verification.exploring import find
+from symcrb.verification.exploring import Outcome, find
 from symcrb.verification.step import Step
 
 _DRAWS, _DRAWS_TO_CROSS = 100, 300
@@ -42,15 +41,14 @@ def explore(
     margins = [as_typed(step.sign * (step.left[0] - step.right[0]))] * is_ordered
     heights = _Heights(margins or switches.sharp, domain)
 
-    def is_wanted(point: Point) -> bool:
+    def judge(point: Point) -> Outcome:
         # An inequality is likeliest to fail where it is tight, and an equation where its
         # switches meet.
-        if (values := heights([point])).size:
-            sizes = np.arcsinh(values) if margins else np.log(np.abs(values) + 1e-300)
-            hypothesis.target(-float(sizes.sum()))
-        return fails(point)
+        values = heights([point])
+        sizes = np.arcsinh(values) if margins else np.log(np.abs(values) + 1e-300)
+        return Outcome(fails(point), -float(sizes.sum()) if values.size else None)
 
-    if find(points, is_wanted, seed, _DRAWS) is not None:
+    if find(points, judge, seed, _DRAWS) is not None:
         return True
     for margin in _uncrossed(step, domain, tried)[:_MOST_TO_CROSS]:
         beyond = _lowest(_Heights([margin], domain), points, domain, seed)
@@ -102,12 +100,11 @@ def _lowest(heights: _Heights, points: SearchStrategy, domain: Domain, seed: int
     def height(point: Any) -> float:
         return float(np.arcsinh(heights([point])[0, 0]))
 
-    def crosses(point: Point) -> bool:
+    def crosses(point: Point) -> Outcome | None:
         if not domain.admits(point):
-            return False
-        seen.append((height(point), point))
-        hypothesis.target(-seen[-1][0])
-        return seen[-1][0] < 0
+            return None
+        seen.append((value := height(point), point))
+        return Outcome(value < 0, -value)
 
     def at(place: np.ndarray) -> Point:
         spans = domain.spans.values()

@@ -172,6 +172,14 @@ def test_a_threshold_is_found_from_the_declaration(spread, threshold, monkeypatc
 def test_the_audits_own_rounding_refutes_nothing():
     z = stats.Normal("z", theta, 1e-9)
     assert selecting(z, theta, z > 3e-9).check({"theta": -6.923}).status != "refuted"
+    assert (
+        selecting(laplace, theta, laplace > c).check({"theta": 2e9, "c": 2e9}).status != "refuted"
+    )
+
+
+def test_an_estimator_with_no_mean_refutes_nothing():
+    heavy = stats.Pareto("h", 1, r)
+    assert selecting(heavy, r, heavy > c).check({"r": 1, "c": 2}, estimator={r: heavy})
 
 
 def test_threads_give_the_same_verdict():

@@ -1,7 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import hypothesis
 import numpy as np
 import sympy as sp
 from hypothesis import strategies as st
@@ -21,15 +20,14 @@ def test_hypothesis_decides_a_verdict(monkeypatch):
 
 
 def test_a_target_leads_where_chance_does_not():
-    def search(aim):
-        def is_wanted(k):
-            aim(-abs(k - 31_415))
-            return k == 31_415
+    def search(score):
+        def judge(k):
+            return exploring.Outcome(k == 31_415, score(k))
 
-        return exploring.find(st.integers(0, 10**5), is_wanted, seed=0, examples=500)
+        return exploring.find(st.integers(0, 10**5), judge, seed=0, examples=500)
 
-    assert search(hypothesis.target) == 31_415
-    assert search(lambda score: None) is None
+    assert search(lambda k: -abs(k - 31_415)) == 31_415
+    assert search(lambda k: None) is None
 
 
 def test_a_lone_failure_is_shrunk_in_every_symbol():
@@ -53,6 +51,7 @@ def test_the_global_generators_run_on_during_a_search():
 
     def note(_):
         seen.append((random.random(), np.random.random()))
+        return exploring.Outcome(False)
 
     exploring.find(st.integers(), note, seed=0, examples=10)
     assert len(set(seen)) == len(seen) >= 10

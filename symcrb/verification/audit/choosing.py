@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import hypothesis
 import numpy as np
 
 from symcrb.errors import SymcrbError
 from symcrb.verification.audit.moments import cell_weights
 from symcrb.verification.audit.subject import Draws, Support, Unauditable, Values
 from symcrb.verification.audit.variations import Variation, Variations
-from symcrb.verification.exploring import find
+from symcrb.verification.exploring import Outcome, find
 
 _PILOTS, _PILOTS_FOR_ANOTHER, _HALVINGS = 90, 12, 40
 _LIKELIEST = 0.93  # the most that one cell should take
@@ -53,11 +52,9 @@ class Chooser:
         return min(self.trials, key=lambda trial: trial.fault)
 
     def _search(self, start: Values, pilots: int, unlike: Values | None = None) -> None:
-        def suits(variation: Variation) -> bool:
-            if (trial := self._try(variation, start, unlike)) is None:
-                hypothesis.reject()
-            hypothesis.target(-trial.fault)
-            return not trial.fault
+        def suits(variation: Variation) -> Outcome | None:
+            trial = self._try(variation, start, unlike)
+            return None if trial is None else Outcome(not trial.fault, -trial.fault)
 
         if not self.trials or self._best.fault:
             find(self.variations.strategy(), suits, seed=0, examples=pilots)

@@ -7,7 +7,7 @@ import numpy as np
 
 from symcrb.deadline import within
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError, RegularityError
-from symcrb.verification.audit.moments import Moments, cell_weights
+from symcrb.verification.audit.moments import BLURS, Moments, cell_weights
 from symcrb.verification.audit.readings import Reading, Readings
 from symcrb.verification.audit.subject import QUICK, Subject, Values
 from symcrb.verification.verdict import Verdict
@@ -15,7 +15,6 @@ from symcrb.verification.verdict import Verdict
 _SECONDS_A_JOB, _SECONDS_A_QUICK_JOB = 10.0, 2.0
 _STANDARD_ERRORS, _QUICK_STANDARD_ERRORS = 6, 9  # half as many replicates gauge an error less well
 _INTEGRATED_RTOL, _SAMPLED_RTOL, _QUICK_RTOL = 1e-7, 3e-4, 1e-5
-_BLURS = 1000  # how far rounding the observations can move a result, in units of their blur
 _VAGUEST = 0.5  # a tolerance beyond this share of the scale checks nothing
 _SURE = 0.999  # a cell this likely shows nothing of the selection
 _SECOND_EFFORT = 4
@@ -67,7 +66,7 @@ class Inspection:
         likeliest = max(cell_weights(moments.first).values())
         chooses = likeliest < _SURE or self.subject.is_integrated or not self.subject.selects
         rtol = _INTEGRATED_RTOL if self.subject.is_integrated else _SAMPLED_RTOL
-        rtol += _QUICK_RTOL * is_quick + _BLURS * moments.first.blur
+        rtol += _QUICK_RTOL * is_quick + BLURS * moments.first.blur
         found = []
         for name, job in Readings(moments, values).jobs(only_main=is_quick):
             if name in self.given_up or (only is not None and name not in only):

@@ -13,6 +13,7 @@ Key = tuple[Any, str]  # a support or the name of a bound, and a field
 Tallies = Mapping[
     Any, np.ndarray
 ]  # by event: the weighted sum of z z^H, z = (1, score, error, ...)
+BLURS = 1000  # how far rounding the observations can move a result, in units of their blur
 _MOST_CELLS = 8
 _FEWEST_DRAWS = 1_000  # in a cell, for each unknown or so
 _RAREST, _RAREST_IF_QUICK = 1e-250, 1e-3
@@ -51,15 +52,17 @@ class Moments:
         self.measured = (
             self._by_rules(*tallies) if subject.is_integrated else self._jackknife(tallies)
         )
+        for support in self.cells:  # rounding moves a FIM by a share of the score's whole size
+            fim, size = self.measured[support, "fim"], self.measured[support, "score_mean"].scale
+            blurred = fim.error + BLURS * first.blur * size * size.T
+            self.measured[support, "fim"] = fim._replace(error=blurred)
 
     @property
     def is_sound(self) -> bool:
-        """Whether the audit's own score has mean zero, and no heavy tail hides from the draws."""
+        """Whether the audit's own score has mean zero, as it should."""
         mean, error, size = self.measured["all", "score_mean"]
         slack = 1e-5 if self.subject.is_integrated else 1e-3
-        squares = self.measured["all", "fim"], self.measured["risk", "msse_diagonal"]
-        is_steady = all((square.error <= _ROUGHEST * square.scale).all() for square in squares)
-        return is_steady and bool((np.abs(mean) <= 6 * error + slack * size).all())
+        return bool(np.isfinite(error).all() and (np.abs(mean) <= 6 * error + slack * size).all())
 
     def _tallies(self, draws: Draws) -> Tallies:
         errors = draws.selected * (0 if draws.estimates is None else draws.estimates - self.truth)
@@ -75,27 +78,35 @@ class Moments:
         return {key: part.T @ part.conj() for key, part in parts.items()}
 
     def _by_rules(self, fine: Tallies, coarse: Tallies) -> dict[Key, Measured]:
-        rough: dict[Key, Any] = {key: value for key, value, _ in self._quantities(coarse)}
-        found = self._quantities(fine)
-        return {key: Measured(value, np.abs(value - rough[key]), s) for key, value, s in found}
+        fine_found, coarse_found = self._found(fine), self._found(coarse)
+        return {
+            key: _measured(found, np.abs(found - coarse_found[key]))
+            for key, found in fine_found.items()
+        }
 
     def _jackknife(self, tallies: list[Tallies]) -> dict[Key, Measured]:
         count = len(tallies)
         total = {event: np.sum([tally[event] for tally in tallies], axis=0) for event in tallies[0]}
-        without = [
-            {k: v for k, v, _ in self._quantities({e: (total[e] - t[e]) / (count - 1) for e in t})}
-            for t in tallies
-        ]
+        without = [self._found({e: (total[e] - t[e]) / (count - 1) for e in t}) for t in tallies]
         return {
-            key: Measured(value, np.std([w[key] for w in without], axis=0) * np.sqrt(count - 1), s)
-            for key, value, s in self._quantities({e: total[e] / count for e in total})
+            key: _measured(found, np.std([w[key] for w in without], axis=0) * np.sqrt(count - 1))
+            for key, found in self._found({e: total[e] / count for e in total}).items()
+        }
+
+    def _found(self, tallies: Tallies) -> dict[Key, np.ndarray]:
+        """Each value, stacked on its scale."""
+        return {
+            key: np.array(np.broadcast_arrays(*pair)) for key, *pair in self._quantities(tallies)
         }
 
     def _quantities(self, tallies: Tallies) -> Iterable[tuple[Key, Any, Any]]:
         subject, truth = self.subject, self.truth
         sums = {name: np.zeros((2, subject.size)) for name in ("unbiased", "biased")}
         for support in self.cells:
-            cell, mask = _Event(tallies[support], subject), np.isin(range(subject.size), support)
+            cell, mask = (
+                _Event(tallies[support], subject, self.first.blur),
+                np.isin(range(subject.size), support),
+            )
             selector = subject.selector * mask[:, None]
             yield from (((support, name), *found) for name, found in cell.fields(selector).items())
             missed = np.abs(truth * ~mask) ** 2
@@ -105,12 +116,12 @@ class Moments:
             ):
                 sums[name] += cell.probability * np.array([least, least + missed])
 
-        everything = _Event(tallies["all"], subject)
+        everything = _Event(tallies["all"], subject, self.first.blur)
         fields = everything.fields(subject.selector)
         yield from ((("all", name), *fields[name]) for name in ("fim", "score_mean"))
         missed, inclusion = np.zeros(subject.size), np.zeros(subject.size)
         for m in subject.true:
-            event = _Event(tallies[m], subject)
+            event = _Event(tallies[m], subject, self.first.blur)
             missed[m] = (everything.probability - event.probability) * abs(truth[m]) ** 2
             known = m in self.included
             inclusion[m] = event.probability * event.least(subject.selector)[m] if known else np.nan
@@ -123,8 +134,16 @@ class Moments:
             yield (name, "mse_diagonal"), mse, mse + floor + 1e-6 * np.abs(truth) ** 2
 
 
+def _measured(found: np.ndarray, errors: np.ndarray) -> Measured:
+    """A scale is a second moment. If that is unsteady, the tails hide how wrong the value is."""
+    (value, scale), (error, scale_error) = found, errors
+    return Measured(
+        value, np.where(scale_error > _ROUGHEST * scale.real, np.inf, error), scale.real
+    )
+
+
 class _Event:
-    def __init__(self, tally: np.ndarray, subject: Subject) -> None:
+    def __init__(self, tally: np.ndarray, subject: Subject, blur: float) -> None:
         self.probability, self.true = tally[0, 0].real, list(subject.true)
         self.whole_selector, count = subject.selector, len(subject.unknowns)
         raw = tally / self.probability
@@ -136,13 +155,13 @@ class _Event:
         self.curvature = mean[error.stop :].real
         self.score_size = np.sqrt(raw.diagonal()[score].real)
         self.squared_error = raw.diagonal()[error].real
-        self.inverse = self._inverse()
+        self.inverse = self._inverse(_LEAST_EIGENVALUE + 10 * BLURS * blur)
 
-    def _inverse(self) -> np.ndarray:
+    def _inverse(self, least: float) -> np.ndarray:
         """NaN if the FIM is singular, or nearly."""
         sizes = np.outer(self.score_size, self.score_size)
         scaled = self.fim / sizes
-        if np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > _LEAST_EIGENVALUE:
+        if np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > least:
             return np.linalg.inv(scaled) / sizes
         return np.full_like(scaled, np.nan)
 

@@ -30,7 +30,7 @@ def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
         variance = (edge.spread() - depth * depth / total) / scale
         return edge.below, Part(edge.log_mass, edge.signed_hazard() / total, variance)
 
-    variance = within(1, a * b) / total / scale
+    variance = (within(0, a) / total) * (within(0, b) / total) / (total + 1)  # a b may underflow
     return where_valid(
         (a > 0) & (b > 0), lambda: interval(tail_at, variance, (lo, hi), 1)
     ).estimates()

@@ -17,6 +17,7 @@ from symcrb.model.observation import Observation
 from symcrb.model.selection import Support, read_support
 from symcrb.sampling.functions import constants_of
 from symcrb.sampling.maxima.likelihood import Likelihood
+from symcrb.sampling.maxima.ranges import domain_of
 from symcrb.symbolic.conditioned import Conditioned
 from symcrb.symbolic.likelihood import maximum_likelihood
 from symcrb.symbolic.unsolved import depth
@@ -124,7 +125,7 @@ class Estimates:
         observations, unknowns = self._observations, (*self._selected, *self.model.nuisance)
         height = sp.Add(*(o.log_density for o in observations))
         score = [sp.Add(*(o.score(p) for o in observations)) for p in unknowns]
-        domain = sp.And(*(c for o in observations for c, _ in o.constraints if c.has(*unknowns)))
+        domain = domain_of(observations, unknowns)
         setting = unknowns, len(self.support), self._observed, domain, self._within
         plain = Likelihood(height, score, *setting)
         if self.cml is None:

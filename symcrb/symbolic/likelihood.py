@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
-from symcrb.algebra.kinks import switches
+from symcrb.algebra.kinks import smooth_cases, switches
 from symcrb.algebra.matrices import inverse, product
 from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import polynomial, terms, tidy
@@ -137,7 +137,8 @@ class _Likelihood:
                     return False
                 continue
             level = log_density.xreplace(point)
-            if (height := _number(level, mine)) is None:
+            # A root at zero whatever the data is a point of symmetry, which nudges cannot test.
+            if (height := _number(level, mine)) is None or not all(option.values()):
                 return False
             for p, factor in itertools.product(mine, _NUDGES):
                 other = _number(level, {**mine, p: mine[p] * factor})
@@ -219,6 +220,10 @@ def _numerator(score: sp.Expr, unknowns: Sequence[sp.Symbol]) -> sp.Expr:
 
 def _candidates(equations: Sequence[sp.Expr], unknowns: Sequence[sp.Symbol]) -> list[Solution]:
     if len(unknowns) == 1 and (kinks := switches(equations[0], unknowns[0])):
+        # The peak is sure to be at a kink only if the likelihood is straight between them.
+        cases = smooth_cases(sp.Tuple(*equations), unknowns[0])
+        if len(kinks) > 1 or any(case.has(*unknowns) for _, case in cases):
+            return []
         lines = [polynomial(kink, unknowns[0]) for kink in kinks]
         return [{unknowns[0]: -line[0] / line[1]} for line in lines if line and len(line) == 2]
     # With more of these, sympy takes long to fail, or finds only some of the roots.

@@ -128,6 +128,22 @@ def test_the_components_of_a_mixture_can_swap():
     assert_matches(risk(problem, {theta: 100, other: 103}, rtol=0.3), errors)
 
 
+def test_the_weight_of_a_mixture_stays_a_probability():
+    # The components do not overlap, so the estimate is a binomial share, and is often 0.
+    problem = mixture(theta * sc.phi(u) + (1 - theta) * sc.phi((u - 30) / 2) / 2, [theta])
+    assert risk(problem, {theta: 0.1}).mse_trace == pytest.approx(0.1 * 0.9 / 8, rel=0.1)
+
+
+def test_a_sinc_pulse_has_a_slope_at_its_own_samples():
+    grid = np.linspace(0, 15, 601)
+    shapes = 2 * np.sinc((K - grid[:, None]) / 2)
+    data = shapes[280] + np.random.default_rng(1).standard_normal((20_000, N))
+    best = (data @ shapes.T - (shapes**2).sum(axis=1) / 2).argmax(axis=1)
+    x = sc.GaussianVector("x", [2 * sp.sinc(sp.pi * (k - theta) / 2) for k in range(N)], sp.eye(N))
+    result = risk(sc.Problem([x], [theta]), {theta: 7.01}, sc.MSL(within={theta: (0, 15)}))
+    assert_matches(result, grid[best] - 7)
+
+
 def test_an_unselected_coefficient_does_not_flatten_a_regression():
     # Two groups of one count each. Alone, the intercept is the log of their mean.
     counts = [stats.Poisson(f"y{k}", sp.exp(theta + k * other)) for k in range(2)]
@@ -150,6 +166,7 @@ BEATS = sc.GaussianVector("x", [sp.cos(theta), sp.sin(sp.sqrt(2) * theta)], sp.e
     ("problem", "values", "said"),
     [
         (SQUARE, {theta: -1}, "tied"),
+        (sc.Problem([stats.Normal("x", abs(theta), 0.05)], [theta]), {theta: 1}, "tied"),
         (sc.Problem([WAVE], [theta]), {theta: 1}, "tied"),
         (
             sc.Problem([stats.Cauchy(name, theta, 100) for name in "xy"], [theta]),

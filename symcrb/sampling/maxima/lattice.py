@@ -16,7 +16,7 @@ from symcrb.sampling.maxima.survey import Survey
 
 # For a likelihood that separates into data and unknowns, and for one that does not.
 _MOST_NODES, _PILOT_DRAWS = {True: 1 << 16, False: 1 << 12}, {True: 128, False: 32}
-_FEWEST_ALONG = 8
+_FINE_NODES, _FEWEST_ALONG = 2048, 8
 _NEVER = 1e120  # the lag of a node outside the domain, which must have a square
 _HOPELESS = 8  # standard deviations by which a node must trail the fit to be left out
 
@@ -153,6 +153,9 @@ def _grid(guide: Likelihood, survey: Survey, most: int) -> tuple[np.ndarray, np.
     """The nodes, and their neighbours: (axes, 2, nodes). At an end, a node is its own."""
     cyclic = survey.ranges.cyclic
     axes = {axis: nodes[: len(nodes) - cyclic[axis]] for axis, nodes in survey.rugged.items()}
+    if len(axes) > 1 and prod(map(len, axes.values())) > _FINE_NODES:
+        # Half of a line's nodes still leave several to each lobe.
+        axes = {a: np.r_[n[:-1:2], n[-1]] if len(n) > 12 else n for a, n in axes.items()}
     limit = _MOST_NODES[guide.separates]
     while (size := prod(map(len, axes.values()))) > min(most, limit):
         # A wave needs all of its nodes, since each of its lobes is a rival.

@@ -141,16 +141,22 @@ class Ascent:
         self, rows: np.ndarray, here: np.ndarray, radius: np.ndarray, movable: np.ndarray
     ) -> np.ndarray:
         lo, hi = self.chart.box
-        slope, eye = self._slope(rows, here), np.eye(here.shape[1])
+        eye = np.eye(here.shape[1])
         # Far from zero, the least change that float64 can show may be much of a unit.
         nudges = 1e-5 + 256 * _EPS * (np.abs(self.chart.origin / self.chart.widths) + np.abs(here))
         nudges = np.where(here + nudges > hi, -nudges, nudges)
+        slope = self._slope(rows, here)
+        at_lo, at_hi = here <= lo, here >= hi
+        # At a removable 0/0, as in a sinc, the slope is taken from just beside it.
+        if (lost := np.isnan(slope).any(axis=1, keepdims=True)).any():
+            nudges = np.where(lost, 10 * nudges, nudges)
+            slope = self._slope(rows, here := here + lost * nudges)
         changes = [
             self._slope(rows, here + nudges * axis) - slope if used else 0 * slope
             for axis, used in zip(eye, map(np.any, movable.T), strict=True)
         ]
         bend = np.nan_to_num(np.stack(changes, axis=1) / nudges[..., None], posinf=0, neginf=0)
-        held = ((here <= lo) & (slope < 0)) | ((here >= hi) & (slope > 0))
+        held = (at_lo & (slope < 0)) | (at_hi & (slope > 0))
         moving = movable & ~held & ((slope != 0) | bend.any(axis=1))
         slope = np.where(moving, np.clip(slope, -1e300, 1e300), 0.0)
         bend = np.where(moving[:, None] & moving[..., None], (bend + bend.mT) / 2, eye)

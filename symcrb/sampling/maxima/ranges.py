@@ -9,9 +9,12 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.algebra.terms import polynomial
+from symcrb.algebra.terms import polynomial, terms
 from symcrb.errors import ModelError
+from symcrb.model.observation import Observation
+from symcrb.model.scalar import Scalar
 from symcrb.sampling.declared.expressions import Batch, Expressions
+from symcrb.special import phi
 
 Waves = Mapping[sp.Expr, sp.Expr]
 _CIRCULAR = (sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc)
@@ -116,6 +119,20 @@ class Limits:
                 "values that the model allows it"
             )
         return lo + 0.0, hi
+
+
+def domain_of(observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]) -> Boolean:
+    """What the laws demand of the unknowns. A mixture's weights must not be negative."""
+    demands = [condition for o in observations for condition, _ in o.constraints]
+    for law in (observation.single for observation in observations):
+        if isinstance(law, Scalar) and law.handmade and not law.table:
+            parts = terms(law.density, law.symbol)
+            factors = (sp.Mul.make_args(sp.factor_terms(weight)) for weight in parts.values())
+            weights = [sp.Mul(*(f for f in each if not f.is_positive)) for each in factors]
+            peaks = all(part.is_positive and part.has(sp.exp, phi) for part in parts)
+            if peaks and len(parts) > 1 and sp.expand(sp.Add(*weights)) == 1:
+                demands += [weight >= 0 for weight in weights]
+    return sp.And(*(demand for demand in demands if demand.has(*unknowns)))
 
 
 def _margins(domain: Boolean, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) -> list[sp.Expr]:

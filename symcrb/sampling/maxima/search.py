@@ -178,8 +178,8 @@ class Search:
             name, pair = self.likelihood.unknowns[axis], (best.values[rows], found.values)
             low, high = sorted(values[tied[0], axis] for values in pair)
             raise AccuracyError(
-                f"the likelihood has tied maxima or a flat top, as at {name} = {low:.6g} and "
-                f"{high:.6g} for one draw, so the data do not say which is the estimate. Give a "
+                f"the likelihood has tied maxima or a flat top, as at {name} = {low:.9g} and "
+                f"{high:.9g} for one draw, so the data do not say which is the estimate. Give a "
                 f"range that holds only one with {_WITHIN.format(name)}, or the estimator as an "
                 "expression or a function"
             )

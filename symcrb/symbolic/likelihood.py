@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.kinks import smooth_cases, switches
 from symcrb.algebra.matrices import inverse, product
@@ -126,9 +127,11 @@ class _Likelihood:
     def _is_peak(self, option: Solution, roots: Sequence[Solution]) -> bool:
         """For data of every size it must be a maximum, and the only root that is admissible."""
         log_density = sp.Add(*(observation.log_density for observation in self.observations))
+        demands = [c for o in self.observations for c, _ in o.constraints if c.has(*option)]
         seen = False
         for point in self._trials(option):
-            mine, *others = (_admissible(root, point) for root in (option, *roots))
+            allowed = sp.And(*demands).xreplace(point)
+            mine, *others = (_admissible(root, point, allowed) for root in (option, *roots))
             if any(other is not None and not _coincide(mine, other) for other in others):
                 return False
             if mine is None:
@@ -141,7 +144,8 @@ class _Likelihood:
             if (height := _number(level, mine)) is None or not all(option.values()):
                 return False
             for p, factor in itertools.product(mine, _NUDGES):
-                other = _number(level, {**mine, p: mine[p] * factor})
+                nudged = _admissible({**mine, p: mine[p] * factor}, point, allowed)
+                other = nudged and _number(level, nudged)
                 if other is not None and other > height + _ROUNDING * (1 + abs(height)):
                     return False
             seen = True
@@ -179,10 +183,10 @@ def _number(expr: sp.Expr, point: Point) -> sp.Expr | None:
     return real if finite and abs(imaginary) <= _ROUNDING * abs(real) else None
 
 
-def _admissible(root: Solution, point: Point) -> Solution | None:
+def _admissible(root: Solution, point: Point, allowed: Boolean) -> Solution | None:
     values = {p: _number(value, point) for p, value in root.items()}
     wrong = (v is None or (p.is_positive and v <= 0) for p, v in values.items())
-    return None if any(wrong) else values
+    return None if any(wrong) or allowed.xreplace(values) is sp.false else values
 
 
 def _coincide(one: Solution | None, other: Solution) -> bool:

@@ -151,3 +151,17 @@ def test_refusals():
     sample = sc.Sample(x, n)
     with pytest.raises(sc.NoFormulaError, match="more than one sufficient statistic"):
         classical([sample], [p, v]).rao_blackwell(sample.sum(x**2))
+
+
+@pytest.mark.parametrize(
+    ("law", "solution"),
+    [
+        (lambda p: stats.Bernoulli("k", p), lambda mean: mean),
+        (lambda p: stats.Binomial("k", 7, p), lambda mean: mean / 7),
+        (lambda p: stats.Geometric("k", p), lambda mean: 1 / mean),
+    ],
+)
+def test_a_probability_is_estimated_from_the_mean_count(law, solution):
+    chance = sp.Symbol("chance", positive=True)
+    sample = sc.Sample(law(chance), 12)
+    assert sp.cancel(classical([sample], [chance]).ml[chance] - solution(sample.mean)) == 0

@@ -71,12 +71,15 @@ def verify_among(
     def read() -> tuple[list[Step], Domain, list[Boolean]]:
         given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
         known = [c for part in _objects_in([claim, truth, given[-1]]) for c in _range_of(part)]
+        # The claim may have a symbol of its own for one that the formula does not hold.
+        mine = {symbol.name: symbol for symbol in _symbols_in(given)}
+        known = [c.xreplace({s: mine.get(s.name, s) for s in c.free_symbols}) for c in known]
         scope = Scope(_symbols_in([given, known]), ranges or {}, definitions or {})
         steps = _steps(claim, truth, scope)
         used = set().union(*(step.symbols for step in steps))
         if len(used) > MOST_SYMBOLS:
             raise LimitError(f"a claim may have at most {MOST_SYMBOLS} symbols")
-        demands = [_condition(demand, scope) for demand in sp.ordered(set(known))]
+        demands = [_condition(demand, scope) for demand in sp.ordered(set(known) - {sp.true})]
         demands = [demand for demand in demands if demand.free_symbols & used]
         limits = narrowed(_ranges(ranges or {}, scope), demands)
         return (

@@ -97,3 +97,9 @@ def test_an_equal_formula_is_an_ordinary_one():
     assert sc.verify(abs(typed), typed).counterexample[r] > 1
     poisson = bound(sc.Sample(stats.Poisson("x", r), n), r)
     assert sc.verify("min(r, 1)/n", poisson).status == "refuted"
+
+
+def test_a_symbol_that_the_formula_does_not_hold():
+    x = stats.Normal("x", p, sigma)
+    classical = sc.Classical(sc.Problem([x], [p, sigma]))
+    assert classical.unbiased(2 * x, p + sigma).status == "refuted"

@@ -65,6 +65,9 @@ def exp_of(logarithm: sp.Expr) -> sp.Expr:
 
 def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The derivative of a real expression, almost everywhere."""
+    # A branch for one value, as at a removable 0/0, has no slope of its own.
+    lone = (test for test in expr.atoms(sp.Eq, sp.Ne) if test.has_xfree({symbol}))
+    expr = expr.xreplace({test: sp.sympify(isinstance(test, sp.Ne)) for test in lone})
     hidden = expr.replace(is_log_abs, lambda node: _LogAbs(node.args[0].args[0]))
     result = hidden.replace(sp.Abs, _RealAbs).diff(symbol)
     result = result.replace(sp.DiracDelta, lambda *_: sp.S.Zero).replace(_RealAbs, sp.Abs)

@@ -70,6 +70,11 @@ def pinned_to(expr: Any, pinned: Pinned) -> Any:
             return node
         if node.is_Atom:
             return put(node, pinned)
+        if node.is_Add and node.has(sp.Float) and node.free_symbols <= dict(pinned).keys():
+            # It may cancel to nothing, and floats would leave noise there to be divided by.
+            floats = (number for number in node.atoms(sp.Float) if 1e-300 < abs(number) < 1e300)
+            if exact := {number: sp.Rational(str(number)) for number in floats}:
+                return visit(node.xreplace(exact))
         args = list(map(visit, node.args))
         if node.is_Add and (lost := [a for a, b in zip(node.args, args, strict=True) if _lost(b)]):
             return sp.Add(*(arg for arg in args if not _lost(arg)), _limit(sp.Add(*lost), pinned))

@@ -78,4 +78,9 @@ def _before(lo: sp.Expr, hi: sp.Expr) -> Boolean:
     unbounded = lo == -sp.oo or hi == sp.oo
     if unbounded and not (lo.has(sp.Piecewise) or hi.has(sp.Piecewise)):
         return sp.true
-    return sp.true if not unbounded and (hi - lo).is_positive else lo < hi
+    if not unbounded and (hi - lo).is_positive:
+        return sp.true
+    test = lo < hi
+    # sympy turns some inequalities round for ever, in search of their canonical form.
+    unstable = test.is_Relational and test.canonical.canonical != test.canonical
+    return hi - lo > 0 if unstable else test

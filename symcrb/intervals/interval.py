@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.singular import Pinned
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.intervals.curve import Curve, Line, Lines, Worst
 from symcrb.intervals.honest import least_honest
@@ -20,9 +21,10 @@ from symcrb.intervals.search import lowest
 from symcrb.numeric.numbers import Estimate, Wanted
 from symcrb.problem.cell import Cell
 from symcrb.problem.derived import Exact, Values, notebook, published
-from symcrb.problem.methods import DEFAULT_RTOL, Request, first_that_applies
+from symcrb.problem.methods import Request
 from symcrb.problem.problem import Problem
 from symcrb.problem.result import Result
+from symcrb.problem.sweep import Route, Sweep
 from symcrb.symbolic.unsolved import is_closed
 
 _FEW_JUMPS = 8  # up to this many, each is a landmark too
@@ -50,7 +52,7 @@ class ConfidenceInterval:
     @cached_property
     def coverage(self) -> sp.Expr:
         """The probability that the interval holds the parameter."""
-        return published("the coverage", self._names, lambda: self._formula(True))
+        return published("the coverage", self._names, self._formula)
 
     def evaluate(
         self,
@@ -64,18 +66,17 @@ class ConfidenceInterval:
         """`.coverage` at the values, which broadcast."""
         bound = self.problem.bind(values, self._names)
 
-        def exact(request: Request) -> Result:
-            return Result(request.method, {"coverage": self._exact(request, bound, offset=0)})
-
-        def sampled(request: Request) -> Result:
+        def sampled(part: Values, request: Request, _: Pinned) -> Result:
             found = self._cell(sp.Or(*self._events)).evaluate(
-                values, method="sampling", rtol=request.rtol, seed=seed, executor=executor
+                part, method="sampling", rtol=request.rtol, seed=seed, executor=executor
             )
             coverage = Estimate(found.probability, found.error.probability)
             return Result("sampling", {"coverage": coverage})
 
-        routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
-        return first_that_applies(routes, method, rtol, seed, executor)
+        exact = partial(self._exact, offset=0)
+        routes: dict[str, Route] = {"formula": exact, "quadrature": exact, "sampling": sampled}
+        sweep = Sweep(routes, self.problem.model.divisors, method, rtol, seed, executor)
+        return sweep.evaluate(bound)
 
     def infimum(self, values: Mapping[Any, Any], *, between: Any = None) -> Result:
         """The lowest `.coverage`, over the one parameter that `values` leaves out.
@@ -108,20 +109,25 @@ class ConfidenceInterval:
 
         return Lines(self.problem, self._names, values, between).each(search, "value")
 
-    def _exact(self, request: Request, values: Values, offset: int) -> Estimate:
+    def _exact(self, values: Values, request: Request, pinned: Pinned, offset: int) -> Result:
         """An `offset` of 1 makes the tolerance absolute, which spares mpmath the far tails."""
 
-        def wanted(closed: bool, _: Any) -> dict[str, Wanted]:
-            return {"coverage": Wanted(offset + self._formula(closed), strict=False)}
+        def wanted(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
+            cells = [cell.moments(closed, pinned) for cell in self._cells]
+            total = sp.Add(offset, *(cell.probability for cell in cells))
+            provisos = set().union(*(cell.law.provisos for cell in cells))
+            return {"coverage": Wanted(total, strict=False, provisos=provisos)}
 
-        value, error = Exact(wanted, values, request).found["coverage"]
-        if request.method == "formula" and np.isnan(value).any():
-            raise NoFormulaError("a closed form does not hold at these values")
-        return Estimate(value - offset, error)
+        exact = Exact(wanted, values, request, pinned)
+        value, error = exact.found["coverage"]
+        exact.pass_on(np.isnan(value))
+        return Result(request.method, {"coverage": Estimate(value - offset, error)})
 
     def _searched(self, values: Mapping[Any, Any], method: str) -> Estimate:
-        request = Request(method, DEFAULT_RTOL[method], 0, None)
-        return self._exact(request, self.problem.bind(values, self._names), offset=1)
+        routes: dict[str, Route] = {method: partial(self._exact, offset=1)}
+        sweep = Sweep(routes, self.problem.model.divisors, method, None, 0, None)
+        found = sweep.evaluate(self.problem.bind(values, self._names))
+        return Estimate(found.coverage, found.error.coverage)
 
     def _constant(self, width: Any, values: Mapping[Any, Any]) -> sp.Symbol:
         used = sp.Tuple(*self._statistics).free_symbols - self.problem.model.inputs
@@ -149,7 +155,7 @@ class ConfidenceInterval:
     def _landmarks(self) -> Landmarks:
         shapes = sp.Tuple(*self.problem.regions.values(), *self._statistics)
         try:
-            formula = self._formula(True)
+            formula = self._formula()
         except NoFormulaError as reason:
             raise NoFormulaError(
                 f"an infimum needs a formula or quadrature, but {reason}"
@@ -167,8 +173,8 @@ class ConfidenceInterval:
     def _cell(self, event: Any) -> Cell:
         return Cell(self.problem, tuple(range(len(self.problem.params))), event, self._names)
 
-    def _formula(self, closed: bool) -> sp.Expr:
-        return sp.Add(*(cell.moments(closed).probability for cell in self._cells))
+    def _formula(self) -> sp.Expr:
+        return sp.Add(*(cell.moments(True).probability for cell in self._cells))
 
     def _repr_latex_(self) -> str | None:
         return notebook(lambda: {"coverage": self.coverage})

@@ -221,10 +221,10 @@ class Cell:
                 items["bias_gradient"] = Wanted(_bias_gradient(m, estimates), strict=False)
             if statistic is not None:
                 items["expectation"] = Wanted(_expectation(m, statistic), strict=False)
-            return items | {
+            return {
                 "probability": Wanted(m.probability, provisos=m.law.provisos),
                 "log_probability": Wanted(m.log_probability, strict=False),
-            }
+            } | items
 
         def crb(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
             m = self.moments(closed, pinned)

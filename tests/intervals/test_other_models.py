@@ -133,3 +133,15 @@ def test_no_fixed_width_is_honest_for_a_rate():
     interval = sc.ConfidenceInterval(sc.Problem([x], [p]), {p: 1 / x}, d)
     with pytest.raises(sc.LimitError, match=r"no d up to .* is honest"):
         interval.shortest(d, 0.9, {})
+
+
+def test_coverage_at_a_constant_that_changes_the_rule():
+    theta, other, a = sp.symbols("theta other a", real=True)
+    x, y = stats.Normal("x", theta, 1), stats.Normal("y", other, 1)
+    turned = (sp.sin(a) * x + sp.cos(a) * y) ** 2 > 1
+    problem = sc.Problem([x, y], [theta], {(theta,): turned, (): sc.otherwise})
+    found = sc.ConfidenceInterval(problem, {theta: x}, 1).evaluate({theta: 3, other: 0, a: 0})
+    # At a = 0 the rule looks at y alone, and only a selected x can be within 1 of 3.
+    assert found.coverage == pytest.approx(
+        2 * laws.norm.sf(1) * (2 * laws.norm.cdf(1) - 1), rel=1e-9
+    )

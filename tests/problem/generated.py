@@ -190,10 +190,10 @@ def results(problem, values, scales, method):
         bound = problem.bound().evaluate(values, **options)
         # A sampled bound errs low, by up to its tolerance.
         slack = SAMPLING_RTOL * bound.msse_diagonal / SIGMAS if bound.method == "sampling" else 0
-        found["msse"] = (
-            bound.msse_diagonal / scales**2,
-            (bound.error.msse_diagonal + slack) / scales**2,
-        )
+        # Past this the FIM is singular, or would be but for the rounding of a value.
+        msse = np.minimum(bound.msse_diagonal / scales**2, 1e7)
+        error = (bound.error.msse_diagonal + slack) / scales**2
+        found["msse"] = msse, np.where(msse < 1e7, error, 0)
     return found
 
 

@@ -173,3 +173,9 @@ def test_a_probability_at_the_end_of_its_range():
     genotype = stats.FiniteRV("g", {0: u**2, 1: 2 * u * (1 - u), 2: (1 - u) ** 2})
     with pytest.raises(sc.ModelError, match="becomes impossible"):
         sc.Problem([genotype], [u]).bound().evaluate({u: chances})
+
+
+def test_a_branch_for_the_special_value_has_the_slope_of_the_limit():
+    box_cox = sp.Piecewise((sp.log(s), sp.Eq(a, 0)), ((s**a - 1) / a, True))
+    bound = sc.Problem([stats.Normal("x", box_cox, 1)], [a]).bound()
+    close(bound.evaluate({a: 0, s: np.e}).mse_trace, 4)  # the slope is log(s)^2 / 2

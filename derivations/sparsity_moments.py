@@ -10,8 +10,8 @@ from scipy import linalg
 from sympy import stats
 
 import symcrb as sc
-from symcrb.sparsity.moments import fejer_mean, largest_atom
-from symcrb.sparsity.noise import read_noise
+from symcrb.topics.sparsity.moments import fejer_mean, largest_atom
+from symcrb.topics.sparsity.noise import read_noise
 
 t, x = sp.symbols("t x", real=True)
 

@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 import mpmath
 import sympy as sp
 
+from symcrb.compiler.kernels import ball
+from symcrb.compiler.kernels.opaque import through_sympy
 from symcrb.errors import SymcrbError
-from symcrb.kernels import ball
-from symcrb.kernels.opaque import through_sympy
 from symcrb.special.elimination import Ball
 
 Point = dict[sp.Symbol, float]

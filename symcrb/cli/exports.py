@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symcrb.codegen import identifier
+from symcrb.compiler.codegen import identifier
 from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
 from symcrb.special import InverseTrace
 

@@ -44,7 +44,7 @@ def generate(
 ) -> None:
     """Write each cell, bound and risk that has a formula as a function that stands alone."""
     from symcrb.cli.exports import arguments, formulas
-    from symcrb.codegen import checked, identifier, printer_for, write
+    from symcrb.compiler.codegen import checked, identifier, printer_for, write
 
     with reported(model):
         printer, loaded = printer_for(language), load(model)

@@ -10,8 +10,8 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.parts import is_nothing, parts
+from symcrb.compiler.kernels.integrand import replaced
 from symcrb.errors import ModelError
-from symcrb.kernels.integrand import replaced
 from symcrb.model.observation import Observation
 
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers

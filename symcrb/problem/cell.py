@@ -15,20 +15,20 @@ from symcrb import bounds
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned
 from symcrb.algebra.terms import tidy
-from symcrb.checks.suite import Checks
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.names import Names, as_sympy
 from symcrb.model.selection import Support
-from symcrb.numeric.numbers import Estimate, Wanted
-from symcrb.numeric.special_points import Values
+from symcrb.moments.declared.validation.suite import Checks
+from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.law import where
+from symcrb.moments.quadrature.numbers import Estimate, Wanted
+from symcrb.moments.quadrature.special_points import Values
+from symcrb.moments.request import Request
+from symcrb.moments.result import Field, Result
 from symcrb.problem.derived import Exact, notebook, published, undefined
 from symcrb.problem.estimates import Estimates
-from symcrb.problem.methods import Request
-from symcrb.problem.result import Field, Result
 from symcrb.problem.simulation import sample_cell
 from symcrb.problem.sweep import Sweep
-from symcrb.symbolic.conditioned import Conditioned
-from symcrb.symbolic.law import where
 
 if TYPE_CHECKING:
     from symcrb.problem.problem import Problem

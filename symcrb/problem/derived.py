@@ -12,11 +12,11 @@ from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError, SymcrbError
 from symcrb.model.names import Names
 from symcrb.model.ranges import with_range
-from symcrb.numeric.numbers import Estimate, Wanted, numbers
-from symcrb.numeric.special_points import Group, Values, special_groups
-from symcrb.problem.methods import Request
+from symcrb.moments.formula.unsolved import as_integrals, is_closed, without_fallbacks
+from symcrb.moments.quadrature.numbers import Estimate, Wanted, numbers
+from symcrb.moments.quadrature.special_points import Group, Values, special_groups
+from symcrb.moments.request import Request
 from symcrb.problem.sweep import SpecialPoints
-from symcrb.symbolic.unsolved import as_integrals, is_closed, without_fallbacks
 
 # Formulas by name, with or without closed forms, and with some symbols pinned to values.
 Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]

@@ -14,16 +14,16 @@ import sympy as sp
 from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError, RegularityError
 from symcrb.model.selection import Support
-from symcrb.numeric.numbers import Estimate, Wanted
-from symcrb.numeric.special_points import Values
+from symcrb.moments.formula.law import Law, provided, where
+from symcrb.moments.quadrature.numbers import Estimate, Wanted
+from symcrb.moments.quadrature.special_points import Values
+from symcrb.moments.request import Request
+from symcrb.moments.result import Field, Result
 from symcrb.problem.derived import Exact, notebook, published, undefined
-from symcrb.problem.methods import Request
-from symcrb.problem.result import Field, Result
 from symcrb.problem.sampled import Kind
 from symcrb.problem.simulation import sample_errors
 from symcrb.problem.sweep import Route, Sweep
 from symcrb.problem.totals import require_total_of_one, total_probability
-from symcrb.symbolic.law import Law, provided, where
 
 if TYPE_CHECKING:
     from symcrb.problem.cell import Cell

@@ -11,16 +11,16 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.estimators import as_cml, as_msl, declared_estimates, is_by_support, is_function
+from symcrb.model.functions import constants_of
 from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.selection import Support, read_support
-from symcrb.sampling.functions import constants_of
-from symcrb.sampling.maxima.likelihood import Likelihood
-from symcrb.sampling.maxima.ranges import domain_of
-from symcrb.symbolic.conditioned import Conditioned
-from symcrb.symbolic.likelihood import maximum_likelihood
-from symcrb.symbolic.unsolved import depth
+from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.likelihood import maximum_likelihood
+from symcrb.moments.formula.unsolved import depth
+from symcrb.moments.sampling.maxima.likelihood import Likelihood
+from symcrb.moments.sampling.maxima.ranges import domain_of
 
 
 class Estimates:

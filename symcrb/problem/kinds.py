@@ -11,12 +11,12 @@ import sympy as sp
 from symcrb import bounds
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import RegularityError
-from symcrb.numeric.numbers import Estimate
+from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.unsolved import is_closed
+from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.problem.cell import Cell, CellMoments
 from symcrb.problem.errormatrix import ErrorMatrix, Shares
 from symcrb.problem.estimates import Estimates, supports_named
-from symcrb.symbolic.conditioned import Conditioned
-from symcrb.symbolic.unsolved import is_closed
 
 if TYPE_CHECKING:
     from symcrb.problem.problem import Problem

@@ -8,11 +8,9 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.checks.regularity import check_regular
-from symcrb.checks.suite import Checks
+from symcrb.compiler.kernels import bind
 from symcrb.deadline import within
 from symcrb.errors import ModelError, MovingRegionError
-from symcrb.kernels import bind
 from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.scalar import Scalar
@@ -23,6 +21,8 @@ from symcrb.model.selection import (
     read_support,
     require_nested,
 )
+from symcrb.moments.declared.validation.regularity import check_regular
+from symcrb.moments.declared.validation.suite import Checks
 from symcrb.problem.cell import Cell
 from symcrb.problem.errormatrix import ErrorMatrix
 from symcrb.problem.estimates import with_constants

@@ -14,17 +14,17 @@ import numpy as np
 
 from symcrb.errors import LimitError, ModelError, RegularityError
 from symcrb.model.selection import Support
-from symcrb.numeric.numbers import Estimate
-from symcrb.problem.methods import Request
-from symcrb.problem.result import Field, Result
-from symcrb.sampling.bound import BoundQuestion, InclusionQuestion
-from symcrb.sampling.cell import CellQuestion
-from symcrb.sampling.engine import Job, Outcome, solve
-from symcrb.sampling.errors import KINDS, ErrorQuestion
-from symcrb.sampling.question import Fields, Question
-from symcrb.sampling.risk import RiskQuestion
-from symcrb.sampling.simulator import Layout, Simulator
-from symcrb.sampling.sms import SmsQuestion
+from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.request import Request
+from symcrb.moments.result import Field, Result
+from symcrb.moments.sampling.bound import BoundQuestion, InclusionQuestion
+from symcrb.moments.sampling.cell import CellQuestion
+from symcrb.moments.sampling.engine import Job, Outcome, solve
+from symcrb.moments.sampling.errors import KINDS, ErrorQuestion
+from symcrb.moments.sampling.question import Fields, Question
+from symcrb.moments.sampling.risk import RiskQuestion
+from symcrb.moments.sampling.simulator import Layout, Simulator
+from symcrb.moments.sampling.sms import SmsQuestion
 
 Kind = Literal["bound", "risk", "oracle", "sms", "inclusion"]
 # Each simulator, with the places in the flattened sweep that it serves. It is called for each pass.

@@ -11,16 +11,16 @@ import sympy as sp
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import NoFormulaError
 from symcrb.model.estimators import is_by_support, is_function
-from symcrb.numeric.special_points import Values, special_groups
+from symcrb.moments.quadrature.special_points import Values, special_groups
+from symcrb.moments.request import Request
+from symcrb.moments.result import Result
+from symcrb.moments.sampling.declared.estimators import Called, Explicit, Piece
+from symcrb.moments.sampling.declared.expressions import Statistics
+from symcrb.moments.sampling.declared.simulator import Blueprint, DeclaredSimulator
+from symcrb.moments.sampling.maxima.piece import Maximised
 from symcrb.problem.estimates import Estimates
-from symcrb.problem.methods import Request
-from symcrb.problem.result import Result
 from symcrb.problem.sampled import Simulators, sampled_cell, sampled_errors
 from symcrb.problem.sweep import SpecialPoints
-from symcrb.sampling.declared.estimators import Called, Explicit, Piece
-from symcrb.sampling.declared.expressions import Statistics
-from symcrb.sampling.declared.simulator import Blueprint, DeclaredSimulator
-from symcrb.sampling.maxima.piece import Maximised
 
 if TYPE_CHECKING:
     from symcrb.problem.cell import Cell

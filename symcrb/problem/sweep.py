@@ -9,7 +9,7 @@ import sympy as sp
 
 from symcrb.algebra.singular import Pinned
 from symcrb.deadline import HURRIED
-from symcrb.numeric.special_points import (
+from symcrb.moments.quadrature.special_points import (
     Group,
     Values,
     at_mask,
@@ -18,8 +18,8 @@ from symcrb.numeric.special_points import (
     special_groups,
     with_the_rest,
 )
-from symcrb.problem.methods import Request, first_that_applies
-from symcrb.problem.result import Result, joined
+from symcrb.moments.request import Request, first_that_applies
+from symcrb.moments.result import Result, joined
 
 Route = Callable[[Values, Request, Pinned], Result]
 _FINEST_SAMPLED = 1e-3  # the least rtol for which sampling is a quick way out

@@ -10,7 +10,7 @@ import sympy as sp
 
 from symcrb.algebra.singular import Pinned
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
-from symcrb.numeric.numbers import Wanted
+from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.problem.derived import Exact
 
 if TYPE_CHECKING:

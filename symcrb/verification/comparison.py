@@ -8,9 +8,9 @@ import mpmath
 import sympy as sp
 from mpmath.libmp import NoConvergence
 
+from symcrb.compiler.kernels import ball
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import AccuracyError, LimitError
-from symcrb.kernels import ball
-from symcrb.kernels.engine import Engine
 from symcrb.verification.decimals import Rounded
 from symcrb.verification.domain import Point, balls, exactly
 from symcrb.verification.proof import vanishes

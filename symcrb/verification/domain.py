@@ -11,9 +11,9 @@ import mpmath
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.compiler.kernels import ball
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import ModelError
-from symcrb.kernels import ball
-from symcrb.kernels.engine import Engine
 from symcrb.verification.growth import is_expandable, substituted
 
 Point = dict[sp.Symbol, Fraction]

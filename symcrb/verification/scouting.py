@@ -8,8 +8,8 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symcrb.kernels import Program
-from symcrb.kernels.engine import Engine
+from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.verification.comparison import Finding
 from symcrb.verification.decimals import Rounded, as_typed
 from symcrb.verification.divergence import diverges

@@ -9,8 +9,8 @@ import sympy as sp
 from hypothesis.strategies import SearchStrategy
 from scipy.optimize import minimize
 
+from symcrb.compiler.kernels import Program
 from symcrb.errors import SymcrbError
-from symcrb.kernels import Program
 from symcrb.verification import boundaries, strategies
 from symcrb.verification.candidates import fitted
 from symcrb.verification.decimals import as_typed

@@ -13,9 +13,9 @@ import sympy as sp
 from mpmath.libmp import NoConvergence
 from scipy.optimize import brentq
 
+from symcrb.compiler.kernels import Program, ball
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import SymcrbError
-from symcrb.kernels import Program, ball
-from symcrb.kernels.engine import Engine
 from symcrb.special.elimination import Ball
 from symcrb.verification.domain import Point, Span, balls, exactly
 from symcrb.verification.growth import as_rational, is_expandable, substituted

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sympy import stats
 
 import symcrb as sc
-from symcrb.kernels import program
+from symcrb.compiler.kernels import program
 from tests.direct import direct
 
 theta, s, a, w = sp.symbols("theta s a w", positive=True)

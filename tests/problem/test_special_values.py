@@ -8,7 +8,7 @@ from scipy.stats import norm
 from sympy import stats
 
 import symcrb as sc
-from symcrb.symbolic import conditioned
+from symcrb.moments.formula import conditioned
 from tests.problem.common import X, Y, a, b, c, close, detector, r, s, t1, t2, u, z
 
 AT = {t1: 0.5, t2: 1}

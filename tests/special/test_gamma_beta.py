@@ -13,7 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import symcrb as sc
-from symcrb.kernels import Program
+from symcrb.compiler.kernels import Program
 from symcrb.special import BetaWindow, GammaWindow, stable_tails
 from symcrb.special.beta import beta_window
 from symcrb.special.gamma import gamma_window

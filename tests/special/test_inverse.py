@@ -6,8 +6,8 @@ import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
+from symcrb.compiler.kernels import Program, kernel
 from symcrb.errors import ModelError
-from symcrb.kernels import Program, kernel
 from symcrb.special import InverseForm, explicit, inverse_form
 
 a, b = sp.symbols("a b", real=True)

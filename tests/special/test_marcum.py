@@ -13,7 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import symcrb as sc
-from symcrb.kernels import Program
+from symcrb.compiler.kernels import Program
 from symcrb.special import MarcumQ, stable_tails
 
 nu, a, b, lam = sp.symbols("nu a b lam")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sympy import stats
 
 import symcrb as sc
-from symcrb.symbolic.conditioned import Conditioned
+from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.verification import audit
 
 theta = sp.Symbol("theta", real=True)
@@ -89,7 +89,7 @@ def test_bad_values_are_refused():
 def test_it_imports_no_derivation():
     trees = [ast.parse(path.read_text()) for path in Path(audit.__file__).parent.glob("*.py")]
     used = {n.module for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)}
-    barred = tuple(f"symcrb.{name}" for name in ("symbolic", "numeric", "algebra", "problem"))
+    barred = tuple(f"symcrb.{name}" for name in ("moments", "algebra", "problem"))
     assert used
     assert not [module for module in used if module.startswith(barred)]
 

@@ -11,7 +11,7 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.errors import NoFormulaError
 from symcrb.model import Sample
 from symcrb.model.estimators import declared_estimates, is_function
-from symcrb.sampling.functions import BatchFunction, constants_of
+from symcrb.model.functions import BatchFunction, constants_of
 from symcrb.verification.audit.arrays import evaluator
 from symcrb.verification.audit.laws import Sampler, ScalarLaw, VectorLaw
 from symcrb.verification.audit.moments import cell_weights

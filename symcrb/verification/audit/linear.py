@@ -10,7 +10,7 @@ from scipy import sparse, special
 from symcrb.errors import ModelError
 from symcrb.model import MSL
 from symcrb.model.estimators import declared_estimates, is_function
-from symcrb.sampling.functions import BatchFunction, constants_of
+from symcrb.model.functions import BatchFunction, constants_of
 from symcrb.verification.audit import rules
 from symcrb.verification.audit.arrays import evaluator, in_real_symbols
 from symcrb.verification.audit.laws import white_noise

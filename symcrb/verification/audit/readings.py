@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symcrb.compiler.kernels import kernel
 from symcrb.errors import NoFormulaError
-from symcrb.kernels import kernel
 from symcrb.special import explicit
 from symcrb.verification.audit.moments import Key, Measured, Moments
 from symcrb.verification.audit.subject import Support, Values

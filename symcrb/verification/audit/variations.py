@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from symcrb.verification.audit import landmarks
+from symcrb.verification.audit import informative_values as landmarks
 from symcrb.verification.audit.subject import Subject, Values
 
 _LARGEST_COUNT = 50

@@ -9,8 +9,8 @@ import sympy as sp
 from lark import Tree
 from sympy.core.function import AppliedUndef
 
+from symcrb.compiler.kernels.binding import by_name
 from symcrb.errors import ModelError, SymcrbError
-from symcrb.kernels.binding import by_name
 from symcrb.verification.decimals import Rounded
 from symcrb.verification.growth import substituted
 from symcrb.verification.objects import require_modest_size, standard

@@ -1,0 +1,1 @@
+"""Expressions as programs: guarded kernels, quadrature rules, and source files."""

@@ -1,0 +1,191 @@
+"""Print one function of a trace. A value that is used once, nearby, is written where it is used."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
+from symcrb.special.ops import NAN
+from symcrb.special.trace import Block, Statement, Value
+
+if TYPE_CHECKING:
+    from symcrb.compiler.codegen.languages.language import Language
+
+_LONGEST_INLINE = 44
+_MIRRORED = {"less": "above", "less_equal": "at_least"}
+
+
+class Body(ABC):
+    def __init__(self, language: Language) -> None:
+        self.language, self.scope = language, language.scope()
+        self.codes: dict[Value, Code] = {}
+
+    def code(self, operand: Any) -> Code:
+        return (
+            self.codes[operand] if isinstance(operand, Value) else self.language.constant(operand)
+        )
+
+    def variables(self, values: Sequence[Value]) -> list[str]:
+        names = [self.scope.name(value.name) for value in values]
+        self.codes.update(zip(values, map(Code, names), strict=True))
+        return names
+
+    def parameters(self, values: Sequence[Value]) -> list[str]:
+        names = self.scope.names([value.name for value in values])
+        self.codes.update(zip(values, map(Code, names), strict=True))
+        return names
+
+    def statements(self, block: Block) -> list[str]:
+        uses = Counter(item for item in block.results if isinstance(item, Value))
+        for statement in block.statements:
+            uses.update(item for item in statement.args if isinstance(item, Value))
+            if statement.op == "polynomial" or _tests_nan(statement):  # these repeat their operand
+                uses.update(statement.reads())
+            for inner in statement.blocks:
+                uses.update(inner.captures() * 2)
+        lines: list[str] = []
+        for statement in block.statements:
+            if statement.blocks or statement.op == "polynomial":
+                lines += getattr(self, statement.op)(statement)
+                continue
+            (result,), code = statement.results, self._elementwise(statement)
+            is_final = any(result is item for item in block.results)
+            fits = len(code.text) <= _LONGEST_INLINE
+            if uses[result] == 1 and (is_final or (fits and not result.name)):
+                self.codes[result] = code
+            else:
+                lines.append(self.define(self.variables([result])[0], code, result.boolean))
+        return lines
+
+    def _elementwise(self, statement: Statement) -> Code:
+        args = list(map(self.code, statement.args))
+        scales = statement.op == "multiply" and not isinstance(statement.args[1], Value)
+        if scales and args[0].binding == Binding.ATOM:
+            args.reverse()
+        if statement.op in _MIRRORED and not isinstance(statement.args[0], Value):
+            return self.language.expression(_MIRRORED[statement.op], args[::-1])
+        return self.language.expression(statement.op, args)
+
+    def callee(self, statement: Statement) -> str:
+        name, doc, _ = statement.data
+        return self.language.helper(name, doc, *statement.blocks)
+
+    @abstractmethod
+    def define(self, name: str, code: Code, boolean: bool = False) -> str: ...
+
+    @abstractmethod
+    def function(self, name: str, block: Block) -> list[str]: ...
+
+
+def _tests_nan(statement: Statement) -> bool:
+    return statement.op == "equal" and statement.args[0] is statement.args[1]
+
+
+class ScalarBody(Body):
+    """For a language that takes one point at a time, and has `if` and `for`."""
+
+    begin_if: ClassVar[str]
+    otherwise: ClassVar[str]
+    begin_count: ClassVar[str]  # from 1 up to a limit
+    end: ClassVar[str]
+    stop: ClassVar[str]  # of a statement
+
+    def assign(self, name: str, code: Code) -> str:
+        return f"{name} = {code.text}{self.stop}"
+
+    def define(self, name: str, code: Code, boolean: bool = False) -> str:
+        return self.assign(name, code)
+
+    def declare(self, values: Sequence[Value]) -> list[str]:
+        """What must come before values that are assigned later."""
+        return []
+
+    def define_state(self, name: str, code: Code) -> str:
+        return self.assign(name, code)
+
+    @abstractmethod
+    def table(self, name: str, rows: Sequence[Sequence[float]]) -> list[str]: ...
+
+    @abstractmethod
+    def cell(self, table: str, row: str, column: int) -> Code:
+        """Rows count from 1, and columns from 0."""
+
+    def call(self, statement: Statement) -> list[str]:
+        call = f"{self.callee(statement)}({listed(map(self.code, statement.args))})"
+        return [self.assign(self.several(self.variables(statement.results)), Code(call))]
+
+    def several(self, names: Sequence[object]) -> str:
+        return listed(names) if len(names) == 1 else f"({listed(names)})"
+
+    def polynomial(self, statement: Statement) -> list[str]:
+        x, (total, *rest) = self.code(*statement.args), map(self.language.constant, statement.data)
+        (name,), apply = self.variables(statement.results), self.language.expression
+        lines: list[str] = []
+        for i, coefficient in enumerate(rest, 1):
+            product = x if total.text == "1.0" else apply("multiply", [total, x])
+            total = apply("add", [product, coefficient])
+            if i == len(rest) or len(total.text) > _LONGEST_INLINE:
+                lines.append((self.assign if lines else self.define_state)(name, total))
+                total = Code(name)
+        return lines
+
+    def branch(self, statement: Statement) -> list[str]:
+        own = [value for value in statement.results if value not in self.codes]
+        self.variables(own)
+        targets, arms = list(map(self.code, statement.results)), []
+        for block in statement.blocks:
+            inner = {value for s in block.statements if s.op == "branch" for value in s.results}
+            for target, result in zip(targets, block.results, strict=True):
+                if isinstance(result, Value) and result in inner:  # it can write there directly
+                    self.codes.setdefault(result, target)
+            lines = self.statements(block)
+            pairs = zip(targets, map(self.code, block.results), strict=True)
+            arms.append(lines + [self.assign(to.text, code) for to, code in pairs if code != to])
+        return self.declare(own) + self._if(self.code(*statement.args), *arms)
+
+    def _if(self, test: Code, lines: list[str], others: Sequence[str] = ()) -> list[str]:
+        rest = [self.otherwise, *indented(others)] if others else []
+        return [self.begin_if.format(test.text), *indented(lines), *rest, self.end]
+
+    def loop(self, statement: Statement) -> list[str]:
+        (block,), limit, counter = statement.blocks, statement.data, self.scope.name("turn")
+        start, names = self._start(statement)
+        lines, go_on = self.statements(block), self.scope.name("go_on")
+        lines.append(self.define(go_on, self.code(block.results[-1]), True))
+        lines += self._advance(names, block.results[:-1])
+        lines += self._if(self.language.expression("not", [Code(go_on)]), [f"break{self.stop}"])
+        give_up = [self.assign(name, self.code(NAN)) for name in names]
+        lines += self._if(Code(f"{counter} == {limit}"), give_up)
+        return [*start, self.begin_count.format(counter, limit), *indented(lines), self.end]
+
+    def fold(self, statement: Statement) -> list[str]:
+        (block,), rows = statement.blocks, statement.data
+        (start, names), table, row = self._start(statement), *map(self.scope.name, ("table", "row"))
+        columns = block.params[len(names) :]
+        self.codes.update((value, self.cell(table, row, j)) for j, value in enumerate(columns))
+        lines = self.statements(block) + self._advance(names, block.results)
+        if any(Code(line).mentions(table) for line in lines):
+            start += self.table(table, rows)
+        return [*start, self.begin_count.format(row, len(rows)), *indented(lines), self.end]
+
+    def _start(self, statement: Statement) -> tuple[list[str], list[str]]:
+        """The state lives in the variables of the results."""
+        names = self.variables(statement.results)
+        self.codes.update(zip(statement.blocks[0].params, map(Code, names), strict=False))
+        return list(map(self.define_state, names, map(self.code, statement.args))), names
+
+    def _advance(self, names: list[str], results: Sequence[Any]) -> list[str]:
+        """Assign as if all at once: a variable that a later one reads must wait."""
+        codes, now, later = list(map(self.code, results)), [], []
+        for i, (name, code) in enumerate(zip(names, codes, strict=True)):
+            if code.text == name:
+                continue
+            if any(other.mentions(name) for other in codes[i + 1 :]):
+                now.append(self.define(kept := self.scope.name(f"next_{name}"), code))
+                later.append(self.assign(name, Code(kept)))
+            else:
+                now.append(self.assign(name, code))
+        return now + later

@@ -1,0 +1,190 @@
+"""Python with NumPy alone. Branches and loops run on arrays, as they do in the kernels."""
+
+import ast
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from symcrb.compiler.codegen.languages.body import Body
+from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
+from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
+from symcrb.compiler.codegen.tidy import size_of
+from symcrb.special import vectorize
+from symcrb.special.trace import Block, Statement, Value, is_boolean
+
+_BUILTINS = "np numpy all any bool float len list max range slice zip print"
+_IN_BLOCKS = '''
+def _in_blocks(formula, args, shapes, points):
+    """Broadcast, and work on so many points at a time."""
+    args = [np.asarray(arg).astype(float, casting="same_kind", copy=False) for arg in args]
+    batch = np.broadcast_shapes(*(arg.shape for arg in args))
+    size = int(np.prod(batch))
+    args = [arg.flat[0] if arg.size == 1 else np.broadcast_to(arg, batch).ravel() for arg in args]
+    outputs = [np.empty((size, int(np.prod(shape)))) for shape in shapes]
+    columns = [column for output in outputs for column in output.T]
+    with np.errstate(all="ignore"):
+        for start in range(0, size, points):
+            block = slice(start, start + points)
+            entries = formula(*(arg[block] if arg.ndim else arg for arg in args))
+            for column, entry in zip(columns, entries):
+                column[block] = entry
+    return [output.reshape(batch + shape)[()] for output, shape in zip(outputs, shapes)]
+'''
+_BOTH = '''
+def _both(a, b):
+    """a & b, which NumPy is slow at if only one of them is an array."""
+    if not a.ndim:
+        return b if a else a
+    if not b.ndim:
+        return a if b else b
+    return a & b
+'''
+_BORROWED: dict[Callable[..., Any], str] = {
+    vectorize._polynomial: "Horner's rule, with the highest power first.",
+    vectorize._gather: "The values at some of the points.",
+    vectorize._branch: "Run `first` on the points where the condition holds, `second` elsewhere.",
+    vectorize._loop: "Repeat `step` until each point stops. One that reaches the limit is NaN.",
+    vectorize._fold: "Apply `step` once for each row of a table.",
+}
+
+
+def _standing_alone(function: Callable[..., Any], doc: str) -> str:
+    """Its source, without the annotations, which would need imports."""
+    (definition,) = ast.parse(inspect.getsource(function)).body
+    assert isinstance(definition, ast.FunctionDef)
+    definition.returns = None
+    for arg in definition.args.args:
+        arg.annotation = None
+    definition.body.insert(0, ast.Expr(ast.Constant(doc)))
+    return ast.unparse(definition)
+
+
+def _tuple(items: Sequence[object]) -> str:
+    return f"({listed(items)}{',' * (len(items) == 1)})"
+
+
+class _Body(Body):
+    def define(self, name: str, code: Code, boolean: bool = False) -> str:
+        return f"{name} = {code.text}"
+
+    def _numbers(self, operands: Sequence[Any]) -> list[object]:
+        """The helpers that route points need NumPy's own numbers."""
+        plain = [not isinstance(item, Value) and not is_boolean(item) for item in operands]
+        codes = zip(map(self.code, operands), plain, strict=True)
+        return [f"np.float64({code.text})" if wrap else code for code, wrap in codes]
+
+    def function(self, name: str, block: Block) -> list[str]:
+        return self._definition(name, self.parameters(block.params), block)
+
+    def _definition(self, name: str, params: Sequence[object], block: Block) -> list[str]:
+        lines = self.statements(block)
+        lines.append(f"return {_tuple(self._numbers(block.results))}")
+        return [f"def {name}({listed(params)}):", *indented(lines[not lines[0] :])]
+
+    def _closure(self, wish: str, block: Block) -> tuple[list[str], str]:
+        """A function for the block, which is handed only the points that are its own."""
+        name, captures = self.scope.name(wish), list(map(self.code, block.captures()))
+        lines = self._definition(name, [*self.variables(block.params), *captures], block)
+        return ["", *lines], f"{name}, {_tuple(captures)}"
+
+    def _assign(self, statement: Statement, call: str) -> str:
+        return f"{_tuple(self.variables(statement.results))} = {call}"
+
+    def polynomial(self, statement: Statement) -> list[str]:
+        table = self.language.constants(statement.data)
+        call = f"_polynomial({self.code(*statement.args).text}, ({table}))"
+        return [self.define(self.variables(statement.results)[0], Code(call))]
+
+    def call(self, statement: Statement) -> list[str]:
+        args = listed(self._numbers(statement.args))
+        return [self._assign(statement, f"{self.callee(statement)}({args})")]
+
+    def branch(self, statement: Statement) -> list[str]:
+        (first, yes), (second, no) = map(self._closure, ("if_true", "if_false"), statement.blocks)
+        call = f"_branch({self.code(*statement.args).text}, {yes}, {no})"
+        return [*first, *second, "", self._assign(statement, call)]
+
+    def loop(self, statement: Statement) -> list[str]:
+        return self._iteration(statement, str(statement.data))
+
+    def fold(self, statement: Statement) -> list[str]:
+        rows = (f"[{self.language.constants(row)}]" for row in statement.data)
+        return self._iteration(statement, f"[{listed(rows)}]")
+
+    def _iteration(self, statement: Statement, data: str) -> list[str]:
+        lines, step = self._closure("step", *statement.blocks)
+        call = f"_{statement.op}({_tuple(self._numbers(statement.args))}, {step}, {data})"
+        return [*lines, "", self._assign(statement, call)]
+
+
+class Python(Language):
+    title, comment, private, body = "Python", "#", "_", _Body
+    reserved = "|".join([*keyword.kwlist, "np"])
+    reserved_functions = "|".join([*_BUILTINS.split(), "int"])
+    words: ClassVar = {
+        "true": "np.True_", "false": "np.False_", "inf": "np.inf", "nan": "np.nan",
+        "and": "&", "or": "|", "not": "~",
+    }  # fmt: skip
+    calls: ClassVar = {"select": "where", "atan": "arctan"}
+    support: ClassVar = {f.__name__: _standing_alone(f, doc) for f, doc in _BORROWED.items()}
+    support["_both"] = _BOTH
+
+    def call_for(self, op: str) -> str:
+        return f"np.{super().call_for(op)}"
+
+    def connective(self, sign: str, left: Code, right: Code) -> Code:
+        if sign == "&":
+            return Code(f"_both({left.text}, {right.text})")
+        least = Binding.PREFIX  # | binds more tightly than a comparison does
+        return Code(f"{left.within(least)} {sign} {right.within(least)}", Binding.LOGIC)
+
+    def usage(self) -> list[str]:
+        return [
+            f"{listed(self.outputs)} = {self.name}({listed(self.args)})",
+            "The arguments broadcast, and the axes of a matrix come last. Several outputs come as "
+            "a tuple. It needs only NumPy.",
+        ]
+
+    def commented(self, header: Sequence[str]) -> str:
+        return 'r"""' + "\n".join(header) + '\n"""'
+
+    def files(self, header: Sequence[str]) -> dict[str, str]:
+        shapes = _tuple([output.shape for output in self.request.outputs])
+        # A long formula holds many arrays at once.
+        points = max(256, min(20_000, 2**26 >> size_of(self.block).bit_length()))
+        given = listed([self.formula, _tuple(self.args), shapes, points])
+        lines = [
+            '"""See the docstring of this module."""',
+            f"{_tuple(self.outputs)} = _in_blocks({given})",
+            f"return {_tuple(self.outputs) if len(self.outputs) > 1 else self.outputs[0]}",
+        ]
+        entry = "\n".join(self.fitted([f"def {self.name}({listed(self.args)}):", *indented(lines)]))
+        top = f"{self.commented(header)}\n\nimport numpy as np"
+        parts = [top, entry, *reversed(self.helpers()), _IN_BLOCKS.strip()]
+        return {f"{self.name}.py": "\n\n\n".join(parts)}
+
+    def self_test(self, samples: Samples) -> dict[str, str]:
+        given, size = len(self.args), len(self.request.entries)
+        outputs = f"_tested(*row[:{given}])" + "," * (len(self.outputs) == 1)
+        lines = [
+            "import numpy as np",
+            "",
+            f"from {self.name} import {self.name} as _tested",
+            "",
+            "CASES = [",
+            *indented(f"[{self.constants(row)}]," for row in samples),
+            "]",
+            "\n",
+            "def test_cases():",
+            "    for row in CASES:",
+            f"        found = np.concatenate([np.ravel(output) for output in ({outputs})])",
+            f"        expected, allowed = np.reshape(row[{given}:], (2, {size}))",
+            "        assert np.isclose(found, expected, 0, allowed).all(), (row, found)",
+            "\n",
+            'if __name__ == "__main__":',
+            "    test_cases()",
+            f'    print("{self.name}: 0 wrong")',
+        ]
+        top = self.commented([MARK, "", self.sample_note])
+        return {f"{self.name}_test.py": "\n".join([top, "", *self.fitted(lines)])}

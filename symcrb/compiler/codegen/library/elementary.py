@@ -1,0 +1,114 @@
+"""Elementary functions that the traced language lacks, and the error functions."""
+
+import math
+
+from symcrb.compiler.codegen.library.sensitivity import estimated
+from symcrb.compiler.codegen.library.uncertainty import (
+    UNDERFLOW,
+    has_sure_sign,
+    widened,
+    with_error,
+)
+from symcrb.special import ops
+from symcrb.special.normal_tail import normal_cdf, normal_far_tail
+from symcrb.special.ops import EPS, INF, NAN, Real
+
+_ROOT_TWO = math.sqrt(2)
+# The next term is below one rounding at 1/2.
+_ERF_SERIES = [
+    2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
+    for k in reversed(range(13))
+]
+
+
+def sign(x: Real) -> Real:
+    value = ops.select(x > 0, 1.0, ops.select(x < 0, -1.0, x))
+    return with_error(value, ops.select(has_sure_sign(x), 0.0, NAN))
+
+
+@ops.algorithm
+def hyperbolic_sine(x: Real) -> Real:
+    """sinh(x), with no overflow before the result's own."""
+    half = ops.exp(0.5 * abs(x))
+    return ops.copysign(-0.5 * ops.expm1(-2 * abs(x)) * half * half, x)
+
+
+@ops.algorithm
+def hyperbolic_cosine(x: Real) -> Real:
+    """cosh(x), with no overflow before the result's own."""
+    half = ops.exp(0.5 * abs(x))
+    return 0.5 * (1 + ops.exp(-2 * abs(x))) * half * half
+
+
+def tanh(x: Real) -> Real:
+    drop = ops.expm1(-2 * abs(x))
+    return ops.copysign(drop / (2 + drop), x)
+
+
+def asin(x: Real) -> Real:
+    return ops.atan(x / ops.sqrt((1 - x) * (1 + x)))
+
+
+def acos(x: Real) -> Real:
+    return 2 * ops.atan(ops.sqrt((1 - x) / (1 + x)))
+
+
+def asinh(x: Real) -> Real:
+    size = abs(x)
+    near = ops.log1p(size + size * size / (1 + ops.sqrt(1 + size * size)))
+    return ops.copysign(ops.select(size < 1e9, near, ops.log(size) + math.log(2)), x)
+
+
+def acosh(x: Real) -> Real:
+    return 2 * asinh(ops.sqrt(0.5 * (x - 1)))
+
+
+def atanh(x: Real) -> Real:
+    return ops.copysign(0.5 * ops.log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+@ops.algorithm
+def polar_angle(y: Real, x: Real) -> Real:
+    """atan2(y, x), in (-pi, pi]."""
+    half_turn = ops.select(y < 0, -math.pi, math.pi)
+    steep = abs(y) > abs(x)
+    slant = ops.atan(ops.select(steep, -x / y, y / x))
+    angle = slant + ops.select(steep, 0.5 * half_turn, ops.select(x < 0, half_turn, 0.0))
+    return widened(angle, ops.select((x > 0) | has_sure_sign(y), 0.0, 2 * math.pi))
+
+
+def erfc(x: Real) -> Real:
+    return 2 * estimated(normal_cdf, -_ROOT_TWO * x)["value"]
+
+
+def erf_rest(x: Real) -> Real:
+    return sign(x) * erfc(abs(x))
+
+
+@ops.algorithm
+def error_function(x: Real) -> Real:
+    """erf(x)."""
+    return ops.branch(
+        abs(x) < 0.5,
+        lambda: x * ops.polynomial(x * x, _ERF_SERIES),
+        lambda: ops.copysign(1 - erfc(abs(x)), x),
+    )
+
+
+@ops.algorithm
+def inverse_erf(y: Real) -> Real:
+    """Newton's method on log erfc, which is concave, and then a step on erf for small y."""
+    target = ops.log(0.5 * (1 - abs(y)))
+
+    def step(t: Real) -> tuple:
+        tail = normal_far_tail(t)
+        change = (tail.log_probability - target) / tail.hazard
+        return (abs(t + change),), abs(change) > 1e-10
+
+    x = ops.loop(step, (ops.sqrt(-2 * target),), limit=50)[0] / _ROOT_TWO
+    x = ops.select(abs(y) < 1e-5, abs(y) / _ERF_SERIES[-1], x)
+    polished = x - (error_function(x) - abs(y)) * ops.exp(x * x) / _ERF_SERIES[-1]
+    x = ops.select(abs(y) < 0.5, polished, x)
+    inside = with_error(x, ops.select(ops.equal(y, 0), 0.0, 64 * EPS * x + 4 * UNDERFLOW))
+    edge = ops.select(ops.equal(abs(y), 1), INF, NAN)
+    return ops.copysign(ops.select(abs(y) < 1, inside, edge), y)

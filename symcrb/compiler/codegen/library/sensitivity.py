@@ -1,0 +1,96 @@
+"""The error of a special function: its own, and what the errors of its arguments add."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from symcrb.compiler.codegen.library.number import ZERO, is_nan, is_zero, plus, times
+from symcrb.compiler.codegen.library.uncertainty import (
+    UNDERFLOW,
+    enclosure,
+    error_of,
+    exact,
+    widened,
+    with_error,
+)
+from symcrb.special import ops
+from symcrb.special.ops import INF, NAN, Algorithm, Real
+from symcrb.special.primitive import Estimate
+from symcrb.special.trace import Value
+
+_SCALED_UNDERFLOW = 2.0**17 * UNDERFLOW  # a subnormal may grow a little before it is the result
+_LINEAR_BELOW = 1e-6  # the error in an argument up to which a stated slope holds
+
+
+def estimated(algorithm: Algorithm, *args: Real) -> dict[str, Real]:
+    """The outputs of an algorithm that states its own errors."""
+    estimates = algorithm(*args)
+    values = [estimate.value for estimate in estimates.values()]
+    errors = list(map(_own_error, estimates.values()))
+
+    def function(*moved: Real) -> list[Real]:
+        found = algorithm(*moved)
+        return [found[output].value for output in estimates]
+
+    for position, name in enumerate(algorithm.params):
+        if not isinstance(args[position], Value):
+            continue
+        changes = partial(_changes, function, args, position, values)
+        if all(name in estimate.slopes for estimate in estimates.values()):
+            error = error_of(args[position])
+            linear = [times(2 * error, estimate.slopes[name]) for estimate in estimates.values()]
+            changes = partial(ops.branch, error < _LINEAR_BELOW, linear.copy, changes)
+        errors = list(map(plus, errors, changes()))
+    return dict(zip(estimates, map(with_error, values, errors), strict=True))
+
+
+def _own_error(estimate: Estimate) -> Real:
+    value, relative, absolute, _ = estimate
+    error = plus(times(relative, abs(value)), absolute) + _SCALED_UNDERFLOW
+    if is_zero(absolute):
+        return error
+    # An algorithm gives a finite `absolute` with an infinity only if that is exact.
+    is_infinite = (abs(value) >= INF) & (absolute < INF)
+    return ops.select(is_infinite, ZERO, error)
+
+
+def probed(function: Callable[..., Real], *args: Real) -> Real:
+    """For a function that reads more from its arguments than arithmetic shows, such as a count."""
+    value = function(*map(exact, args))
+    changes = (
+        _changes(lambda *moved: [function(*moved)], args, position, [value])[0]
+        for position in range(len(args))
+    )
+    return reduce(widened, changes, value)
+
+
+def _changes(
+    function: Callable[..., list[Real]], args: Sequence[Real], position: int, values: list[Real]
+) -> Sequence[Real]:
+    """How far the error of one argument could move each value, found by moving it both ways."""
+    x, error = args[position], error_of(args[position])
+
+    def both_ways() -> Sequence[Real]:
+        box = enclosure(x, 2 * error)
+
+        def one_way(*state: Real) -> list[Real]:
+            *worst, upwards = state
+            end = ops.select(upwards > 0, box["high"], box["low"])
+            moved = function(*args[:position], end, *args[position + 1 :])
+            # An argument that is about 0, and must not be negative, is taken not to be.
+            crossed = (end < 0) & (x >= 0)
+            return [
+                ops.select(crossed & is_nan(new), so_far, ops.maximum(so_far, _change(new, old)))
+                for so_far, new, old in zip(worst, moved, values, strict=True)
+            ]
+
+        # A longer step could stride over a peak.
+        others = (ops.select(ops.equal(arg, 0), 1.0, abs(arg)) for arg in args if arg is not x)
+        is_near = error <= 1e-3 * ops.maximum(abs(x), reduce(ops.minimum, others, 1.0))
+        changes = ops.fold(one_way, [ZERO] * len(values), (0, 1))
+        return [ops.select(is_near, 2 * change, NAN) for change in changes]
+
+    return ops.branch(ops.equal(error, 0), lambda: [ZERO] * len(values), both_ways)
+
+
+def _change(moved: Real, value: Real) -> Real:
+    return ops.select(ops.equal(moved, value), ZERO, abs(moved - value))

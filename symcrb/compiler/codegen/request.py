@@ -1,0 +1,105 @@
+"""What is asked of `generate`, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symcrb.compiler.codegen.domains import ordinary_range, points
+from symcrb.compiler.kernels.binding import match
+from symcrb.compiler.kernels.frontend import argument_symbols, as_expression
+from symcrb.errors import ModelError
+from symcrb.special import LogSumExp
+
+TOLERANCE = 1e-8  # relative: an entry that may miss this is NaN
+SMALLEST = 1e-300  # below this, underflow is no error
+SMALL_LOG = 1e-4  # nearer 0 than this, the log of a total near 1 has only absolute accuracy
+
+
+class Output(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # empty for a scalar
+    entries: tuple[sp.Expr, ...]  # by rows
+
+    def indices(self) -> list[tuple[int, ...]]:
+        return [divmod(i, self.shape[1]) if self.shape else () for i in range(len(self.entries))]
+
+
+class Request:
+    def __init__(self, outputs: Any, args: Any, ranges: Mapping[Any, Any] | None) -> None:
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
+        self.outputs = [_output(name, expr) for name, expr in outputs.items()]
+        self.entries = [entry for output in self.outputs for entry in output.entries]
+        self.floors = [SMALL_LOG * _is_log_of_total(entry) for entry in self.entries]
+        # For an entry off the diagonal of a square matrix, the two that it is judged against.
+        self.diagonals = {
+            span.start + k: (span.start + i * (size + 1), span.start + j * (size + 1))
+            for output, span in self.spans()
+            if output.shape and (size := output.shape[0]) == output.shape[1]
+            for k, (i, j) in enumerate(output.indices())
+            if i != j
+        }
+        if args is None or isinstance(args, set | frozenset):
+            raise ModelError(
+                "args must list the symbols, in the order that the function takes them"
+            )
+        self.args = argument_symbols(sp.Tuple(*self.entries).free_symbols, args)
+        for symbol in self.args:
+            if symbol.is_extended_real is False:
+                raise ModelError(f"{symbol} is not real: pass its two parts as two arguments")
+        given = match((), {} if ranges is None else ranges, optional=self.args)
+        self._ranges = {symbol: _range(symbol, ends) for symbol, ends in given.items()}
+        self.has_ranges = bool(given)
+
+    def ranges(self) -> list[tuple[float, float]]:
+        return [self._ranges.get(symbol) or ordinary_range(symbol) for symbol in self.args]
+
+    def spans(self) -> Iterator[tuple[Output, slice]]:
+        """Each output, and where it lies among the entries."""
+        start = 0
+        for output in self.outputs:
+            yield output, slice(start, start := start + len(output.entries))
+
+    def split(self, flat: Sequence[Any]) -> list[Sequence[Any]]:
+        return [flat[span] for _, span in self.spans()]
+
+
+def _output(name: Any, expr: Any) -> Output:
+    name = getattr(name, "name", name)
+    if not isinstance(name, str):
+        raise ModelError(f"the name of an output must be a string, not {name!r}")
+    try:
+        expr = as_expression(expr)
+    except ModelError as error:
+        raise ModelError(f"cannot generate {name}: {error}") from None
+    if not isinstance(expr, sp.MatrixBase):
+        is_number = isinstance(expr, sp.Expr)
+        return Output(name, (), (expr if is_number else sp.Piecewise((1, expr), (0, True)),))
+    if 0 in expr.shape:
+        raise ModelError(f"cannot generate {name}: it is an empty matrix, so leave it out")
+    return Output(name, expr.shape, tuple(expr.flat()))
+
+
+def _is_log_of_total(entry: sp.Expr) -> bool:
+    """As a log probability is, where it has no algorithm of its own."""
+    return any(
+        isinstance(term, LogSumExp) or (isinstance(term, sp.log) and term.has(sp.Integral, sp.Sum))
+        for term in sp.Add.make_args(entry)
+    )
+
+
+def _range(symbol: sp.Symbol, ends: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low <= high < math.inf:
+        raise ModelError(f"the range of {symbol} must be finite (low, high), not {ends!r}")
+    (column,) = points([symbol], [(low, high)], 100)
+    if not column.size or not low <= column.min() <= column.max() <= high:
+        raise ModelError(f"the range {ends!r} holds no value that {symbol} is declared to take")
+    return low, high

@@ -1,0 +1,102 @@
+"""Make a trace fit to print: nothing unused, nothing computed twice, and results with names."""
+
+from dataclasses import replace
+from typing import Any
+
+from symcrb.compiler.codegen.library.calls import callees, labels, named
+from symcrb.compiler.codegen.library.gamma import log_gamma
+from symcrb.compiler.codegen.library.number import is_zero
+from symcrb.special.trace import Block, Statement, Value, prune
+
+
+def tidy(block: Block) -> Block:
+    """An equal block. The traces that it calls are shared, so they are copied and not changed."""
+    size = None
+    while size != (size := size_of(block)):  # a dropped argument may leave more to prune
+        block = _Copier().block(block, {}, {})
+        block = prune(block, block.results)
+    for function in (block, *callees(block)):
+        _pass_names_in(function)
+    return block
+
+
+def _pass_names_in(block: Block) -> None:
+    """What a branch or a loop yields takes the name of the result that it becomes."""
+    for statement in reversed(block.statements):
+        for inner in statement.blocks if statement.op != "call" else ():
+            made = {value for step in inner.statements if step.blocks for value in step.results}
+            for outer, result in zip(statement.results, inner.results, strict=False):
+                if isinstance(result, Value) and result in made:
+                    named(result, outer.name)
+            for outer, param in zip(statement.results, inner.params, strict=False):
+                named(param, outer.name)
+            _pass_names_in(inner)
+
+
+def size_of(block: Block) -> int:
+    """Of its printed form, in which a function is written once."""
+
+    def own(block: Block) -> int:
+        inner = (part for s in block.statements if s.op != "call" for part in s.blocks)
+        return sum(1 + len(s.args) for s in block.statements) + sum(map(own, inner))
+
+    return sum(map(own, (block, *callees(block))))
+
+
+def _key(operand: Any) -> Any:
+    return operand if isinstance(operand, Value) else repr(float(operand))
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self.callees: dict[Block, tuple[Block, list[int]]] = {}  # with the arguments that it reads
+
+    def block(self, block: Block, copies: dict[Value, Any], computed: dict[Any, Value]) -> Block:
+        """`copies` maps old values to new, and `computed` holds what enclosing blocks have."""
+
+        def fresh(values: tuple[Value, ...]) -> tuple[Value, ...]:
+            copies.update((value, Value(value.name, value.boolean)) for value in values)
+            return tuple(copies[value] for value in values)
+
+        def operands(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(copies[item] if isinstance(item, Value) else item for item in items)
+
+        params, statements, computed = fresh(block.params), [], dict(computed)
+        for old in map(_portable, block.statements):
+            new = replace(old, args=operands(old.args))
+            if old.op == "call":
+                statements.append(self._call(replace(new, results=fresh(old.results))))
+            elif old.blocks:
+                blocks = tuple(self.block(inner, copies, computed) for inner in old.blocks)
+                statements.append(replace(new, results=fresh(old.results), blocks=blocks))
+            elif old.op in ("add", "subtract") and is_zero(new.args[1]):
+                copies[old.results[0]] = new.args[0]
+            elif (key := (old.op, *map(_key, new.args), old.data)) in computed:
+                copies[old.results[0]] = computed[key]
+            else:
+                statements.append(replace(new, results=fresh(old.results)))
+                computed[key] = copies[old.results[0]]
+        return Block(params, statements, operands(block.results))
+
+    def _call(self, call: Statement) -> Statement:
+        (original,), (name, doc, nest) = call.blocks, call.data
+        if original not in self.callees:
+            copy = self.block(original, {}, {})
+            read = set(replace(copy, params=()).captures())
+            kept = [i for i, param in enumerate(copy.params) if param in read]
+            self.callees[original] = replace(copy, params=tuple(copy.params[i] for i in kept)), kept
+        callee, kept = self.callees[original]
+        for outer, inner, label in zip(call.results, callee.results, labels(nest), strict=False):
+            named(outer, label)
+            named(inner, label)
+        args = tuple(call.args[i] for i in kept)
+        return Statement("call", call.results, args, (callee,), (name, doc, ()))
+
+
+def _portable(statement: Statement) -> Statement:
+    """Julia has no lgamma, MATLAB's raises errors, and C's writes to a global variable."""
+    if statement.op != "lgamma":
+        return statement
+    block, nest = log_gamma.traced([None])
+    data = (log_gamma.name, log_gamma.__doc__, nest)
+    return replace(statement, op="call", blocks=(block,), data=data)

@@ -1,0 +1,71 @@
+"""How far SciPy's Bessel functions can be trusted, and I beyond their range."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from symcrb.compiler.kernels.approx import EPS
+
+WAVES = (special.jv, special.yv)
+
+
+def error(function: Callable[..., Any], value: Any, order: Any, x: Any) -> Any:
+    """SciPy gives 0 where it gives up, or where a step underflows long before the value does."""
+    usual = (_wave_error if function in WAVES else _growth_error)(value, order, x)
+    usual = np.where(_is_subnormal(order) | _is_subnormal(x), np.inf, usual)
+    if not (flushed := np.abs(value) < 1e-280).any():
+        return usual
+    size = np.abs(x)
+    if function is special.kv:  # it is below exp(order**2 / (2 x) - x), from x = 2
+        bound = np.where(size > 2, order * order / (2 * size) - size, np.inf)
+    else:  # J and I are below the first term of their series, times exp(x)
+        first = special.xlogy(order, size / 2) - special.gammaln(order + 1)
+        bound = np.where((order >= 0) & (function is not special.yv), first + size, np.inf)
+    return np.where(flushed, usual + 2 * np.exp(bound), usual)
+
+
+def _is_subnormal(x: Any) -> Any:
+    """Or so nearly that a step on the way is."""
+    return (np.abs(x) < 1e-300) & (x != 0)
+
+
+def _wave_error(value: Any, order: Any, x: Any) -> Any:
+    """Where these oscillate, the error follows the envelope. Past 1e8 the phase may be lost."""
+    envelope = np.where((np.abs(x) > np.abs(order)) | (order < 0), np.abs(x) ** -0.5, 0.0)
+    phase = np.where(np.abs(x) > 1e8, 4.0, 8 * EPS * (50 + np.abs(x) + np.abs(order)))
+    return phase * (envelope + 4 * np.abs(value))
+
+
+def _growth_error(value: Any, order: Any, x: Any) -> Any:
+    reflected = (order < 0) & (order != np.rint(order)) & (order < -1)  # these have zeros
+    return np.where(reflected, np.inf, 16 * EPS * (np.abs(order) + np.abs(x)) * np.abs(value))
+
+
+def log_of(scaled: Callable[..., Any], order: Any, x: Any) -> Any:
+    value = scaled(order, x)
+    usable = (value > 1e-280) & (x > 1e-300) & ~_is_subnormal(order)
+    return np.where(usable, np.log(value), np.nan)[()]
+
+
+def log_error(value: Any, order: Any, x: Any) -> Any:
+    return np.where(order > -1, 3e-13 + 16 * EPS * np.abs(order), np.inf)
+
+
+def excess(order: Any, x: Any) -> Any:
+    """`log(I sqrt(2 pi x)) - x`. Far out by Hankel's expansion."""
+    far, total = _is_asymptotic(order, x), np.float64(0)
+    for k in range(30, 0, -1):
+        total = (2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total)
+    near = log_of(special.ive, order, np.where(far, 0.0, x)) + np.log(2 * np.pi * x) / 2
+    return np.where(far, np.log1p(total), near)[()]
+
+
+def excess_error(value: Any, order: Any, x: Any) -> Any:
+    far = 8 * EPS * (1 + order * order) / x + 1e-25
+    return np.where(_is_asymptotic(order, x), far, 2 * log_error(value, order, x))
+
+
+def _is_asymptotic(order: Any, x: Any) -> Any:
+    return x > 30 + order * order

@@ -1,0 +1,219 @@
+"""Turn sympy expressions into a graph of operations, in which equal parts are one node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import sympy as sp
+from sympy.codegen.cfunctions import expm1
+from sympy.logic.boolalg import BooleanAtom
+
+from symcrb.compiler.kernels import linalg, logic, operations
+from symcrb.compiler.kernels.breakpoints import with_sums_outside
+from symcrb.compiler.kernels.functions import FUNCTIONS, Function
+from symcrb.compiler.kernels.integrals import Integration, log_scale_of, scaled
+from symcrb.compiler.kernels.matrices import InverseEntry, entries
+from symcrb.compiler.kernels.opaque import numerical_derivative, through_sympy
+from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
+from symcrb.compiler.kernels.primitives import Run, Special
+from symcrb.errors import ModelError
+from symcrb.special import InverseForm, Primitive
+
+if TYPE_CHECKING:
+    from symcrb.compiler.kernels.engine import Engine
+
+Rule = Callable[[sp.Basic], sp.Basic | None]
+_RELATIONS = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le,
+    ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_LARGEST_MULTIPLIED_POWER = 16
+
+
+class Compiler:
+    """`rule` gives the stabler form of an expression, or None if it has none.
+
+    `build` compiles what has variables of its own, such as an integrand.
+    """
+
+    def __init__(self, args: Sequence[sp.Symbol], rule: Rule, build: Callable[..., Engine]) -> None:
+        self.rule, self.build = rule, build
+        self.arguments = [Node(Operation()) for _ in args]
+        self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
+        self._columns: dict[Node, dict[sp.Basic, int]] = {}
+
+    def node(self, expr: sp.Basic) -> Node:
+        if expr not in self._nodes:
+            stabler = None if expr.is_Atom else self.rule(expr)
+            self._nodes[expr] = self._build(expr) if stabler is None else self.node(stabler)
+        return self._nodes[expr]
+
+    def _apply(self, operation: Operation, *args: sp.Basic) -> Node:
+        return Node(operation, tuple(map(self.node, args)))
+
+    def _build(self, expr: Any) -> Node:
+        kind = type(expr)
+        if isinstance(expr, BooleanAtom):
+            return Node(logic.Truth(bool(expr)))
+        if expr.is_Atom and expr.is_number:
+            return Node(operations.Constant(expr))
+        if expr.is_Symbol:
+            raise ModelError(f"the expression holds {expr}, which is not among the arguments")
+        if expr.is_Add:
+            return self._total(expr.args)
+        if expr.is_Mul:
+            return self._product(expr.args)
+        if expr.is_Pow:
+            return self._power(*expr.args)
+        if kind is expm1:
+            return self._apply(operations.EXPM1, *expr.args, sp.exp(*expr.args, evaluate=False))
+        if kind in operations.UNARY or kind in FUNCTIONS:
+            return self._apply(operations.UNARY.get(kind) or FUNCTIONS[kind], *expr.args)
+        if isinstance(expr, InverseForm | InverseEntry):
+            return self._form(expr)
+        if isinstance(expr, Primitive):
+            return self._primitive(expr)
+        if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:
+            return self.node(swapped)
+        if isinstance(expr, sp.Integral | sp.Sum):
+            return self._integration(expr, 0)
+        if kind in (log_scale_of, scaled):
+            return self._integration(expr.args[0], 1 if kind is log_scale_of else 2)
+        if isinstance(expr, sp.Determinant):
+            matrix = entries(expr.arg)
+            return self._apply(linalg.Determinant(matrix.rows), *matrix.flat())
+        return self._choice(expr) or self._other(expr)
+
+    def _total(self, terms: Sequence[sp.Expr]) -> Node:
+        first, *rest = sorted(terms, key=_is_negated)
+        subtract = tuple(map(_is_negated, rest))
+        positive = (_negated(t) if minus else t for t, minus in zip(rest, subtract, strict=True))
+        return self._apply(operations.Total(subtract), first, *positive)
+
+    def _product(self, factors: Sequence[sp.Expr]) -> Node:
+        top, bottom = [], []
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative:
+                bottom.append(self.node(_raised(factor.base, -factor.exp)))
+            elif factor.is_Rational and factor.q & (factor.q - 1):  # so that 6/3 can be exact
+                top += [self.node(sp.Integer(factor.p))] * (factor.p != 1)
+                bottom.append(self.node(sp.Integer(factor.q)))
+            else:
+                top.append(self.node(factor))
+        product = reduce(self._times, top or [self.node(sp.S.One)])
+        return Node(DIVIDE, (product, reduce(self._times, bottom))) if bottom else product
+
+    def _times(self, a: Node, b: Node) -> Node:
+        return self._nodes.setdefault((a, b), Node(MULTIPLY, (a, b)))
+
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> Node:
+        if exponent.is_Float and (2 * exponent % 1).is_zero:
+            exponent = sp.Rational(exponent)
+        if not (exponent.is_Rational and exponent.q <= 2 and exponent):
+            return self._apply(operations.POWER, base, exponent)
+        if abs(exponent) > _LARGEST_MULTIPLIED_POWER:
+            return self._apply(operations.POWER, base, exponent)
+        if exponent < 0:
+            return self._apply(DIVIDE, sp.S.One, _raised(base, -exponent))
+        if exponent == sp.S.Half:
+            return self._apply(operations.SQRT, base)
+        if exponent == 1:
+            return self.node(base)
+        part = exponent // 2 if exponent.q == 1 else sp.S.Half
+        return self._times(*(self.node(_raised(base, n)) for n in (part, exponent - part)))
+
+    def _primitive(self, expr: Primitive) -> Node:
+        args, recipe = tuple(map(self.node, expr.args)), expr.recipe()
+        if recipe is None:
+            if (lowered := expr.lowered()) == expr:
+                return Node(Function(expr.precise), args)
+            special = Special(expr.precise, whole=type(expr).is_integer is True)
+            return Node(special, (self.node(lowered),), args)
+        given = tuple(map(sp.sympify, recipe.args))
+        key = (recipe.algorithm, given)
+        if key not in self._nodes:
+            fixed = tuple(float(arg) if arg in (sp.oo, -sp.oo) else None for arg in given)
+            inputs = (arg for arg, value in zip(given, fixed, strict=True) if value is None)
+            self._nodes[key] = self._apply(Run(recipe.algorithm, fixed), *inputs)
+        run = self._nodes[key]
+        assert isinstance(run.operation, Run)
+        return Node(Special(expr.precise, run.operation.index_of(recipe.output)), (run,), args)
+
+    def _integration(self, total: sp.Expr, result: int) -> Node:
+        key = (Integration, total)
+        if key not in self._nodes:
+            integration = Integration(total, self.build)
+            self._nodes[key] = self._apply(integration, *integration.operands)
+        return Node(operations.Pick(result), (self._nodes[key],))
+
+    def _form(self, expr: sp.Expr) -> Node:
+        """Forms that have one matrix are results of one node, which gains their columns."""
+        matrix, *pair = expr.args
+        key = (type(expr), matrix)
+        if key not in self._nodes:
+            forms = linalg.Forms(matrix.rows, isinstance(expr, InverseForm), [])
+            self._nodes[key] = self._apply(forms, *matrix.flat())
+        shared = self._nodes[key]
+        known = self._columns.setdefault(shared, {})
+        if any(column not in known and _holds_form(column) for column in pair):
+            shared = self._apply(
+                linalg.Forms(matrix.rows, key[0] is InverseForm, []), *matrix.flat()
+            )
+            known = {}  # sharing could make the node its own input
+        assert isinstance(shared.operation, linalg.Forms)
+        for column in pair:
+            if column not in known:
+                known[column] = len(known)
+                shared.inputs += tuple(map(self.node, column.flat()))
+        shared.operation.columns = len(known)
+        shared.operation.pairs.append((known[pair[0]], known[pair[1]]))
+        return Node(operations.Pick(len(shared.operation.pairs) - 1), (shared,))
+
+    def _choice(self, expr: Any) -> Node | None:
+        if expr.is_Relational:
+            return self._apply(logic.Comparison(_RELATIONS[expr.rel_op]), *expr.args)
+        if isinstance(expr, sp.And | sp.Or):
+            return self._apply(logic.Connective(isinstance(expr, sp.Or)), *map(_test, expr.args))
+        if isinstance(expr, sp.Not):
+            return self._apply(logic.Negation(), _test(*expr.args))
+        if isinstance(expr, sp.Max | sp.Min):
+            extreme = logic.Extreme(isinstance(expr, sp.Max))
+            return reduce(lambda a, b: Node(extreme, (a, b)), map(self.node, expr.args))
+        if not isinstance(expr, sp.Piecewise):
+            return None
+        result = self.node(sp.nan)
+        for value, condition in reversed(expr.args):
+            inputs = (self.node(_test(condition)), self.node(value), result)
+            result = inputs[1] if condition is sp.true else Node(logic.Choice(), inputs)
+        return result
+
+    def _other(self, expr: sp.Basic) -> Node:
+        if isinstance(expr, sp.Derivative | sp.Subs):
+            function, args = numerical_derivative(expr, self.build)
+        else:
+            function, args = through_sympy(expr)
+        return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
+
+
+def _test(condition: sp.Basic) -> sp.Basic:
+    """A symbol that stands as a condition is true unless it is 0."""
+    return sp.Ne(condition, 0, evaluate=False) if condition.is_Symbol else condition
+
+
+def _holds_form(column: sp.ImmutableMatrix) -> bool:
+    return any(entry.has(InverseForm, InverseEntry) for entry in column.values() if entry.args)
+
+
+def _raised(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    return base if exponent == 1 else sp.Pow(base, exponent, evaluate=False)
+
+
+def _is_negated(term: sp.Expr) -> bool:
+    return bool(term.is_Mul and term.args[0] is sp.S.NegativeOne)
+
+
+def _negated(term: sp.Expr) -> sp.Expr:
+    return sp.Mul._from_args(term.args[1:])

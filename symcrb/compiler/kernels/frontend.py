@@ -1,0 +1,148 @@
+"""`kernel`: any sympy expression or matrix as a NumPy function that can be trusted."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symcrb.compiler.kernels.binding import bind, by_name, match
+from symcrb.compiler.kernels.matrices import entries
+from symcrb.compiler.kernels.program import Program
+from symcrb.errors import LimitError, ModelError
+
+
+def kernel(expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> Kernel:
+    """A NumPy function for a sympy expression or matrix, right to 1e-10 relative.
+
+    Call it by symbol name, or by position if `args` lists the symbols. Arguments broadcast, and
+    matrix axes come last. Points that lose their digits in float64 are redone in mpmath. An
+    undefined value is NaN, and one that cannot be settled raises `AccuracyError`.
+    """
+    return Kernel(expr, args)
+
+
+@contextmanager
+def _within_the_stack() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise LimitError(
+            "the expression nests too deeply for Python's recursion limit: make kernels of its "
+            "parts, or raise the limit with sys.setrecursionlimit"
+        ) from None
+
+
+class Kernel:
+    """What `kernel` returns."""
+
+    @_within_the_stack()
+    def __init__(self, expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> None:
+        self.expr = as_expression(expr)
+        is_matrix = isinstance(self.expr, sp.MatrixBase)
+        self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
+        self.args = argument_symbols(self.expr.free_symbols, args)
+        self._positional = args is not None
+        self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
+
+    @_within_the_stack()
+    def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
+        arrays = bind(self.args, self._given(by_position, by_name)).values()
+        return self._program.stacked(*arrays).reshape((*_batch(arrays), *self.shape))[()]
+
+    @_within_the_stack()
+    def precise(self, digits: int, /, *by_position: Any, **by_name: Any) -> Any:
+        """mpmath values that are right to `digits` significant digits.
+
+        A float counts as the binary number that it is: for one tenth, pass a `Fraction` or a
+        sympy number. One point gives an mpmath number or matrix, and arrays an array of objects.
+        """
+        if not isinstance(digits, Integral) or digits < 1:
+            raise ModelError(f"digits must be a positive integer, not {digits!r}")
+        given = match(self.args, self._given(by_position, by_name))
+        batch = _batch(bind(self.args, given).values())
+        columns = [np.broadcast_to(np.array(x, dtype=object), batch) for x in given.values()]
+        results = np.empty((*batch, *self.shape), dtype=object)
+        for index in np.ndindex(batch):
+            values = self._program.precise(digits, [_exactly(x[index]) for x in columns])
+            results[index] = np.array(values, dtype=object).reshape(self.shape)[()]
+        return mpmath.matrix(results.tolist()) if self.shape and not batch else results[()]
+
+    def _given(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> dict[Any, Any]:
+        if by_position and not self._positional:
+            raise ModelError(
+                f"call this kernel by name, as {self!r}, or list `args` when making it"
+            )
+        if len(by_position) > len(self.args):
+            raise ModelError(f"{self!r} is given {len(by_position)} arguments")
+        return {**dict(zip(self.args, by_position, strict=False)), **by_name}
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Names that Python cannot spell are passed as `**{name: value}`."""
+        Parameter, names = inspect.Parameter, [symbol.name for symbol in self.args]
+        usable = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
+        in_order = self._positional and usable == names
+        kind = Parameter.POSITIONAL_OR_KEYWORD if in_order else Parameter.KEYWORD_ONLY
+        parameters = [Parameter(name, kind) for name in usable]
+        if usable != names:
+            spare = "_" * max(map(len, usable), default=0)
+            if self._positional:
+                parameters.insert(0, Parameter(f"in_order{spare}", Parameter.VAR_POSITIONAL))
+            parameters.append(Parameter(f"by_name{spare}", Parameter.VAR_KEYWORD))
+        return inspect.Signature(parameters)
+
+    def __repr__(self) -> str:
+        names = (symbol.name + ("" if self._positional else "=...") for symbol in self.args)
+        return f"kernel({', '.join(names)})"
+
+
+def _batch(arrays: Any) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(array.shape for array in arrays))
+
+
+def _exactly(number: Any) -> Any:
+    if isinstance(number, float | np.floating | bool | complex):
+        return float(number.real)
+    number = sp.sympify(number)
+    if number.is_infinite:
+        return float(number)
+    return sp.Rational(number) if number.is_Float else number
+
+
+def as_expression(expr: Any) -> Any:
+    if getattr(expr, "is_Matrix", False):
+        return entries(expr)
+    try:
+        converted = sp.sympify(expr, strict=True)
+    except sp.SympifyError:
+        converted = None
+    if not isinstance(converted, sp.Expr | sp.logic.boolalg.Boolean):
+        raise ModelError(f"a kernel needs a sympy expression or matrix, not {expr!r}")
+    return converted
+
+
+def argument_symbols(
+    free: set[Any], args: Sequence[sp.Symbol | str] | None
+) -> tuple[sp.Symbol, ...]:
+    for symbol in free:
+        if not isinstance(symbol, sp.Symbol):
+            raise ModelError(f"a kernel cannot take {symbol}: put a plain Symbol in its place")
+    named = by_name(free)
+    if args is None:
+        return tuple(named[name] for name in sorted(named))
+    listed = [args] if isinstance(args, sp.Symbol | str) else list(args)
+    symbols = [named.get(arg, sp.Symbol(arg)) if isinstance(arg, str) else arg for arg in listed]
+    if not all(isinstance(s, sp.Symbol) for s in symbols) or len(set(symbols)) < len(symbols):
+        raise ModelError(f"args must list distinct symbols, not {listed}")
+    by_name([*free, *symbols])
+    if missing := sorted(symbol.name for symbol in free.difference(symbols)):
+        raise ModelError(f"the expression holds {', '.join(missing)}: add that to args")
+    return tuple(symbols)

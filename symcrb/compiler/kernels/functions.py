@@ -1,0 +1,267 @@
+"""Library functions: their float64 forms, how far those can be trusted, and their mpmath forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+from scipy import special
+from sympy.codegen.cfunctions import log1p
+
+from symcrb.compiler.kernels import approx, ball, bessel
+from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.operations import Operation
+from symcrb.deadline import within
+from symcrb.special.elimination import Ball
+from symcrb.special.primitive import settled
+
+_STRIDE = 1e-3
+_SECONDS_A_POINT = 5
+
+
+@dataclass
+class Function(Operation):
+    """With no `in_numpy`, even the float64 pass goes through mpmath, a point at a time."""
+
+    in_mpmath: Callable[..., Any]
+    in_numpy: Callable[..., Any] | None = None
+    relative: float = 4 * EPS
+    own_error: Callable[..., Any] | None = None  # absolute, from (value, *arguments)
+    slope: Callable[..., Any] | None = None  # bounds the derivative nearby, from (value, argument)
+    floor: float = 4 * SMALLEST  # what underflow may cost
+    smooth: bool = True
+    oscillates: bool = False  # so a large error in an argument is large at any size
+    entire: bool = False  # the NumPy form takes complex arguments, and has no cut
+
+    def plain(self, *values: Any) -> Any:
+        is_complex = any(value.dtype.kind == "c" for value in values)
+        if self.in_numpy is not None and (self.entire or not is_complex):
+            return self.in_numpy(*values)
+        points = np.broadcast(*values)
+        results = np.reshape(list(map(cache(self._rounded), points)), points.shape)
+        return (results if is_complex else np.where(results.imag == 0, results.real, np.nan))[()]
+
+    def _rounded(self, point: Sequence[Any]) -> complex:
+        if any(np.isnan(value) for value in point):
+            return complex(np.nan)
+        with mpmath.workprec(70):
+            args = [Ball(mpmath.mpmathify(value.item()), ball.ZERO) for value in point]
+            result = within(_SECONDS_A_POINT, lambda: self.precise(args, False)) or ball.LOST
+        return complex(result.value)
+
+    def guarded(self, *args: Approx) -> Approx:
+        values = [arg.value for arg in args]
+        value = self.plain(*values)
+        result = Approx(value, self.relative).lost_where(np.isinf(value))
+        if any(arg.is_complex for arg in args):
+            result = result._replace(relative=16 * EPS)
+        elif self.own_error is not None:
+            result = result.widened(self.own_error(value, *values))
+        if self.floor:
+            result = result.floored(self.floor)
+        for position, arg in enumerate(args):
+            if not arg.exact:
+                result = result.widened(self._carried(value, args, position))
+        return result
+
+    def _carried(self, value: Any, args: Sequence[Approx], position: int) -> Any:
+        arg = args[position]
+        if self.oscillates:
+            arg = arg.lost_where(arg.error() > _STRIDE)
+            args = [*args[:position], arg, *args[position + 1 :]]
+        if self.slope is not None and not arg.is_complex and (error := arg.error()).max() < 1e-6:
+            return self.slope(value, arg.value) * error
+        return approx.probe(self._listed, args, position, [value], smooth=self.smooth)[0]
+
+    def _listed(self, *values: Any) -> list[Any]:
+        return [self.plain(*values)]
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        if any(map(ball.is_vast, args)) or (self.oscillates and args[-1].error > _STRIDE):
+            return ball.LOST
+        return ball.apply(self.in_mpmath, args, smooth=self.smooth, exact=not self.relative)
+
+    def is_saturated(self, args: Sequence[Ball], result: Ball) -> bool:
+        return bool(self.relative) and is_flat(self.in_mpmath, args, result)
+
+
+def is_flat(function: Callable[..., Any], args: Sequence[Ball], result: Ball) -> bool:
+    """Whether moving some argument a good way leaves most of the result's digits as they are."""
+    if not mpmath.isnormal(result.value):
+        return False
+    noise = mpmath.ldexp(abs(result.value), -mpmath.mp.prec // 4)
+    changes = []
+    for position, arg in enumerate(args):
+        if mpmath.isnormal(arg.value):
+            moved = [Ball(item.value, ball.ZERO) for item in args]
+            moved[position] = Ball(arg.value * 1.001, ball.ZERO)
+            changes.append(abs(ball.apply(function, moved, smooth=True).value - result.value))
+    return bool(changes) and not any(change > noise for change in changes)
+
+
+class erf_rest(sp.Function):
+    """`sign(z) - erf(z)`: what erf lacks of its nearer limit."""
+
+
+class log_gamma(sp.Function):
+    """`log(gamma(x))` for x > 0, and NaN elsewhere."""
+
+
+class log_scaled_besseli(sp.Function):
+    """`log(besseli(nu, x)) - x`."""
+
+
+class log_besseli_excess(sp.Function):
+    """`log(besseli(nu, x) sqrt(2 pi x)) - x`, which tends to 0."""
+
+
+class log_scaled_besselk(sp.Function):
+    """`log(besselk(nu, x)) + x`."""
+
+
+def _erfc(x: Any) -> Any:
+    """SciPy's jumps to zero a little before the doubles end."""
+    value = special.erfc(x)
+    far = x > 26
+    return np.where(far, special.erfcx(x) * np.exp(-x * x), value)[()] if far.any() else value
+
+
+def _mp_erf_rest(z: Any) -> Any:
+    if z.imag:
+        return settled(lambda: mpmath.sign(z) - mpmath.erf(z))
+    return mpmath.sign(z) * mpmath.erfc(abs(z))
+
+
+def _erfc_error(value: Any, x: Any) -> Any:
+    return EPS * np.abs(value) * np.minimum(x * x, 800.0)
+
+
+def _erf_slope(value: Any, x: Any) -> Any:
+    return 1.13 * np.exp(-x * x)
+
+
+def _on_positive(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: np.where(args[-1] > 0, function(*args), np.nan)[()]
+
+
+def _constant_error(size: float) -> Callable[..., Any]:
+    return lambda *args: np.float64(size)
+
+
+def _one(value: Any, x: Any) -> float:
+    return 1.0
+
+
+def _bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Function:
+    def with_limit(order: Any, x: Any) -> Any:
+        if x == mpmath.inf and mpmath.isfinite(order):
+            return x if in_numpy is special.iv else mpmath.mpf(0)
+        return in_mpmath(order, x)
+
+    own_error = partial(bessel.error, in_numpy)
+    return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=in_numpy in bessel.WAVES)
+
+
+def _log_bessel(in_mpmath: Callable[..., Any], scaled: Callable[..., Any]) -> Function:
+    return Function(in_mpmath, partial(bessel.log_of, scaled), own_error=bessel.log_error)
+
+
+def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., Any]) -> Function:
+    def in_numpy(a: Any, x: Any) -> Any:
+        share = regularised(a, x)
+        return np.where((a > 0) & (share > 1e-290), share * special.gamma(a), np.nan)[()]
+
+    return Function(in_mpmath, in_numpy, 1e-12)
+
+
+def _polygamma(order: Any, x: Any) -> Any:
+    known = (order == np.rint(order)) & (order >= 0) & (order < 50) & (x > 0)
+    if order.ndim == 0 and order == 0:
+        return np.where(known, special.digamma(x), np.nan)[()]
+    return np.where(known, special.polygamma(order, x), np.nan)[()]
+
+
+def _mp_polygamma(order: Any, x: Any) -> Any:
+    if mpmath.isint(order) and order >= 0:
+        with mpmath.extraprec(80 + int(order) * max(0, mpmath.mag(x) if mpmath.isnormal(x) else 0)):
+            return mpmath.psi(int(order), x)
+    return sp.polygamma(order, x)._to_mpmath(mpmath.mp.prec)
+
+
+def _lambert(x: Any, branch: Any = np.float64(0)) -> Any:  # noqa: B008
+    value = special.lambertw(x, branch.astype(int), tol=1e-15)
+    return np.where((value.imag == 0) & (x > -0.36), value.real, np.nan)[()]
+
+
+def _step(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Function:
+    return Function(in_mpmath, in_numpy, relative=0.0, floor=0.0, smooth=False)
+
+
+FUNCTIONS: dict[type, Function] = {
+    sp.sin: Function(mpmath.sin, np.sin, slope=_one, oscillates=True, entire=True),
+    sp.cos: Function(mpmath.cos, np.cos, slope=_one, oscillates=True, entire=True, floor=0.0),
+    sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, oscillates=True, entire=True),
+    sp.sinh: Function(mpmath.sinh, np.sinh, 8 * EPS, slope=lambda v, x: abs(v) + 1, entire=True),
+    sp.cosh: Function(mpmath.cosh, np.cosh, 8 * EPS, slope=lambda v, x: v, entire=True),
+    sp.tanh: Function(mpmath.tanh, np.tanh, 8 * EPS, slope=lambda v, x: 1.001 - v * v, entire=True),
+    sp.asin: Function(mpmath.asin, np.arcsin, 8 * EPS),
+    sp.acos: Function(mpmath.acos, np.arccos, 8 * EPS),
+    sp.atan: Function(mpmath.atan, np.arctan, 8 * EPS, slope=lambda v, x: 1 / (1 + x * x)),
+    sp.asinh: Function(mpmath.asinh, np.arcsinh, 8 * EPS),
+    sp.acosh: Function(mpmath.acosh, np.arccosh, 8 * EPS),
+    sp.atanh: Function(mpmath.atanh, np.arctanh, 8 * EPS),
+    sp.atan2: Function(
+        lambda y, x: mpmath.atan2(y.real, x.real) if x or y else mpmath.nan,
+        lambda y, x: np.where((x == 0) & (y == 0), np.nan, np.arctan2(y + 0.0, x))[()],
+        8 * EPS,
+        smooth=False,
+    ),
+    log1p: Function(mpmath.log1p, np.log1p, 8 * EPS, slope=lambda v, x: 2 / (1 + x)),
+    sp.floor: _step(mpmath.floor, np.floor),
+    sp.ceiling: _step(mpmath.ceil, np.ceil),
+    sp.sign: _step(mpmath.sign, np.sign),
+    sp.erf: Function(mpmath.erf, special.erf, 8 * EPS, slope=_erf_slope),
+    sp.erfc: Function(mpmath.erfc, _erfc, 32 * EPS, _erfc_error, _erf_slope),
+    erf_rest: Function(
+        _mp_erf_rest,
+        lambda z: np.sign(z) * _erfc(np.abs(z)),
+        32 * EPS,
+        _erfc_error,
+        _erf_slope,  # the jump at zero is charged to the sign that goes with it
+    ),
+    sp.erfinv: Function(mpmath.erfinv, special.erfinv, 1e-14),
+    sp.gamma: Function(mpmath.gamma, _on_positive(special.gamma), 1e-14),
+    **dict.fromkeys(
+        (sp.loggamma, log_gamma),
+        Function(mpmath.loggamma, _on_positive(special.gammaln), 8 * EPS, _constant_error(8 * EPS)),
+    ),
+    sp.binomial: Function(
+        mpmath.binomial,
+        lambda n, k: np.where((k >= 0) & (k <= n) & (n < 170), special.binom(n, k), np.nan)[()],
+        5e-13,
+    ),
+    sp.polygamma: Function(
+        _mp_polygamma, _polygamma, 1e-14, lambda v, order, x: (order == 0) * (4 * EPS), floor=1e-240
+    ),
+    sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
+    sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
+    sp.besselj: _bessel(mpmath.besselj, special.jv),
+    sp.bessely: _bessel(mpmath.bessely, special.yv),
+    sp.besseli: _bessel(mpmath.besseli, special.iv),
+    sp.besselk: _bessel(mpmath.besselk, special.kv),
+    log_scaled_besseli: _log_bessel(lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, special.ive),
+    log_besseli_excess: Function(
+        lambda n, x: settled(
+            lambda: mpmath.log(mpmath.besseli(n, x) * mpmath.sqrt(2 * mpmath.pi * x)) - x
+        ),
+        bessel.excess,
+        own_error=bessel.excess_error,
+    ),
+    log_scaled_besselk: _log_bessel(lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, special.kve),
+    sp.LambertW: Function(lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False),
+}

@@ -1,0 +1,147 @@
+"""The steps that invert a matrix or take its determinant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mpmath
+import numpy as np
+
+from symcrb.compiler.kernels import ball
+from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.operations import Operation
+from symcrb.special.elimination import Ball, inverse_forms
+
+
+class _Stack(NamedTuple):
+    """Matrices with the points on the first axis, and their entries' errors."""
+
+    value: np.ndarray
+    error: np.ndarray
+
+
+def _stacked(entries: Sequence[Approx], rows: int, points: tuple[int, ...]) -> _Stack:
+    dtype = complex if any(entry.is_complex for entry in entries) else float
+    value = np.empty((len(entries), *(points or (1,))), dtype)
+    error = np.zeros(value.shape)
+    for i, entry in enumerate(entries):
+        value[i] = entry.value
+        if not entry.exact:
+            error[i] = entry.error()
+    shape = (-1, rows, len(entries) // rows)
+    return _Stack(*(np.ascontiguousarray(part.T).reshape(shape) for part in (value, error)))
+
+
+def _points(args: Sequence[Approx]) -> tuple[int, ...]:
+    return max(arg.value.shape for arg in args)
+
+
+def _inverted(matrix: _Stack) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The inverse; the entries' errors with rounding allowed for; and where both mean something."""
+    size = matrix.value.shape[-1]
+    try:
+        inverse = np.linalg.inv(matrix.value)
+    except np.linalg.LinAlgError:  # one singular matrix fails the whole stack
+        singular = (np.linalg.slogdet(matrix.value)[0] == 0)[:, None, None]
+        inverse = np.linalg.inv(np.where(singular, np.eye(size), matrix.value))
+        inverse = np.where(singular, np.nan, inverse)
+    slack = matrix.error + (size + 2) * EPS * np.abs(matrix.value)
+    residual = np.abs(np.eye(size) - matrix.value @ inverse) + slack @ np.abs(inverse)
+    # The trace of the square does not change with the scale of a row or a column.
+    return inverse, slack, (residual * residual.mT).sum(axis=(1, 2)) < 1e-4
+
+
+def _unstacked(value: np.ndarray, error: np.ndarray, points: tuple[int, ...]) -> Approx:
+    return Approx(value.reshape(points)[()], 0.0, error.reshape(points)[()])
+
+
+@dataclass
+class Forms(Operation):
+    """`u' inv(A) v` for pairs of columns. The arguments are A by rows, then each column."""
+
+    size: int
+    semidefinite: bool  # if so a singular A has its limit, and otherwise NaN
+    pairs: list[tuple[int, int]]
+    columns: int = 0
+
+    def width(self) -> int:
+        return 4 * (self.size + self.columns) ** 2
+
+    def guarded(self, *args: Approx) -> list[Approx]:
+        points, split = _points(args), self.size**2
+        matrix = _stacked(args[:split], self.size, points)
+        rows = _stacked(args[split:], self.columns, points)
+        inverse, slack, sound = _inverted(matrix)
+        left, right = rows.value @ inverse, inverse @ rows.value.mT
+        left_residual = rows.value - left @ matrix.value
+        residual = rows.value.mT - matrix.value @ right
+        # Correcting by the residual leaves only rounding and a term of second order.
+        value = rows.value @ right + left @ residual
+        loose = rows.error + (self.size + 2) * EPS * np.abs(rows.value)
+        error = np.abs(left) @ (slack @ np.abs(right) + loose.mT) + loose @ np.abs(right)
+        error += (np.abs(left_residual) + loose) @ np.abs(inverse) @ (np.abs(residual) + loose.mT)
+        error = np.where(sound[:, None, None], 2 * error + self.size * SMALLEST, np.inf)
+        return [_unstacked(value[:, i, j], error[:, i, j], points) for i, j in self.pairs]
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> list[Ball]:
+        if self.semidefinite:
+            args = [ball.as_real(arg) for arg in args]
+        rows = [list(args[i : i + self.size]) for i in range(0, len(args), self.size)]
+        matrix, columns = rows[: self.size], rows[self.size :]
+        if self.semidefinite:
+            return inverse_forms(matrix, columns, self.pairs, singular=decisive)
+        zero = Ball(ball.ZERO, ball.ZERO)
+        table = [[*row, *(column[i] for column in columns)] for i, row in enumerate(matrix)]
+        table += [[*column, *[zero] * len(columns)] for column in columns]
+        if _eliminate(table, self.size) is None:
+            return [ball.UNDEFINED if decisive else ball.LOST] * len(self.pairs)
+        return [ball.add(zero, table[self.size + i][self.size + j], True) for i, j in self.pairs]
+
+
+@dataclass
+class Determinant(Operation):
+    size: int
+
+    def width(self) -> int:
+        return 4 * self.size**2
+
+    def guarded(self, *args: Approx) -> Approx:
+        points = _points(args)
+        matrix = _stacked(args, self.size, points)
+        inverse, slack, sound = _inverted(matrix)
+        value = np.linalg.det(matrix.value)
+        # Pivoting keeps the backward error of a column below that of its largest entry.
+        slack = slack + self.size**2 * EPS * np.abs(matrix.value).max(axis=1, keepdims=True)
+        logs = np.abs(np.log(np.abs(matrix.value).max(axis=1))).sum(axis=1)  # NumPy sums logs
+        share = (np.abs(inverse.mT) * slack).sum(axis=(1, 2)) + 4 * self.size * EPS * logs
+        error = np.where(sound & (share < 0.01), 2 * share * np.abs(value) + SMALLEST, np.inf)
+        return _unstacked(value, error, points)
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        table = [list(args[i : i + self.size]) for i in range(0, len(args), self.size)]
+        determinant = _eliminate(table, self.size)
+        if determinant is None:
+            return Ball(ball.ZERO, ball.ZERO) if decisive else ball.LOST
+        return determinant
+
+
+def _eliminate(table: list[list[Ball]], size: int) -> Ball | None:
+    """Eliminate the leading block in place. Return its determinant, or None if that may be 0."""
+    determinant = Ball(mpmath.mpf(1), ball.ZERO)
+    for k in range(size):
+        usable = [i for i in range(k, size) if not table[i][k].may_be_zero()]
+        if not usable:
+            return None
+        best = max(usable, key=lambda i: abs(table[i][k].value))
+        table[k], table[best] = table[best], table[k]
+        pivot = table[k][k]
+        determinant = ball.multiply(
+            determinant, pivot if best == k else Ball(-pivot.value, pivot.error)
+        )
+        for row in table[k + 1 :]:
+            factor = ball.divide(row[k], pivot)
+            for j in range(k + 1, len(row)):
+                row[j] = ball.add(row[j], ball.multiply(factor, table[k][j]), subtract=True)
+    return determinant

@@ -1,0 +1,90 @@
+"""What has no float64 form, as mpmath functions to evaluate a point at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import mpmath
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symcrb.compiler.kernels import ball
+from symcrb.errors import ModelError
+from symcrb.special.elimination import Ball
+from symcrb.special.primitive import settled
+
+if TYPE_CHECKING:
+    from symcrb.compiler.kernels.engine import Engine
+
+
+def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
+    """An mpmath function, and the arguments at which it equals `expr`."""
+    if (
+        isinstance(expr, AppliedUndef | sp.Order | sp.Lambda)
+        or not isinstance(expr, sp.Expr)
+        or expr.is_Atom
+    ):
+        raise ModelError(f"a kernel cannot evaluate {expr}: substitute a formula for it first")
+    slots: dict[sp.Expr, sp.Symbol] = {}
+
+    def hollow(arg: sp.Basic) -> sp.Basic:
+        if isinstance(arg, sp.Tuple):
+            return sp.Tuple(*map(hollow, arg))
+        return slots.setdefault(arg, sp.Dummy()) if arg.free_symbols else arg
+
+    if isinstance(expr, sp.Function):
+        template = expr.func(*map(hollow, expr.args))
+    else:  # it may bind variables of its own
+        template, slots = expr, {symbol: symbol for symbol in expr.free_symbols}
+
+    def function(*values: Any) -> Any:
+        numbers = map(_as_sympy, values)
+        try:
+            value = template.xreplace(dict(zip(slots.values(), numbers, strict=True)))
+            value = value.evalf(mpmath.mp.dps + 5)
+            parts = value.as_real_imag()
+        except (ValueError, ZeroDivisionError):  # a pole, perhaps, which the caller can tell
+            raise
+        except Exception as reason:  # sympy has no one way to say that it has no value
+            raise ModelError(f"a kernel cannot evaluate {expr}: {reason}") from reason
+        if value is sp.zoo:
+            return mpmath.inf
+        if not all(part.is_Number for part in parts):
+            raise ModelError(f"a kernel cannot evaluate {expr}: sympy has no value for {value}")
+        return value._to_mpmath(mpmath.mp.prec, allow_ints=False)
+
+    return function, list(slots)
+
+
+def numerical_derivative(
+    expr: sp.Derivative | sp.Subs, build: Callable[..., Engine]
+) -> tuple[Callable[..., Any], list[sp.Expr]]:
+    """The same for a derivative that sympy cannot take, by differences at a higher precision."""
+    places = dict(zip(expr.variables, expr.point, strict=True)) if isinstance(expr, sp.Subs) else {}
+    inner = expr.expr if places else expr
+    orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
+    symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
+    if not all(variable.is_Symbol and order.is_Integer for variable, order in orders.items()):
+        raise ModelError(
+            f"a kernel cannot evaluate {expr}: differentiate in a symbol, a set number of times"
+        )
+    engine = build([inner.expr if orders else inner], symbols)
+
+    def at(*point: Any) -> Any:
+        return engine.precise([Ball(x, ball.ZERO) for x in point])[0].value
+
+    def function(*point: Any) -> Any:
+        counts = [int(orders.get(symbol, 0)) for symbol in symbols]
+        return settled(lambda: mpmath.diff(at, point, counts))
+
+    return function, [places.get(symbol, symbol) for symbol in symbols]
+
+
+def _as_sympy(value: Any) -> sp.Expr:
+    """Orders and degrees must be integers. Large ones would set off exact arithmetic."""
+    if isinstance(value, mpmath.mpc):
+        return _as_sympy(value.real) + sp.I * _as_sympy(value.imag)
+    if mpmath.isint(value) and abs(value) <= 1000:
+        return sp.Integer(int(value))
+    return sp.Float(value, precision=2 * mpmath.mp.prec)

@@ -1,0 +1,209 @@
+"""The nodes that an expression compiles to, and the arithmetic ones among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels.approx import EPS, Approx
+from symcrb.special.elimination import Ball
+
+
+class Operation:
+    """One step, in each of the three ways to evaluate it."""
+
+    # Whether `precise` must see arguments that are lost or undefined, or only passes them on.
+    tolerant: ClassVar[bool] = False
+
+    def plain(self, *values: Any) -> Any:
+        """In float64, with no error bound."""
+        result = self.guarded(*map(Approx, values))
+        return result.value if isinstance(result, Approx) else [item.value for item in result]
+
+    def guarded(self, *args: Any) -> Any:
+        """In float64, from and to `Approx`. A step with several results returns a list."""
+        raise NotImplementedError
+
+    def precise(self, args: Sequence[Any], decisive: bool) -> Any:
+        """In mpmath, from and to `Ball`.
+
+        `decisive` says that the precision is so high that what could be equal is equal.
+        """
+        raise NotImplementedError
+
+    def is_saturated(self, args: Sequence[Ball], result: Ball) -> bool:
+        """Whether the result is so near a limit that this precision cannot see the difference."""
+        return False
+
+    def width(self) -> int:
+        """About how many arrays it holds at once, which sets the size of a block of points."""
+        return 1
+
+
+@dataclass(eq=False)
+class Node:
+    operation: Operation
+    inputs: tuple[Node, ...] = ()
+    precise_inputs: tuple[Node, ...] | None = None  # where mpmath needs other inputs
+
+
+class Constant(Operation):
+    def __init__(self, number: sp.Expr) -> None:
+        self.number = number
+        value = np.complex128(1j) if number is sp.I else np.float64(self._as_float())
+        self.approx = Approx(value, nonnegative=number is not sp.I and bool(value >= 0))
+        if number.is_Rational or number.is_Float:
+            if not np.isfinite(value):
+                self.approx = self.approx.lost_where(np.True_)
+            elif sp.Rational(float(value)) != sp.Rational(number):
+                self.approx = self.approx._replace(relative=EPS).floored()
+        elif number.is_NumberSymbol:
+            self.approx = self.approx._replace(relative=EPS)
+
+    def _as_float(self) -> float:
+        return np.inf if self.number is sp.zoo else float(self.number)
+
+    def guarded(self, *args: Any) -> Approx:
+        return self.approx
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        if self.approx.exact:
+            return Ball(mpmath.mpmathify(self.approx.value.item()), ball.ZERO)
+        return ball.of_number(self.number)
+
+
+@dataclass
+class Total(Operation):
+    """The first term, with each of the others added or subtracted in order."""
+
+    subtract: tuple[bool, ...]
+
+    def plain(self, *values: Any) -> Any:
+        return self._fold(lambda a, b, subtract: a - b if subtract else a + b, values)
+
+    def guarded(self, *args: Approx) -> Approx:
+        return self._fold(approx.add, args)
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        return self._fold(ball.add, args)
+
+    def _fold(self, add: Callable[..., Any], terms: Sequence[Any]) -> Any:
+        total, *rest = terms
+        for term, subtract in zip(rest, self.subtract, strict=True):
+            total = add(total, term, subtract)
+        return total
+
+
+@dataclass
+class Arithmetic(Operation):
+    in_numpy: Callable[..., Any]
+    with_bound: Callable[..., Approx]
+    in_mpmath: Callable[..., Ball]
+
+    def plain(self, *values: Any) -> Any:
+        return self.in_numpy(*values)
+
+    def guarded(self, *args: Approx) -> Approx:
+        return self.with_bound(*args)
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        return self.in_mpmath(*args)
+
+
+@dataclass
+class Pick(Operation):
+    """One result of a step that has several."""
+
+    index: int
+
+    def plain(self, *values: Any) -> Any:
+        return values[0][self.index]
+
+    guarded = plain
+
+    def precise(self, args: Sequence[Any], decisive: bool) -> Ball:
+        return args[0] if isinstance(args[0], Ball) else args[0][self.index]
+
+
+def _exp(a: Ball) -> Ball:
+    if mpmath.isinf(a.value):
+        return Ball(mpmath.exp(a.value), ball.ZERO)
+    highest = a.value.real + a.error
+    if (a.error > 1 or ball.is_vast(a)) and highest < -1:
+        return Ball(ball.ZERO, mpmath.exp(max(highest, -(2**64))))
+    if a.error > 1 or ball.is_vast(a):
+        return ball.LOST
+    value = mpmath.exp(a.value)
+    return ball.rounded(value, 2 * a.error * abs(value), bits=2)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if ball.is_vast(Ball(exponent, ball.ZERO)):
+        raise OverflowError
+    if base == 0 and exponent.real < 0:
+        return mpmath.inf
+    with mpmath.extraprec(max(0, mpmath.mag(exponent)) + 20 if mpmath.isnormal(exponent) else 0):
+        return mpmath.power(base, exponent)
+
+
+def _is_well_above_zero(a: Ball) -> bool:
+    return isinstance(a.value, mpmath.mpf) and mpmath.ldexp(a.error, 30) < a.value < mpmath.inf
+
+
+def _log(a: Ball) -> Ball:
+    if not _is_well_above_zero(a):
+        return ball.apply(mpmath.log, [a], smooth=True)
+    return ball.rounded(mpmath.log(a.value), 2 * a.error / a.value, bits=8)
+
+
+def _sqrt(a: Ball) -> Ball:
+    if not _is_well_above_zero(a):
+        return ball.apply(mpmath.sqrt, [a], smooth=True)
+    value = mpmath.sqrt(a.value)
+    return ball.rounded(value, a.error / value, bits=8)
+
+
+def _raised(base: Ball, exponent: Ball) -> Ball:
+    if _is_well_above_zero(base) and abs(exponent.value) < 1e9:
+        drift = abs(exponent.value) * base.error / base.value  # of the result's log
+        drift += (abs(mpmath.mag(base.value)) + 2) * exponent.error
+        if drift < 1e-9:
+            value = _power(base.value, exponent.value)
+            return ball.rounded(value, 2 * drift * abs(value), bits=8)
+    return ball.apply(_power, [base, exponent], smooth=True)
+
+
+def _magnitude(a: Ball) -> Ball:
+    size = abs(a.value)
+    return ball.rounded(size, a.error) if isinstance(a.value, mpmath.mpc) else Ball(size, a.error)
+
+
+def _part(take: Callable[[Any], Any]) -> Arithmetic:
+    def with_bound(a: Approx) -> Approx:
+        value = take(a.value)
+        return Approx(value, 0.0, None if a.exact else a.error())
+
+    return Arithmetic(take, with_bound, lambda a: Ball(take(a.value), a.error))
+
+
+MULTIPLY = Arithmetic(np.multiply, approx.multiply, ball.multiply)
+DIVIDE = Arithmetic(approx.quotient, approx.divide, ball.divide)
+POWER = Arithmetic(np.power, approx.power, _raised)
+SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt)
+EXPM1 = Arithmetic(
+    lambda a, _: np.expm1(a), approx.expm1, lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True)
+)
+UNARY: dict[type, Operation] = {
+    sp.exp: Arithmetic(np.exp, approx.exp, _exp),
+    sp.log: Arithmetic(np.log, approx.log, _log),
+    sp.Abs: Arithmetic(np.abs, approx.magnitude, _magnitude),
+    sp.re: _part(lambda z: z.real),
+    sp.im: _part(lambda z: z.imag),
+    sp.conjugate: _part(lambda z: z.conjugate()),
+}

@@ -1,0 +1,177 @@
+"""Several expressions, compiled together and evaluated over broadcast arrays."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+from tqdm import tqdm
+
+from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.engine import Engine
+from symcrb.compiler.kernels.fallback import LIMITS, climb
+from symcrb.compiler.kernels.grid import Grid, Table
+from symcrb.compiler.kernels.tolerance import Tolerance
+from symcrb.errors import AccuracyError
+from symcrb.special import stable_tails
+from symcrb.special.elimination import Ball
+
+Arrays = list[np.ndarray]
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+class Program:
+    """It takes float arrays by position, and does not check them: `bind` does that.
+
+    Values are real, except that an output which holds `I` is complex if it needs to be, and a
+    condition is Boolean. An output without `I` is NaN where it would be complex.
+    """
+
+    def __init__(self, outputs: Sequence[Any], args: Sequence[sp.Symbol]) -> None:
+        self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
+        self._engine = Engine(stable_tails(sp.Tuple(*self.outputs)).args, self.args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.outputs, self.args)
+
+    def plain(self, *arrays: Any) -> Arrays:
+        """Float64 with the stable primitives, but with no error bounds."""
+        grid = Grid(arrays, self._engine.tape.block_size)
+        values = Table(grid.shape, len(self.outputs))
+        for where, block in grid.blocks():
+            results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
+            values.put(where, [_real_if_noise(result).value for result in results])
+        return values.columns()
+
+    def estimate(self, *arrays: Any) -> tuple[Arrays, Arrays]:
+        """The float64 values and bounds on their absolute errors, which are inf or NaN if lost."""
+        values, errors = self._evaluate(arrays, Tolerance(), settle=False, with_errors=True)
+        return values.columns(), errors.columns()
+
+    def settle(
+        self,
+        *arrays: Any,
+        rtol: float = 1e-10,
+        atol: float = 0.0,
+        diagonals: Mapping[int, tuple[int, int]] | None = None,
+    ) -> tuple[Arrays, Arrays]:
+        """Values and error bounds within the tolerance, using mpmath where float64 falls short.
+
+        An output that `diagonals` maps to two others is judged against the root of their product.
+        """
+        tolerance = Tolerance(rtol, atol, diagonals or {})
+        values, errors = self._evaluate(arrays, tolerance, settle=True, with_errors=True)
+        return values.columns(), errors.columns()
+
+    def stacked(self, *arrays: Any) -> np.ndarray:
+        """The values of `settle` alone, in one array that has the outputs on its last axis."""
+        table, _ = self._evaluate(arrays, Tolerance(), settle=True, with_errors=False)
+        rows = table.rows != 0 if set(table.kinds) == {"b"} else table.rows
+        return rows.reshape(*table.shape, len(self.outputs))
+
+    def precise(self, digits: int, point: Sequence[Any]) -> list[Any]:
+        """mpmath values at one point of floats or sympy numbers, right to that many digits."""
+        bits = math.ceil(digits * math.log2(10)) + 8
+
+        def enough(results: list[Ball]) -> bool:
+            return all(not r.error or r.error <= mpmath.ldexp(abs(r.value), -bits) for r in results)
+
+        return [result.value for result in self._settled(point, bits, enough)]
+
+    def _settled(
+        self, point: Sequence[Any], bits: int, enough: Callable[[list[Ball]], bool]
+    ) -> list[Ball]:
+        def attempt(spare_bits: int) -> list[Ball] | None:
+            results = self._engine.precise([ball.of_number(x) for x in point], spare_bits)
+            return results if enough(results) else None
+
+        results = climb(attempt, bits)
+        if results is None:
+            where = ", ".join(f"{s} = {x}" for s, x in zip(self.args, point, strict=True))
+            raise AccuracyError(
+                f"the value{where and ' at '}{where} could not be settled within {LIMITS}: the "
+                "formula cancels beyond that, or holds an integral or a sum that converges too "
+                "slowly or not at all. Rearrange the formula, or leave this point out"
+            )
+        with mpmath.workprec(bits):
+            return [_typed(*pair) for pair in zip(results, self.outputs, strict=True)]
+
+    def _evaluate(
+        self, arrays: Sequence[Any], tolerance: Tolerance, *, settle: bool, with_errors: bool
+    ) -> tuple[Table, Table]:
+        grid, count = Grid(arrays, self._engine.tape.block_size), len(self.outputs)
+        values = Table(grid.shape, count, by_point=not with_errors)
+        errors = Table(grid.shape, count * with_errors)
+
+        def put(where: slice, results: list[Approx]) -> None:
+            values.put(where, [result.value for result in results])
+            if with_errors:
+                errors.put(where, [result.reported_error() for result in results])
+
+        shared: dict[Any, Any] = {}
+        with np.errstate(all="ignore"), _progress(grid.size, shown=settle) as reach:
+            for where, block in grid.blocks():
+                args = [approx.given(value) for value in block]
+                results, failing = self._engine.guarded(args, tolerance, shared)
+                put(where, [_real_if_noise(result) for result in results])
+                if settle and failing is not None:
+                    for place, point in _points(where, block, failing):
+                        settled = self._settled(point, 53, tolerance.met_by)
+                        put(place, [_as_double(result) for result in settled])
+                        reach(place.stop)
+                reach(where.stop)
+        return values, errors
+
+
+def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, list[float]]]:
+    for offset in np.flatnonzero(np.broadcast_to(mask, where.stop - where.start)):
+        point = [float(value[offset] if value.ndim else value) for value in block]
+        yield slice(where.start + offset, where.start + offset + 1), point
+
+
+@contextmanager
+def _progress(points: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+    """A function to call with the number of points done. Its bar appears once the job is long."""
+    due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
+    bars: list[tqdm] = []
+
+    def reach(done: int) -> None:
+        if shown and not bars and done < points and time.monotonic() > due:
+            bars.append(tqdm(total=points, initial=done, unit="point", leave=False, miniters=1))
+        for bar in bars:
+            bar.update(done - bar.n)
+
+    try:
+        yield reach
+    finally:
+        for bar in bars:
+            bar.close()
+
+
+def _typed(result: Ball, output: sp.Basic) -> Ball:
+    real = ball.as_real(result)
+    return result if mpmath.isnan(real.value) and output.has(sp.I) else real
+
+
+def _as_double(result: Ball) -> Approx:
+    if isinstance(result.value, bool):
+        return Approx(np.bool_(result.value))
+    kind = np.complex128 if isinstance(result.value, mpmath.mpc) else np.float64
+    if not result.value and not result.error:
+        return Approx(kind(0))
+    value = kind(0 if result.may_be_zero() and result.error < SMALLEST else result.value)
+    return Approx(value, EPS, np.float64(result.error if np.isfinite(value) else 0) + SMALLEST)
+
+
+def _real_if_noise(result: Approx) -> Approx:
+    """Points that are lost do not count: mpmath has the last word on those."""
+    if not result.is_complex or (np.abs(result.value.imag) > result.error()).any():
+        return result
+    return Approx(result.value.real, 0.0, result.error())

@@ -1,0 +1,1 @@
+"""The linear Gaussian model `x = A theta + sigma w`, as declared."""

@@ -1,0 +1,1 @@
+"""The routes that supply conditional moments: by formula, by quadrature and by sampling."""

@@ -1,0 +1,1 @@
+"""The moments of a problem that is declared by its densities and its regions."""

@@ -1,0 +1,193 @@
+"""All of a problem's checks, run at its declaration and again on the values that it is given."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Protocol
+
+import numpy as np
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.singular import Pinned, factors, nodes, pinned_to
+from symcrb.compiler.kernels import Program
+from symcrb.deadline import within
+from symcrb.errors import ModelError
+from symcrb.model.gaussian import Gaussian
+from symcrb.model.observation import Constraint, Observation
+from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.validation.covariance import CovarianceCheck
+from symcrb.moments.declared.validation.density import DensityCheck
+from symcrb.moments.declared.validation.partition import PartitionCheck
+from symcrb.moments.declared.validation.rows import Rows, given_rows, probe_rows
+from symcrb.moments.quadrature.special_points import (
+    Values,
+    at_mask,
+    nonzero,
+    special_groups,
+    with_the_rest,
+)
+
+_SECONDS = 2.0  # at the declaration. What that leaves out is found when values are given
+_TOTAL_FUNCTIONS = (sp.Abs, sp.exp, sp.sin, sp.cos)
+
+
+class Check(Protocol):
+    symbols: list[sp.Symbol]
+    every_point: bool  # or else a spread of a long sweep will do
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        """A message for each row that fails."""
+
+    def is_hopeless(self, probes: Rows) -> bool:
+        """Given that these rows all fail: whether any values would."""
+
+
+class Checks:
+    """Of some observations, and of the regions that should share out their space."""
+
+    def __init__(
+        self,
+        observations: Sequence[Observation],
+        regions: Mapping[str, Boolean],
+        parameters: Collection[sp.Symbol] = (),
+        laws: bool = True,
+    ) -> None:
+        self.observations, self.regions, self.parameters = observations, regions, parameters
+        self.laws = list(observations) if laws else []
+        self.is_plain_partition = _is_plain_partition(list(regions.values()))
+        self.constraints = [c for o in self.laws for c in o.constraints]
+        self.constraints += _nonzero_divisors(regions.values(), observations)
+        self.constraints += [c for law in self.laws for c in _off_the_edge(law.single, parameters)]
+        for condition, message in self.constraints:
+            if condition == sp.false:
+                raise ModelError(f"an observation's parameters are out of range. {message}")
+        self._passed: list[Check] = []  # those that need no values, once they have been made
+
+    def check_declaration(self) -> "Checks":
+        """Refuse a fault that no values could mend."""
+
+        def search() -> None:
+            for check in self._all:
+                rows = probe_rows(check.symbols, self.constraints)
+                always = rows.count and len(faults := check.faults(rows)) == rows.count
+                if always and (not check.symbols or check.is_hopeless(rows)):
+                    raise ModelError(faults[0])
+
+        within(_SECONDS, search)
+        return self
+
+    def of_event(self, event: Boolean) -> "Checks":
+        """It must be true or false wherever the observations can lie."""
+        regions = {"it": event, "the rest": ~event}
+        return Checks(self.observations, regions, laws=False).check_declaration()
+
+    def require_normalised(self) -> None:
+        """For a formula, which has no values to be judged at."""
+        if self._usual_fault is not None:
+            raise ModelError(
+                f"a formula needs a density for general values, but {self._usual_fault}"
+            )
+
+    def check_values(self, values: Values) -> None:
+        divisors = set().union(*(observation.divisors for observation in self.laws))
+        if groups := special_groups(nonzero(divisors), values):
+            for more, mask in with_the_rest(groups, values):
+                self._pinned(more).check_values(at_mask(values, mask))
+            return
+        self._check_constraints(values)
+        for check in self._all:
+            if check in self._passed:
+                continue
+            for rows in given_rows(check.symbols, values, check.every_point):
+                if faults := check.faults(rows):
+                    raise ModelError(faults[min(faults)])
+            self._passed += [] if check.symbols else [check]
+
+    def _check_constraints(self, values: Values) -> None:
+        known = [c for c in self.constraints if c.condition.free_symbols <= values.keys()]
+        if not (known := [c for c in known if c.condition.free_symbols]):
+            return
+        program = _program(tuple(condition for condition, _ in known))
+        verdicts, _ = program.settle(*(values[symbol] for symbol in program.args))
+        for (condition, message), holds in zip(known, verdicts, strict=True):
+            if not holds.all():
+                shown = (
+                    f"{s} = {np.broadcast_to(values[s], holds.shape)[~holds][0]:g}"
+                    for s in sorted(condition.free_symbols, key=str)
+                )
+                raise ModelError(f"{condition} must hold, but {', '.join(shown)}. {message}")
+
+    def _pinned(self, pinned: Pinned) -> "Checks":
+        if not pinned:
+            return self
+        regions = {label: pinned_to(region, pinned) for label, region in self.regions.items()}
+        return Checks([o.pinned(pinned) for o in self.observations], regions, self.parameters)
+
+    @cached_property
+    def _all(self) -> list[Check]:
+        if self.is_plain_partition and _is_defined_everywhere(self.regions.values()):
+            return self._of_laws
+        return [*self._of_laws, PartitionCheck(self.regions, self.observations)]
+
+    @cached_property
+    def _of_laws(self) -> list[Check]:
+        return [check for law in self.laws for check in _checks_of(law.single, self.parameters)]
+
+    @cached_property
+    def _usual_fault(self) -> str | None:
+        densities = (check for check in self._of_laws if isinstance(check, DensityCheck))
+        probed = ((check, probe_rows(check.symbols, self.constraints)) for check in densities)
+        return next(filter(None, (c.usual_fault(rows) for c, rows in probed if rows.count)), None)
+
+
+def _checks_of(law: Observation, parameters: Collection[sp.Symbol]) -> Iterator[Check]:
+    if isinstance(law, Scalar) and law.handmade and not _is_plainly_a_law(law):
+        yield DensityCheck(law, parameters)
+    elif isinstance(law, Gaussian):
+        blocks = dict.fromkeys(law.cov.extract(b, b) for b in law.cov.connected_components())
+        doubtful = (block for block in blocks if block.rows > 1 or not block[0].is_positive)
+        yield from (CovarianceCheck(law.name, block) for block in doubtful)
+
+
+def _off_the_edge(law: Observation, parameters: Collection[sp.Symbol]) -> list[Constraint]:
+    """A listed value that a parameter rules out would take its share of the information along."""
+    if not isinstance(law, Scalar) or len(law.table) <= 2:
+        return []
+    edges = sp.ordered(set().union(*(factors(mass) for _, mass in law.table)))
+    message = f"There a value of {law.symbol} becomes impossible, and the bound does not apply."
+    return [Constraint(sp.Ne(edge, 0), message) for edge in edges if edge.has(*parameters)]
+
+
+def _is_plainly_a_law(scalar: Scalar) -> bool:
+    """Listed probabilities have their signs among the constraints."""
+    return sp.Add(*(mass for _, mass in scalar.table)) == 1
+
+
+def _nonzero_divisors(
+    regions: Iterable[Boolean], observations: Sequence[Observation]
+) -> list[Constraint]:
+    observed = {symbol for observation in observations for symbol in observation.symbols}
+    powers = sp.ordered({p for p in nodes(sp.Tuple(*regions)) if p.is_Pow and p.exp.is_negative})
+    divisors = (p.base for p in powers if not p.has_xfree(observed))
+    return [Constraint(sp.Ne(divisor, 0), "A region divides by it.") for divisor in divisors]
+
+
+@lru_cache(maxsize=256)
+def _program(conditions: tuple[Boolean, ...]) -> Program:
+    return Program(conditions, sorted(sp.Tuple(*conditions).free_symbols, key=str))
+
+
+def _is_plain_partition(regions: Sequence[Boolean]) -> bool:
+    """Everything, or one region and its negation."""
+    if len(regions) < 2:
+        return all(region is sp.true for region in regions)
+    return len(regions) == 2 and (regions[0] == ~regions[1] or regions[1] == ~regions[0])
+
+
+def _is_defined_everywhere(regions: Iterable[Boolean]) -> bool:
+    def is_total(node: sp.Basic) -> bool:
+        if node.is_Pow:
+            return bool(node.exp.is_integer or node.base.is_nonnegative)
+        return not isinstance(node, sp.Function) or isinstance(node, _TOTAL_FUNCTIONS)
+
+    return all(map(is_total, nodes(sp.Tuple(*regions))))

@@ -1,0 +1,234 @@
+"""Any observations given any event: choose the reducers, and join what they return."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.matrices import symmetric
+from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
+from symcrb.algebra.terms import polynomial, spanned
+from symcrb.deadline import HURRIED, within
+from symcrb.errors import ModelError, NoFormulaError, RegularityError
+from symcrb.model.gaussian import Gaussian
+from symcrb.model.observation import Observation
+from symcrb.model.sample import Repeated, SampleSum
+from symcrb.model.scalar import Scalar
+from symcrb.moments.formula import sums
+from symcrb.moments.formula.independent import joint_law, ties
+from symcrb.moments.formula.law import Chain, Law
+from symcrb.moments.formula.normals import normal_match, reduce_normals
+from symcrb.moments.formula.quadratic import degree
+from symcrb.moments.formula.reduction import Reduction
+
+T = TypeVar("T")
+# In a hurry, a small model that takes long is taken to have blown up.
+_SECONDS, _HURRIED_SECONDS, _SECONDS_AN_ENTRY = 30.0, 5.0, 0.1
+_TOO_SLOW: set[int] = set()  # hashes of derivations that ran out of time, so that none does twice
+_SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
+
+
+class Conditioned(Law):
+    """Raises NoFormulaError, with the reason, for what no reducer covers.
+
+    With `closed` false, even moments that have a closed form are left to quadrature.
+    `pinned` gives some symbols their values first, after the scores have been taken.
+    """
+
+    def __init__(
+        self,
+        observations: Sequence[Observation],
+        condition: Boolean,
+        closed: bool,
+        pinned: Pinned = (),
+    ) -> None:
+        self.observations = tuple(observation.pinned(pinned) for observation in observations)
+        self._declared = dict(zip(self.observations, observations, strict=True))
+        self.condition = _without_extremes(pinned_to(condition, pinned))
+        if self.condition.has_xfree({symbol for symbol, _ in pinned}):
+            raise ModelError(f"the region {condition} has no meaning when {described(pinned)}")
+        self.closed, self.pinned = closed, pinned
+        self._reduced = cache(self._reduce)
+        self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
+        self._provisos: set[Boolean] = set()
+        law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
+        self.log_probability = law.log_probability.xreplace(definitions)
+        self.possible = law.possible.xreplace(definitions)
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        inner = (p.xreplace(definitions) for law, definitions in self._used for p in law.provisos)
+        return self._provisos.union(inner) - {sp.true}
+
+    def assume(self, provisos: Iterable[Boolean]) -> None:
+        self._provisos.update(provisos)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        return self._moment("mean", g)
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        return self._moment("covariance", g, h)
+
+    def information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
+        """The covariance of the score. Observations that the event ignores add their usual part."""
+        involved = self._involved()
+        score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
+        others = (declared for o, declared in self._declared.items() if o not in involved)
+        parts = [self._spread(score), *(self._usual_information(o, unknowns) for o in others)]
+        return symmetric(len(unknowns), lambda i, j: sp.Add(*(part[i, j] for part in parts)))
+
+    def _spread(self, score: Sequence[sp.Expr]) -> sp.ImmutableMatrix:
+        """In plain numbers, dependent scores give a matrix that stays singular under quadrature."""
+        score = list(map(self._pinned, score))
+        observed = {symbol for observation in self.observations for symbol in observation.symbols}
+        if self.pinned and sp.Tuple(*score).free_symbols <= observed:
+            weights, basis = spanned(score, observed)
+            inner = symmetric(len(basis), lambda i, j: self.covariance(basis[i], basis[j]))
+            return weights * inner * weights.T
+        return symmetric(len(score), lambda i, j: self.covariance(score[i], score[j]))
+
+    def _usual_information(self, observation: Observation, unknowns: tuple[sp.Symbol, ...]) -> Any:
+        if isinstance(observation, Repeated):
+            size = pinned_to(observation.size, self.pinned)
+            return size * self._usual_information(observation.copy, unknowns)
+        if isinstance(observation, Gaussian):
+            return pinned_to(observation.information(unknowns), self.pinned)
+        alone = Conditioned([observation], sp.true, self.closed, self.pinned)
+        self._used.append((alone, {}))
+        return alone._spread(list(map(observation.score, unknowns)))
+
+    def _pinned(self, statistic: sp.Expr) -> sp.Expr:
+        if (special := pinned_to(statistic, self.pinned)) is sp.nan:
+            raise RegularityError(
+                f"a score or a statistic is 0/0 with no limit when {described(self.pinned)}"
+            )
+        return special
+
+    def _moment(self, name: str, *statistics: sp.Expr) -> sp.Expr:
+        statistics = tuple(map(self._pinned, statistics))
+
+        def derive() -> sp.Expr:
+            awkward = tuple(sp.ordered({g for g in statistics if not self._is_plain(g)}))
+            law, rewrite, definitions = self._reduced(self._involved(*statistics), awkward)
+            return getattr(law, name)(*map(rewrite, statistics)).xreplace(definitions)
+
+        return self._in_time(derive, *statistics)
+
+    def _in_time(self, work: Callable[[], T], *statistics: sp.Expr) -> T:
+        seconds, involved = _SECONDS, self._involved(*statistics)
+        if HURRIED.get():
+            size = sum(len(observation.symbols) for observation in involved)
+            seconds = min(_HURRIED_SECONDS + _SECONDS_AN_ENTRY * size, seconds)
+        key = hash((involved, self.condition, self.closed, statistics, seconds))
+        if key in _TOO_SLOW or (result := within(seconds, work)) is None:
+            _TOO_SLOW.add(key)
+            raise NoFormulaError(f"the derivation did not end within {seconds:g} seconds")
+        return result
+
+    def _involved(self, *statistics: sp.Expr) -> tuple[Observation, ...]:
+        used = sp.Tuple(self.condition, *statistics).free_symbols
+        return tuple(o for o in self.observations if used.intersection(o.symbols))
+
+    def _is_plain(self, statistic: sp.Expr) -> bool:
+        """Whether the reduction that the condition needs serves this statistic too."""
+        vectors = {s for o in self.observations if self._is_normal(o) for s in o.symbols}
+        return not statistic.has(SampleSum) and degree(statistic, vectors) <= 2
+
+    def _is_normal(self, observation: Observation) -> bool:
+        """A normal scalar on its own needs no reducer."""
+        if isinstance(observation, Repeated):
+            return (
+                isinstance(observation.copy, Gaussian) or normal_match(observation.copy) is not None
+            )
+        if not isinstance(observation, Scalar):
+            return True
+        everything = {symbol for o in self.observations for symbol in o.symbols}
+        tied = any(observation.symbol in tie for tie in ties(everything, self.condition))
+        return tied and (match := normal_match(observation)) is not None and match.change == match.x
+
+    def _reduce(
+        self, observations: Sequence[Observation], statistics: tuple[sp.Expr, ...]
+    ) -> tuple[Law, Callable[[Any], Any], dict[sp.Symbol, sp.Expr]]:
+        reductions: list[Reduction] = []
+
+        def rewrite(expr: Any) -> Any:
+            for reduction in reductions:
+                expr = reduction.rewrite(expr)
+            return expr
+
+        normals = []
+        for observation in observations:
+            if isinstance(observation, Repeated) and self._only_summed(observation, statistics):
+                one_copy = Conditioned([observation.copy], sp.true, self.closed)
+                self._used.append((one_copy, {}))
+                reductions.append(Reduction([], [sums.PlainSums(observation, one_copy)]))
+            elif self._is_normal(observation):
+                normals.append(observation)
+            elif isinstance(observation, Repeated):
+                reductions.append(
+                    _reduce_sample(observation, sp.Tuple(self.condition, *statistics))
+                )
+            elif isinstance(observation, Scalar):
+                reductions.append(
+                    _centred(observation) if self.pinned else Reduction([observation])
+                )
+        if normals:
+            foreign = {v.symbol for reduction in reductions for v in reduction.variables}
+            condition, *rest = map(rewrite, (self.condition, *statistics))
+            reductions.append(reduce_normals(normals, condition, rest, foreign))
+        variables = [variable for reduction in reductions for variable in reduction.variables]
+        residuals = [law for reduction in reversed(reductions) for law in reduction.residuals]
+        law = Chain([*residuals, joint_law(variables, rewrite(self.condition), self.closed)])
+        definitions = {k: v for reduction in reductions for k, v in reduction.definitions.items()}
+        self._used.append((law, definitions))
+        self.assume(p.xreplace(definitions) for r in reductions for p in r.provisos)
+        return law, rewrite, definitions
+
+    def _only_summed(self, sample: Repeated, statistics: Sequence[sp.Expr]) -> bool:
+        ignored = not sums.sums_of(sample, self.condition)
+        return ignored and all(sums.is_plain_sum(sample, g) for g in statistics)
+
+
+def _centred(scalar: Scalar) -> Reduction:
+    """A law in plain numbers is moved to the origin, where its thresholds lose no digits."""
+    x = scalar.symbol
+    lines = (polynomial(node, x) for node in nodes(scalar.log_density) if node.is_Add)
+    centre = next((-line[0] / line[1] for line in lines if line and len(line) == 2), 0)
+    if scalar.inputs or scalar.discrete or scalar.lo.is_finite or scalar.hi.is_finite or not centre:
+        return Reduction([scalar])
+    shift = {x: x + centre}
+    moved = replace(scalar.xreplace(shift), symbol=x)
+    return Reduction([moved], rewrite=lambda expr: expr.xreplace(shift))
+
+
+def _reduce_sample(sample: Repeated, exprs: sp.Tuple) -> Reduction:
+    reasons = []
+    for reducer in _SAMPLE_REDUCERS:
+        try:
+            return reducer(sample, exprs)
+        except NoFormulaError as reason:
+            reasons.append(str(reason))
+    raise NoFormulaError(", and ".join(reasons))
+
+
+def _without_extremes(condition: Boolean) -> Boolean:
+    """`x > Max(y, z)` as `(x > y) & (x > z)`, which ties the variables only in pairs."""
+
+    def unfolded(test: sp.Rel) -> Boolean:
+        for side in (test, test.reversed):
+            if isinstance(extreme := side.rhs, sp.Max | sp.Min):
+                if isinstance(side, sp.Eq) and side.lhs in extreme.args:
+                    wins = sp.Ge if isinstance(extreme, sp.Max) else sp.Le
+                    return sp.And(*(wins(side.lhs, other) for other in extreme.args))
+                if not isinstance(side, sp.Eq | sp.Ne):
+                    every = isinstance(side, sp.Gt | sp.Ge) == isinstance(extreme, sp.Max)
+                    parts = (
+                        _without_extremes(side.func(side.lhs, other)) for other in extreme.args
+                    )
+                    return (sp.And if every else sp.Or)(*parts)
+        return test
+
+    return condition.replace(lambda node: isinstance(node, sp.Rel), unfolded)

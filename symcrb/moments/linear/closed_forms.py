@@ -1,0 +1,78 @@
+"""Listed cells that have a closed form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symcrb.errors import NoFormulaError
+from symcrb.model.linear.column_space import EPS
+from symcrb.model.linear.design import Design
+from symcrb.model.linear.points import Points
+from symcrb.model.selection import Support
+from symcrb.moments.linear.nested_gic import nested
+from symcrb.moments.linear.noise_coordinates import Cells, Frame, Moments, column_blocks
+from symcrb.moments.linear.rules import Threshold
+from symcrb.moments.linear.truncated_normal_blocks import PRIMITIVE_ERROR, Side, ball, side_by_side
+
+if TYPE_CHECKING:
+    from symcrb.moments.linear.problem import LinearProblem
+
+MOST_ORTHOGONAL_COLUMNS = 256  # for routes that hold the covariance of all of them
+
+
+def one_candidate(problem: LinearProblem, design: Design) -> Cells:
+    if problem.rule.count() != 1:
+        raise NoFormulaError("")
+    spread = len(problem.nuisance)
+
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+        certain = Side(np.zeros(()), np.zeros(spread), np.zeros((spread, spread)), np.zeros(0))
+        yield Frame(points, [], bool(spread)).moments(certain, EPS)
+
+    return cells
+
+
+def two_models(problem: LinearProblem, design: Design) -> Cells:
+    """The larger model wins outside a sphere in the directions that it adds."""
+    chain = nested(problem, design)
+    if problem.nuisance:
+        raise NoFormulaError("with sigma unknown, the criterion is an F test")
+    if len(chain.order) != 2 or not chain.steps[0].dimensions:
+        raise NoFormulaError("only two nested models, of different ranks, have a closed form")
+
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+        frame = Frame(points, chain.steps, False)
+        rise = np.diff(chain.penalties(points))[:, 0]
+        radius = np.sqrt(design.parts * np.maximum(rise, 0))
+        for support in supports:
+            larger = support == chain.supports[1]
+            side = ball(chain.steps[0].dimensions, frame.lengths[:, 0], radius, larger, False)
+            yield frame.moments(side, PRIMITIVE_ERROR + chain.error)
+
+    return cells
+
+
+def independent_thresholds(problem: LinearProblem, design: Design) -> Cells:
+    """For an unknown sigma, whose score ties together the entries of orthogonal columns."""
+    rule = problem.rule
+    if not isinstance(rule, Threshold) or not design.orthogonal or not problem.nuisance:
+        raise NoFormulaError("")
+    if design.size > MOST_ORTHOGONAL_COLUMNS:
+        raise NoFormulaError(f"sigma is unknown, with over {MOST_ORTHOGONAL_COLUMNS} columns")
+    blocks = column_blocks(design)
+
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+        frame = Frame(points, blocks, True)
+        radii = (rule.level(points.constants) / points.noise)[:, None] / design.norms
+        sides = [
+            ball(design.parts, frame.lengths.T, radii.T, outside, True, guarded=True)
+            for outside in (False, True)
+        ]
+        for support in supports:
+            parts = [sides[m in support].take(m) for m in range(design.size)]
+            yield frame.moments(side_by_side(parts, True), PRIMITIVE_ERROR)
+
+    return cells

@@ -1,0 +1,167 @@
+"""GIC over nested candidates, by quadrature.
+
+Each step up the chain adds a block of independent normals, whose squared length is the fall in
+RSS. Order k wins when the steps down from it and the steps up from it each pass a series of tests
+on their partial sums. The two are independent, and `walks` finds each for every k in one pass.
+
+With sigma unknown, fix the winning value of `RSS exp(penalty / N)`. Then every candidate's RSS
+has a fixed bar to clear, so the same walks serve, inside one more integral over that value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count, pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from symcrb.errors import AccuracyError, NoFormulaError
+from symcrb.model.linear.column_space import DEPENDENT, EPS
+from symcrb.model.linear.design import Design
+from symcrb.model.linear.points import Points
+from symcrb.model.selection import Support
+from symcrb.moments.linear.chi_square_partial_sums import Walks
+from symcrb.moments.linear.noise_coordinates import (
+    Block,
+    Cells,
+    Frame,
+    Moments,
+    block,
+    complement,
+    nothing,
+)
+from symcrb.moments.linear.rules import GIC
+from symcrb.moments.linear.truncated_normal_blocks import Side, mixture, side_by_side, stacked
+
+if TYPE_CHECKING:
+    from symcrb.moments.linear.problem import LinearProblem
+
+MOST_CANDIDATES = 41
+_MOST_OUTER_NODES = 600
+_NEGLIGIBLE = np.log(1e-14)
+
+
+class Chain(NamedTuple):
+    rule: GIC
+    order: list[int]  # of the rule's candidates, by rank
+    steps: list[Block]  # what each candidate adds to the one before, which may be nothing
+    residual: Block  # all that the last one leaves
+    error: float
+
+    @property
+    def supports(self) -> list[Support]:
+        return [self.rule.supports[k] for k in self.order]
+
+    def penalties(self, points: Points) -> np.ndarray:
+        penalties = self.rule.penalties(points.constants)[..., self.order]
+        return np.broadcast_to(penalties, (len(points), len(self.order)))
+
+
+def nested(problem: LinearProblem, design: Design) -> Chain:
+    """The candidates as a chain. It is their spans that must be nested."""
+    rule = problem.rule
+    if not isinstance(rule, GIC):
+        raise NoFormulaError("")
+    if rule.count() > MOST_CANDIDATES:
+        raise NoFormulaError(f"there are more than {MOST_CANDIDATES} candidates")
+    rule.require_residual(design)
+    order = sorted(range(rule.count()), key=lambda k: design.span(rule.supports[k]).rank)
+    spans = [design.span(rule.supports[k]) for k in order]
+    condition = max(span.condition for span in spans)
+    steps, inert = [], set(rule.supports[order[0]])
+    for (small, large), k in zip(pairwise(spans), order[1:], strict=True):
+        inside = large.basis.conj().T @ small.basis
+        apart = np.abs(large.basis @ inside - small.basis).max(initial=0)
+        if apart > DEPENDENT * condition:
+            raise NoFormulaError("the candidates are not nested")
+        steps.append(block(design, large.basis @ complement(inside), sorted(inert)))
+        inert |= set(rule.supports[k])
+    rest = block(design, complement(spans[-1].basis), sorted(inert))
+    rest = rest._replace(hidden=design.parts * (design.rows - len(design.reduced)))
+    return Chain(rule, order, steps, rest, 4 * EPS * condition)
+
+
+def nested_chain(problem: LinearProblem, design: Design) -> Cells:
+    chain, unknown = nested(problem, design), bool(problem.nuisance)
+    # The residual's log density is a difference of terms of the size of N log N.
+    error = chain.error + 20 * EPS + unknown * EPS * design.rows * np.log(design.rows + 1)
+
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+        penalties = chain.penalties(points)[0]
+        alive = _contenders(chain, penalties)
+        blocks = [_merged(chain.steps[a:b]) for a, b in pairwise(alive)]
+        if unknown:
+            blocks.append(_merged([*chain.steps[alive[-1] :], chain.residual]))
+        frame = Frame(points, blocks, unknown)
+        dimensions, lengths = [part.dimensions for part in blocks], frame.lengths[0]
+        place = {chain.supports[k]: i for i, k in enumerate(alive)}
+        asked = sorted(place[support] for support in supports if support in place)
+        if not asked:
+            sides = []
+        elif unknown:
+            sides = _profiled(dimensions, lengths, penalties[alive] / design.rows, asked, level)
+        else:
+            walks = Walks(design.parts * np.diff(penalties[alive]), level)
+            sides = _winners(walks, dimensions, lengths, 1.0, asked)
+        found = dict(zip(asked, sides, strict=True))
+        for support in supports:
+            side = found[place[support]] if support in place else nothing(len(blocks) + unknown)
+            yield frame.moments(side, error)
+
+    return cells
+
+
+def _contenders(chain: Chain, penalties: np.ndarray) -> list[int]:
+    """Without each candidate that another beats always, by fitting as well at no more cost."""
+    ranks = np.cumsum([0, *(step.dimensions for step in chain.steps)])
+    keys = [(cost, -rank, k) for cost, rank, k in zip(penalties, ranks, chain.order, strict=True)]
+    return [
+        i
+        for i, key in enumerate(keys)
+        if not any(other < key for other, rank in zip(keys, ranks, strict=True) if rank >= ranks[i])
+    ]
+
+
+def _merged(blocks: Sequence[Block]) -> Block:
+    bases, loadings, hidden = zip(*blocks, strict=True)
+    return Block(np.hstack(bases), np.vstack(loadings), sum(hidden))
+
+
+def _winners(
+    walks: Walks, dimensions: list[int], lengths: np.ndarray, scale: float, asked: list[int]
+) -> list[Side]:
+    """Each asked order's event, with the statistics in the order of the blocks."""
+    below = walks.down(dimensions, lengths, scale, asked[-1])
+    above = walks.up(dimensions, lengths, scale, asked[0])
+    return [side_by_side([below[k], above[k]], walks.spread) for k in asked]
+
+
+def _profiled(
+    dimensions: list[int], lengths: np.ndarray, costs: np.ndarray, asked: list[int], level: int
+) -> list[Side]:
+    """The trapezoid rule in the log of the first candidate's bar, outward from its usual size."""
+    bars = np.exp(costs[0] - costs)
+    signal = np.cumsum(lengths[::-1] ** 2)[::-1]
+    usual = np.min((np.cumsum(dimensions[::-1])[::-1] + signal) / bars)
+    walks = Walks(usual * bars[:-1] * -np.expm1(-np.diff(costs)), level, usual * bars[-1])
+    # The bar's logarithm has about this curvature at its peak, and the step follows it.
+    curvature = sum(dimensions) + 4 + max(signal[asked[-1]], min(signal[0], usual))
+    step = 1.1 * 0.8**level / np.sqrt(curvature)
+    nodes: list[Side] = []
+    totals = np.full(len(asked), -np.inf)
+    for indices in (count(), count(-1, -1)):
+        for index in indices:
+            stretch = 0.1 * np.exp(-index * step / 2)  # to end a slow left tail early
+            scale = np.exp(index * step - 2 * (stretch - 0.1))
+            node = stacked(_winners(walks, dimensions, lengths, scale, asked))
+            logs = node.log_probability + np.log(step * (1 + stretch) * scale * usual * bars[asked])
+            nodes.append(node._replace(log_probability=logs))
+            totals = np.logaddexp(totals, logs)
+            # A smaller model's parameters are in the larger ones too, which may dwarf its share.
+            if (logs < _NEGLIGIBLE + np.maximum.accumulate(totals[::-1])[::-1]).all():
+                break
+            if len(nodes) > _MOST_OUTER_NODES or np.isnan(logs).any():
+                raise AccuracyError("this cell is too rare, or its penalty too large, to integrate")
+    table = stacked(nodes)
+    return [mixture(table.take((slice(None), i))) for i in range(len(asked))]

@@ -1,0 +1,108 @@
+"""What `evaluate` returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symcrb.errors import SymcrbError
+from symcrb.moments.quadrature.numbers import Estimate
+
+Field = Estimate | Callable[[], Estimate]
+METHODS = ("formula", "quadrature", "sampling")
+_IF_EXACT = {"converged": True, "draws": 0, "covered": 1.0}  # what sampling reports beside a result
+
+
+class Result:
+    """Arrays by name, with the batch axes first. `.error` has the same names.
+
+    A field given as a function is computed when first read. `extras` become plain attributes.
+    """
+
+    def __init__(self, method: str, fields: Mapping[str, Field], **extras: Any) -> None:
+        self.method, self._fields = method, dict(fields)
+        self.__dict__.update(extras)
+
+    @property
+    def error(self) -> "_Errors":
+        return _Errors(self)
+
+    def _estimate(self, name: str) -> Estimate:
+        if name.startswith("_") or name not in self._fields:
+            known = "" if name.startswith("_") else f"; it has {', '.join(self._fields)}"
+            raise AttributeError(f"this result has no {name}{known}")
+        if callable(field := self._fields[name]):
+            field = self._fields[name] = field()
+        return field
+
+    def __getattr__(self, name: str) -> Any:
+        return self._estimate(name).value
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._fields]
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {}
+        for name in self._fields:
+            with suppress(SymcrbError):
+                fields[name] = self._estimate(name)
+        return {**self.__dict__, "_fields": fields}
+
+    def __repr__(self) -> str:
+        lines = [f"method: {self.method}"]
+        for name, field in self._fields.items():
+            shown = (
+                "(on demand)"
+                if callable(field)
+                else np.array2string(np.asarray(field.value), threshold=12)
+            )
+            lines.append(f"{name}: {shown}")
+        return "\n".join(lines)
+
+
+def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:
+    """One sweep's results, each for the points of its mask. The roughest method names it."""
+
+    def scattered(columns: Sequence[Any]) -> np.ndarray:
+        table = np.empty(parts[0][0].shape + np.shape(columns[0])[1:], np.result_type(*columns))
+        for (mask, _), column in zip(parts, columns, strict=True):
+            table[mask] = column
+        return table
+
+    def field(name: str) -> Estimate:
+        estimates = (result._estimate(name) for _, result in parts)
+        return Estimate(*map(scattered, zip(*estimates, strict=True)))
+
+    fields: dict[str, Field] = {
+        name: partial(field, name)
+        if any(callable(r._fields[name]) for _, r in parts)
+        else field(name)
+        for name in parts[0][1]._fields
+    }
+    roughest = max((result for _, result in parts), key=lambda r: METHODS.index(r.method))
+    extras: dict[str, Any] = {
+        name: scattered([vars(r).get(name, np.full(mask.sum(), exact)) for mask, r in parts])
+        for name, exact in _IF_EXACT.items()
+        if name in vars(roughest)
+    }
+    if "plug_in" in vars(roughest):
+        plug_ins = ((mask, vars(r).get("plug_in", r)) for mask, r in parts)
+        extras["plug_in"] = joined([(mask, Result(r.method, r._fields)) for mask, r in plug_ins])
+    return Result(roughest.method, fields, **extras)
+
+
+class _Errors:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            self._result._estimate(name).error
+            if not name.startswith("_")
+            else object.__getattribute__(self, name)
+        )
+
+    def __dir__(self) -> list[str]:
+        return list(self._result._fields)

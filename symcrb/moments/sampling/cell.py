@@ -1,0 +1,157 @@
+"""One cell's probability and conditional moments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from symcrb.errors import ModelError
+from symcrb.model.selection import Support
+from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.sampling.errors import HEAVY_TAILS
+from symcrb.moments.sampling.inverse import SURE_DRAWS, Solved, solve, with_infinite
+from symcrb.moments.sampling.question import (
+    SPREAD,
+    Answer,
+    Evidence,
+    Fields,
+    Question,
+    average,
+    pseudo_folds,
+    relative,
+)
+from symcrb.moments.sampling.simulator import Draws
+from symcrb.moments.sampling.tails import Tails
+from symcrb.moments.sampling.tally import Tally
+
+Sums = Mapping[str, np.ndarray]
+_SPARE_DRAWS = 30  # beyond the number of unknowns; in fewer, the moments' errors are guesswork
+
+
+@dataclass(frozen=True)
+class CellQuestion(Question):
+    support: Support = ()
+    fixed: bool = True  # false for an event that moves with a parameter, and so has no FIM
+    statistic_shape: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return self.layout.unknowns + len(self.layout.truth)
+
+    def tally(self, draws: Draws) -> Tally:
+        inside = (draws.selected == self.layout.mask(self.support)).all(axis=1)
+        scores = draws.scores[inside]
+        sums = {"count": inside.sum(), "score": scores.sum(axis=0), "square": scores.T @ scores}
+        watched = [scores]
+        for name, values in (("error", draws.errors), ("statistic", draws.statistics)):
+            if values is not None:
+                watched.append(values := values[inside])
+                sums |= {name: values.sum(axis=0), f"{name}_size": np.abs(values).sum(axis=0)}
+        if draws.statistics is not None and not np.isfinite(watched[-1]).all():
+            raise ModelError("the argument of the expectation is not finite on part of the cell")
+        if draws.errors is not None:
+            sums["cross"] = watched[1].T @ scores
+        return Tally(
+            {n: np.asarray(s)[None] for n, s in sums.items()},
+            Tails.of(np.hstack(watched), draws.weights[:, inside]),
+        )
+
+    def answer(self, evidence: Evidence) -> Answer:
+        totals = {name: folds.sum(axis=0) for name, folds in evidence.sums.items()}
+        count = float(totals["count"])
+        with np.errstate(all="ignore"):
+            if count < self.layout.unknowns + _SPARE_DRAWS:
+                return self._too_rare(totals, count, evidence.draws)
+            folds = pseudo_folds(self._moments, evidence.sums)
+            fields = {name: average(values) for name, values in folds.items()}
+            fields |= _probabilities(count, evidence.draws, average(evidence.means("count")).error)
+            heavy = self._add_unseen_tails(fields, evidence, count)
+            unsure = self.fixed and self._mark_singular(fields, totals, count)
+            answer = Answer(fields, self._shortfall(fields, totals))
+        if heavy:
+            answer.obstacle = HEAVY_TAILS
+        elif unsure:
+            answer.shortfall, answer.obstacle = np.inf, "the FIM is singular, or very nearly so"
+        return answer
+
+    def _too_rare(self, totals: Sums, count: float, draws: float) -> Answer:
+        shapes = self._moments({name: np.ones_like(total) for name, total in totals.items()})
+        fields = {n: Estimate(v * np.nan, np.full(v.shape, np.inf)) for n, v in shapes.items()}
+        fields |= _probabilities(count, draws, np.sqrt(count) / draws)
+        return Answer(fields, np.inf, f"only {count:.0f} draws fell in the cell")
+
+    def _solved(self, sums: Sums) -> tuple[np.ndarray, Solved]:
+        count, layout = sums["count"], self.layout
+        fim = (sums["square"] - np.outer(sums["score"], sums["score"]) / count) / max(count - 1, 1)
+        true = np.eye(len(layout.true) * layout.parts, layout.unknowns)
+        return fim, solve(true, fim, np.diag(sums["square"]) / count)
+
+    def _moments(self, sums: Sums) -> dict[str, np.ndarray]:
+        count, layout, moments = sums["count"], self.layout, {}
+        if self.fixed:
+            moments["fim"], solved = self._solved(sums)
+            moments["crb"] = layout.joined(solved.slopes[:, : len(solved.slopes)])
+        if "error" in sums:
+            bias = sums["error"][:, None] / count
+            gradient = (sums["cross"] - bias * sums["score"]) / (count - 1)
+            moments["bias"] = layout.joined_rows(bias)
+            moments["bias_gradient"] = layout.joined_rows(gradient - layout.selector(self.support))
+        if "statistic" in sums:
+            moments["expectation"] = (sums["statistic"] / count).reshape(self.statistic_shape)
+        return moments
+
+    def _add_unseen_tails(self, fields: Fields, evidence: Evidence, count: float) -> bool:
+        """Widen the errors that heavy tails make too small. True if a moment may not exist."""
+        assert evidence.tails is not None
+        layout, extra = self.layout, {}
+        first, second = (evidence.tails.unseen(power, count) for power in (1, 2))
+        if self.fixed:
+            roots = second[: layout.unknowns]
+            extra["fim"] = (
+                np.maximum.outer(roots, roots) if np.isinf(roots).any() else np.diag(roots)
+            )
+            extra["crb"] = np.where(np.isinf(roots).any(), np.inf, 0.0)
+        first = first[layout.unknowns :]
+        if "bias" in fields:
+            extra["bias"] = layout.joined_diagonal(first[: len(layout.truth)])[:, None]
+            extra["bias_gradient"] = np.where(np.isinf(extra["bias"]), np.inf, 0.0)
+            first = first[len(layout.truth) :]
+        if "expectation" in fields:  # one that was zero in every draw is not known to be zero
+            never = evidence.sums["statistic_size"].sum(axis=0) == 0
+            extra["expectation"] = (first + never / count).reshape(self.statistic_shape)
+        for name, more in extra.items():
+            fields[name] = Estimate(fields[name].value, fields[name].error + more)
+        return any(np.isinf(more).any() for more in extra.values())
+
+    def _mark_singular(self, fields: Fields, totals: Sums, count: float) -> bool:
+        """Make the CRB infinite where the FIM is singular. True if that is in doubt."""
+        _, solved = self._solved(totals)
+        singular, blurred = (self.layout.joined_diagonal(rows) > 0 for rows in solved[1:])
+        unsure = blurred | (singular & (count < SURE_DRAWS))
+        value, error = fields["crb"]
+        error = np.where(singular[:, None] | singular, 0.0, error)
+        error = np.where(unsure[:, None] | unsure, np.inf, error)
+        fields["crb"] = Estimate(with_infinite(value, singular), error)
+        return bool(unsure.any())
+
+    def _shortfall(self, fields: Fields, totals: Sums) -> float:
+        """A moment that may fairly be zero is judged against the size of what it averages."""
+        count, sizes = totals["count"], {"probability": fields["probability"].value}
+        scores = np.sqrt(np.diag(totals["square"]) / count)
+        if self.fixed:
+            for name, floor in (("fim", 1e-10 * scores**2), ("crb", 0.0)):
+                roots = np.sqrt(np.abs(np.diag(fields[name].value)) + floor)
+                sizes[name] = np.outer(roots, roots)
+        if "bias" in fields:
+            sizes["bias"] = self.layout.joined_diagonal(totals["error_size"] / count)[:, None]
+            sizes["bias_gradient"] = sizes["bias"] * scores
+        if "expectation" in fields:
+            sizes["expectation"] = (totals["statistic_size"] / count).reshape(self.statistic_shape)
+        return max(relative(SPREAD * fields[name].error, size) for name, size in sizes.items())
+
+
+def _probabilities(count: float, draws: float, error: np.ndarray) -> Fields:
+    """No count resolves less than one draw, and a cell that was not seen gets half of one."""
+    value, error = np.array(max(count, 0.5) / draws), np.maximum(error, 1 / draws)
+    log = (np.log(value), error / value) if count else (np.array(np.nan), np.array(np.inf))
+    return {"probability": Estimate(value, error), "log_probability": Estimate(*log)}

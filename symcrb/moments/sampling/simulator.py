@@ -1,0 +1,78 @@
+"""What the engine asks of a model: batches of labelled draws."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from symcrb.model.selection import Support
+from symcrb.moments.sampling.tails import Outliers
+
+
+class Draws(NamedTuple):
+    """n independent draws, or a randomised set whose averages are unbiased."""
+
+    selected: np.ndarray  # (n, M), Boolean
+    scores: np.ndarray  # (n, unknowns)
+    weights: np.ndarray  # (points, n): each point's density over the one that was drawn from
+    errors: np.ndarray | None = None  # (n, coordinates): zero where not selected
+    statistics: np.ndarray | None = None  # (n, any)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parameters as real coordinates. A complex one is a (real, imaginary) pair of them."""
+
+    truth: np.ndarray  # (coordinates,)
+    true: Support
+    unknowns: int  # the length of the score
+    parts: int = 1
+    may_miss: bool = True  # whether the rule can leave a true parameter out
+    # Parameters whose estimate is known to have no mean. Their errors in `Draws` mean nothing.
+    meanless: Support = ()
+    # Points that share draws have scores that differ only by these factors.
+    score_scales: np.ndarray = field(default_factory=lambda: np.ones(1))
+    outliers: tuple[Outliers, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.truth) // self.parts
+
+    def coordinates(self, positions: Support | range) -> np.ndarray:
+        return (self.parts * np.array(positions, int)[:, None] + np.arange(self.parts)).ravel()
+
+    def mask(self, support: Support) -> np.ndarray:
+        return np.isin(np.arange(self.size), support)
+
+    def selector(self, support: Support) -> np.ndarray:
+        """The gradient of the selected coordinates in the unknowns."""
+        rows = self.coordinates(self.true)
+        selector = np.zeros((len(self.truth), self.unknowns))
+        selector[rows, np.arange(len(rows))] = self.mask(support)[rows // self.parts]
+        return selector
+
+    def joined_rows(self, matrices: np.ndarray) -> np.ndarray:
+        """With one row, perhaps complex, for each parameter."""
+        if self.parts == 1:
+            return matrices
+        return matrices[..., ::2, :] + 1j * matrices[..., 1::2, :]
+
+    def joined(self, squares: np.ndarray) -> np.ndarray:
+        """`E[e e^H]`, from the second moments of the coordinates."""
+        return self.joined_rows(self.joined_rows(squares).conj().mT)
+
+    def joined_diagonal(self, diagonals: np.ndarray) -> np.ndarray:
+        return diagonals.reshape(*diagonals.shape[:-1], -1, self.parts).sum(axis=-1)
+
+
+class Simulator(ABC):
+    """A model at one point of a sweep, or at several that share draws. It must pickle."""
+
+    layout: Layout
+    width: int  # about how many numbers one draw holds in memory
+    cost: int  # the work of one draw, in units of about one random number
+
+    @abstractmethod
+    def draw(self, generator: np.random.Generator, count: int) -> Draws:
+        """`count` is a power of two. Several threads may call this at once."""

@@ -1,6 +1,0 @@
-"""How sparse a signal or a correlation matrix is, estimated from data."""
-
-from symcrb.sparsity.correlations import correlation_sparsity
-from symcrb.sparsity.signals import signal_sparsity
-
-__all__ = ["correlation_sparsity", "signal_sparsity"]

@@ -1,0 +1,1 @@
+"""The theory around the bound, for the same declarations."""

@@ -1,0 +1,166 @@
+"""Classical estimation for a declared problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from symcrb import bounds
+from symcrb.algebra.logs import derivative
+from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model.names import Names
+from symcrb.model.ranges import with_range
+from symcrb.model.selection import read_condition
+from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.likelihood import maximum_likelihood
+from symcrb.moments.linear.declared import as_declared
+from symcrb.problem import Problem
+from symcrb.problem.cell import as_statistic
+from symcrb.problem.derived import published
+from symcrb.topics.estimation import family
+from symcrb.topics.estimation.rao_blackwell import rao_blackwell
+from symcrb.topics.estimation.variables import shortened
+from symcrb.verification import Verdict, verify
+
+
+class Classical:
+    """Sufficiency, maximum likelihood and unbiased estimation in a problem's true model.
+
+    The unknowns are the true and the nuisance parameters. The selection rule plays no part.
+    An estimate is an expression in the observations, and a target one in the parameters.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        problem = as_declared(problem, "Classical")
+        self._model, self._names = problem.model, problem.names
+        self._declared = self._model.observations, self._model.unknowns
+        self._law = Conditioned(self._model.observations, sp.true, True)
+
+    @cached_property
+    def sufficient(self) -> sp.Tuple:
+        """A sufficient statistic, by factorisation. It need not be minimal."""
+        return self._names.outward(self._sufficient)
+
+    @cached_property
+    def exponential_family(self) -> family.ExponentialFamily:
+        """`.natural`, `.statistics`, `.log_scale` and `.log_base` of the log density."""
+        return family.ExponentialFamily(*map(self._names.outward, self._family))
+
+    @cached_property
+    def complete(self) -> bool | None:
+        """True if `sufficient` is shown to be complete, and None if that is left open.
+
+        It is shown for an exponential family whose natural parameters range over an open set.
+        """
+        try:
+            return family.has_full_rank(self._family, self._model.unknowns) or None
+        except NoFormulaError:
+            return None
+
+    @cached_property
+    def ml(self) -> dict[sp.Symbol, sp.Expr]:
+        """The maximum likelihood estimate of each unknown."""
+        outward = self._names.outward
+        return {outward(p): outward(v) for p, v in maximum_likelihood(*self._declared).items()}
+
+    def crb(self, target: Any) -> Any:
+        """The least variance of an unbiased estimate. A list of targets gives a matrix."""
+        goal, names = self._target(target)
+        column, unknowns = sp.ImmutableMatrix([goal]), self._model.unknowns
+        gradient = sp.Matrix(
+            len(column), len(unknowns), lambda i, j: derivative(column[i], unknowns[j])
+        )
+
+        def derive() -> Any:
+            least = bounds.least_spread(gradient, self._law.information(unknowns))
+            return least.applyfunc(shortened) if goal.is_Matrix else shortened(least[0])
+
+        return published("the CRB", names, derive)
+
+    def mean(self, estimate: Any) -> sp.Expr:
+        return self._of("the mean", estimate, self._law.mean)
+
+    def variance(self, estimate: Any) -> sp.Expr:
+        return self._of("the variance", estimate, lambda g: self._law.covariance(g, g))
+
+    def mse(self, estimate: Any, target: Any) -> sp.Expr:
+        bias = self.mean(estimate) - self._scalar_target(target)
+        return with_range(shortened(self.variance(estimate) + bias**2), self._names)
+
+    def unbiased(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
+        """The verdict on `mean(estimate) == target`, over the model's whole range."""
+        return self._verdict(self.mean(estimate), self._scalar_target(target), assume)
+
+    def efficient(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
+        """The verdict on: it is unbiased, and its variance is the CRB."""
+        actual = sp.Matrix([self.mean(estimate), self.variance(estimate)])
+        return self._verdict(
+            actual, sp.Matrix([self._scalar_target(target), self.crb(target)]), assume
+        )
+
+    def rao_blackwell(self, estimate: Any) -> sp.Expr:
+        """The estimate's expectation given `sufficient`: the MVUE of its mean, if `complete`."""
+        return self._of(
+            "the conditional expectation",
+            estimate,
+            lambda g: rao_blackwell(g, self._sufficient, *self._declared),
+        )
+
+    @cached_property
+    def _sufficient(self) -> sp.Tuple:
+        return family.sufficient_statistic(*self._declared)
+
+    @cached_property
+    def _family(self) -> family.ExponentialFamily:
+        return family.exponential_family(*self._declared)
+
+    def _read(self, expr: Any, names: Names) -> tuple[Any, Names]:
+        expr = as_statistic(expr)
+        names = names.covering([expr])
+        return self._model.read(expr, names), names
+
+    def _of(self, what: str, estimate: Any, derive: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        g, names = self._read(estimate, self._names)
+        if g.is_Matrix:
+            raise ModelError("an estimate is one expression: take a matrix entry by entry")
+        for unknown in g.free_symbols.intersection(self._model.params + self._model.nuisance):
+            raise ModelError(
+                f"the estimate uses the unknown parameter {unknown}: "
+                "it may use only observations and known constants"
+            )
+        return published(what, names, lambda: shortened(derive(g)))
+
+    def _target(self, target: Any) -> tuple[Any, Names]:
+        goal, names = self._read(target, self._names)
+        if goal.has(*(symbol for o in self._model.observations for symbol in o.symbols)):
+            raise ModelError(
+                f"the target {target} must be a function of the parameters, not of data"
+            )
+        return goal.xreplace(self._model.null), names
+
+    def _scalar_target(self, target: Any) -> sp.Expr:
+        goal, names = self._target(target)
+        if goal.is_Matrix:
+            raise ModelError("one estimate has one target: take a matrix entry by entry")
+        return names.outward(goal)
+
+    def _verdict(self, claim: Any, truth: Any, assume: Any) -> Verdict:
+        # In the twin symbols, which are real and carry the signs that the laws demand.
+        claim, truth = (side.xreplace(self._names.twins) for side in (claim, truth))
+        used = claim.free_symbols | truth.free_symbols
+        demands = [c for o in self._model.observations for c, _ in o.constraints]
+        demands = [c for c in demands if c.free_symbols <= used and not c.has(sp.floor)]
+        if assume is not None:
+            demands.append(read_condition(assume, "assume").xreplace(self._names.twins))
+        verdict = verify(claim, truth, assume=sp.And(*demands))
+        # `verify` passes over points where a side is undefined, but there the claim is not shown.
+        for cases in claim.atoms(sp.Piecewise) if verdict else ():
+            if cases.args[-1].expr is sp.nan:
+                exists = sp.Or(*(condition for _, condition in cases.args[:-1]))
+                if not verify(sp.Piecewise((1, exists), (0, True)), 1, assume=sp.And(*demands)):
+                    reason = f"it holds where {exists}, but elsewhere a moment may not exist"
+                    return Verdict("undecided", f"{reason}. Pass assume= to keep within that range")
+        return verdict

@@ -1,0 +1,145 @@
+"""A problem and its priors, read together."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import LimitError, ModelError
+from symcrb.model.families import read_scalar
+from symcrb.model.observation import Constraint
+from symcrb.model.sample import SampleSum
+from symcrb.model.scalar import Scalar
+from symcrb.moments.formula.unsolved import is_closed
+from symcrb.problem import Problem
+from symcrb.topics.estimation.atoms import atoms_of, components
+from symcrb.topics.estimation.mixed import Branch, averaged_over, posterior_of
+from symcrb.topics.estimation.posterior import Posterior
+from symcrb.topics.estimation.variables import checks_of, read_variable, signed_symbol
+
+_MOST_BRANCHES = 32
+_NEAR = sp.Rational(1, 10**30)
+_SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
+
+
+class Joint:
+    """`prior` is that of the parameter to estimate. The other unknowns are integrated out.
+
+    In `posterior`, stand-ins of known sign take the place of observations and of their sums.
+    """
+
+    def __init__(self, problem: Problem, priors: Mapping[sp.Symbol, Any], wanted: Any) -> None:
+        self.problem, self.model, self.names = problem, problem.model, problem.names
+        unknowns = {self.names.outward(twin): twin for twin in self.model.unknowns}
+        if not isinstance(priors, Mapping) or set(priors) != set(unknowns):
+            raise ModelError(
+                "the priors must be {parameter: random variable}, with one for each of "
+                f"{', '.join(map(str, unknowns))}. A parameter with no prior is a known constant"
+            )
+        if wanted is None and len(self.model.true) == 1:
+            wanted = next(iter(unknowns))
+        if wanted not in unknowns:
+            raise ModelError(
+                f"name the parameter to estimate: one of {', '.join(map(str, unknowns))}"
+            )
+        self.priors = [self._read(priors[symbol], twin) for symbol, twin in unknowns.items()]
+        self.prior = self.priors[list(unknowns).index(wanted)]
+        self._checks = checks_of(self.priors)
+        ways = (
+            len(atoms_of(p)) + len(components(p))
+            for p in self.priors
+            if not p.table and p is not self.prior
+        )
+        if prod(ways) > _MOST_BRANCHES:
+            raise LimitError(
+                "the other unknowns' atoms and terms can be combined in more than "
+                f"{_MOST_BRANCHES} ways, and each way is a posterior of its own"
+            )
+        whole = sp.Add(*(observation.log_density for observation in self.model.observations))
+        self.stand_ins = self._stand_ins(whole)
+        self.log_likelihood = whole.xreplace(self.stand_ins)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.posterior_for(self.log_likelihood)
+
+    def posterior_for(self, log_likelihood: sp.Expr) -> Posterior:
+        branches = [Branch(sp.S.One, log_likelihood)]
+        # A listed prior goes last, since its sum is closed whatever it is a sum of.
+        for other in sorted(self.priors, key=lambda prior: bool(prior.table)):
+            if other is not self.prior:
+                branches = averaged_over(other, branches)
+                if not all(is_closed(branch.log_likelihood) for branch in branches):
+                    raise LimitError(
+                        f"{other.symbol} does not integrate out in closed form, and quadrature is "
+                        "only for the parameter to estimate. Give it a conjugate or a listed prior"
+                    )
+        return posterior_of(self.prior, branches)
+
+    def with_data(self, formula: sp.Expr) -> sp.Expr:
+        return formula.xreplace({dummy: part for part, dummy in self.stand_ins.items()})
+
+    def bind(self, values: Mapping[Any, Any]) -> dict[sp.Symbol, np.ndarray]:
+        """Checked arrays for the constants."""
+        bound = self.problem.bind(values, self.names)
+        for unknown in bound.keys() & set(self.model.unknowns):
+            raise ModelError(f"{unknown} has a prior, so it takes no value")
+        self._checks.check_values(bound)
+        return bound
+
+    def _read(self, variable: Any, symbol: sp.Symbol) -> Scalar:
+        prior, self.names = read_variable(variable, f"the prior of {symbol}", self.names, symbol)
+        if read_scalar(variable).inputs & set(self.names.outward(sp.Tuple(*self.model.unknowns))):
+            raise ModelError(
+                f"the prior of {symbol} uses an unknown: the priors must be independent"
+            )
+        return replace(prior, constraints=prior.constraints + self._within_range(prior))
+
+    def _within_range(self, prior: Scalar) -> tuple[Constraint, ...]:
+        """What the observations demand of the parameter, at the prior's extremes."""
+        x, others = prior.symbol, set(self.model.unknowns) - {prior.symbol}
+        places = [value for value, mass in atoms_of(prior) if mass != 0]
+        places += [
+            sp.sign(end) / _NEAR if end.is_infinite else end + (0 if prior.discrete else inward)
+            for end, inward in ((prior.lo, _NEAR), (prior.hi, -_NEAR))
+            if not prior.table
+        ]
+        demands = [c for o in self.model.observations for c, _ in o.constraints if c.has(x)]
+        found = [c.xreplace({x: at}) for c in demands if not c.has(*others) for at in places]
+        for sign, holds in _SIGNS.items():
+            found += [holds(at, 0) for at in places if getattr(x, f"is_{sign}")]
+        message = f"The prior of {x} must lie within the range that the model allows it."
+        if sp.false in found:
+            raise ModelError(f"the prior of {x} has mass where the model does not allow {x} to be")
+        for value, _ in atoms_of(prior):
+            if any(
+                o.log_density.xreplace({x: value}).has(sp.zoo, sp.nan)
+                for o in self.model.observations
+            ):
+                raise ModelError(
+                    f"the prior has mass at {x} = {value}, where a density degenerates"
+                )
+        return tuple(Constraint(c, message) for c in found if c is not sp.true)
+
+    def _stand_ins(self, log_likelihood: sp.Expr) -> dict[sp.Expr, sp.Dummy]:
+        laws = [getattr(o, "copy", o) for o in self.model.observations]
+        signs = {law.symbol: signed_symbol(law) for law in laws if isinstance(law, Scalar)}
+        found = {
+            o.symbol: signs[o.symbol] for o in self.model.observations if isinstance(o, Scalar)
+        }
+        for node in sp.ordered(log_likelihood.atoms(SampleSum)):
+            if not node.has(*self.model.unknowns):
+                body = node.body.xreplace(signs)
+                sign = (
+                    "positive"
+                    if body.is_positive
+                    else "nonnegative"
+                    if body.is_nonnegative
+                    else "real"
+                )
+                found[node] = sp.Dummy("sum", **{sign: True})
+        return found

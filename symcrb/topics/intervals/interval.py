@@ -1,0 +1,183 @@
+"""A confidence interval after selection, and its coverage."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.algebra.singular import Pinned
+from symcrb.errors import ModelError, NoFormulaError
+from symcrb.moments.formula.unsolved import is_closed
+from symcrb.moments.quadrature.numbers import Estimate, Wanted
+from symcrb.moments.request import Request
+from symcrb.moments.result import Result
+from symcrb.problem.cell import Cell
+from symcrb.problem.derived import Exact, Values, notebook, published
+from symcrb.problem.problem import Problem
+from symcrb.problem.sweep import Route, Sweep
+from symcrb.topics.intervals.change_points import Landmarks
+from symcrb.topics.intervals.curve import Curve, Line, Lines, Worst
+from symcrb.topics.intervals.honest import least_honest
+from symcrb.topics.intervals.jumps import BUDGETS, Jumps
+from symcrb.topics.intervals.rule import read_rule, read_target, with_regions
+from symcrb.topics.intervals.search import lowest
+
+_FEW_JUMPS = 8  # up to this many, each is a landmark too
+
+
+class ConfidenceInterval:
+    """A closed interval for one parameter, reported after the problem's selection.
+
+    `rule` is a half-width about the estimate, or a pair `(lower, upper)`, in the observations and
+    known constants. `{support: rule}` gives each cell its own, with `otherwise` for the rest. The
+    estimate is 0 where the parameter is not selected. Pairs need no estimator: pass None.
+    """
+
+    def __init__(self, problem: Problem, estimator: Any, rule: Any, *, param: Any = None) -> None:
+        problem = with_regions(problem)
+        position = read_target(problem, param)
+        self.problem, self.param = problem, problem.params[position]
+        self._ends, self._names = read_rule(problem, estimator, rule, position)
+        self._target = target = problem.model.truth[position]
+        self._events = [
+            region & (lower <= target) & (target <= upper) for region, lower, upper in self._ends
+        ]
+        self._cells = list(map(self._cell, self._events))
+
+    @cached_property
+    def coverage(self) -> sp.Expr:
+        """The probability that the interval holds the parameter."""
+        return published("the coverage", self._names, self._formula)
+
+    def evaluate(
+        self,
+        values: Mapping[Any, Any],
+        *,
+        method: str = "auto",
+        rtol: float | None = None,
+        seed: int = 0,
+        executor: Executor | None = None,
+    ) -> Result:
+        """`.coverage` at the values, which broadcast."""
+        bound = self.problem.bind(values, self._names)
+
+        def sampled(part: Values, request: Request, _: Pinned) -> Result:
+            found = self._cell(sp.Or(*self._events)).evaluate(
+                part, method="sampling", rtol=request.rtol, seed=seed, executor=executor
+            )
+            coverage = Estimate(found.probability, found.error.probability)
+            return Result("sampling", {"coverage": coverage})
+
+        exact = partial(self._exact, offset=0)
+        routes: dict[str, Route] = {"formula": exact, "quadrature": exact, "sampling": sampled}
+        sweep = Sweep(routes, self.problem.model.divisors, method, rtol, seed, executor)
+        return sweep.evaluate(bound)
+
+    def infimum(self, values: Mapping[Any, Any], *, between: Any = None) -> Result:
+        """The lowest `.coverage`, over the one parameter that `values` leaves out.
+
+        It is attained at `.at` if `.side` is 0, and else approached from above (1) or below (-1).
+        `between=(low, high)` narrows the parameter's range. The other values broadcast.
+        """
+        return Lines(self.problem, self._names, values, between).each(self._lowest, "coverage")
+
+    def shortest(
+        self, width: Any, level: float, values: Mapping[Any, Any], *, between: Any = None
+    ) -> Result:
+        """The least positive `.value` of the constant `width` that makes the infimum `level`.
+
+        The interval must grow with that constant. `.at` and `.side` tell where it binds.
+        """
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise ModelError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
+        constant = self._constant(width, values)
+
+        def search(line: Line) -> tuple[Worst, str]:
+            methods = []
+
+            def infimum(value: float) -> Worst:
+                worst, method = self._lowest(replace(line, fixed={**line.fixed, constant: value}))
+                methods.append(method)
+                return worst
+
+            return least_honest(infimum, float(level), constant.name), methods[-1]
+
+        return Lines(self.problem, self._names, values, between).each(search, "value")
+
+    def _exact(self, values: Values, request: Request, pinned: Pinned, offset: int) -> Result:
+        """An `offset` of 1 makes the tolerance absolute, which spares mpmath the far tails."""
+
+        def wanted(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
+            cells = [cell.moments(closed, pinned) for cell in self._cells]
+            total = sp.Add(offset, *(cell.probability for cell in cells))
+            provisos = set().union(*(cell.law.provisos for cell in cells))
+            return {"coverage": Wanted(total, strict=False, provisos=provisos)}
+
+        exact = Exact(wanted, values, request, pinned)
+        value, error = exact.found["coverage"]
+        exact.pass_on(np.isnan(value))
+        return Result(request.method, {"coverage": Estimate(value - offset, error)})
+
+    def _searched(self, values: Mapping[Any, Any], method: str) -> Estimate:
+        routes: dict[str, Route] = {method: partial(self._exact, offset=1)}
+        sweep = Sweep(routes, self.problem.model.divisors, method, None, 0, None)
+        found = sweep.evaluate(self.problem.bind(values, self._names))
+        return Estimate(found.coverage, found.error.coverage)
+
+    def _constant(self, width: Any, values: Mapping[Any, Any]) -> sp.Symbol:
+        used = sp.Tuple(*self._statistics).free_symbols - self.problem.model.inputs
+        constants = {s.name: s for s in self._names.twins.values() if s in used}
+        if str(width) not in constants:
+            raise ModelError(f"{width} is not among the interval's constants, {sorted(constants)}")
+        if str(width) in map(str, values):
+            raise ModelError(f"{width} is to be found, so it takes no value")
+        return constants[str(width)]
+
+    def _lowest(self, line: Line) -> tuple[Worst, str]:
+        curve, landmarks = Curve(line, self._searched), self._landmarks
+        curve(landmarks.grid(line)[:1])  # finds the method, and any value that is missing
+        marks = np.r_[landmarks.crossings(line), landmarks.kinks(line)]
+        # Along any other parameter the event stands still, so its probability is smooth.
+        source = self._jumps if line.symbol == self._target else Jumps(self.problem.model, [])
+        jumps, crowds = source.on(line, BUDGETS[curve.method], marks)
+        if len(jumps) <= _FEW_JUMPS:
+            marks = np.r_[marks, jumps.mean(axis=1)]
+        grid = landmarks.grid(line, marks)
+        worst = lowest(curve, grid, far=not source.counts, jumps=jumps, crowds=crowds)
+        return worst._replace(value=min(max(worst.value, 0.0), 1.0)), curve.method
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
+        shapes = sp.Tuple(*self.problem.regions.values(), *self._statistics)
+        try:
+            formula = self._formula()
+        except NoFormulaError as reason:
+            raise NoFormulaError(
+                f"an infimum needs a formula or quadrature, but {reason}"
+            ) from None
+        return Landmarks(self.problem.model, shapes, formula if is_closed(formula) else sp.S.Zero)
+
+    @cached_property
+    def _jumps(self) -> Jumps:
+        return Jumps(self.problem.model, self._statistics)
+
+    @property
+    def _statistics(self) -> list[sp.Expr]:
+        return [end for _, lower, upper in self._ends for end in (lower, upper)]
+
+    def _cell(self, event: Any) -> Cell:
+        return Cell(self.problem, tuple(range(len(self.problem.params))), event, self._names)
+
+    def _formula(self) -> sp.Expr:
+        return sp.Add(*(cell.moments(True).probability for cell in self._cells))
+
+    def _repr_latex_(self) -> str | None:
+        return notebook(lambda: {"coverage": self.coverage})
+
+    def __repr__(self) -> str:
+        return f"<confidence interval for {self.param}>"

@@ -1,8 +1,0 @@
-import pytest
-
-from symcrb.sampling import engine
-
-
-@pytest.fixture
-def small_cap(monkeypatch):
-    monkeypatch.setattr(engine, "MOST_WORK", 1 << 27)

@@ -14,7 +14,16 @@ class RegularityError(SymcrbError):
 
 
 class NoFormulaError(SymcrbError):
-    """No formula was found; `evaluate` may still give numbers."""
+    """No formula was found; `evaluate` may still give numbers. `reason` is the bare cause."""
+
+    def __init__(self, message: str = "", reason: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason or message
+
+    def about(self, what: str) -> "NoFormulaError":
+        """The same refusal, as the user who asked for `what` should read it."""
+        message = f"{what} has no formula: {self.reason}. Use evaluate for numbers"
+        return NoFormulaError(message, self.reason)
 
 
 class AccuracyError(SymcrbError):

@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import mpmath
 import sympy as sp
 
 from symcrb.algebra.logs import log_of
 from symcrb.algebra.terms import tidy
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit, kept
 
 _LARGEST_SYMBOLIC = 3
 _MOST_SUMMANDS = 6
-_SECONDS = 1.5  # for a larger inverse of rational functions, such as an AR(1) covariance's
 
 
 def symmetric(size: int, entry: Callable[[int, int], sp.Expr]) -> sp.ImmutableMatrix:
@@ -81,7 +80,7 @@ def _scale_and_shape(block: sp.ImmutableMatrix) -> tuple[sp.Expr, sp.ImmutableMa
     return (sp.S.One, block) if shape.free_symbols else (scale, shape)
 
 
-@lru_cache(maxsize=64)
+@partial(kept, size=64)
 def _invert(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
     if all(entry.is_Rational for entry in block) and block.rows <= 12:
         return block.inv(method="DM")
@@ -95,4 +94,4 @@ def _invert(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
         return block.adjugate().applyfunc(lambda entry: tidy(entry / determinant))
     if len(block.free_symbols) > 3 or block.has(sp.Function, sp.Float):
         return None
-    return within(_SECONDS, lambda: block.inv(method="DM").applyfunc(sp.factor))
+    return TimeLimit.INVERSE.attempt(lambda: block.inv(method="DM").applyfunc(sp.factor))

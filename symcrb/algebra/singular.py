@@ -1,18 +1,17 @@
 """Where a formula divides by zero, and its limit there."""
 
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import PoleError
 
 from symcrb.algebra.probe import same
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit, kept
 
 # Substitutions to make in turn. A value may hold the symbols that come later, or stay free.
 Pinned = tuple[tuple[sp.Symbol, sp.Expr], ...]
-_SECONDS = 5.0  # for one limit
 _LARGEST_FACTORED = 60
 
 
@@ -96,7 +95,7 @@ def _lost(value: sp.Basic) -> bool:
     return isinstance(value, sp.Expr) and (value is sp.nan or value.has(sp.zoo, sp.AccumBounds))
 
 
-@lru_cache(maxsize=1024)
+@partial(kept, size=1024)
 def _limit(expr: sp.Expr, pinned: Pinned) -> sp.Expr:
     """It must be finite, and the same from both sides and in either order of the symbols."""
 
@@ -121,7 +120,7 @@ def _limit(expr: sp.Expr, pinned: Pinned) -> sp.Expr:
     if not expr.is_Add and put(expr, pinned) is sp.zoo:  # a plain pole
         return sp.nan
     try:
-        found = within(_SECONDS, agreed)
+        found = TimeLimit.LIMIT.attempt(agreed)
     except (NotImplementedError, PoleError, TypeError, ValueError):
         return sp.nan
     return sp.nan if found is None else found

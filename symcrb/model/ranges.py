@@ -5,20 +5,19 @@ formula, may come from another model, so neither can be the key.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit, kept
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
 
 _LARGEST_RATIONAL_BLOCK, _LARGEST_OTHER_BLOCK = 32, 3
-_SECONDS_FOR_MINORS = 2.0
 
 
 class _Arguments(tuple):
@@ -72,7 +71,7 @@ def _interior(condition: Boolean) -> Boolean:
     return condition
 
 
-@lru_cache(maxsize=64)
+@partial(kept, size=64)
 def _definite(cov: sp.ImmutableMatrix) -> list[Boolean]:
     """Sylvester's criterion, so far as the minors can be had quickly."""
     blocks = {cov.extract(block, block) for block in cov.connected_components()}
@@ -87,7 +86,7 @@ def _definite(cov: sp.ImmutableMatrix) -> list[Boolean]:
                 sizes = range(2, min(block.rows, _LARGEST_OTHER_BLOCK) + 1)
                 yield from (block[:k, :k].det(method="berkowitz") for k in sizes)
 
-    factored = within(_SECONDS_FOR_MINORS, lambda: list(map(sp.factor, minors()))) or []
+    factored = TimeLimit.MINORS.attempt(lambda: list(map(sp.factor, minors()))) or []
     margins = {*cov.diagonal(), *map(_of_same_sign, factored)}
     return [margin > 0 for margin in margins if not margin.has(sp.I)]
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
+from symcrb.deadline import Expiries, noting
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.moments.result import Result
 
@@ -34,10 +36,14 @@ def first_that_applies(
     if rtol is not None and not (isinstance(rtol, Real) and _FINEST_RTOL <= rtol < 1):
         raise ModelError(f"rtol must be a number from {_FINEST_RTOL:g} up to 1, not {rtol!r}")
     reasons: dict[str, str] = {}
+    expired: Expiries = {}
     for name, route in routes.items():
         if method in ("auto", name):
             try:
-                return route(Request(name, rtol or DEFAULT_RTOL[name], seed, executor))
+                request = Request(name, rtol or DEFAULT_RTOL[name], seed, executor)
+                result = noting(expired, partial(route, request))
+                result.expired = tuple(expired)
+                return result
             except NoFormulaError as reason:
                 reasons.setdefault(str(reason), name)
     said = "; ".join(f"{name}: {reason}" for reason, name in reasons.items())

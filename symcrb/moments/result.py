@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.deadline import Expiries, noting
 from symcrb.errors import SymcrbError
 from symcrb.moments.quadrature.numbers import Estimate
 
@@ -21,6 +22,8 @@ class Result:
     A field given as a function is computed when first read. `extras` become plain attributes.
     """
 
+    expired: tuple[str, ...] = ()  # a sentence for each time limit that was reached on the way
+
     def __init__(self, method: str, fields: Mapping[str, Field], **extras: Any) -> None:
         self.method, self._fields = method, dict(fields)
         self.__dict__.update(extras)
@@ -34,7 +37,9 @@ class Result:
             known = "" if name.startswith("_") else f"; it has {', '.join(self._fields)}"
             raise AttributeError(f"this result has no {name}{known}")
         if callable(field := self._fields[name]):
-            field = self._fields[name] = field()
+            expired: Expiries = {}
+            field = self._fields[name] = noting(expired, field)
+            self.expired += tuple(sentence for sentence in expired if sentence not in self.expired)
         return field
 
     def __getattr__(self, name: str) -> Any:
@@ -59,7 +64,7 @@ class Result:
                 else np.array2string(np.asarray(field.value), threshold=12)
             )
             lines.append(f"{name}: {shown}")
-        return "\n".join(lines)
+        return "\n".join(lines + [f"expired: {sentence}" for sentence in self.expired])
 
 
 def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:
@@ -90,7 +95,8 @@ def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:
     if "plug_in" in vars(roughest):
         plug_ins = ((mask, vars(r).get("plug_in", r)) for mask, r in parts)
         extras["plug_in"] = joined([(mask, Result(r.method, r._fields)) for mask, r in plug_ins])
-    return Result(roughest.method, fields, **extras)
+    expired = tuple(dict.fromkeys(sentence for _, r in parts for sentence in r.expired))
+    return Result(roughest.method, fields, expired=expired, **extras)
 
 
 class _Errors:

@@ -6,13 +6,12 @@ from itertools import combinations
 
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.notation.nodes import is_calculation
 from symcrb.special import phi
 
 _MOST_TO_FACTOR = 40  # operations; factoring multiplies out first
 _MOST_TO_GATHER = 400
-_SECONDS = 1.0
 
 
 @lru_cache(maxsize=4096)
@@ -101,7 +100,7 @@ def _factored(expr: sp.Expr) -> sp.Expr:
 
 
 def _shortest(expr: sp.Expr, steps: list[Callable[[sp.Expr], sp.Expr]]) -> sp.Expr:
-    forms = within(_SECONDS, lambda: [step(expr) for step in steps]) or []
+    forms = TimeLimit.SIMPLIFYING.attempt(lambda: [step(expr) for step in steps]) or []
     return min([expr, *forms], key=_cost)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from symcrb import bounds
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned
 from symcrb.algebra.terms import tidy
+from symcrb.deadline import kept
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.names import Names, as_sympy
 from symcrb.model.selection import Support
@@ -57,7 +58,7 @@ class CellMoments:
             return formula.applyfunc(self.defined)
         return where(sp.And(self.law.possible, *self.law.provisos), formula, sp.nan)
 
-    @cached_property
+    @property
     def fim(self) -> sp.ImmutableMatrix:
         self.cell.require_fixed()
         return self.law.information(self.model.unknowns)
@@ -109,7 +110,7 @@ class Cell:
     ) -> None:
         self.problem, self.support, self.event, self.names = problem, support, event, names
         self.checks = checks
-        self._moments = lru_cache(_MOST_KEPT)(partial(CellMoments, self))
+        self._moments = kept(partial(CellMoments, self), _MOST_KEPT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cell, (self.problem, self.support, self.event, self.names, self.checks)

@@ -26,8 +26,8 @@ def published(what: str, names: Names, derive: Callable[[], Any]) -> Any:
     """A formula in the user's own symbols, with integrals where there is no closed form."""
     try:
         return with_range(names.outward(as_integrals(derive())), names)
-    except NoFormulaError as reason:
-        raise NoFormulaError(f"{what} has no formula: {reason}. Use evaluate for numbers") from None
+    except NoFormulaError as refusal:
+        raise refusal.about(what) from None
 
 
 def notebook(formulas: Callable[[], Mapping[str, Any]]) -> str | None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 
 from symcrb.algebra.singular import Pinned
+from symcrb.deadline import kept
 from symcrb.errors import NoFormulaError, RegularityError
 from symcrb.model.selection import Support
 from symcrb.moments.formula.law import Law, provided, where
@@ -47,13 +48,13 @@ class ErrorMatrix(ABC):
     def __init__(self, problem: Problem, title: str) -> None:
         self.problem, self.title, self.names = problem, title, problem.names
         self.estimates: dict[Cell, Estimates] = {}
-        self._matrices = lru_cache(_MOST_KEPT)(self._derive)
+        self._matrices = kept(self._derive, _MOST_KEPT)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_matrices"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _matrices=lru_cache(_MOST_KEPT)(self._derive))
+        vars(self).update(state, _matrices=kept(self._derive, _MOST_KEPT))
 
     @cached_property
     def msse(self) -> sp.ImmutableMatrix:

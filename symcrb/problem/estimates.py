@@ -9,6 +9,7 @@ from sympy.functions.elementary.trigonometric import TrigonometricFunction
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned, pinned_to
+from symcrb.deadline import kept
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
 from symcrb.model.estimators import as_cml, as_msl, declared_estimates, is_by_support, is_function
 from symcrb.model.functions import constants_of
@@ -94,7 +95,9 @@ class Estimates:
 
     def __getstate__(self) -> dict[str, Any]:
         """Laws hold closures, and are derived again."""
-        return {name: value for name, value in vars(self).items() if name != "_law"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_law", "_solved")
+        }
 
     @property
     def _observed(self) -> list[sp.Symbol]:
@@ -103,21 +106,19 @@ class Estimates:
     @property
     def column(self) -> tuple[sp.Expr, ...]:
         """One estimate for each parameter, zero outside the support."""
-        if isinstance(self._solved, NoFormulaError):
-            raise self._solved
-        return tuple(self._solved.get(m, sp.S.Zero) for m in range(len(self.model.params)))
+        solved = self._solved()
+        return tuple(solved.get(m, sp.S.Zero) for m in range(len(self.model.params)))
 
     @cached_property
-    def _solved(self) -> Mapping[int, sp.Expr] | NoFormulaError:
-        """A failure is kept too, since each method asks in turn and solving can take seconds."""
+    def _solved(self) -> Callable[[], Mapping[int, sp.Expr]]:
+        return kept(self._solve)
+
+    def _solve(self) -> Mapping[int, sp.Expr]:
         if is_function(self.estimator):
-            return NoFormulaError("the estimator is a Python function")
+            raise NoFormulaError("the estimator is a Python function")
         if not self.support or (self.msl is None and self.cml is None):
             return self._declared
-        try:
-            solution = self._maximum(self._selected) if self.cml is None else self._stepped()
-        except NoFormulaError as reason:
-            return reason
+        solution = self._maximum(self._selected) if self.cml is None else self._stepped()
         return {position: solution[self.model.params[position]] for position in self.support}
 
     def likelihood(self) -> Likelihood:

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.compiler.kernels import bind
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, MovingRegionError
 from symcrb.model.model import Model
 from symcrb.model.names import Names
@@ -27,8 +27,6 @@ from symcrb.problem.cell import Cell
 from symcrb.problem.errormatrix import ErrorMatrix
 from symcrb.problem.estimates import with_constants
 from symcrb.problem.kinds import InclusionBound, OracleBound, Risk, SelectiveBound, SmsBound
-
-_SECONDS_TO_DECLARE = 3.0
 
 
 class Problem:
@@ -71,7 +69,7 @@ class Problem:
             )
         self._as_written = observations, declared
         # Mistakes should show at once, but a large model is read the rest of the way when used.
-        within(_SECONDS_TO_DECLARE, lambda: self.checks)
+        TimeLimit.DECLARATION.attempt(lambda: self.checks)
 
     @cached_property
     def model(self) -> Model:

@@ -7,15 +7,13 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError
 from symcrb.notation import Equation, Letters, Sheet, estimate, write_out
 from symcrb.report.curves import estimator_class
 from symcrb.report.document import Block, Display, Document, Heading, Paragraph, listed
 from symcrb.report.steps import Found, Step, derived
 from symcrb.report.subject import Subject
-
-_SECONDS = 90.0  # for simplifying the whole document
 
 Item = Heading | Paragraph | Step
 
@@ -27,9 +25,7 @@ def derivation(problem: Any, estimator: Any = None, *, name: str) -> Document:
     items = list(derived(plan))
     parts = (p for item in items for p in ([item.value] if isinstance(item, Found) else item.parts))
     symbols = {s for part in parts if not isinstance(part, str) for s in part.atoms(sp.Symbol)}
-    blocks = within(_SECONDS, lambda: list(_written(items, Letters(symbols))))
-    if blocks is None:
-        raise LimitError(f"writing the formulas out took more than {_SECONDS:g} seconds")
+    blocks = TimeLimit.DOCUMENT.require(lambda: list(_written(items, Letters(symbols))), LimitError)
     return Document(f"The selective CRB for {name}", blocks, symbols)
 
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, NoFormulaError, RegularityError
 from symcrb.notation import is_printable
 from symcrb.report.document import Heading, Paragraph
 
-_SECONDS = 16.0  # for one step; halved by each step that runs out, as the next likely will too
-_FEWEST_SECONDS = 2.0
+_MOST_HALVINGS = 3  # each step that runs out halves the time, as the next likely will too
 _LATE = "deriving it takes too long. Use evaluate for numbers"
 
 # A role and an index stand in for a symbol until the free letters are known.
@@ -54,11 +53,13 @@ def _tried(items: Iterable[Heading | Paragraph | Step]) -> Iterator[Any]:
         if not isinstance(item, Step):
             yield item
             continue
-        seconds = max(_SECONDS / 2 ** len(late), _FEWEST_SECONDS)
+        limit = TimeLimit.DOCUMENT_STEP
+        seconds = limit.seconds / 2 ** min(len(late), _MOST_HALVINGS)
         try:
-            value = None if item.kind in late else within(seconds, item.derive)
+            value = None if item.kind in late else limit.attempt(item.derive, seconds)
         except (NoFormulaError, RegularityError, LimitError) as error:
-            yield _Missing(item.what, str(error).rpartition("has no formula: ")[2].rstrip("."))
+            reason = error.reason if isinstance(error, NoFormulaError) else str(error)
+            yield _Missing(item.what, reason.rstrip("."))
             continue
         if value is None:
             late.add(item.kind)

@@ -87,6 +87,7 @@ def _sampled(value: float, error: float) -> str:
 def _notes(title: str, result: Any) -> Iterator[str]:
     whom = estimator_class(title)
     yield f"{title}{whom and ', '}{whom}: by {result.method}"
+    yield from (f"    Out of time: {sentence}." for sentence in result.expired)
     if result.method != "sampling":
         return
     yield "    +/- is one standard error." + " A sampled bound errs low on purpose." * bool(whom)

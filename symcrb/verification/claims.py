@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean, BooleanAtom
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.ranges import range_of
 from symcrb.verification.decimals import as_typed
@@ -22,7 +22,6 @@ from symcrb.verification.step import Step
 from symcrb.verification.verdict import Verdict
 
 MOST_SYMBOLS = 200
-_SECONDS_TO_READ = 20
 
 
 def verify(
@@ -89,12 +88,9 @@ def verify_among(
         )
 
     try:
-        found = within(_SECONDS_TO_READ, read)
+        steps, domain, demands = TimeLimit.CLAIM.require(read, LimitError)
     except RecursionError:
         raise LimitError("the claim is nested too deeply for sympy") from None
-    if found is None:
-        raise LimitError(f"sympy could not build the claim in {_SECONDS_TO_READ} seconds")
-    steps, domain, demands = found
     verdict = decide_chain(steps, domain, int(seed))
     note = f"the formula's model sets the range: {', '.join(map(str, demands))}"
     return replace(verdict, notes=(*verdict.notes, note)) if demands else verdict

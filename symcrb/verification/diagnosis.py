@@ -10,7 +10,7 @@ import mpmath
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import SymcrbError
 from symcrb.verification import candidates
 from symcrb.verification.domain import Domain, Point
@@ -18,15 +18,15 @@ from symcrb.verification.proof import proves
 from symcrb.verification.search import Search
 from symcrb.verification.step import Step
 
-_SECONDS, _SECONDS_WITH_INTEGRALS = 8.0, 3.0  # few repairs of an integral could be confirmed
 _MOST_EDITS = 150
 _LONGEST_TEXT = 120
 Repairs = Iterator[tuple[str, sp.ImmutableMatrix]]  # what is wrong, and the side without it
 
 
 def diagnose(search: Search) -> str | None:
-    seconds = _SECONDS_WITH_INTEGRALS if search.step.has_integrals else _SECONDS
-    return within(seconds, lambda: _diagnose(search))
+    # Few repairs of an integral could be confirmed, so those get less time.
+    limit = TimeLimit.DIAGNOSIS_WITH_INTEGRALS if search.step.has_integrals else TimeLimit.DIAGNOSIS
+    return limit.attempt(lambda: _diagnose(search))
 
 
 def _diagnose(search: Search) -> str | None:

@@ -8,13 +8,12 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import SymcrbError
 from symcrb.special import Phi, explicit, phi
 from symcrb.verification.domain import Point, exactly
 from symcrb.verification.growth import has_modest_powers, substituted
 
-_SECONDS = 1.0
 _FAR = sp.Integer(10) ** 200  # by here, each case of a Piecewise has taken over for good
 _BRANCHED = (sp.Max, sp.Min, sp.Heaviside, sp.sign)
 _FACTORIALS = (sp.factorial, sp.binomial, sp.gamma)
@@ -28,7 +27,7 @@ _GIVING_UP = (
 def diverges(expr: sp.Expr, point: Point) -> bool | None:
     """True if an integral or a sum in it does, False if none shows a sign of it, or else None."""
     try:
-        return within(_SECONDS, lambda: _in(substituted(expr, exactly(point))))
+        return TimeLimit.DIVERGENCE.attempt(lambda: _in(substituted(expr, exactly(point))))
     except _GIVING_UP:
         return None
 

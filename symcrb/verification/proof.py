@@ -11,12 +11,11 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.special import MarcumQ, Phi, explicit, phi
 from symcrb.verification.growth import is_expandable
 from symcrb.verification.step import Step
 
-SECONDS = 3.0
 _LARGEST_BY_MINORS = 3
 _BY_EXP = (sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinh, sp.cosh, sp.tanh, sp.coth)
 _BY_GAMMA = (sp.factorial, sp.beta)
@@ -27,7 +26,7 @@ def proves(step: Step) -> bool:
     if step.left == step.right and not step.is_strict:
         return True
     try:
-        return bool(within(SECONDS, lambda: _proves(step)))
+        return bool(TimeLimit.PROOF.attempt(lambda: _proves(step)))
     except (TypeError, ValueError, NotImplementedError, RecursionError, sp.PolynomialError):
         return False  # sympy gave up
 

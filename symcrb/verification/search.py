@@ -8,7 +8,7 @@ from itertools import chain, islice, takewhile
 import mpmath
 import sympy as sp
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError
 from symcrb.verification import boundaries, candidates, scouting
 from symcrb.verification.comparison import CANNOT_EVALUATE, Comparison, Finding
@@ -16,10 +16,6 @@ from symcrb.verification.decimals import as_typed
 from symcrb.verification.domain import Domain, Point, exactly
 from symcrb.verification.step import Step
 
-# The work is counted. Limits in CPU seconds are only for formulas that are very slow to evaluate.
-SECONDS, _SECONDS_WITH_INTEGRALS = 10.0, 45.0
-_SECONDS_A_POINT, _SECONDS_A_POINT_WITH_INTEGRALS = 1.0, 20.0
-_SECONDS_TO_SHRINK, _SECONDS_TO_SCOUT = 4.0, 12.0
 _FEWEST_POINTS, _FEWEST_IF_SCOUTED = 12, 2
 _BATCH = 32
 _FIRST_POINTS, _ORDINARY_POINTS = 4, 16
@@ -71,8 +67,8 @@ class Search:
 
     def _run(self, work: Callable[[], bool]) -> None:
         if self.failure is None:
-            seconds = _SECONDS_WITH_INTEGRALS if self._scout else SECONDS
-            self.out_of_time = within(seconds, work) is None
+            limit = TimeLimit.SEARCH_WITH_INTEGRALS if self._scout else TimeLimit.SEARCH
+            self.out_of_time = limit.attempt(work) is None
 
     def _precisely(self) -> bool:
         if self._everywhere is not None:
@@ -115,7 +111,7 @@ class Search:
                 differing.extend(found.differing)
                 lopsided.extend(found.lopsided)
 
-        within(_SECONDS_TO_SCOUT, survey)
+        TimeLimit.SCREENING.attempt(survey)
         for point in lopsided[:_MOST_LOPSIDED]:
             if (finding := self._guarded(scout.divergence, point)) is not None:
                 self.failure = point, finding
@@ -168,7 +164,7 @@ class Search:
     def _admits(self, point: Point) -> bool:
         if self.domain.condition is sp.true:
             return self.domain.admits(point)
-        return bool(within(_SECONDS_A_POINT, lambda: self.domain.admits(point)))
+        return bool(TimeLimit.SEARCH_POINT.attempt(lambda: self.domain.admits(point)))
 
     def _try(self, points: Iterable[Point]) -> bool:
         """Whether one of them fails."""
@@ -203,9 +199,10 @@ class Search:
         return self._guarded(self._compared, point)
 
     def _guarded(self, look: Callable[[Point], Finding | None], point: Point) -> Finding | None:
-        seconds = _SECONDS_A_POINT_WITH_INTEGRALS if self.step.has_integrals else _SECONDS_A_POINT
+        slow = self.step.has_integrals
+        limit = TimeLimit.SEARCH_POINT_WITH_INTEGRALS if slow else TimeLimit.SEARCH_POINT
         try:
-            return within(seconds, partial(look, point))
+            return limit.attempt(partial(look, point))
         except CANNOT_EVALUATE:
             return None
 
@@ -248,7 +245,9 @@ class Search:
 
         exact = exactly(point)
         return bool(
-            within(_SECONDS_A_POINT, lambda: any(map(is_zero, set(reached(self.step.entries)))))
+            TimeLimit.SEARCH_POINT.attempt(
+                lambda: any(map(is_zero, set(reached(self.step.entries))))
+            )
         )
 
     def shrink(self) -> None:
@@ -270,7 +269,7 @@ class Search:
             return True
 
         search = partial(shrunk, point, simpler, fails, _SHRINKS_A_SYMBOL * len(point))
-        if simplest := point and within(_SECONDS_TO_SHRINK, search):
+        if simplest := point and TimeLimit.SHRINKING.attempt(search):
             self.failure = simplest, findings[self._key(simplest)]
 
 

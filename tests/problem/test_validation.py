@@ -9,7 +9,7 @@ from scipy.stats import ncx2, norm
 from sympy import stats
 
 import symcrb as sc
-from symcrb.problem import problem as problem_module
+from symcrb.deadline import TimeLimit
 from tests.problem.common import HALF_LINE, X, Y, a, b, c, close, detector, r, s, t1, t2, u, z
 
 SURVIVAL = sp.exp(-((z / s) ** r))
@@ -172,7 +172,7 @@ def test_the_larger_of_two_prints():
 
 
 def test_what_a_declaration_leaves_unread_is_judged_on_use(monkeypatch):
-    monkeypatch.setattr(problem_module, "within", lambda seconds, work: None)
+    monkeypatch.setattr(TimeLimit.DECLARATION, "attempt", lambda work: None)
     with pytest.raises(sc.RegularityError, match="moves with"):
         sc.Problem([stats.Uniform("x", 0, r)], [r]).bound().evaluate({r: 1})
     overlapping = sc.Problem([X], [t1], {(t1,): X > 0, (): X < 1})

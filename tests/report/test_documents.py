@@ -8,6 +8,7 @@ import sympy as sp
 from sympy import stats
 
 import symcrb as sc
+from symcrb.deadline import TimeLimit
 from symcrb.report import FORMATS, derivation, steps
 from symcrb.report.document import Paragraph
 
@@ -97,8 +98,7 @@ def test_a_function_rule_is_left_out_with_its_reason():
 
 
 def test_a_step_that_never_ends_is_left_out_and_not_tried_again(monkeypatch):
-    monkeypatch.setattr(steps, "_SECONDS", 0.1)
-    monkeypatch.setattr(steps, "_FEWEST_SECONDS", 0.1)
+    monkeypatch.setattr(TimeLimit.DOCUMENT_STEP, "seconds", 0.3)
     tries = []
 
     def endless():

@@ -17,14 +17,13 @@ from symcrb.compiler.codegen.lower import distinct_parts
 from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Request
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.compiler.kernels import Program
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special.trace import Block
 from symcrb.special.vectorize import vectorize
 
 # The share of points at which an output may be NaN: in the user's ranges, and in our own.
 _MOST_DECLINED, _MOST_DECLINED_UNASKED = 0.1, 0.9
-_SECONDS_A_POINT = 5
 _SAMPLES = 18
 
 
@@ -103,7 +102,7 @@ class Checker:
             return self.program.settle(*point, rtol=1e-15, diagonals=self.request.diagonals)[0]
 
         try:
-            return within(_SECONDS_A_POINT, settle)
+            return TimeLimit.CODE_CHECK_POINT.attempt(settle)
         except AccuracyError:
             return None
 

@@ -16,14 +16,13 @@ from symcrb.compiler.codegen.refusal import Inexpressible
 from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Request
 from symcrb.compiler.codegen.tidy import tidy
 from symcrb.compiler.kernels import Program
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special import ops, trace
 from symcrb.special.ops import INF, NAN, Real
 from symcrb.special.trace import Block, Value
 
 _ALLOWED = TOLERANCE / 2  # the bounds are mostly of first order
-_SECONDS_FOR_RANK = 10
 
 
 def traced(request: Request) -> Block:
@@ -105,6 +104,6 @@ def _is_singular(request: Request, matrix: sp.ImmutableMatrix) -> bool:
         return all(determinant.precise(15, list(row)) == [0] for row in rows)
 
     try:
-        return bool(within(_SECONDS_FOR_RANK, vanishes))
+        return bool(TimeLimit.RANK.attempt(vanishes))
     except AccuracyError:
         return False

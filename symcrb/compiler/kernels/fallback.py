@@ -17,13 +17,12 @@ from mpmath.libmp import NoConvergence
 from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.logic import Choice
 from symcrb.compiler.kernels.operations import Node
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.special.elimination import Ball
 
 _DECISIVE_BITS = 1100
 _MOST_EXTRA_BITS = 40_000
-_SECONDS_A_POINT = 60
-LIMITS = f"{_MOST_EXTRA_BITS:,} bits and {_SECONDS_A_POINT} seconds"
+LIMITS = f"{_MOST_EXTRA_BITS:,} bits and {TimeLimit.KERNEL_POINT.seconds} seconds"
 
 
 class Evaluation:
@@ -106,6 +105,6 @@ def climb(attempt: Callable[[int], list[Ball] | None], bits: int) -> list[Ball] 
         return None
 
     try:
-        return within(_SECONDS_A_POINT, work)
+        return TimeLimit.KERNEL_POINT.attempt(work)
     except NoConvergence:  # of an integral or a sum, which more precision would not help
         return None

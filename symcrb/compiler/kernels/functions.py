@@ -16,12 +16,11 @@ from sympy.codegen.cfunctions import log1p
 from symcrb.compiler.kernels import approx, ball, bessel
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.compiler.kernels.operations import Operation
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.special.elimination import Ball
 from symcrb.special.primitive import settled
 
 _STRIDE = 1e-3
-_SECONDS_A_POINT = 5
 
 
 @dataclass
@@ -51,7 +50,9 @@ class Function(Operation):
             return complex(np.nan)
         with mpmath.workprec(70):
             args = [Ball(mpmath.mpmathify(value.item()), ball.ZERO) for value in point]
-            result = within(_SECONDS_A_POINT, lambda: self.precise(args, False)) or ball.LOST
+            result = (
+                TimeLimit.FUNCTION_VALUE.attempt(lambda: self.precise(args, False)) or ball.LOST
+            )
         return complex(result.value)
 
     def guarded(self, *args: Approx) -> Approx:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, TypeVar
 
 import sympy as sp
@@ -11,7 +10,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
 from symcrb.algebra.terms import polynomial, spanned
-from symcrb.deadline import HURRIED, within
+from symcrb.deadline import HURRIED, TimeLimit, kept
 from symcrb.errors import ModelError, NoFormulaError, RegularityError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
@@ -25,9 +24,7 @@ from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.reduction import Reduction
 
 T = TypeVar("T")
-# In a hurry, a small model that takes long is taken to have blown up.
-_SECONDS, _HURRIED_SECONDS, _SECONDS_AN_ENTRY = 30.0, 5.0, 0.1
-_TOO_SLOW: set[int] = set()  # hashes of derivations that ran out of time, so that none does twice
+_SECONDS_AN_ENTRY = 0.1  # in a hurry, a small model that takes long is taken to have blown up
 _SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
 
 
@@ -51,7 +48,8 @@ class Conditioned(Law):
         if self.condition.has_xfree({symbol for symbol, _ in pinned}):
             raise ModelError(f"the region {condition} has no meaning when {described(pinned)}")
         self.closed, self.pinned = closed, pinned
-        self._reduced = cache(self._reduce)
+        self._reduced, self._moment = kept(self._reduce), kept(self._derive_moment)
+        self.information = kept(self._information)
         self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
         self._provisos: set[Boolean] = set()
         law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
@@ -72,7 +70,7 @@ class Conditioned(Law):
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         return self._moment("covariance", g, h)
 
-    def information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
+    def _information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         """The covariance of the score. Observations that the event ignores add their usual part."""
         involved = self._involved()
         score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
@@ -107,7 +105,7 @@ class Conditioned(Law):
             )
         return special
 
-    def _moment(self, name: str, *statistics: sp.Expr) -> sp.Expr:
+    def _derive_moment(self, name: str, *statistics: sp.Expr) -> sp.Expr:
         statistics = tuple(map(self._pinned, statistics))
 
         def derive() -> sp.Expr:
@@ -118,15 +116,13 @@ class Conditioned(Law):
         return self._in_time(derive, *statistics)
 
     def _in_time(self, work: Callable[[], T], *statistics: sp.Expr) -> T:
-        seconds, involved = _SECONDS, self._involved(*statistics)
-        if HURRIED.get():
-            size = sum(len(observation.symbols) for observation in involved)
-            seconds = min(_HURRIED_SECONDS + _SECONDS_AN_ENTRY * size, seconds)
-        key = hash((involved, self.condition, self.closed, statistics, seconds))
-        if key in _TOO_SLOW or (result := within(seconds, work)) is None:
-            _TOO_SLOW.add(key)
-            raise NoFormulaError(f"the derivation did not end within {seconds:g} seconds")
-        return result
+        if not HURRIED.get():
+            return TimeLimit.DERIVATION.require(work)
+        size = sum(len(observation.symbols) for observation in self._involved(*statistics))
+        seconds = TimeLimit.HURRIED_DERIVATION.seconds + _SECONDS_AN_ENTRY * size
+        return TimeLimit.HURRIED_DERIVATION.require(
+            work, seconds=min(seconds, TimeLimit.DERIVATION.seconds)
+        )
 
     def _involved(self, *statistics: sp.Expr) -> tuple[Observation, ...]:
         used = sp.Tuple(self.condition, *statistics).free_symbols

@@ -11,14 +11,13 @@ from symcrb.algebra.kinks import smooth_cases, switches
 from symcrb.algebra.matrices import inverse, product
 from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import polynomial, terms, tidy
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.quadratic import degree
 
-_SECONDS = 10.0
 _DIGITS, _ROUNDING = 100, sp.Float("1e-25")
 _EXPONENTS = (0, 0, 0, 1, -1, 3, -3, 7, -7, 14, -14, 26, -26)  # of the sizes of made-up data
 _NUDGES = [sp.Rational(fiftieths, 50) for fiftieths in (51, 49, 100, 25)]
@@ -35,7 +34,9 @@ def maximum_likelihood(
     """The estimates of `wanted`, with `others` unknown too. Each is the one and only peak."""
     unknowns = [*wanted, *others]
     telling = [o for o in observations if o.inputs.intersection(unknowns)]
-    found = within(_SECONDS, lambda: _Likelihood(telling, unknowns).solve(wanted, ranges or {}))
+    found = TimeLimit.LIKELIHOOD.attempt(
+        lambda: _Likelihood(telling, unknowns).solve(wanted, ranges or {})
+    )
     if found is None:
         raise NoFormulaError(
             f"the likelihood equations for {', '.join(map(str, wanted))} have no single solution "

@@ -11,7 +11,7 @@ from symcrb.algebra.kinks import first_kink, smooth_cases
 from symcrb.algebra.logs import derivative, exp_of, log_of
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends, tidy
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit, kept
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
@@ -21,7 +21,6 @@ from symcrb.moments.formula.recognise import Match, recognise
 from symcrb.moments.formula.unsolved import UnsolvedLaw
 from symcrb.moments.formula.windows import GapLaw, WindowLaw
 
-_SECONDS = 3.0  # for one closed form; after that the moment is left to quadrature
 _MOST_LISTED, _MOST_PIECES = 8, 16
 
 
@@ -39,7 +38,7 @@ def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr 
     law = None
     if closed and extra == 0:
         with suppress(NoFormulaError):
-            law = within(_SECONDS, lambda: _ClosedLaw(scalar, condition))
+            law = TimeLimit.CLOSED_FORM.attempt(lambda: _ClosedLaw(scalar, condition))
     return law or UnsolvedLaw(scalar, condition, extra)
 
 
@@ -88,7 +87,7 @@ class _ClosedLaw(Law):
     def __init__(self, scalar: Scalar, condition: Boolean) -> None:
         self.scalar, self.x, self.condition = scalar, scalar.symbol, condition
         self._parts, self._matches = cache(self._find_parts), set[Match]()
-        self.mean, self.covariance = cache(self.mean), cache(self.covariance)  # type: ignore[method-assign]
+        self.mean, self.covariance = kept(self.mean), kept(self.covariance)  # type: ignore[method-assign]
         if condition is not sp.true:
             whole = Mixture(self._parts(sp.true, True))
             self.log_probability, self.possible = whole.log_probability, whole.possible
@@ -131,7 +130,7 @@ class _ClosedLaw(Law):
 
         for join_tails in (True, False):
             with suppress(NoFormulaError):
-                return within(_SECONDS, partial(attempt, join_tails))
+                return TimeLimit.CLOSED_FORM.attempt(partial(attempt, join_tails))
         return None
 
     def _find_parts(self, where: Boolean, join_tails: bool) -> list[Law]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 from sympy import stats
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model import ComplexGaussianVector, GaussianVector, Sample, otherwise
 from symcrb.model.estimators import MSL, declared_estimates
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from symcrb.moments.linear.problem import LinearProblem
 
 MOST_COLUMNS, MOST_ROWS, MOST_CELLS = 12, 32, 16
-_SECONDS = 20.0
 
 
 class General:
@@ -47,10 +46,7 @@ class General:
         self.params = [
             s for p in problem.params for s in (real_parts(p) if self.parts == 2 else [p])
         ]
-        built = within(_SECONDS, lambda: self._build(observed))
-        if built is None:
-            raise NoFormulaError(f"the regions were not written within {_SECONDS:g} seconds")
-        self.problem: Problem = built
+        self.problem: Problem = TimeLimit.LINEAR_REGIONS.require(lambda: self._build(observed))
 
     def _build(self, observed: bool) -> Problem:
         linear, rule = self.linear, self.linear.rule

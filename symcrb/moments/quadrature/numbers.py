@@ -13,16 +13,14 @@ from sympy.logic.boolalg import Boolean
 from tqdm import tqdm
 
 from symcrb.algebra.singular import Pinned
-from symcrb.deadline import HURRIED, within
-from symcrb.errors import AccuracyError, ModelError, NoFormulaError, SymcrbError
+from symcrb.deadline import HURRIED, TimeLimit
+from symcrb.errors import AccuracyError, ModelError, SymcrbError
 from symcrb.moments.formula.unsolved import depth, folded
 from symcrb.moments.quadrature.quadrature import Diagonals, Formulas
 from symcrb.moments.quadrature.special_points import Values, as_typed
 
 _FORMULA_RTOL = 1e-10
 _BLOCK = 256  # points between two updates of the progress bar
-_SECONDS = 60.0  # for one point that needs mpmath
-_HURRIED_SECONDS = 8.0  # for the first point of a double integral
 
 
 class Estimate(NamedTuple):
@@ -149,14 +147,12 @@ class _Quadrature:
         return table.reshape(*table.shape[:2], *zero.shape)
 
     def _on_trial(self, point: np.ndarray, careful: bool) -> tuple[np.ndarray, np.ndarray]:
-        if (found := within(_HURRIED_SECONDS, lambda: self._attempt(point, careful))) is None:
-            raise NoFormulaError(f"its double integral takes over {_HURRIED_SECONDS:g} seconds")
-        return found
+        return TimeLimit.DOUBLE_INTEGRAL.require(lambda: self._attempt(point, careful))
 
     def _carefully(self, point: np.ndarray) -> np.ndarray:
         if self.derive_first and (table := self.afresh(point)) is not None:
             return table
-        found = within(_SECONDS, lambda: self._attempt(point, careful=True))
+        found = TimeLimit.QUADRATURE_POINT.attempt(lambda: self._attempt(point, careful=True))
         if found is not None and not found[1].any():
             return found[0]
         if (

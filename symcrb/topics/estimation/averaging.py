@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.compiler.integration import Nodes, Pieces, integrate
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError
 from symcrb.model.scalar import Scalar
 from symcrb.moments.quadrature.numbers import Estimate
@@ -21,7 +21,6 @@ from symcrb.topics.estimation.search import Search
 _DEPTHS = (40.0, 140.0)
 _RIM = 8.0  # the faintest nodes that do get one show whether the rest could have counted
 _DOUBLINGS = np.split(np.arange(-60, 200), range(68, 260, 8))  # in batches, from the start outward
-_SECONDS = 120.0  # for one set of constants
 
 
 def searched_risk(
@@ -38,7 +37,7 @@ def searched_risk(
     for row in range(found.shape[1]):
         point = [array[[row]] for array in arrays]
         with np.errstate(all="ignore"):
-            pair = within(_SECONDS, partial(outer.risk, point, rtol))
+            pair = TimeLimit.BAYES_RISK.attempt(partial(outer.risk, point, rtol))
         if pair is None:
             raise AccuracyError(
                 f"quadrature cannot reach a relative error of {rtol:g} in the Bayes risk. "

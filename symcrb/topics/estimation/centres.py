@@ -6,7 +6,7 @@ from symcrb.algebra.kinks import first_kink
 from symcrb.algebra.logs import derivative
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import polynomial
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
@@ -16,7 +16,6 @@ from symcrb.topics.estimation.atoms import Spiked
 from symcrb.topics.estimation.posterior import Posterior
 from symcrb.topics.estimation.variables import shortened
 
-_SECONDS = 4.0
 ESTIMATORS = ("mmse", "mmae", "map")
 
 
@@ -33,7 +32,7 @@ def centre(posterior: Posterior, estimator: str) -> sp.Expr:
     if estimator == "mmse":
         return shortened(posterior.mean)
     name, solve = ("median", _median) if estimator == "mmae" else ("mode", _mode)
-    if (found := within(_SECONDS, lambda: solve(posterior))) is None:
+    if (found := TimeLimit.POSTERIOR_CENTRE.attempt(lambda: solve(posterior))) is None:
         raise NoFormulaError(f"no closed form was found for the posterior {name}")
     return found
 

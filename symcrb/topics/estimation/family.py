@@ -9,13 +9,12 @@ import sympy as sp
 from symcrb.algebra.logs import derivative, expand_logs
 from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import Terms, terms, tidy
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
 
-_SECONDS = 30.0
 _NOT_ANALYTIC = (sp.Piecewise, sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
 
 
@@ -31,10 +30,7 @@ class ExponentialFamily(NamedTuple):
 def exponential_family(
     observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]
 ) -> ExponentialFamily:
-    found = within(_SECONDS, lambda: _factorised(observations, unknowns))
-    if found is None:
-        raise NoFormulaError(f"the factorisation did not end within {_SECONDS:g} seconds")
-    return found
+    return TimeLimit.FACTORISATION.require(lambda: _factorised(observations, unknowns))
 
 
 def sufficient_statistic(
@@ -69,7 +65,7 @@ def has_full_rank(family: ExponentialFamily, unknowns: Sequence[sp.Symbol]) -> b
     )
     if any(node.has(*unknowns) for node in jacobian.atoms(*_NOT_ANALYTIC)):
         return False
-    return within(_SECONDS, lambda: len(_row_reduced(jacobian)[1])) == len(natural)
+    return TimeLimit.FACTORISATION.attempt(lambda: len(_row_reduced(jacobian)[1])) == len(natural)
 
 
 def _row_reduced(matrix: sp.Matrix) -> tuple[sp.Matrix, tuple[int, ...]]:

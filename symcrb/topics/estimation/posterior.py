@@ -13,7 +13,7 @@ from symcrb.algebra.logs import derivative, expand_logs, log_of
 from symcrb.algebra.probe import same
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import terms
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
@@ -25,8 +25,6 @@ from symcrb.moments.formula.unsolved import Measure, UnsolvedLaw, is_closed
 from symcrb.moments.formula.windows import WindowLaw
 from symcrb.special import Primitive
 from symcrb.topics.estimation.variables import shortened
-
-_SECONDS = 8.0  # for the closed form; after that the posterior is left to quadrature
 
 
 class Posterior:
@@ -40,7 +38,7 @@ class Posterior:
         self.pieces: list[WindowLaw] = []
         if closed and not prior.discrete:
             with suppress(NoFormulaError):
-                self.pieces = within(_SECONDS, self._standard_pieces) or []
+                self.pieces = TimeLimit.POSTERIOR.attempt(self._standard_pieces) or []
         self._total = sp.Dummy(real=True)  # the log evidence, which the reducers need not look into
         if self.pieces:
             self.log_evidence = Mixture(self.pieces).log_probability

@@ -7,7 +7,7 @@ from itertools import islice, product
 import sympy as sp
 
 from symcrb.algebra.terms import terms, tidy
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import SampleSum
@@ -15,7 +15,6 @@ from symcrb.moments.formula.quadratic import degree
 from symcrb.topics.estimation.given_forms import GivenForms
 from symcrb.topics.estimation.given_totals import GivenTotals
 
-_SECONDS = 40.0
 _SIMPLE = tuple(map(sp.Rational, ("1", "1/2", "2", "1/5", "-1", "10", "1/50")))
 _MOST_TRIED = 5000
 
@@ -42,12 +41,12 @@ def rao_blackwell(
     reasons = []
     for route in (GivenForms, GivenTotals):
         try:
-            found = within(_SECONDS, partial(by, route))
+            found = TimeLimit.RAO_BLACKWELL.attempt(partial(by, route))
         except NoFormulaError as reason:
             reasons.append(str(reason))
             continue
         if found is None:
-            raise NoFormulaError(f"the derivation did not end within {_SECONDS:g} seconds")
+            raise NoFormulaError(TimeLimit.RAO_BLACKWELL.overrun())
         return tidy(found.xreplace({dummy: part for part, dummy in known.items()}))
     raise NoFormulaError(", and ".join(reasons))
 

@@ -11,15 +11,13 @@ import sympy as sp
 from symcrb.algebra.logs import derivative, expand_logs
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import terms
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.topics.estimation.family import ExponentialFamily, exponential_family
 from symcrb.topics.estimation.variables import one_member
-
-_SECONDS = 10.0
 
 
 def summary(observations: Sequence[Observation], parameter: sp.Symbol) -> Scalar:
@@ -30,7 +28,7 @@ def summary(observations: Sequence[Observation], parameter: sp.Symbol) -> Scalar
     family = exponential_family(telling, [parameter])
     if len(family.statistics) != 1:
         raise NoFormulaError("the data do not reduce to one sufficient statistic")
-    law = within(_SECONDS, lambda: _law(family, parameter))
+    law = TimeLimit.STATISTIC_LAW.attempt(lambda: _law(family, parameter))
     if law is None:
         raise NoFormulaError(
             f"the law of the sufficient statistic {family.statistics[0]} is not known"

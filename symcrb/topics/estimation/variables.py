@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError
 from symcrb.model.families import read_scalar
 from symcrb.model.names import Names
@@ -21,7 +21,6 @@ from symcrb.moments.result import Result
 from symcrb.topics.estimation.atoms import Spiked, with_atoms
 
 _LONGEST_LISTED = 32
-_SECONDS = 3.0
 
 
 def read_variable(
@@ -75,7 +74,7 @@ def shortened(formula: sp.Expr) -> sp.Expr:
     plain = formula.xreplace(sums)
     if not is_closed(plain) or plain.has(sp.Function, sp.Integral, sp.Sum, sp.MatrixBase):
         return formula
-    if (factored := within(_SECONDS, lambda: sp.factor(plain))) is None:
+    if (factored := TimeLimit.FACTORING.attempt(lambda: sp.factor(plain))) is None:
         return formula
     return min(factored, plain, key=sp.count_ops).xreplace({d: node for node, d in sums.items()})
 

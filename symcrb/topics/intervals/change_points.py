@@ -10,7 +10,7 @@ import sympy as sp
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.kinks import switches
 from symcrb.compiler.kernels import Program
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.model import Model
 from symcrb.model.sample import Repeated, SampleSum
@@ -21,7 +21,6 @@ from symcrb.special.rounding import Ceiling, Floor
 from symcrb.topics.intervals.curve import Line
 
 _FINEST, _WIDEST = 2.0**-20, 2.0**6  # of a landmark's size, and of the largest size
-_SECONDS = 5.0  # to solve for one kink
 
 
 class Landmarks:
@@ -72,7 +71,7 @@ class Landmarks:
             if gap.free_symbols <= self.formula.free_symbols and not gap.has(Floor, Ceiling):
                 # One that cannot be solved for shows as a bend, on which the search closes in.
                 with suppress(NoFormulaError):
-                    solved = within(_SECONDS, lambda: thresholds(gap > 0, symbol, False))  # noqa: B023
+                    solved = TimeLimit.KINK.attempt(lambda: thresholds(gap > 0, symbol, False))  # noqa: B023
                     found |= {edge.args[0] for edge in (solved or sp.true).atoms(Above)}
         return list(sp.ordered(found))
 

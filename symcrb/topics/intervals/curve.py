@@ -9,14 +9,12 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.spans import Span, spans
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError, NoFormulaError
 from symcrb.model.names import Names
 from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.moments.result import Result
 from symcrb.problem.problem import Problem
-
-_SECONDS = 300.0  # for one line
 
 
 class Worst(NamedTuple):
@@ -133,12 +131,8 @@ class Lines:
 
 
 def _in_time(search: Callable[[Line], tuple[Worst, str]], line: Line) -> tuple[Worst, str]:
-    if (found := within(_SECONDS, lambda: search(line))) is None:
-        raise LimitError(
-            f"the search along {line.symbol} did not end within {_SECONDS:g} seconds: "
-            "narrow the range with between="
-        )
-    return found
+    remedy = f"Narrow the range of {line.symbol} with between="
+    return TimeLimit.WORST_CASE.require(lambda: search(line), LimitError, remedy)
 
 
 def _read_between(between: Any) -> tuple[float, float]:

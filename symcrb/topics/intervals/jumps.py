@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.kinks import smooth_cases
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, NoFormulaError
 from symcrb.model.model import Model
 from symcrb.model.sample import SampleSum
@@ -19,7 +19,6 @@ from symcrb.topics.intervals.curve import Line
 _LISTED = 2**20  # values of the counts behind one end
 _MARGIN = 2.0**-44  # of an end's terms: past their rounding, and past the slack of Floor
 _RUN = np.arange(6)  # neighbouring counts in one sample of an endless run of jumps
-_SECONDS = 5.0
 
 
 class Budget(NamedTuple):
@@ -88,7 +87,7 @@ class Jumps:
         for x in fluid:
             cases = {smooth for case in cases for _, smooth in smooth_cases(case, x)}
         for (case,) in cases:
-            case = within(_SECONDS, lambda: sp.expand_mul(case)) or case  # noqa: B023
+            case = TimeLimit.INTERVAL_END.attempt(lambda: sp.expand_mul(case)) or case  # noqa: B023
             if not case.has(*fluid) and not case.is_infinite:
                 yield case
 

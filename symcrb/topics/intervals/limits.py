@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError
 from symcrb.topics.intervals.curve import Curve
 
-_SECONDS = 5.0  # for one stage of a walk
 _STAGE = 4  # points
 _SETTLED = 1e-13
 
@@ -36,7 +35,7 @@ def walk(curve: Curve, start: float, end: float, far: bool) -> Walk:
     for first in range(0, points.size, _STAGE):
         found = None
         with suppress(AccuracyError):
-            found = within(_SECONDS, lambda: curve(points[first : first + _STAGE]))  # noqa: B023
+            found = TimeLimit.ASYMPTOTE.attempt(lambda: curve(points[first : first + _STAGE]))  # noqa: B023
         if found is None:
             break
         values, errors = np.r_[values, found.value], np.r_[errors, found.error]

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import random_symbols
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.model.families import read_scalar
 from symcrb.model.names import exact
@@ -18,7 +18,6 @@ from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.law import where
 from symcrb.moments.quadrature.numbers import Wanted, numbers
 
-_SECONDS = 60.0
 _RTOL = 1e-9  # made absolute by a constant that is added and then taken off
 # A far tail oscillates too long for quadrature. Fading it out over this many radians changes the
 # integral only by the transform of a very smooth function, which is far below the tolerance.
@@ -82,10 +81,10 @@ class Noise:
         return lambda points: numbers(wanted, {_T: points}, _RTOL)["p"].value - 1
 
     def _in_time(self, work: Callable[[], np.ndarray]) -> np.ndarray:
-        if (found := within(_SECONDS, work)) is None or np.isnan(found).any():
+        if (found := TimeLimit.NOISE_LAW.attempt(work)) is None or np.isnan(found).any():
             raise AccuracyError(
                 f"quadrature over the law of {self.declared} fails, or does not end within "
-                f"{_SECONDS:g} seconds. Check its parameters"
+                f"{TimeLimit.NOISE_LAW.seconds:g} seconds. Check its parameters"
             )
         return found
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.verification.audit.inspection import Inspection
 from symcrb.verification.audit.points import given_rows, is_complete
 from symcrb.verification.audit.subject import Subject, Unauditable, Values
 from symcrb.verification.verdict import Verdict
-
-SECONDS = 90.0
 
 
 def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None) -> Verdict:
@@ -20,7 +18,7 @@ def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None)
 
     def work() -> Verdict:
         inspections.append(inspection := Inspection(make_subject()))
-        enough = time.thread_time() + SECONDS / 3
+        enough = time.thread_time() + TimeLimit.AUDIT.seconds / 3
         with np.errstate(all="ignore"):
             for refuted in _looks(inspection, given_rows(inspection.subject, values)):
                 if refuted is not None:
@@ -30,9 +28,9 @@ def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None)
         return inspection.verdict()
 
     try:
-        if (verdict := within(SECONDS, work)) is not None:
+        if (verdict := TimeLimit.AUDIT.attempt(work)) is not None:
             return verdict
-        reason = f"the audit stopped after {SECONDS:.0f} seconds"
+        reason = f"the audit stopped after {TimeLimit.AUDIT.seconds:.0f} seconds"
     except Unauditable as refusal:
         reason = str(refusal)
     if not inspections:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import SymcrbError
 from symcrb.verification.audit.choosing import Chooser
 from symcrb.verification.audit.inspection import Difference, Inspection
@@ -19,7 +19,6 @@ from symcrb.verification.verdict import Verdict
 
 _PLANNED, _DRAWN, _SHRINKS = 24, 16, 16  # glances, if each is by formula
 _COST_OF_QUADRATURE = 3
-_SECONDS_TO_SHRINK = 10.0
 
 
 class Hunt:
@@ -95,7 +94,7 @@ class Hunt:
                 return inspection.confirmed(shown[tuple(simplest.values())], values | simplest)
             return None
 
-        simple = within(_SECONDS_TO_SHRINK, search)
+        simple = TimeLimit.AUDIT_SHRINKING.attempt(search)
         return verdict if simple is None else simple
 
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError, RegularityError
 from symcrb.verification.audit.moments import BLURS, Moments, cell_weights
 from symcrb.verification.audit.readings import Reading, Readings
 from symcrb.verification.audit.subject import QUICK, Subject, Values
 from symcrb.verification.verdict import Verdict
 
-_SECONDS_A_JOB, _SECONDS_A_QUICK_JOB = 10.0, 2.0
 _STANDARD_ERRORS, _QUICK_STANDARD_ERRORS = 6, 9  # half as many replicates gauge an error less well
 _INTEGRATED_RTOL, _SAMPLED_RTOL, _QUICK_RTOL = 1e-7, 3e-4, 1e-5
 _VAGUEST = 0.5  # a tolerance beyond this share of the scale checks nothing
@@ -81,9 +80,9 @@ class Inspection:
         return found
 
     def _run(self, name: str, job: Callable[[], list[Reading]], is_quick: bool) -> list[Reading]:
-        seconds = _SECONDS_A_QUICK_JOB if is_quick else _SECONDS_A_JOB
+        limit = TimeLimit.AUDIT_QUICK_JOB if is_quick else TimeLimit.AUDIT_JOB
         try:
-            readings = within(seconds, job)
+            readings = limit.attempt(job)
         except (NoFormulaError, AccuracyError, LimitError, RegularityError) as refusal:
             if isinstance(refusal, RegularityError) and not self.compared and not is_quick:
                 raise
@@ -92,7 +91,9 @@ class Inspection:
         if readings is None:
             self.given_up.add(name)
             extent = " at every point" * is_quick
-            self.notes.append(f"{name}: not checked{extent}, as it took over {seconds:.0f} seconds")
+            self.notes.append(
+                f"{name}: not checked{extent}, as it took over {limit.seconds} seconds"
+            )
         return readings or []
 
     def _excess(self, reading: Reading, rtol: float, is_quick: bool) -> np.ndarray:

@@ -10,7 +10,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned, factors, nodes, pinned_to
 from symcrb.compiler.kernels import Program
-from symcrb.deadline import within
+from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Constraint, Observation
@@ -27,7 +27,6 @@ from symcrb.moments.quadrature.special_points import (
     with_the_rest,
 )
 
-_SECONDS = 2.0  # at the declaration. What that leaves out is found when values are given
 _TOTAL_FUNCTIONS = (sp.Abs, sp.exp, sp.sin, sp.cos)
 
 
@@ -73,7 +72,7 @@ class Checks:
                 if always and (not check.symbols or check.is_hopeless(rows)):
                     raise ModelError(faults[0])
 
-        within(_SECONDS, search)
+        TimeLimit.DECLARATION_FAULTS.attempt(search)  # the rest is found when values are given
         return self
 
     def of_event(self, event: Boolean) -> "Checks":

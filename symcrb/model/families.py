@@ -1,17 +1,23 @@
 """Read a `sympy.stats` random variable: its log density, domain and constraints."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from types import FunctionType
+from itertools import permutations
 from typing import Any
 
 import sympy as sp
 from sympy.stats.crv import SingleContinuousPSpace
 from sympy.stats.drv import SingleDiscretePSpace
 from sympy.stats.frv import SingleFinitePSpace
-from sympy.stats.frv_types import IdealSolitonDistribution, RobustSolitonDistribution
-from sympy.stats.rv import ConditionalDomain, RandomSymbol
+from sympy.stats.frv_types import (
+    DiscreteUniformDistribution,
+    FiniteDistributionHandmade,
+    IdealSolitonDistribution,
+    RobustSolitonDistribution,
+)
+from sympy.stats.rv import ConditionalDomain, Distribution, RandomSymbol
 
 from symcrb.algebra.logs import is_log_abs, log_of
 from symcrb.algebra.spans import Span, spans
@@ -21,6 +27,7 @@ from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 
 _MOST_LISTED = 256
+_EDGES = (sp.S.Zero, sp.S.Half, sp.S.One)  # every number at which sympy bounds a parameter
 _LATTICES = {sp.Naturals: (1, sp.oo), sp.Naturals0: (0, sp.oo), sp.Integers: (-sp.oo, sp.oo)}
 
 
@@ -60,11 +67,11 @@ def read_scalar(variable: RandomSymbol) -> Scalar:
     return _built_in(declared, x, discrete)
 
 
-def _built_in(declared: Any, x: sp.Symbol, discrete: bool) -> Scalar:
+def _built_in(declared: Distribution, x: sp.Symbol, discrete: bool) -> Scalar:
     """Read the family with generic arguments, so that numbers cannot hide its structure."""
     stand_ins = [sp.Dummy(real=True) if isinstance(a, sp.Expr) else a for a in declared.args]
     constraints = _constraints(declared, stand_ins)
-    demands = {condition.canonical for condition, _ in constraints if condition.is_Relational}
+    demands = {condition.canonical for condition, _ in constraints}
     signed = [
         sp.Dummy(positive=True) if symbol.is_Dummy and (symbol > 0) in demands else symbol
         for symbol in stand_ins
@@ -81,35 +88,50 @@ def _built_in(declared: Any, x: sp.Symbol, discrete: bool) -> Scalar:
     return scalar.xreplace(dict(zip(stand_ins + signed, [*actual, *actual], strict=True)))
 
 
-def _demands(declared: Any, args: Any) -> list[tuple[Any, str]]:
-    """What the family's own `check` asks for. sympy passes whatever it cannot decide."""
-    found: list[tuple[Any, str]] = []
+def _constraints(family: Distribution, args: Sequence[sp.Basic]) -> tuple[Constraint, ...]:
+    """The bounds on the symbols among `args`, found by asking the family's own `check`.
 
-    def record(conditions: Any, message: str) -> None:
-        listed = conditions if isinstance(conditions, tuple | list) else [conditions]
-        found.extend((condition, message) for condition in listed)
+    It passes whatever it cannot decide, so it refuses `edge - gap` only if all such values fail.
+    """
+    gap, found = sp.Dummy("gap", positive=True), []
+    symbols = [arg for arg in args if arg.is_Dummy]
 
-    check = declared.check
-    FunctionType(check.__code__, {**check.__globals__, "_value_check": record})(*args)
-    return found
+    def refusal(symbol: sp.Symbol, value: sp.Expr) -> str | None:
+        try:
+            family.check(*(value if arg == symbol else arg for arg in args))
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def bound(symbol: sp.Symbol, sign: int, edges: Sequence[sp.Expr]) -> list[Constraint]:
+        """At the first of the edges that is one: from below if `sign` is 1, or else from above."""
+        for edge in edges:
+            if message := refusal(symbol, edge - sign * gap):
+                if message != refusal(symbol, edge - 2 * sign * gap):  # it quotes the trial value
+                    message = "The family requires it."
+                low, high = (edge, symbol)[::sign]
+                return [Constraint(high > low if refusal(symbol, edge) else high >= low, message)]
+        return []
+
+    for symbol in symbols:
+        own = bound(symbol, 1, _EDGES[::-1]) + bound(symbol, -1, _EDGES)
+        if not own and (message := refusal(symbol, sp.S.Zero)):
+            own = [Constraint(symbol**2 > 0, message)]
+        found += own
+    for symbol, other in permutations(symbols, 2):
+        found += bound(symbol, 1, [other])
+    return tuple(found)
 
 
-def _constraints(declared: Any, args: Any) -> tuple[Constraint, ...]:
-    demands = _demands(declared, args)
-    found = [
-        Constraint(part, message)
-        for condition, message in demands
-        if isinstance(condition, sp.Basic)
-        for part in sp.And.make_args(condition)
-    ]
-    # Some checks ask `is_positive`, which leaves no condition behind.
-    for arg in args:
-        if isinstance(arg, sp.Symbol):
-            trial = _demands(declared, [sp.Dummy(positive=True) if a == arg else a for a in args])
-            for (before, message), (after, _) in zip(demands, trial, strict=False):
-                if before is None and after is True and "positive" in message:
-                    found.append(Constraint(arg > 0, message))
-    return tuple(constraint for constraint in found if constraint.condition is not sp.true)
+def _finite_constraints(declared: Distribution) -> list[Constraint]:
+    if isinstance(declared, FiniteDistributionHandmade):
+        message = "Probability at a point must be between 0 and 1."
+        return [Constraint(c, message) for p in declared.dict.values() for c in (p >= 0, p <= 1)]
+    if isinstance(declared, DiscreteUniformDistribution):
+        return []
+    stand_ins = [sp.Dummy(real=True) if arg.free_symbols else arg for arg in declared.args]
+    actual = dict(zip(stand_ins, declared.args, strict=True))
+    return [Constraint(c.xreplace(actual), text) for c, text in _constraints(declared, stand_ins)]
 
 
 def _real_domain(density: sp.Expr, x: sp.Symbol) -> sp.Interval:
@@ -172,8 +194,8 @@ def _signed(scalar: Scalar) -> Scalar:
     return replace(scalar, log_density=scalar.log_density.replace(is_log_abs, plain))
 
 
-def _finite(declared: Any, x: sp.Symbol) -> Scalar:
-    constraints = _constraints(declared, declared.args)
+def _finite(declared: Distribution, x: sp.Symbol) -> Scalar:
+    constraints = tuple(c for c in _finite_constraints(declared) if c.condition is not sp.true)
     counts_successes = (getattr(declared, "succ", 1), getattr(declared, "fail", 0)) == (1, 0)
     solitons = (IdealSolitonDistribution, RobustSolitonDistribution)  # their pmf takes no symbol
     if isinstance(declared, solitons) and declared.high.is_Integer:

@@ -9,10 +9,9 @@ from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from symcrb.model.sample import SampleSum
-from symcrb.notation.layout import broken, entries, positive_first, runs
+from symcrb.notation.layout import LINE, broken, entries, positive_first, runs, width
 from symcrb.notation.nodes import Equation, estimate
 from symcrb.notation.spelling import decimal, latex_name, literal
-from symcrb.notation.width import LINE, width
 
 _LONGEST_EXPONENT = 10  # to stand on e
 
@@ -97,7 +96,7 @@ class Latex(LatexPrinter):
         name, *variables = map(self._print, node.args)
         return self._do_exponent(f"{name}({', '.join(variables)})", exp)
 
-    def _print_Entry(self, node: sp.Expr) -> str:
+    def _print_MatrixEntry(self, node: sp.Expr) -> str:
         name, *indices = map(self._print, node.args)
         return rf"\left[{name}\right]_{{{','.join(indices)}}}"
 

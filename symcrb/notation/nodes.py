@@ -21,8 +21,8 @@ class Applied(sp.Function):
     """`Applied(name, *variables)`: a named quantity that depends on variables of integration."""
 
 
-class Entry(sp.Function):
-    """`Entry(name, *indices)`: an entry of a named matrix or column, counted from 1."""
+class MatrixEntry(sp.Function):
+    """`MatrixEntry(name, *indices)`: an entry of a named matrix or column, counted from 1."""
 
 
 class InverseOf(sp.Function):

@@ -6,8 +6,8 @@ from typing import Any
 import sympy as sp
 
 from symcrb.errors import LimitError
+from symcrb.notation.glossary import ROLES, Letters
 from symcrb.notation.latex import Latex
-from symcrb.notation.letters import ROLES, Letters
 from symcrb.notation.nodes import Equation
 from symcrb.notation.sheet import is_printable, write_out
 

@@ -10,8 +10,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.notation.conditions import worth_stating
 from symcrb.notation.facts import Facts
-from symcrb.notation.glossary import Glossary
-from symcrb.notation.letters import ROLES, Letters
+from symcrb.notation.glossary import ROLES, Glossary, Letters
 from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
 from symcrb.notation.rewrite import Rewriter
 from symcrb.notation.shorten import shorten

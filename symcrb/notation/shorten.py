@@ -7,8 +7,8 @@ from typing import Any
 import sympy as sp
 
 from symcrb.notation.glossary import Glossary
+from symcrb.notation.layout import LINE, width
 from symcrb.notation.nodes import entrywise, is_calculation, is_name, nodes
-from symcrb.notation.width import LINE, width
 
 _LEAST_SAVING = 16  # characters; a shorthand costs its reader a line
 _LONGEST_PLAIN = 60  # operations and operands in a formula that needs no shorthands

@@ -71,7 +71,7 @@ class Text(StrPrinter):
     def _print_Applied(self, node: sp.Expr) -> str:
         return f"{self._print(node.args[0])}({self.stringify(node.args[1:], ', ')})"
 
-    def _print_Entry(self, node: sp.Expr) -> str:
+    def _print_MatrixEntry(self, node: sp.Expr) -> str:
         return f"{self._print(node.args[0])}[{self.stringify(node.args[1:], ', ')}]"
 
     def _print_InverseOf(self, node: sp.Expr) -> str:

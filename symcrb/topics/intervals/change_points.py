@@ -18,35 +18,35 @@ from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.law import where
 from symcrb.moments.quadrature.numbers import Wanted, numbers
 from symcrb.special.rounding import Ceiling, Floor
-from symcrb.topics.intervals.curve import Line
+from symcrb.topics.intervals.curve import ParameterLine
 
-_FINEST, _WIDEST = 2.0**-20, 2.0**6  # of a landmark's size, and of the largest size
+_FINEST, _WIDEST = 2.0**-20, 2.0**6  # of a change point's size, and of the largest size
 
 
-class Landmarks:
+class ChangePoints:
     """`shapes` holds the regions and the statistics; `formula` is the curve's own, if known."""
 
     def __init__(self, model: Model, shapes: sp.Tuple, formula: sp.Expr = sp.S.Zero) -> None:
         self.model, self.shapes, self.formula = model, shapes, formula
         self._kinks = cache(self._solve_kinks)
-        self._doubts = cache(self._derive_doubts)
+        self._log_variances = cache(self._derive_log_variances)
         self._crossings = cache(self._find_crossings)
 
-    def crossings(self, line: Line) -> np.ndarray:
-        """Where each test that the regions or the statistics make is most in doubt."""
+    def crossings(self, line: ParameterLine) -> np.ndarray:
+        """Where each test in the regions or the statistics is as likely to pass as to fail."""
         found = [np.empty(0)]
-        for doubt in self._doubts():
-            used = tuple((s, v) for s, v in line.fixed.items() if s in doubt.free_symbols)
-            found.append(self._crossings(doubt, line.symbol, line.lo, line.hi, used))
+        for log_variance in self._log_variances():
+            used = tuple((s, v) for s, v in line.fixed.items() if s in log_variance.free_symbols)
+            found.append(self._crossings(log_variance, line.symbol, line.lo, line.hi, used))
         return np.concatenate(found)
 
-    def kinks(self, line: Line) -> np.ndarray:
+    def kinks(self, line: ParameterLine) -> np.ndarray:
         """Where the formula passes from one case to another."""
         kinks = self._kinks(line.symbol)
         found = np.array([float(plain(kink, line.fixed)) for kink in kinks])
         return found[line.holds(found)]
 
-    def grid(self, line: Line, marks: Iterable[float] = ()) -> np.ndarray:
+    def grid(self, line: ParameterLine, marks: Iterable[float] = ()) -> np.ndarray:
         """Points at doubling distances from zero, from each mark and from a finite end."""
         ends = [end for end in (line.lo, line.hi) if np.isfinite(end)]
         marks = np.unique([*marks, *ends])
@@ -75,28 +75,29 @@ class Landmarks:
                     found |= {edge.args[0] for edge in (solved or sp.true).atoms(Above)}
         return list(sp.ordered(found))
 
-    def _derive_doubts(self) -> list[sp.Expr]:
-        """log P + log(1 - P) for each test. It peaks where P is a half, and shows from afar."""
+    def _derive_log_variances(self) -> list[sp.Expr]:
+        """log P (1 - P) for each test. It peaks at P = 1/2, and keeps a slope far from there."""
         sums = {node: sp.Dummy(real=True) for node in self.shapes.atoms(SampleSum)}
         scalars = [s for o in self.model.observations if o.single is o for s in o.symbols]
         hidden, back = self.shapes.xreplace(sums), {dummy: node for node, dummy in sums.items()}
         gaps = set().union(*(switches(hidden, x) for x in (*scalars, *back)))
-        doubts = []
+        log_variances = []
         for gap in sp.ordered({gap.xreplace(back) for gap in gaps}):
             with suppress(NoFormulaError):
                 laws = [Conditioned(self.model.observations, t, True) for t in (gap > 0, gap <= 0)]
-                doubts.append(sp.Add(*(where(w.possible, w.log_probability, -sp.oo) for w in laws)))
-        return doubts
+                log_variances.append(
+                    sp.Add(*(where(w.possible, w.log_probability, -sp.oo) for w in laws))
+                )
+        return log_variances
 
     def _find_crossings(
-        self, doubt: sp.Expr, symbol: sp.Symbol, lo: float, hi: float, fixed: tuple
+        self, log_variance: sp.Expr, symbol: sp.Symbol, lo: float, hi: float, fixed: tuple
     ) -> np.ndarray:
-        line = Line(symbol, lo, hi, dict(fixed))
+        line = ParameterLine(symbol, lo, hi, dict(fixed))
 
         def height(points: np.ndarray) -> np.ndarray:
-            return numbers({"log": Wanted(doubt, strict=False)}, line.values(points), 1e-4)[
-                "log"
-            ].value
+            wanted = {"log": Wanted(log_variance, strict=False)}
+            return numbers(wanted, line.values(points), 1e-4)["log"].value
 
         points = self.grid(line)
         level = height(points)

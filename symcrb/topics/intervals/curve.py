@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from symcrb.algebra.spans import Span, spans
 from symcrb.deadline import TimeLimit
@@ -15,6 +15,8 @@ from symcrb.model.names import Names
 from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.moments.result import Result
 from symcrb.problem.problem import Problem
+
+Between = tuple[float, float] | None
 
 
 class Worst(NamedTuple):
@@ -27,7 +29,7 @@ class Worst(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Line:
+class ParameterLine:
     """The open range of `symbol`, through the values `fixed` of the others."""
 
     symbol: sp.Symbol
@@ -49,7 +51,7 @@ class Line:
 class Curve:
     """What a search minimises, by formula or by quadrature. Sampling is too rough."""
 
-    line: Line
+    line: ParameterLine
     evaluate: Callable[[Mapping[str, np.ndarray], str], Estimate]  # from values and a method
     is_probability: bool = True  # if so, its errors are judged against 1
     closed: bool = True  # until a formula fails
@@ -74,10 +76,16 @@ class Curve:
         return "formula" if self.closed else "quadrature"
 
 
-class Lines:
+class ParameterLines:
     """One line for each point of the broadcast values, along the parameter that has none."""
 
-    def __init__(self, problem: Problem, names: Names, values: Mapping[Any, Any], between: Any):
+    def __init__(
+        self,
+        problem: Problem,
+        names: Names,
+        values: Mapping[sp.Symbol | str, ArrayLike],
+        between: Between,
+    ):
         self.model, self.between = problem.model, _read_between(between)
         self.given = problem.bind(values, names)
         free = [symbol for symbol in self.model.unknowns if symbol not in self.given]
@@ -87,12 +95,9 @@ class Lines:
                 + (f"{', '.join(map(str, free))} have none" if free else "each of them has one")
             )
         self.symbol = free[0]
+        self.shape = np.broadcast_shapes(*(array.shape for array in self.given.values()))
 
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*(array.shape for array in self.given.values()))
-
-    def each(self, search: Callable[[Line], tuple[Worst, str]], field: str) -> Result:
+    def each(self, search: Callable[[ParameterLine], tuple[Worst, str]], field: str) -> Result:
         """The worst case on every line, with `.at` and `.side`. A search also names its method."""
         found = [_in_time(search, self._line(index)) for index in np.ndindex(self.shape)]
         table = np.array([worst for worst, _ in found]).reshape(*self.shape, len(Worst._fields))
@@ -100,7 +105,7 @@ class Lines:
         method = "formula" if all(used == "formula" for _, used in found) else "quadrature"
         return Result(method, {field: Estimate(value, error)}, at=at, side=side.astype(int))
 
-    def _line(self, index: Sequence[int]) -> Line:
+    def _line(self, index: Sequence[int]) -> ParameterLine:
         fixed = {s: float(np.broadcast_to(a, self.shape)[*index]) for s, a in self.given.items()}
         allowed = self._allowed(fixed)
         lo, hi = self.between
@@ -108,7 +113,7 @@ class Lines:
             if len(allowed) == 1 or start <= lo < hi <= stop:
                 lo, hi = max(lo, start), min(hi, stop)
                 if lo < hi:
-                    return Line(self.symbol, lo, hi, fixed)
+                    return ParameterLine(self.symbol, lo, hi, fixed)
         raise ModelError(f"{self.symbol} ranges over {allowed}: give between= inside one range")
 
     def _allowed(self, fixed: Mapping[sp.Symbol, float]) -> list[tuple[float, float]]:
@@ -130,12 +135,14 @@ class Lines:
         return [(float(span.lo), float(span.hi)) for span in found]
 
 
-def _in_time(search: Callable[[Line], tuple[Worst, str]], line: Line) -> tuple[Worst, str]:
+def _in_time(
+    search: Callable[[ParameterLine], tuple[Worst, str]], line: ParameterLine
+) -> tuple[Worst, str]:
     remedy = f"Narrow the range of {line.symbol} with between="
     return TimeLimit.WORST_CASE.require(lambda: search(line), LimitError, remedy)
 
 
-def _read_between(between: Any) -> tuple[float, float]:
+def _read_between(between: Between) -> tuple[float, float]:
     try:
         lo, hi = (-np.inf, np.inf) if between is None else map(float, between)
     except (TypeError, ValueError):

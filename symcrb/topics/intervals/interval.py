@@ -1,17 +1,19 @@
 """A confidence interval after selection, and its coverage."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
+from scipy import optimize
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned
-from symcrb.errors import ModelError, NoFormulaError
+from symcrb.errors import LimitError, ModelError, NoFormulaError
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.moments.quadrature.numbers import Estimate, Wanted
 from symcrb.moments.request import Request
@@ -20,14 +22,22 @@ from symcrb.problem.cell import Cell
 from symcrb.problem.derived import Exact, Values, notebook, published
 from symcrb.problem.problem import Problem
 from symcrb.problem.sweep import Route, Sweep
-from symcrb.topics.intervals.change_points import Landmarks
-from symcrb.topics.intervals.curve import Curve, Line, Lines, Worst
-from symcrb.topics.intervals.honest import least_honest
+from symcrb.topics.intervals.change_points import ChangePoints
+from symcrb.topics.intervals.curve import Between, Curve, ParameterLine, ParameterLines, Worst
+from symcrb.topics.intervals.infimum import lowest
 from symcrb.topics.intervals.jumps import BUDGETS, Jumps
-from symcrb.topics.intervals.rule import read_rule, read_target, with_regions
-from symcrb.topics.intervals.search import lowest
+from symcrb.topics.intervals.rule import (
+    Estimator,
+    IntervalRule,
+    read_rule,
+    read_target,
+    with_regions,
+)
 
-_FEW_JUMPS = 8  # up to this many, each is a landmark too
+_FEW_JUMPS = 8  # up to this many, the grid closes in on each
+_RATIO, _STEPS = 4.0, 40
+_MOST_WIDENINGS = 2  # widenings after which the coverage still vanishes at infinity
+_RTOL, _NOISE = 1e-11, 1e-7
 
 
 class ConfidenceInterval:
@@ -38,7 +48,14 @@ class ConfidenceInterval:
     estimate is 0 where the parameter is not selected. Pairs need no estimator: pass None.
     """
 
-    def __init__(self, problem: Problem, estimator: Any, rule: Any, *, param: Any = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        estimator: Estimator | None,
+        rule: IntervalRule,
+        *,
+        param: sp.Symbol | None = None,
+    ) -> None:
         problem = with_regions(problem)
         position = read_target(problem, param)
         self.problem, self.param = problem, problem.params[position]
@@ -56,7 +73,7 @@ class ConfidenceInterval:
 
     def evaluate(
         self,
-        values: Mapping[Any, Any],
+        values: Mapping[sp.Symbol | str, ArrayLike],
         *,
         method: str = "auto",
         rtol: float | None = None,
@@ -78,16 +95,25 @@ class ConfidenceInterval:
         sweep = Sweep(routes, self.problem.model.divisors, method, rtol, seed, executor)
         return sweep.evaluate(bound)
 
-    def infimum(self, values: Mapping[Any, Any], *, between: Any = None) -> Result:
+    def infimum(
+        self, values: Mapping[sp.Symbol | str, ArrayLike], *, between: Between = None
+    ) -> Result:
         """The lowest `.coverage`, over the one parameter that `values` leaves out.
 
         It is attained at `.at` if `.side` is 0, and else approached from above (1) or below (-1).
         `between=(low, high)` narrows the parameter's range. The other values broadcast.
         """
-        return Lines(self.problem, self._names, values, between).each(self._lowest, "coverage")
+        return ParameterLines(self.problem, self._names, values, between).each(
+            self._lowest, "coverage"
+        )
 
     def shortest(
-        self, width: Any, level: float, values: Mapping[Any, Any], *, between: Any = None
+        self,
+        width: sp.Symbol | str,
+        level: float,
+        values: Mapping[sp.Symbol | str, ArrayLike],
+        *,
+        between: Between = None,
     ) -> Result:
         """The least positive `.value` of the constant `width` that makes the infimum `level`.
 
@@ -97,7 +123,7 @@ class ConfidenceInterval:
             raise ModelError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
         constant = self._constant(width, values)
 
-        def search(line: Line) -> tuple[Worst, str]:
+        def search(line: ParameterLine) -> tuple[Worst, str]:
             methods = []
 
             def infimum(value: float) -> Worst:
@@ -105,9 +131,9 @@ class ConfidenceInterval:
                 methods.append(method)
                 return worst
 
-            return least_honest(infimum, float(level), constant.name), methods[-1]
+            return _least_width(infimum, float(level), constant.name), methods[-1]
 
-        return Lines(self.problem, self._names, values, between).each(search, "value")
+        return ParameterLines(self.problem, self._names, values, between).each(search, "value")
 
     def _exact(self, values: Values, request: Request, pinned: Pinned, offset: int) -> Result:
         """An `offset` of 1 makes the tolerance absolute, which spares mpmath the far tails."""
@@ -123,13 +149,15 @@ class ConfidenceInterval:
         exact.pass_on(np.isnan(value))
         return Result(request.method, {"coverage": Estimate(value - offset, error)})
 
-    def _searched(self, values: Mapping[Any, Any], method: str) -> Estimate:
+    def _searched(self, values: Mapping[sp.Symbol | str, ArrayLike], method: str) -> Estimate:
         routes: dict[str, Route] = {method: partial(self._exact, offset=1)}
         sweep = Sweep(routes, self.problem.model.divisors, method, None, 0, None)
         found = sweep.evaluate(self.problem.bind(values, self._names))
         return Estimate(found.coverage, found.error.coverage)
 
-    def _constant(self, width: Any, values: Mapping[Any, Any]) -> sp.Symbol:
+    def _constant(
+        self, width: sp.Symbol | str, values: Mapping[sp.Symbol | str, ArrayLike]
+    ) -> sp.Symbol:
         used = sp.Tuple(*self._statistics).free_symbols - self.problem.model.inputs
         constants = {s.name: s for s in self._names.twins.values() if s in used}
         if str(width) not in constants:
@@ -138,21 +166,21 @@ class ConfidenceInterval:
             raise ModelError(f"{width} is to be found, so it takes no value")
         return constants[str(width)]
 
-    def _lowest(self, line: Line) -> tuple[Worst, str]:
-        curve, landmarks = Curve(line, self._searched), self._landmarks
-        curve(landmarks.grid(line)[:1])  # finds the method, and any value that is missing
-        marks = np.r_[landmarks.crossings(line), landmarks.kinks(line)]
+    def _lowest(self, line: ParameterLine) -> tuple[Worst, str]:
+        curve, change_points = Curve(line, self._searched), self._change_points
+        curve(change_points.grid(line)[:1])  # finds the method, and any value that is missing
+        marks = np.r_[change_points.crossings(line), change_points.kinks(line)]
         # Along any other parameter the event stands still, so its probability is smooth.
         source = self._jumps if line.symbol == self._target else Jumps(self.problem.model, [])
-        jumps, crowds = source.on(line, BUDGETS[curve.method], marks)
+        jumps, runs = source.on(line, BUDGETS[curve.method], marks)
         if len(jumps) <= _FEW_JUMPS:
             marks = np.r_[marks, jumps.mean(axis=1)]
-        grid = landmarks.grid(line, marks)
-        worst = lowest(curve, grid, far=not source.counts, jumps=jumps, crowds=crowds)
+        grid = change_points.grid(line, marks)
+        worst = lowest(curve, grid, far=not source.counts, jumps=jumps, runs=runs)
         return worst._replace(value=min(max(worst.value, 0.0), 1.0)), curve.method
 
     @cached_property
-    def _landmarks(self) -> Landmarks:
+    def _change_points(self) -> ChangePoints:
         shapes = sp.Tuple(*self.problem.regions.values(), *self._statistics)
         try:
             formula = self._formula()
@@ -160,7 +188,9 @@ class ConfidenceInterval:
             raise NoFormulaError(
                 f"an infimum needs a formula or quadrature, but {reason}"
             ) from None
-        return Landmarks(self.problem.model, shapes, formula if is_closed(formula) else sp.S.Zero)
+        return ChangePoints(
+            self.problem.model, shapes, formula if is_closed(formula) else sp.S.Zero
+        )
 
     @cached_property
     def _jumps(self) -> Jumps:
@@ -170,7 +200,7 @@ class ConfidenceInterval:
     def _statistics(self) -> list[sp.Expr]:
         return [end for _, lower, upper in self._ends for end in (lower, upper)]
 
-    def _cell(self, event: Any) -> Cell:
+    def _cell(self, event: Boolean) -> Cell:
         return Cell(self.problem, tuple(range(len(self.problem.params))), event, self._names)
 
     def _formula(self) -> sp.Expr:
@@ -181,3 +211,43 @@ class ConfidenceInterval:
 
     def __repr__(self) -> str:
         return f"<confidence interval for {self.param}>"
+
+
+def _least_width(infimum: Callable[[float], Worst], level: float, name: str) -> Worst:
+    """The constant, with the place where the coverage is lowest just short of it."""
+    seen: dict[float, Worst] = {}
+
+    def excess(width: float) -> float:
+        if width not in seen:
+            seen[width] = infimum(width)
+            _require_rising(seen, name)
+        return seen[width].value - level
+
+    width, shrink = 1.0, excess(1.0) >= 0
+    for step in range(_STEPS):
+        previous, width = width, width / _RATIO if shrink else width * _RATIO
+        if (excess(width) >= 0) != shrink:
+            # With counts the infimum jumps with the width, and Brent's method then bisects.
+            optimize.brentq(excess, previous, width, xtol=1e-300, rtol=_RTOL, maxiter=500)
+            return _bracketed(seen, level)
+        if step >= _MOST_WIDENINGS and np.isinf(seen[width].at) and seen[width].value < _NOISE:
+            break
+    worst = seen[width]
+    if shrink:
+        return worst._replace(value=0.0, error=width)
+    raise LimitError(
+        f"no {name} up to {width:g} is honest: the coverage still falls to {worst.value:.3g} at "
+        f"{worst.at:g}. Let the width grow with the estimate, or narrow the range with between="
+    )
+
+
+def _bracketed(seen: dict[float, Worst], level: float) -> Worst:
+    enough = min(width for width, worst in seen.items() if worst.value >= level)
+    short = max(width for width in seen if width < enough)
+    # Rounded up, since jumps that nearly meet were taken to meet.
+    return seen[short]._replace(value=enough * (1 + _RTOL), error=3 * _RTOL * enough)
+
+
+def _require_rising(seen: dict[float, Worst], name: str) -> None:
+    if (np.diff([seen[width].value for width in sorted(seen)]) < -_NOISE).any():
+        raise ModelError(f"the lowest coverage must rise with {name}, as it does with a half-width")

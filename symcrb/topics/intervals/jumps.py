@@ -14,7 +14,7 @@ from symcrb.model.model import Model
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.topics.intervals.change_points import plain
-from symcrb.topics.intervals.curve import Line
+from symcrb.topics.intervals.curve import ParameterLine
 
 _LISTED = 2**20  # values of the counts behind one end
 _MARGIN = 2.0**-44  # of an end's terms: past their rounding, and past the slack of Floor
@@ -40,7 +40,7 @@ class Count(NamedTuple):
     table: tuple[sp.Expr, ...] = ()
 
 
-class Crowd(NamedTuple):
+class EndlessRun(NamedTuple):
     """An endless run of jumps from `start` to the end `stop` of the line.
 
     Each row of `samples` holds the points just beside a few neighbouring jumps, ever further out.
@@ -57,20 +57,22 @@ class Jumps:
         self.laws = {s: o.single for o in model.observations for s in o.symbols}
         self.atoms = list(sp.ordered({atom for end in ends for atom in self._atoms(end)}))
 
-    def on(self, line: Line, budget: Budget, marks: np.ndarray) -> tuple[np.ndarray, list[Crowd]]:
+    def on(
+        self, line: ParameterLine, budget: Budget, marks: np.ndarray
+    ) -> tuple[np.ndarray, list[EndlessRun]]:
         """Rows of (just below, just above) for the jumps that are listed, and the endless rest.
 
-        The listing goes well past the `marks`, so that a crowd holds no surprise.
+        The listing goes well past the `marks`, so that a run holds no surprise.
         """
         listed = [np.empty((0, 2))]
-        crowds: list[Crowd] = []
+        runs: list[EndlessRun] = []
         for atom in self.atoms:
             counts = [symbol for symbol in self.counts if atom.has(symbol)]
             for values, endless in self._runs(counts, line):
                 sides = _sides(atom, {**line.fixed, **values})
-                crowd = endless and _crowd(atom, line, values, sides, budget, marks)
-                if crowd:
-                    sides, crowds = sides[: crowd[0]], [*crowds, crowd[1]]
+                run = endless and _endless_run(atom, line, values, sides, budget, marks)
+                if run:
+                    sides, runs = sides[: run[0]], [*runs, run[1]]
                 listed.append(sides[(sides[:, 0] > line.lo) & (sides[:, 1] < line.hi)])
         merged = _merged(np.concatenate(listed))
         if len(merged) > budget.total:
@@ -78,22 +80,22 @@ class Jumps:
                 f"the coverage jumps at {len(merged):,} values of {line.symbol}, and at most "
                 f"{budget.total:,} are visited: narrow the range with between="
             )
-        return merged, crowds
+        return merged, runs
 
     def _atoms(self, end: sp.Expr) -> Iterator[sp.Expr]:
         """The forms of this end that no continuous statistic moves, with symbols for the counts."""
-        end, fluid = self._with_counts(end)
+        end, continuous = self._with_counts(end)
         cases = {sp.Tuple(end)}
-        for x in fluid:
+        for x in continuous:
             cases = {smooth for case in cases for _, smooth in smooth_cases(case, x)}
         for (case,) in cases:
             case = TimeLimit.INTERVAL_END.attempt(lambda: sp.expand_mul(case)) or case  # noqa: B023
-            if not case.has(*fluid) and not case.is_infinite:
+            if not case.has(*continuous) and not case.is_infinite:
                 yield case
 
     def _with_counts(self, end: sp.Expr) -> tuple[sp.Expr, list[sp.Symbol]]:
         """Each statistic as a symbol. Also the symbols of the continuous ones."""
-        fluid: list[sp.Symbol] = []
+        continuous: list[sp.Symbol] = []
 
         def replaced(node: sp.Basic) -> sp.Basic:
             if not node.free_symbols.intersection(self.laws):
@@ -102,12 +104,12 @@ class Jumps:
                 return node.func(*map(replaced, node.args))
             symbol = sp.Symbol(f"[{node}]", real=True)
             if (count := self._count(node)) is None:
-                fluid.append(symbol)
+                continuous.append(symbol)
             else:
                 self.counts[symbol] = count
             return symbol
 
-        return replaced(end), fluid
+        return replaced(end), continuous
 
     def _count(self, node: sp.Expr) -> Count | None:
         if isinstance(node, sp.floor | sp.ceiling):
@@ -119,7 +121,7 @@ class Jumps:
             count = Count(law.lo, law.hi, tuple(value for value, _ in law.table))
         return _count_of_sum(node, x, count) if isinstance(node, SampleSum) else count
 
-    def _runs(self, counts: list[sp.Symbol], line: Line) -> Iterator[tuple[dict, bool]]:
+    def _runs(self, counts: list[sp.Symbol], line: ParameterLine) -> Iterator[tuple[dict, bool]]:
         """The counts' values, and whether they go on without end."""
         axes = []
         for symbol in counts:
@@ -165,9 +167,14 @@ def _sides(atom: sp.Expr, values: dict) -> np.ndarray:
         return np.column_stack([place - margin, place + margin])
 
 
-def _crowd(
-    atom: sp.Expr, line: Line, values: dict, sides: np.ndarray, budget: Budget, marks: np.ndarray
-) -> tuple[int, Crowd] | None:
+def _endless_run(
+    atom: sp.Expr,
+    line: ParameterLine,
+    values: dict,
+    sides: np.ndarray,
+    budget: Budget,
+    marks: np.ndarray,
+) -> tuple[int, EndlessRun] | None:
     """How many of an endless run to list, and the rest. None if the run has left the line."""
     ((symbol, counts),) = values.items()
 
@@ -183,7 +190,7 @@ def _crowd(
     starts = np.round(2.0 ** np.arange(np.log2(first), budget.last_doubling))
     samples = at((starts[:, None] + _RUN).ravel()).reshape(starts.size, -1)
     stop = line.hi if way > 0 else line.lo
-    return first, Crowd(sides[first, 0], stop, samples[line.holds(samples).all(axis=1)])
+    return first, EndlessRun(sides[first, 0], stop, samples[line.holds(samples).all(axis=1)])
 
 
 def _merged(sides: np.ndarray) -> np.ndarray:

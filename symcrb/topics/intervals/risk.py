@@ -1,22 +1,26 @@
 """The supremum of an estimator's risk."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from symcrb.errors import NoFormulaError
 from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.moments.result import Result
 from symcrb.problem.problem import Problem
-from symcrb.topics.intervals.change_points import Landmarks
-from symcrb.topics.intervals.curve import Curve, Line, Lines, Worst
-from symcrb.topics.intervals.rule import with_regions
-from symcrb.topics.intervals.search import lowest
+from symcrb.topics.intervals.change_points import ChangePoints
+from symcrb.topics.intervals.curve import Between, Curve, ParameterLine, ParameterLines, Worst
+from symcrb.topics.intervals.infimum import lowest
+from symcrb.topics.intervals.rule import Estimator, with_regions
 
 
 def worst_risk(
-    problem: Problem, estimator: Any, values: Mapping[Any, Any], *, between: Any = None
+    problem: Problem,
+    estimator: Estimator,
+    values: Mapping[sp.Symbol | str, ArrayLike],
+    *,
+    between: Between = None,
 ) -> Result:
     """The supremum `.mse_trace` of the risk, over the one parameter that `values` leaves out.
 
@@ -31,16 +35,16 @@ def worst_risk(
         raise NoFormulaError(
             f"a worst case needs the estimate as a formula, but {reason}"
         ) from None
-    landmarks = Landmarks(problem.model, sp.Tuple(*problem.regions.values(), *estimates))
+    change_points = ChangePoints(problem.model, sp.Tuple(*problem.regions.values(), *estimates))
 
-    def negated(point: Mapping[str, Any], method: str) -> Estimate:
+    def negated(point: Mapping[str, ArrayLike], method: str) -> Estimate:
         result = risk.evaluate(point, method=method)
         return Estimate(-result.mse_trace, result.error.mse_trace)
 
-    def search(line: Line) -> tuple[Worst, str]:
+    def search(line: ParameterLine) -> tuple[Worst, str]:
         curve = Curve(line, negated, is_probability=False)
-        grid = landmarks.grid(line, landmarks.crossings(line))
+        grid = change_points.grid(line, change_points.crossings(line))
         worst = lowest(curve, grid, far=not problem.model.has_counts)
         return worst._replace(value=-worst.value), curve.method
 
-    return Lines(problem, risk.names, values, between).each(search, "mse_trace")
+    return ParameterLines(problem, risk.names, values, between).each(search, "mse_trace")

@@ -1,17 +1,24 @@
 """An interval rule as declared: the two ends of the interval in each cell."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model import MSL
 from symcrb.model.names import Names, as_sympy
 from symcrb.model.selection import Support, otherwise, read_support
 from symcrb.moments.linear.declared import as_declared
 from symcrb.problem.estimates import Estimates
 from symcrb.problem.problem import Problem
+
+Estimator: TypeAlias = (
+    MSL | type[MSL] | sp.Expr | sp.MatrixBase | Sequence[sp.Expr] | Mapping[Any, Any]
+)
+Bounds: TypeAlias = sp.Expr | float | Sequence[sp.Expr | float]  # a half-width, or the two ends
+IntervalRule: TypeAlias = Bounds | Mapping[Any, Bounds]
 
 
 class Ends(NamedTuple):
@@ -22,7 +29,7 @@ class Ends(NamedTuple):
     upper: sp.Expr
 
 
-def with_regions(problem: Any) -> Problem:
+def with_regions(problem: Problem) -> Problem:
     problem = as_declared(problem, "an interval or a worst case", selecting=True)
     if problem.select_function is not None:
         raise NoFormulaError(
@@ -32,7 +39,7 @@ def with_regions(problem: Any) -> Problem:
     return problem
 
 
-def read_target(problem: Problem, param: Any) -> int:
+def read_target(problem: Problem, param: sp.Symbol | None) -> int:
     """The position of the parameter that the interval is for."""
     if param is None and len(problem.params) == 1:
         return 0
@@ -41,7 +48,9 @@ def read_target(problem: Problem, param: Any) -> int:
     return found[0]
 
 
-def read_rule(problem: Problem, estimator: Any, rule: Any, target: int) -> tuple[list[Ends], Names]:
+def read_rule(
+    problem: Problem, estimator: Estimator | None, rule: IntervalRule, target: int
+) -> tuple[list[Ends], Names]:
     """Also the names, which now know the constants of the estimator and of the rule."""
     names, cells = problem.names, []
     for support, entry in _by_support(problem, rule).items():
@@ -64,7 +73,7 @@ def read_rule(problem: Problem, estimator: Any, rule: Any, target: int) -> tuple
     return cells, names
 
 
-def _by_support(problem: Problem, rule: Any) -> dict[Support, Any]:
+def _by_support(problem: Problem, rule: IntervalRule) -> dict[Support, Any]:
     table = rule if isinstance(rule, Mapping) else {otherwise: rule}
     named = {
         problem.given(*read_support(key, problem.params, "the interval rule")).support: entry

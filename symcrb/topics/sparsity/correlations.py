@@ -1,11 +1,12 @@
 """The share of zeros in a correlation matrix, and the universal threshold that it gives."""
 
 from functools import lru_cache
-from typing import Any
 
 import mpmath
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, special
+from scipy.special import ndtr
 
 from symcrb.errors import ModelError
 from symcrb.topics.sparsity.data import (
@@ -16,15 +17,19 @@ from symcrb.topics.sparsity.data import (
     require_method,
     threshold_for,
 )
-from symcrb.topics.sparsity.mixture import mass_at_zero_among_dependent
 from symcrb.topics.sparsity.moments import largest_atom, trigonometric_moments
 
 _FEWEST_ROWS = 10
 _PRIOR_POINTS = 256  # quantiles that stand for the large correlations
 _NEARLY_ONE = 1 - 1e-15
+_EDGES = np.r_[-np.inf, np.arange(-10, 10.1, 0.25), np.inf]
+_SIZES = np.arange(0.5, 13, 0.25)
+_GAPS = (4.0, 3.0, 2.0, 1.5, 1.0, 0.5)
+_MISFIT = 6.0  # the rise in deviance that rejects a gap, for independent values
+_ROUNDS = 150  # of EM
 
 
-def correlation_sparsity(data: Any, *, method: str = "fit") -> Sparsity:
+def correlation_sparsity(data: ArrayLike, *, method: str = "fit") -> Sparsity:
     """Estimate the share of uncorrelated pairs of columns, from independent Gaussian rows.
 
     Sample correlations of a size up to `.threshold` are to become zero. The default method
@@ -45,7 +50,7 @@ def null_characteristic(rows: int, t: float) -> float:
         return float(mpmath.hyp0f1((rows - 1) / 2, -(t**2) / 4))
 
 
-def _read_table(data: Any) -> np.ndarray:
+def _read_table(data: ArrayLike) -> np.ndarray:
     table = read_numbers(data)
     if table.ndim != 2:
         raise ModelError(f"the data need a row for each sample, but their shape is {table.shape}")
@@ -69,7 +74,7 @@ def _fisher(pairs: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _by_fit(pairs: np.ndarray, rows: int) -> Sparsity:
-    share, gap = mass_at_zero_among_dependent(_fisher(pairs, rows), _inflation(pairs, rows))
+    share, gap = _mass_at_zero(_fisher(pairs, rows), _inflation(pairs, rows))
     resolution = float(np.tanh(gap / np.sqrt(rows - 3)))
     return Sparsity(share, threshold_for(share, pairs), resolution=resolution)
 
@@ -115,3 +120,25 @@ def _by_empirical_bayes(pairs: np.ndarray, rows: int) -> Sparsity:
 
     share = float(optimize.minimize_scalar(loss, bounds=(0, 1), method="bounded").x)
     return Sparsity(share, threshold_for(share, pairs))
+
+
+def _mass_at_zero(data: np.ndarray, inflation: float) -> tuple[float, float]:
+    """The mass, and the widest gap that the data allow. A deviance is `inflation` times too large.
+
+    Dependent values cluster, which a fit to moments takes for signals, so this fits a likelihood.
+    """
+    counts = np.histogram(data, _EDGES)[0]
+    fits = {gap: _most_likely(counts, gap) for gap in _GAPS}
+    least = min(deviance for _, deviance in fits.values())
+    gap = next(gap for gap in _GAPS if fits[gap][1] <= least + _MISFIT * inflation)
+    return min(fits[gap][0], 1.0), gap
+
+
+def _most_likely(counts: np.ndarray, gap: float) -> tuple[float, float]:
+    """The mass at zero, beside atoms at least `gap` away, and the deviance up to a constant."""
+    sizes = _SIZES[gap <= _SIZES]
+    chances = np.diff(ndtr(_EDGES[:, None] - np.r_[0, sizes, -sizes]), axis=0)
+    masses = np.r_[0.5, np.full(2 * sizes.size, 0.25 / sizes.size)]
+    for _ in range(_ROUNDS):
+        masses *= counts / (chances @ masses + 1e-300) @ chances / counts.sum()
+    return float(masses[0]), -2 * counts @ np.log(chances @ masses + 1e-300)

@@ -1,4 +1,4 @@
-"""Data as people hold it, checked, and what is estimated from it."""
+"""ObservedData as people hold it, checked, and what is estimated from it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -54,6 +54,6 @@ def column_name(data: Any, position: int) -> str:
     return repr(list(data.columns)[position]) if hasattr(data, "columns") else str(position)
 
 
-def require_method(method: Any, known: Collection[str]) -> None:
+def require_method(method: str, known: Collection[str]) -> None:
     if not isinstance(method, str) or method not in known:
         raise ModelError(f"method must be one of {', '.join(known)}, not {method!r}")

@@ -6,7 +6,6 @@ another atom, however large, has a term of its own.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -25,19 +24,14 @@ _FLOOR = 0.5  # under the covariance, so that a stretch with no data is not take
 _MISFIT = 6.0  # the rise in chi-square that rejects a gap
 
 
-class Fit(NamedTuple):
-    share: float
-    gap: float
-
-
-def mass_at_zero(data: np.ndarray, psi: np.ndarray) -> Fit:
-    """With the widest gap that the data allow. `psi` is the noise's at `FREQUENCIES`."""
+def mass_at_zero(data: np.ndarray, psi: np.ndarray) -> tuple[float, float]:
+    """The mass, and the widest gap that the data allow. `psi` is the noise's at `FREQUENCIES`."""
     solve = _least_squares(data, psi)
     _, least_misfit = solve(0.0)
     for gap in _GAPS:
         share, misfit = solve(gap)
         if misfit <= least_misfit + _MISFIT:
-            return Fit(min(share, 1.0), gap)
+            return min(share, 1.0), gap
     raise AccuracyError(
         f"the data show signals within {_GAPS[-1]:g} noise scales of zero, which cannot be told "
         "from zeros. Check the centre and the scale of the noise"

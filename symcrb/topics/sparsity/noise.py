@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -89,7 +88,7 @@ class Noise:
         return found
 
 
-def read_noise(noise: Any) -> Noise:
+def read_noise(noise: sp.Expr) -> Noise:
     if not isinstance(noise, sp.Expr) or not random_symbols(noise):
         raise ModelError(
             "the noise must be a sympy.stats random variable, or an expression in one, such as "

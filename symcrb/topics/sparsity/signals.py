@@ -1,9 +1,10 @@
 """The share of zeros among signals that are seen through known noise."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
 
 from symcrb.errors import ModelError
 from symcrb.topics.sparsity.data import (
@@ -23,8 +24,8 @@ _CLEAR = 3.0  # standard errors by which the noise's own moment must stand out
 
 
 def signal_sparsity(
-    data: Any,
-    noise: Any,
+    data: ArrayLike,
+    noise: sp.Expr,
     *,
     method: str = "fit",
     step: float | None = None,
@@ -50,7 +51,7 @@ def signal_sparsity(
     return Sparsity(share, threshold_for(share, values), order=moments.size - 1)
 
 
-def _read_signals(data: Any) -> np.ndarray:
+def _read_signals(data: ArrayLike) -> np.ndarray:
     values = read_numbers(data)
     if values.squeeze().ndim > 1:
         raise ModelError(
@@ -72,7 +73,9 @@ def _require_noisy(values: np.ndarray, law: Noise) -> None:
         raise ModelError("the data are less spread than the declared noise alone: check its scale")
 
 
-def _signal_moments(values: np.ndarray, law: Noise, step: Any, order: Any) -> np.ndarray:
+def _signal_moments(
+    values: np.ndarray, law: Noise, step: float | None, order: int | None
+) -> np.ndarray:
     step = 0.5 / law.scale if step is None else step
     if not (isinstance(step, Real) and 0 < float(step) < np.inf):
         raise ModelError(f"step must be a positive number, not {step!r}")

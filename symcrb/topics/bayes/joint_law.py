@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from math import prod
-from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
+from sympy.stats.rv import RandomSymbol
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.families import read_scalar
@@ -16,23 +17,23 @@ from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.problem import Problem
-from symcrb.topics.estimation.atoms import atoms_of, components
-from symcrb.topics.estimation.mixed import Branch, averaged_over, posterior_of
-from symcrb.topics.estimation.posterior import Posterior
-from symcrb.topics.estimation.variables import checks_of, read_variable, signed_symbol
+from symcrb.topics.posterior import LikelihoodTerm, Posterior, averaged_over, posterior_of
+from symcrb.topics.priors import atoms_of, checks_of, components, read_variable, signed_symbol
 
 _MOST_BRANCHES = 32
 _NEAR = sp.Rational(1, 10**30)
 _SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
 
 
-class Joint:
+class JointLaw:
     """`prior` is that of the parameter to estimate. The other unknowns are integrated out.
 
     In `posterior`, stand-ins of known sign take the place of observations and of their sums.
     """
 
-    def __init__(self, problem: Problem, priors: Mapping[sp.Symbol, Any], wanted: Any) -> None:
+    def __init__(
+        self, problem: Problem, priors: Mapping[sp.Symbol, RandomSymbol], wanted: sp.Symbol | None
+    ) -> None:
         self.problem, self.model, self.names = problem, problem.model, problem.names
         unknowns = {self.names.outward(twin): twin for twin in self.model.unknowns}
         if not isinstance(priors, Mapping) or set(priors) != set(unknowns):
@@ -68,7 +69,7 @@ class Joint:
         return self.posterior_for(self.log_likelihood)
 
     def posterior_for(self, log_likelihood: sp.Expr) -> Posterior:
-        branches = [Branch(sp.S.One, log_likelihood)]
+        branches = [LikelihoodTerm(sp.S.One, log_likelihood)]
         # A listed prior goes last, since its sum is closed whatever it is a sum of.
         for other in sorted(self.priors, key=lambda prior: bool(prior.table)):
             if other is not self.prior:
@@ -83,7 +84,7 @@ class Joint:
     def with_data(self, formula: sp.Expr) -> sp.Expr:
         return formula.xreplace({dummy: part for part, dummy in self.stand_ins.items()})
 
-    def bind(self, values: Mapping[Any, Any]) -> dict[sp.Symbol, np.ndarray]:
+    def bind(self, values: Mapping[sp.Symbol | str, ArrayLike]) -> dict[sp.Symbol, np.ndarray]:
         """Checked arrays for the constants."""
         bound = self.problem.bind(values, self.names)
         for unknown in bound.keys() & set(self.model.unknowns):
@@ -91,7 +92,7 @@ class Joint:
         self._checks.check_values(bound)
         return bound
 
-    def _read(self, variable: Any, symbol: sp.Symbol) -> Scalar:
+    def _read(self, variable: RandomSymbol, symbol: sp.Symbol) -> Scalar:
         prior, self.names = read_variable(variable, f"the prior of {symbol}", self.names, symbol)
         if read_scalar(variable).inputs & set(self.names.outward(sp.Tuple(*self.model.unknowns))):
             raise ModelError(
@@ -126,7 +127,7 @@ class Joint:
         return tuple(Constraint(c, message) for c in found if c is not sp.true)
 
     def _stand_ins(self, log_likelihood: sp.Expr) -> dict[sp.Expr, sp.Dummy]:
-        laws = [getattr(o, "copy", o) for o in self.model.observations]
+        laws = [o.single for o in self.model.observations]
         signs = {law.symbol: signed_symbol(law) for law in laws if isinstance(law, Scalar)}
         found = {
             o.symbol: signs[o.symbol] for o in self.model.observations if isinstance(o, Scalar)
@@ -134,12 +135,6 @@ class Joint:
         for node in sp.ordered(log_likelihood.atoms(SampleSum)):
             if not node.has(*self.model.unknowns):
                 body = node.body.xreplace(signs)
-                sign = (
-                    "positive"
-                    if body.is_positive
-                    else "nonnegative"
-                    if body.is_nonnegative
-                    else "real"
-                )
-                found[node] = sp.Dummy("sum", **{sign: True})
+                signs_held = (s for s in ("positive", "nonnegative") if getattr(body, f"is_{s}"))
+                found[node] = sp.Dummy("sum", **{next(signs_held, "real"): True})
         return found

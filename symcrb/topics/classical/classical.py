@@ -1,15 +1,13 @@
 """Classical estimation for a declared problem."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb import bounds
-from symcrb.algebra.logs import derivative
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.names import Names
 from symcrb.model.ranges import with_range
@@ -20,10 +18,12 @@ from symcrb.moments.linear.declared import as_declared
 from symcrb.problem import Problem
 from symcrb.problem.cell import as_statistic
 from symcrb.problem.derived import published
-from symcrb.topics.estimation import family
-from symcrb.topics.estimation.rao_blackwell import rao_blackwell
-from symcrb.topics.estimation.variables import shortened
+from symcrb.topics import sufficiency
+from symcrb.topics.classical.rao_blackwell import rao_blackwell
+from symcrb.topics.factoring import shortened
 from symcrb.verification import Verdict, verify
+
+Target: TypeAlias = sp.Expr | sp.MatrixBase | Sequence[sp.Expr]
 
 
 class Classical:
@@ -45,9 +45,9 @@ class Classical:
         return self._names.outward(self._sufficient)
 
     @cached_property
-    def exponential_family(self) -> family.ExponentialFamily:
+    def exponential_family(self) -> sufficiency.ExponentialFamily:
         """`.natural`, `.statistics`, `.log_scale` and `.log_base` of the log density."""
-        return family.ExponentialFamily(*map(self._names.outward, self._family))
+        return sufficiency.ExponentialFamily(*map(self._names.outward, self._family))
 
     @cached_property
     def complete(self) -> bool | None:
@@ -56,7 +56,7 @@ class Classical:
         It is shown for an exponential family whose natural parameters range over an open set.
         """
         try:
-            return family.has_full_rank(self._family, self._model.unknowns) or None
+            return sufficiency.has_full_rank(self._family, self._model.unknowns) or None
         except NoFormulaError:
             return None
 
@@ -66,42 +66,44 @@ class Classical:
         outward = self._names.outward
         return {outward(p): outward(v) for p, v in maximum_likelihood(*self._declared).items()}
 
-    def crb(self, target: Any) -> Any:
+    def crb(self, target: Target) -> sp.Expr | sp.ImmutableMatrix:
         """The least variance of an unbiased estimate. A list of targets gives a matrix."""
         goal, names = self._target(target)
-        column, unknowns = sp.ImmutableMatrix([goal]), self._model.unknowns
-        gradient = sp.Matrix(
-            len(column), len(unknowns), lambda i, j: derivative(column[i], unknowns[j])
-        )
+        unknowns = self._model.unknowns
+        gradient = sufficiency.jacobian(sp.ImmutableMatrix([goal]), unknowns)
 
-        def derive() -> Any:
+        def derive() -> sp.Expr | sp.ImmutableMatrix:
             least = bounds.least_spread(gradient, self._law.information(unknowns))
             return least.applyfunc(shortened) if goal.is_Matrix else shortened(least[0])
 
         return published("the CRB", names, derive)
 
-    def mean(self, estimate: Any) -> sp.Expr:
+    def mean(self, estimate: sp.Expr) -> sp.Expr:
         return self._of("the mean", estimate, self._law.mean)
 
-    def variance(self, estimate: Any) -> sp.Expr:
+    def variance(self, estimate: sp.Expr) -> sp.Expr:
         return self._of("the variance", estimate, lambda g: self._law.covariance(g, g))
 
-    def mse(self, estimate: Any, target: Any) -> sp.Expr:
+    def mse(self, estimate: sp.Expr, target: sp.Expr) -> sp.Expr:
         bias = self.mean(estimate) - self._scalar_target(target)
         return with_range(shortened(self.variance(estimate) + bias**2), self._names)
 
-    def unbiased(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
+    def unbiased(
+        self, estimate: sp.Expr, target: sp.Expr, *, assume: Boolean | None = None
+    ) -> Verdict:
         """The verdict on `mean(estimate) == target`, over the model's whole range."""
         return self._verdict(self.mean(estimate), self._scalar_target(target), assume)
 
-    def efficient(self, estimate: Any, target: Any, *, assume: Any = None) -> Verdict:
+    def efficient(
+        self, estimate: sp.Expr, target: sp.Expr, *, assume: Boolean | None = None
+    ) -> Verdict:
         """The verdict on: it is unbiased, and its variance is the CRB."""
         actual = sp.Matrix([self.mean(estimate), self.variance(estimate)])
         return self._verdict(
             actual, sp.Matrix([self._scalar_target(target), self.crb(target)]), assume
         )
 
-    def rao_blackwell(self, estimate: Any) -> sp.Expr:
+    def rao_blackwell(self, estimate: sp.Expr) -> sp.Expr:
         """The estimate's expectation given `sufficient`: the MVUE of its mean, if `complete`."""
         return self._of(
             "the conditional expectation",
@@ -111,18 +113,18 @@ class Classical:
 
     @cached_property
     def _sufficient(self) -> sp.Tuple:
-        return family.sufficient_statistic(*self._declared)
+        return sufficiency.sufficient_statistic(*self._declared)
 
     @cached_property
-    def _family(self) -> family.ExponentialFamily:
-        return family.exponential_family(*self._declared)
+    def _family(self) -> sufficiency.ExponentialFamily:
+        return sufficiency.exponential_family(*self._declared)
 
-    def _read(self, expr: Any, names: Names) -> tuple[Any, Names]:
+    def _read(self, expr: Target, names: Names) -> tuple[sp.Expr, Names]:
         expr = as_statistic(expr)
         names = names.covering([expr])
         return self._model.read(expr, names), names
 
-    def _of(self, what: str, estimate: Any, derive: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    def _of(self, what: str, estimate: sp.Expr, derive: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
         g, names = self._read(estimate, self._names)
         if g.is_Matrix:
             raise ModelError("an estimate is one expression: take a matrix entry by entry")
@@ -133,7 +135,7 @@ class Classical:
             )
         return published(what, names, lambda: shortened(derive(g)))
 
-    def _target(self, target: Any) -> tuple[Any, Names]:
+    def _target(self, target: Target) -> tuple[sp.Expr, Names]:
         goal, names = self._read(target, self._names)
         if goal.has(*(symbol for o in self._model.observations for symbol in o.symbols)):
             raise ModelError(
@@ -141,13 +143,13 @@ class Classical:
             )
         return goal.xreplace(self._model.null), names
 
-    def _scalar_target(self, target: Any) -> sp.Expr:
+    def _scalar_target(self, target: sp.Expr) -> sp.Expr:
         goal, names = self._target(target)
         if goal.is_Matrix:
             raise ModelError("one estimate has one target: take a matrix entry by entry")
         return names.outward(goal)
 
-    def _verdict(self, claim: Any, truth: Any, assume: Any) -> Verdict:
+    def _verdict(self, claim: sp.Expr, truth: sp.Expr, assume: Boolean | None) -> Verdict:
         # In the twin symbols, which are real and carry the signs that the laws demand.
         claim, truth = (side.xreplace(self._names.twins) for side in (claim, truth))
         used = claim.free_symbols | truth.free_symbols

@@ -7,13 +7,17 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.logs import derivative
-from symcrb.compiler.integration.roots import sign_changes
+from symcrb.compiler.integration import Nodes, Pieces, locate_peak
+from symcrb.compiler.integration.roots import Function, sign_changes
 from symcrb.compiler.kernels import Program
-from symcrb.errors import NoFormulaError
+from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model.scalar import Scalar
+from symcrb.moments.formula.unsolved import UnsolvedLaw
+from symcrb.moments.quadrature.cuts import Cuts
 from symcrb.moments.quadrature.quadrature import Formulas
-from symcrb.moments.quadrature.roots import row_function
-from symcrb.topics.estimation.landscape import Arrays, Landscape
-from symcrb.topics.estimation.posterior import Posterior
+from symcrb.moments.quadrature.roots import Arrays, row_function
+from symcrb.problem.derived import Values
+from symcrb.topics.posterior import Posterior
 
 _TOLERANCE = 1e-12
 _EPS = np.finfo(float).eps
@@ -21,7 +25,7 @@ _MOST_STEPS = 120
 _FAR = 1e300
 
 
-class Search:
+class NumericalEstimates:
     """Each array is flat and belongs to one of `args`. Results are values stacked on errors.
 
     An error is infinite where the search failed.
@@ -33,14 +37,14 @@ class Search:
                 "the order of the prior's values is not known: give them as numbers"
             )
         self.posterior, self.prior, self.args = posterior, posterior.prior, list(args)
-        self._landscape = Landscape(self.prior, self.args, posterior.log_likelihood)
+        self._density = WeightedDensity(self.prior, self.args, posterior.log_likelihood)
 
     def mmse(self, arrays: Arrays, count: int) -> np.ndarray:
         return np.broadcast_to(self._mean.run(arrays, _TOLERANCE)[:, 0], (2, count))
 
     def map(self, arrays: Arrays, count: int) -> np.ndarray:
         """The highest of the ends, the kinks and the turning points."""
-        ends, height = self._landscape.ends(arrays, count), self._landscape.height(arrays)
+        ends, height = self._density.ends(arrays, count), self._density.height(arrays)
         roots, widths = sign_changes(row_function(self._slope, arrays), height, ends, "the slope")
         places, blur = np.c_[ends, roots], np.c_[np.zeros_like(ends), widths]
         if self.prior.discrete:
@@ -60,9 +64,9 @@ class Search:
 
     def mmae(self, arrays: Arrays, count: int) -> np.ndarray:
         """Newton's method on the log odds of being below a cut, within a shrinking bracket."""
-        ends, discrete = self._landscape.ends(arrays, count), self.prior.discrete
+        ends, discrete = self._density.ends(arrays, count), self.prior.discrete
         lo, hi = np.clip(ends[:, 0] - discrete, -_FAR, _FAR), np.clip(ends[:, -1], -_FAR, _FAR)
-        cut = self._bracketed(self._landscape.bulk(arrays, count), lo, hi)
+        cut = self._bracketed(self._density.bulk(arrays, count), lo, hi)
         blur = np.full(count, np.inf)
         for atom in self._atoms:
             (place, below, above), _ = np.broadcast_to(atom.run(arrays, _TOLERANCE), (2, 3, count))
@@ -119,7 +123,7 @@ class Search:
 
     @cached_property
     def _mean(self) -> Formulas:
-        return Formulas([self.posterior.mean], self.args)
+        return Formulas([self.posterior.expectation], self.args)
 
     @cached_property
     def _slope(self) -> Program:
@@ -135,3 +139,46 @@ class Search:
         x, cut = self.posterior.symbol, sp.Dummy(real=True)
         masses = [self.posterior.log_mass(side) for side in (x <= cut, x > cut)]
         return Formulas([*masses, self.posterior.log_weight.xreplace({x: cut})], [*self.args, cut])
+
+
+class WeightedDensity:
+    """The law's density times `exp(extra)`. Each array is flat and belongs to one of `args`."""
+
+    def __init__(self, law: Scalar, args: Sequence[sp.Symbol], extra: sp.Expr = sp.S.Zero) -> None:
+        self.law, self.args, self.extra = law, args, extra
+        self._cuts = Cuts(UnsolvedLaw(law, sp.true, extra).measure, (), args)
+
+    def ends(self, arrays: Arrays, count: int) -> np.ndarray:
+        """Each row's two ends, with its kinks and likely peaks between them, in order."""
+        cells = self._cuts(arrays, count, False)
+        places = np.where(np.tile(cells.lo <= cells.hi, 2), np.c_[cells.lo, cells.hi], np.nan)
+        return np.sort(np.where(np.isnan(places), np.nanmin(places, axis=1, keepdims=True), places))
+
+    def pieces(self, arrays: Arrays, count: int) -> Pieces:
+        cells = self._cuts(arrays, count, False)
+        used = cells.lo <= cells.hi
+        return Pieces(np.nonzero(used)[0], cells.lo[used], cells.hi[used], count, self.law.discrete)
+
+    def height(self, arrays: Arrays) -> Function:
+        return row_function(self._height, arrays)
+
+    def bulk(self, arrays: Arrays, count: int) -> np.ndarray:
+        """A point among most of each row's mass."""
+
+        def weight(rows: np.ndarray, anchor: np.ndarray, offset: np.ndarray) -> Nodes:
+            level, error = self.height(arrays)(rows, anchor + offset)
+            return Nodes(level, np.ones((1, level.size)), error, np.zeros((1, level.size)))
+
+        return locate_peak(weight, self.pieces(arrays, count))
+
+    @cached_property
+    def _height(self) -> Program:
+        return Program([self.law.log_density + self.extra], [*self.args, self.law.symbol])
+
+
+def flattened(args: Sequence[sp.Symbol], values: Values) -> tuple[tuple[int, ...], Arrays]:
+    """The batch shape, and a flat array for each of `args`."""
+    if missing := [symbol.name for symbol in args if symbol not in values]:
+        raise ModelError(f"no value is given for {', '.join(missing)}")
+    shape = np.broadcast_shapes(*(array.shape for array in values.values()))
+    return shape, [np.broadcast_to(values[symbol], shape).ravel() for symbol in args]

@@ -11,12 +11,13 @@ from symcrb.algebra.terms import terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated
 from symcrb.moments.formula.normals import normal_match
-from symcrb.topics.estimation.variables import mean_over, one_member, shortened
+from symcrb.topics.factoring import shortened
+from symcrb.topics.priors import mean_over
+from symcrb.topics.sufficiency import one_member, total_of
 
 
-class GivenForms:
+class ConditionalNormal:
     """One member of each observation is its fitted value plus a residual.
 
     Given linear forms the residual is normal. Given its length too, it is uniform on a sphere.
@@ -100,7 +101,7 @@ class GivenForms:
             centre, cov = _moments(observation)
             noise = sp.Matrix(observation.symbols) - centre
             part = (noise.T * _inverted(cov) * noise)[0, 0]
-            parts.append(observation.sum(part) if isinstance(observation, Repeated) else part)
+            parts.append(total_of(observation, part))
         distance = sp.Add(*parts)
         if len(squares) > 1 or not self._is_affine_in(distance, squares[0], rows):
             raise NoFormulaError("the statistic has a quadratic part other than one distance")
@@ -119,7 +120,7 @@ class GivenForms:
 
 
 def _moments(observation: Observation) -> tuple[sp.Matrix, sp.Matrix]:
-    law = getattr(observation, "copy", observation)
+    law = observation.single
     if isinstance(law, Gaussian):
         return sp.Matrix(law.mean), sp.Matrix(law.cov)
     if (match := normal_match(law)) is None or match.change != match.x:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
@@ -18,16 +19,17 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
-from symcrb.moments.formula.law import Law, Mixture
+from symcrb.moments.formula.law import Fixed, Law, Mixture, where
 from symcrb.moments.formula.recognise import Match, recognise
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.moments.formula.unsolved import Measure, UnsolvedLaw, is_closed
 from symcrb.moments.formula.windows import WindowLaw
-from symcrb.special import Primitive
-from symcrb.topics.estimation.variables import shortened
+from symcrb.special import LogSumExp, Primitive
+from symcrb.topics.factoring import shortened
+from symcrb.topics.priors import MixtureTerm, SpikeAndSlab, components
 
 
-class Posterior:
+class Posterior(Law):
     """In closed form for a listed prior, or if each smooth piece has a standard shape."""
 
     atoms: Sequence[tuple[sp.Expr, Law]] = ()  # beside a density: each place, and its weight
@@ -48,6 +50,7 @@ class Posterior:
         else:
             self._law = scalar_law(prior, sp.true, False, log_likelihood)
             self.log_evidence = self._law.log_probability
+        self.log_probability = self.log_evidence
         if prior.table:  # the shares are simpler without the factor that they all have
             self._law = scalar_law(prior, sp.true, False, self.relative_likelihood)
 
@@ -57,7 +60,7 @@ class Posterior:
         parts = terms(self.log_likelihood, self.symbol)
         return sp.Add(*(c * atom for atom, c in parts.items() if atom != 1))
 
-    def expect(self, g: sp.Expr) -> sp.Expr:
+    def mean(self, g: sp.Expr) -> sp.Expr:
         return self._law.mean(g).xreplace({self._total: self.log_evidence})
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
@@ -77,8 +80,8 @@ class Posterior:
         return Mixture(parts).log_probability
 
     @cached_property
-    def mean(self) -> sp.Expr:
-        return self.expect(self.symbol)
+    def expectation(self) -> sp.Expr:
+        return self.mean(self.symbol)
 
     @cached_property
     def variance(self) -> sp.Expr:
@@ -87,7 +90,7 @@ class Posterior:
     def loss(self, kind: str, estimate: sp.Expr) -> sp.Expr:
         """The expected "squared" or "absolute" error of an estimate."""
         if kind == "squared":
-            bias = 0 if estimate == shortened(self.mean) else estimate - self.mean
+            bias = 0 if estimate == shortened(self.expectation) else estimate - self.expectation
             return shortened(self.variance + bias**2)
         if isinstance(estimate, sp.Piecewise):
             return sp.Piecewise(*((self.loss(kind, value), case) for value, case in estimate.args))
@@ -97,7 +100,7 @@ class Posterior:
             normal = piece.limits == (-sp.oo, sp.oo) and piece.match.change == self.symbol
             if normal and same(estimate, piece.shape.centre):
                 return piece.shape.unit * sp.sqrt(2 / sp.pi)
-        return self.expect(sp.Abs(self.symbol - estimate))
+        return self.mean(sp.Abs(self.symbol - estimate))
 
     def marginal(self, observed: Scalar) -> Scalar:
         """The law of the one observation in the likelihood, with the variable averaged out."""
@@ -149,3 +152,73 @@ def _log_ratio(log_weight: sp.Expr, match: Match) -> sp.Expr:
     parts = sp.Add.make_args(sp.Add(*opened))
     logs = [part for part in parts if part.has(sp.Function)]
     return sp.Add(*logs) + shortened(sp.Add(*(part for part in parts if part not in logs)))
+
+
+class LikelihoodTerm(NamedTuple):
+    """One choice of an atom or a term from the prior of each unknown that is integrated out."""
+
+    probability: sp.Expr
+    log_likelihood: sp.Expr
+
+
+def averaged_over(prior: Scalar, branches: Sequence[LikelihoodTerm]) -> list[LikelihoodTerm]:
+    """The branches stay apart, so that each keeps a shape that the next integral may know."""
+    x, found = prior.symbol, []
+    for probability, level in branches:
+        if not level.has(x):
+            found.append(LikelihoodTerm(probability, level))
+            continue
+        atoms = prior.atoms if isinstance(prior, SpikeAndSlab) else ()
+        found += [LikelihoodTerm(probability * mass, level.xreplace({x: at})) for at, mass in atoms]
+        for weight, part in components(prior):
+            found.append(LikelihoodTerm(probability * weight, integrated_out(part, level)))
+    return found
+
+
+def posterior_of(
+    prior: Scalar, branches: Sequence[LikelihoodTerm], closed: bool = True
+) -> Posterior:
+    several = len(branches) * len(components(prior)) > 1
+    if isinstance(prior, SpikeAndSlab) or (several and not prior.discrete):
+        return MixturePosterior(prior, branches, closed)
+    return Posterior(prior, _mixture(branches), closed)
+
+
+def _mixture(branches: Sequence[LikelihoodTerm]) -> sp.Expr:
+    return LogSumExp(*(sp.log(probability) + level for probability, level in branches))
+
+
+class MixturePosterior(Posterior):
+    """A prior has atoms or several terms. `log_weight` is that of the continuous part alone."""
+
+    def __init__(self, prior: Scalar, branches: Sequence[LikelihoodTerm], closed: bool) -> None:
+        self.prior, self.symbol, self.pieces = prior, prior.symbol, []
+        self.log_likelihood, self._total = _mixture(branches), sp.Dummy()
+        atoms = prior.atoms if isinstance(prior, SpikeAndSlab) else ()
+        parts = components(prior)
+        log_density = LogSumExp(*(sp.log(weight) + part.log_density for weight, part in parts))
+        self.log_weight = log_density + self.log_likelihood
+        self._slabs = [
+            (weight * probability, Posterior(part, level, closed))
+            for weight, part in parts
+            for probability, level in branches
+        ]
+        self.atoms = [
+            (place, MixtureTerm(Fixed(at, self.log_likelihood.xreplace(at)), mass))
+            for place, mass in atoms
+            for at in [{self.symbol: place}]
+        ]
+        slabs = [MixtureTerm(posterior, weight) for weight, posterior in self._slabs]
+        self._law = Mixture([*(law for _, law in self.atoms), *slabs])
+        self.log_evidence = self.log_probability = self._law.log_probability
+
+    def log_mass(self, condition: Boolean) -> sp.Expr:
+        region = spans(condition, self.symbol, self.prior.domain, False)
+        reached = sp.Or(*(span.possible for span in region))
+        parts = [
+            (law.possible & condition.xreplace({self.symbol: place}), law.log_probability)
+            for place, law in self.atoms
+        ]
+        for weight, slab in self._slabs if region else ():
+            parts.append((reached & (weight > 0), sp.log(weight) + slab.log_mass(condition)))
+        return LogSumExp(*(where(possible, level, -sp.oo) for possible, level in parts))

@@ -1,26 +1,33 @@
-"""A prior's own density, read for its atoms and for where it is cut off."""
+"""The law of a prior or of a channel's input, which may have atoms or be a mixture."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import sympy as sp
+from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.kinks import first_kink, smooth_cases
 from symcrb.algebra.logs import log_of
 from symcrb.algebra.spans import spans
 from symcrb.algebra.terms import polynomial, terms
 from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model.families import read_scalar
+from symcrb.model.names import Names
 from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.formula.law import Fixed, Law, Mixture
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.special import phi
 
 Atoms = tuple[tuple[sp.Expr, sp.Expr], ...]  # places and probabilities
+_LONGEST_LISTED = 32
 
 
 @dataclass(frozen=True)
-class Spiked(Scalar):
+class SpikeAndSlab(Scalar):
     """Atoms and a slab. The density and the domain are the slab's, given that it is drawn from."""
 
     atoms: Atoms = ()
@@ -31,18 +38,22 @@ class Spiked(Scalar):
 
     @property
     def slab(self) -> Scalar:
-        return Scalar(**{field.name: getattr(self, field.name) for field in fields(Scalar)})
+        return Scalar(**_as_scalar(self))
 
     @property
     def slab_share(self) -> sp.Expr:
         return 1 - sp.Add(*(mass for _, mass in self.atoms))
 
 
+def _as_scalar(law: Scalar) -> dict[str, Any]:
+    return {field.name: getattr(law, field.name) for field in fields(Scalar)}
+
+
 def atoms_of(law: Scalar) -> Atoms:
-    return law.atoms if isinstance(law, Spiked) else law.table
+    return law.atoms if isinstance(law, SpikeAndSlab) else law.table
 
 
-class Weighted(Law):
+class MixtureTerm(Law):
     """A law as one part of a mixture."""
 
     def __init__(self, law: Law, weight: sp.Expr) -> None:
@@ -58,7 +69,7 @@ class Weighted(Law):
 
 def components(law: Scalar) -> list[tuple[sp.Expr, Scalar]]:
     """The continuous part as weights times positive terms, which need not have a mass of one."""
-    share, law = (law.slab_share, law.slab) if isinstance(law, Spiked) else (sp.S.One, law)
+    share, law = (law.slab_share, law.slab) if isinstance(law, SpikeAndSlab) else (sp.S.One, law)
     parts = terms(law.density, law.symbol) if law.handmade and not law.discrete else {}
     if len(parts) < 2 or not all(
         term.has(sp.exp) and term.is_positive and _is_weight(share * c) for term, c in parts.items()
@@ -78,10 +89,10 @@ def _is_weight(factor: sp.Expr) -> bool:
 
 
 def whole_law(law: Scalar, closed: bool) -> Law:
-    if not isinstance(law, Spiked):
+    if not isinstance(law, SpikeAndSlab):
         return scalar_law(law, sp.true, closed)
-    parts = [Weighted(Fixed({law.symbol: place}), mass) for place, mass in law.atoms]
-    slab = Weighted(scalar_law(law.slab, sp.true, closed), law.slab_share)
+    parts = [Fixed({law.symbol: place}, sp.log(mass), mass > 0) for place, mass in law.atoms]
+    slab = MixtureTerm(scalar_law(law.slab, sp.true, closed), law.slab_share)
     return Mixture([*parts, slab], sp.S.Zero)
 
 
@@ -124,9 +135,7 @@ def with_atoms(law: Scalar, what: str) -> Scalar:
         return _only_atoms(law, atoms)
     density = sp.factor_terms(density) / sp.factor_terms(share)
     slab = _trimmed(replace(law, density=density, log_density=log_of(density)))
-    return _with_weights(
-        Spiked(**{f.name: getattr(slab, f.name) for f in fields(slab)}, atoms=atoms)
-    )
+    return _with_weights(SpikeAndSlab(**_as_scalar(slab), atoms=atoms))
 
 
 def _with_weights(law: Scalar) -> Scalar:
@@ -167,3 +176,50 @@ def _trimmed(law: Scalar) -> Scalar:
             lows, highs, _ = zip(*stretches, strict=True)
             return replace(law, lo=sp.Min(*lows), hi=sp.Max(*highs))
     return law
+
+
+def read_variable(
+    variable: RandomSymbol, what: str, names: Names, symbol: sp.Symbol
+) -> tuple[Scalar, Names]:
+    """Its law, as that of `symbol`, and the names with its constants added."""
+    if not isinstance(variable, RandomSymbol):
+        raise ModelError(f"{what} must be a sympy.stats random variable, not {variable!r}")
+    law = with_atoms(read_scalar(variable), what)
+    demands = [c.canonical for c, _ in law.constraints if c.is_Relational]
+    positive = {d.lhs for d in demands if isinstance(d, sp.Gt) and d.rhs == 0}
+    names = names.including(law.inputs, positive)
+    return _listed(law.xreplace({**names.twins, law.symbol: symbol})), names
+
+
+def _listed(law: Scalar) -> Scalar:
+    """A few integers as a table, whose sums are written out."""
+    count = law.hi - law.lo + 1
+    if law.table or not (law.discrete and count.is_Integer and count <= _LONGEST_LISTED):
+        return law
+    values = (law.lo + k for k in range(count))
+    return replace(law, table=tuple((v, law.density.xreplace({law.symbol: v})) for v in values))
+
+
+def checks_of(laws: Sequence[Scalar]) -> Checks:
+    """The checks that observations get, for laws with no unknown parameter."""
+    return Checks(list(map(_slab_only, laws)), {}).check_declaration()
+
+
+def _slab_only(law: Scalar) -> Scalar:
+    """Its name tells the reader of a message which density it is that must integrate to one."""
+    if not isinstance(law, SpikeAndSlab):
+        return law
+    name = f"{law.symbol.name} (less its atoms, over the probability that they leave)"
+    return law.slab.xreplace({law.symbol: sp.Symbol(name, real=True)})
+
+
+def mean_over(variable: RandomSymbol, g: sp.Expr) -> sp.Expr:
+    law, symbol = read_scalar(variable), sp.Dummy(variable.name, real=True)
+    mine = law.xreplace({law.symbol: symbol})
+    return scalar_law(mine, sp.true, True).mean(g.xreplace({variable: symbol}))
+
+
+def signed_symbol(law: Scalar) -> sp.Dummy:
+    """A stand-in for the variable that knows its sign, which closed forms need."""
+    sign = "real" if not law.lo.is_nonnegative else "nonnegative" if law.discrete else "positive"
+    return sp.Dummy(law.symbol.name, **{sign: True})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from symcrb.compiler.kernels import Program
 from symcrb.errors import LimitError, ModelError
@@ -13,16 +14,16 @@ from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
-from symcrb.topics.estimation.joint import Joint
+from symcrb.topics.bayes.joint_law import JointLaw
 
 _FAR = 100  # from zero, in the data's own spread
 _MOST_MEMBERS = 200  # of a sample that has no sufficient sums, and so is written out
 
 
-class Data:
+class ObservedData:
     """A vector's entries lie on the last axis, and a sample's members on the axis before them."""
 
-    def __init__(self, joint: Joint, values: Mapping[Any, Any]) -> None:
+    def __init__(self, joint: JointLaw, values: Mapping[sp.Symbol | str, ArrayLike]) -> None:
         self.joint, self.log_likelihood = joint, joint.log_likelihood
         rest = {getattr(key, "name", key): value for key, value in values.items()}
         columns = {o: _columns(o, rest) for o in joint.model.observations}
@@ -97,13 +98,13 @@ def _is_far(members: np.ndarray) -> bool:
 
 
 def _name(observation: Observation) -> str:
-    law = getattr(observation, "copy", observation)
+    law = observation.single
     return law.name if isinstance(law, Gaussian) else law.symbols[0].name
 
 
 def _columns(observation: Observation, values: dict[Any, Any]) -> list[np.ndarray]:
     """An array for each of the observation's symbols. Its entry leaves `values`."""
-    law, name = getattr(observation, "copy", observation), _name(observation)
+    law, name = observation.single, _name(observation)
     if name not in values:
         raise ModelError(f"no data are given for {name}")
     array = np.asarray(values.pop(name))

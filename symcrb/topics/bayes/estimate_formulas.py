@@ -12,32 +12,32 @@ from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.windows import WindowLaw
 from symcrb.special import LogSumExp
-from symcrb.topics.estimation.atoms import Spiked
-from symcrb.topics.estimation.posterior import Posterior
-from symcrb.topics.estimation.variables import shortened
+from symcrb.topics.factoring import shortened
+from symcrb.topics.posterior import Posterior
+from symcrb.topics.priors import SpikeAndSlab
 
 ESTIMATORS = ("mmse", "mmae", "map")
 
 
 def require_defined(estimator: str, prior: Scalar) -> None:
-    if estimator == "map" and isinstance(prior, Spiked):
+    if estimator == "map" and isinstance(prior, SpikeAndSlab):
         raise ModelError(
             f"{prior.symbol} has no MAP estimate: its posterior has atoms and a density, whose "
             'heights cannot be compared. The median, "mmae", is the estimate that lands on atoms'
         )
 
 
-def centre(posterior: Posterior, estimator: str) -> sp.Expr:
+def estimate_formula(posterior: Posterior, estimator: str) -> sp.Expr:
     require_defined(estimator, posterior.prior)
     if estimator == "mmse":
-        return shortened(posterior.mean)
+        return shortened(posterior.expectation)
     name, solve = ("median", _median) if estimator == "mmae" else ("mode", _mode)
     if (found := TimeLimit.POSTERIOR_CENTRE.attempt(lambda: solve(posterior))) is None:
         raise NoFormulaError(f"no closed form was found for the posterior {name}")
     return found
 
 
-def _levels(posterior: Posterior) -> list[tuple[sp.Expr, sp.Expr]]:
+def _log_weights(posterior: Posterior) -> list[tuple[sp.Expr, sp.Expr]]:
     """A listed prior's values, each with its log weight."""
     likelihood, x = posterior.relative_likelihood, posterior.symbol
     return [
@@ -46,7 +46,7 @@ def _levels(posterior: Posterior) -> list[tuple[sp.Expr, sp.Expr]]:
 
 
 def _median(posterior: Posterior) -> sp.Expr | None:
-    if levels := _levels(posterior):
+    if levels := _log_weights(posterior):
         return _listed_median(levels)
     if len(posterior.pieces) != 1:
         return None
@@ -93,7 +93,7 @@ def _standard_median(piece: WindowLaw) -> sp.Expr | None:
 
 
 def _mode(posterior: Posterior) -> sp.Expr | None:
-    if levels := _levels(posterior):
+    if levels := _log_weights(posterior):
         cases = (
             (value, sp.And(*(sp.expand(level - other) >= 0 for _, other in levels[i + 1 :])))
             for i, (value, level) in enumerate(levels)

@@ -12,7 +12,7 @@ from symcrb.algebra.terms import Terms, terms, tidy
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated
+from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 
 _NOT_ANALYTIC = (sp.Piecewise, sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
@@ -52,20 +52,31 @@ def sufficient_statistic(
     return sp.Tuple(*exponential_family(separable, unknowns).statistics, *whole)
 
 
+def total_of(observation: Observation, term: sp.Expr) -> sp.Expr:
+    """The term, summed over the members if the observation is a sample."""
+    return observation.sum(term) if isinstance(observation, Repeated) else term
+
+
+def one_member(statistic: sp.Expr) -> sp.Expr:
+    """What one member of each sample adds to a statistic."""
+    return statistic.xreplace({node: node.body for node in statistic.atoms(SampleSum)})
+
+
 def has_full_rank(family: ExponentialFamily, unknowns: Sequence[sp.Symbol]) -> bool:
     """Whether the natural parameters are shown to range over an open set.
 
     An analytic Jacobian of full rank anywhere has full rank in every open set of parameters.
     """
-    natural = family.natural
-    if len(natural) > len(unknowns):
+    if len(family.natural) > len(unknowns):
         return False
-    jacobian = sp.Matrix(
-        len(natural), len(unknowns), lambda i, j: derivative(natural[i], unknowns[j])
-    )
-    if any(node.has(*unknowns) for node in jacobian.atoms(*_NOT_ANALYTIC)):
+    slopes = jacobian(family.natural, unknowns)
+    if any(node.has(*unknowns) for node in slopes.atoms(*_NOT_ANALYTIC)):
         return False
-    return TimeLimit.FACTORISATION.attempt(lambda: len(_row_reduced(jacobian)[1])) == len(natural)
+    return TimeLimit.FACTORISATION.attempt(lambda: len(_row_reduced(slopes)[1])) == slopes.rows
+
+
+def jacobian(column: Sequence[sp.Expr], unknowns: Sequence[sp.Symbol]) -> sp.Matrix:
+    return sp.Matrix(len(column), len(unknowns), lambda i, j: derivative(column[i], unknowns[j]))
 
 
 def _row_reduced(matrix: sp.Matrix) -> tuple[sp.Matrix, tuple[int, ...]]:

@@ -12,8 +12,8 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.quadratic import degree
-from symcrb.topics.estimation.given_forms import GivenForms
-from symcrb.topics.estimation.given_totals import GivenTotals
+from symcrb.topics.classical.conditional_normal import ConditionalNormal
+from symcrb.topics.classical.polya_urn import PolyaUrns
 
 _SIMPLE = tuple(map(sp.Rational, ("1", "1/2", "2", "1/5", "-1", "10", "1/50")))
 _MOST_TRIED = 5000
@@ -26,7 +26,7 @@ def rao_blackwell(
     unknowns: Sequence[sp.Symbol],
 ) -> sp.Expr:
     data = {symbol for observation in observations for symbol in observation.symbols}
-    known = {part: sp.Dummy(real=True) for part in _fixed_by(statistics, data)}
+    known = {t: sp.Dummy(real=True) for t in statistics if isinstance(t, SampleSum) or t in data}
     rest = estimate.xreplace(known)
     if not rest.has(*data):
         return estimate
@@ -35,11 +35,11 @@ def rao_blackwell(
     point = _simple_point(observations, unknowns)
     fixed = [observation.xreplace(point) for observation in observations]
 
-    def by(route: type[GivenForms | GivenTotals]) -> sp.Expr:
+    def by(route: type[ConditionalNormal | PolyaUrns]) -> sp.Expr:
         return route(fixed, statistics).mean(rest)
 
     reasons = []
-    for route in (GivenForms, GivenTotals):
+    for route in (ConditionalNormal, PolyaUrns):
         try:
             found = TimeLimit.RAO_BLACKWELL.attempt(partial(by, route))
         except NoFormulaError as reason:
@@ -49,11 +49,6 @@ def rao_blackwell(
             raise NoFormulaError(TimeLimit.RAO_BLACKWELL.overrun())
         return tidy(found.xreplace({dummy: part for part, dummy in known.items()}))
     raise NoFormulaError(", and ".join(reasons))
-
-
-def _fixed_by(statistics: sp.Tuple, data: set[sp.Symbol]) -> list[sp.Expr]:
-    """The sums and observations that are statistics by themselves."""
-    return [t for t in statistics if isinstance(t, SampleSum) or t in data]
 
 
 def _in_one_member(estimate: sp.Expr) -> sp.Expr:
@@ -73,14 +68,13 @@ def _simple_point(
     observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]
 ) -> dict[sp.Symbol, sp.Expr]:
     """Parameter values at which no law is out of range or degenerate."""
-    laws = [getattr(observation, "copy", observation) for observation in observations]
     choices = [
         [v for v in _SIMPLE if not (p.is_nonpositive if v > 0 else p.is_nonnegative)]
         for p in unknowns
     ]
     for values in islice(product(*choices), _MOST_TRIED):
         point = dict(zip(unknowns, values, strict=True))
-        if all(_is_proper(law, point) for law in laws):
+        if all(_is_proper(o.single, point) for o in observations):
             return point
     raise NoFormulaError("no simple parameter values lie in the model's range")
 

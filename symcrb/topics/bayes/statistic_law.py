@@ -16,11 +16,10 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
-from symcrb.topics.estimation.family import ExponentialFamily, exponential_family
-from symcrb.topics.estimation.variables import one_member
+from symcrb.topics.sufficiency import ExponentialFamily, exponential_family, one_member
 
 
-def summary(observations: Sequence[Observation], parameter: sp.Symbol) -> Scalar:
+def statistic_law(observations: Sequence[Observation], parameter: sp.Symbol) -> Scalar:
     """One variable that tells as much about the parameter as all the observations do."""
     telling = [o for o in observations if parameter in o.inputs]
     if len(telling) == 1 and isinstance(telling[0], Scalar):

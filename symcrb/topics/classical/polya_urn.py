@@ -14,11 +14,11 @@ from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import terms
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.recognise import Match, whole_match
-from symcrb.topics.estimation.variables import mean_over, one_member
+from symcrb.topics.priors import mean_over
+from symcrb.topics.sufficiency import one_member, total_of
 
 _LONGEST_WRITTEN = 12  # terms of a sum
 
@@ -32,7 +32,7 @@ class _Member(NamedTuple):
     common: sp.Tuple  # what else the shapes must share for that: see `_urn`
 
 
-class GivenTotals:
+class PolyaUrns:
     """Each statistic must be the total of its own observations, which fall as in Polya's urn."""
 
     def __init__(self, observations: Sequence[Observation], statistics: sp.Tuple) -> None:
@@ -43,7 +43,7 @@ class GivenTotals:
                 other.has(*o.symbols) for o in mine for other in statistics if other != statistic
             ):
                 raise NoFormulaError("an observation enters more than one sufficient statistic")
-            self.groups.append(_Group(mine, statistic))
+            self.groups.append(_Urn(mine, statistic))
         self.ignored = [s for o in observations for s in o.symbols if not statistics.has(s)]
 
     def mean(self, g: sp.Expr) -> sp.Expr:
@@ -54,17 +54,12 @@ class GivenTotals:
         return g.xreplace({group.t: group.total for group in self.groups})
 
 
-class _Group:
+class _Urn:
     def __init__(self, observations: Sequence[Observation], statistic: sp.Expr) -> None:
-        self.members = [_member(getattr(o, "copy", o)) for o in observations]
+        self.members = [_member(o.single) for o in observations]
         pairs = list(zip(observations, self.members, strict=True))
         self.weight = sp.Add(*(getattr(o, "size", 1) * m.weight for o, m in pairs))
-        self.total = sp.Add(
-            *(
-                o.sum(m.match.change) if isinstance(o, Repeated) else m.match.change
-                for o, m in pairs
-            )
-        )
+        self.total = sp.Add(*(total_of(o, m.match.change) for o, m in pairs))
         first = self.members[0]
         self.step, self.discrete = first.common[0], first.match.shape.discrete
         self.t = (

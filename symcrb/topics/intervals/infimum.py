@@ -5,19 +5,23 @@ points of the pieces between them, on which the search closes in wherever the cu
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError
 from symcrb.topics.intervals.curve import Curve, Worst
-from symcrb.topics.intervals.jumps import Crowd
-from symcrb.topics.intervals.limits import limit, walk
+from symcrb.topics.intervals.jumps import EndlessRun
 
 _NO_JUMPS = np.empty((0, 2))
 _SPLIT = np.array([0.25, 0.5, 0.75])
 _ROUNDS = 80
 _MOST_POINTS = {"formula": 2_000_000, "quadrature": 20_000}
 _TIE, _ACCURACY = 1e-12, 1e-7
+_STAGE = 4  # points
+_SETTLED = 1e-13
 
 
 def lowest(
@@ -26,10 +30,10 @@ def lowest(
     *,
     far: bool,
     jumps: np.ndarray = _NO_JUMPS,
-    crowds: Sequence[Crowd] = (),
+    runs: Sequence[EndlessRun] = (),
 ) -> Worst:
     """Each row of `jumps` holds the points just below and just above one."""
-    line, samples = curve.line, _Samples(curve, jumps, crowds)
+    line, samples = curve.line, _Samples(curve, jumps, runs)
     samples.add(np.r_[grid, jumps.ravel(), (jumps[1:, 0] + jumps[:-1, 1]) / 2])
     if not samples.points.size:
         raise LimitError(f"the coverage jumps too often all along this range of {line.symbol}")
@@ -37,25 +41,25 @@ def lowest(
         return Worst(-np.inf, 0.0, samples.points[np.isneginf(samples.values)][-1])
     ends = []
     for end, start, side in ((line.hi, samples.points[-1], -1), (line.lo, samples.points[0], 1)):
-        if all(crowd.stop != end for crowd in crowds):
-            path = walk(curve, start, end, far and curve.closed)
-            if (found := limit(path)) is not None:
+        if all(run.stop != end for run in runs):
+            path = _approach(curve, start, end, far and curve.closed)
+            if (found := _limit(path)) is not None:
                 ends.append(Worst(*found, end, side))
                 if found[0] == -np.inf:
                     return ends[-1]
             samples.insert(*(part[side * (start - path.points) > 0] for part in path))
     samples.refine(min((end.value for end in ends if end.error < np.inf), default=np.inf))
     best = _best([*ends, *samples.candidates()], curve)
-    for crowd in crowds:
-        best = _past(crowd, best, curve)
+    for run in runs:
+        best = _past(run, best, curve)
     return best
 
 
 class _Samples:
-    """The curve at sorted points, none of them inside a jump or a crowd."""
+    """The curve at sorted points, none of them inside a jump or a run."""
 
-    def __init__(self, curve: Curve, jumps: np.ndarray, crowds: Sequence[Crowd]) -> None:
-        self.curve, self.jumps, self.crowds = curve, jumps, crowds
+    def __init__(self, curve: Curve, jumps: np.ndarray, runs: Sequence[EndlessRun]) -> None:
+        self.curve, self.jumps, self.runs = curve, jumps, runs
         self.points = self.values = self.errors = np.empty(0)
 
     def add(self, points: np.ndarray) -> None:
@@ -117,7 +121,7 @@ class _Samples:
     def _blocked(self, points: np.ndarray) -> np.ndarray:
         below, above = self.jumps.T
         blocked = np.searchsorted(below, points) > np.searchsorted(above, points, side="right")
-        for start, stop, _ in self.crowds:
+        for start, stop, _ in self.runs:
             blocked |= points > start if stop > start else points < start
         return blocked
 
@@ -153,19 +157,73 @@ def _best(candidates: list[Worst], curve: Curve) -> Worst:
     )
 
 
-def _past(crowd: Crowd, best: Worst, curve: Curve) -> Worst:
+def _past(run: EndlessRun, best: Worst, curve: Curve) -> Worst:
     """The lowest coverage, now with a run of jumps too long to list."""
     if best.value <= _TIE:
         return best
-    if len(crowd.samples) >= 8:
-        teeth = curve(crowd.samples).value
+    if len(run.samples) >= 8:
+        teeth = curve(run.samples).value
         low, high = teeth.min(axis=1), teeth.max(axis=1)
         if (high[-7:] <= 0.85 * high[-8:-1]).all():  # it falls as a power
-            return Worst(0.0, 0.0, crowd.stop, 1 if crowd.stop < crowd.start else -1)
+            return Worst(0.0, 0.0, run.stop, 1 if run.stop < run.start else -1)
         if (low - (high - low) >= best.value).all():  # with a whole tooth to spare
             return best
     raise LimitError(
-        f"the coverage jumps without end from {curve.line.describe(crowd.start)} to "
-        f"{crowd.stop:g}, and may fall there below the {best.value:.6g} that it has at "
+        f"the coverage jumps without end from {curve.line.describe(run.start)} to "
+        f"{run.stop:g}, and may fall there below the {best.value:.6g} that it has at "
         f"{best.at:.6g}: narrow the range with between="
     )
+
+
+class _Approach(NamedTuple):
+    """The curve at points ever nearer to an end of its line."""
+
+    points: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray
+
+
+def _approach(curve: Curve, start: float, end: float, far: bool) -> _Approach:
+    """From `start` toward `end` in stages of one ratio each, for as long as the numbers hold.
+
+    Only a closed form in continuous variables keeps its digits `far` out.
+    """
+    if np.isfinite(end):
+        points = end + (start - end) * 4.0 ** -np.arange(12)
+        points = points[np.abs(points - end) > 2.0**-46 * abs(end)]
+    else:
+        # The first stage stays inside `start`, in case quadrature fails at once beyond it.
+        outer = (4096.0 if far else 4.0) ** np.arange(1, 2 * _STAGE + 1)
+        points = start * np.r_[2.0 ** np.arange(1 - _STAGE, 1), outer]
+    values, errors = np.empty(0), np.empty(0)
+    for first in range(0, points.size, _STAGE):
+        found = None
+        with suppress(AccuracyError):
+            found = TimeLimit.ASYMPTOTE.attempt(lambda: curve(points[first : first + _STAGE]))  # noqa: B023
+        if found is None:
+            break
+        values, errors = np.r_[values, found.value], np.r_[errors, found.error]
+    return _Approach(points[: values.size], values, errors)
+
+
+def _limit(path: _Approach) -> tuple[float, float] | None:
+    """The limit and its error, which is infinite if there is no telling. None if it only rises."""
+    values = path.values[-4:]
+    if np.isneginf(path.values).any():
+        return -np.inf, 0.0
+    if values.size < 4:
+        return 0.0, np.inf
+    steps = np.diff(values)
+    noise = 4 * path.errors[-2:].sum() + _SETTLED * abs(values[-1])
+    if abs(steps[-1]) <= noise:
+        return values[-1], abs(steps[-1]) + path.errors[-1]
+    if (steps > 0).all():
+        return None
+    if (steps < 0).all():
+        ratios = steps[1:] / steps[:-1]
+        if (ratios > 0.999).all():  # a logarithm, or faster
+            return -np.inf, 0.0
+        if (ratios < 0.9).all():  # a power, whose remaining steps are a geometric series
+            earlier, later = values[2:] + steps[1:] * ratios / (1 - ratios)
+            return later, abs(later - earlier) + noise
+    return values[-1], np.inf

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
+from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.terms import tidy
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
@@ -14,18 +15,17 @@ from symcrb.moments.formula.law import where
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.moments.linear.declared import as_declared
 from symcrb.moments.quadrature.numbers import Estimate, Wanted, numbers
-from symcrb.moments.request import Request
+from symcrb.moments.request import Request, first_that_applies
 from symcrb.moments.result import Field, Result
 from symcrb.problem import Problem
 from symcrb.problem.derived import Values, published
-from symcrb.topics.estimation.centres import ESTIMATORS, centre, require_defined
-from symcrb.topics.estimation.data import Data
-from symcrb.topics.estimation.joint import Joint
-from symcrb.topics.estimation.landscape import flattened
-from symcrb.topics.estimation.posterior import Posterior
-from symcrb.topics.estimation.risk import LOSSES, BayesRisk
-from symcrb.topics.estimation.search import Search
-from symcrb.topics.estimation.variables import evaluated, shortened
+from symcrb.topics.bayes.estimate_formulas import ESTIMATORS, estimate_formula, require_defined
+from symcrb.topics.bayes.joint_law import JointLaw
+from symcrb.topics.bayes.numerical_estimates import NumericalEstimates, flattened
+from symcrb.topics.bayes.observed_data import ObservedData
+from symcrb.topics.bayes.risk import LOSSES, BayesRisk
+from symcrb.topics.factoring import shortened
+from symcrb.topics.posterior import Posterior
 
 
 class Bayes:
@@ -36,9 +36,13 @@ class Bayes:
     """
 
     def __init__(
-        self, problem: Problem, priors: Mapping[sp.Symbol, Any], *, of: Any = None
+        self,
+        problem: Problem,
+        priors: Mapping[sp.Symbol, RandomSymbol],
+        *,
+        of: sp.Symbol | None = None,
     ) -> None:
-        self._joint = Joint(as_declared(problem, "Bayes"), priors, of)
+        self._joint = JointLaw(as_declared(problem, "Bayes"), priors, of)
 
     @cached_property
     def posterior(self) -> sp.Expr:
@@ -58,17 +62,17 @@ class Bayes:
     @cached_property
     def mmse(self) -> sp.Expr:
         """The posterior mean."""
-        return self._formula("the MMSE estimator", partial(centre, estimator="mmse"))
+        return self._formula("the MMSE estimator", partial(estimate_formula, estimator="mmse"))
 
     @cached_property
     def mmae(self) -> sp.Expr:
         """The posterior median."""
-        return self._formula("the MMAE estimator", partial(centre, estimator="mmae"))
+        return self._formula("the MMAE estimator", partial(estimate_formula, estimator="mmae"))
 
     @cached_property
     def map(self) -> sp.Expr:
         """The posterior mode."""
-        return self._formula("the MAP estimator", partial(centre, estimator="map"))
+        return self._formula("the MAP estimator", partial(estimate_formula, estimator="map"))
 
     def risk(self, estimator: str, loss: str | None = None) -> BayesRisk:
         """Of "mmse", "mmae" or "map". The loss is "absolute" for "mmae", and else "squared"."""
@@ -79,18 +83,20 @@ class Bayes:
         require_defined(estimator, self._joint.prior)
         return BayesRisk(self._joint, estimator, loss)
 
-    def evaluate(self, values: Mapping[Any, Any], *, rtol: float | None = None) -> Result:
+    def evaluate(
+        self, values: Mapping[sp.Symbol | str, ArrayLike], *, rtol: float | None = None
+    ) -> Result:
         """`.mmse`, `.mmae`, `.map`, `.variance` and `.log_evidence`, each computed when read.
 
         `values` holds the constants, and each observation's data under its name.
         """
-        joint, data = self._joint, Data(self._joint, values)
+        joint, data = self._joint, ObservedData(self._joint, values)
         unchanged = data.log_likelihood == joint.log_likelihood
         posterior = joint.posterior if unchanged else joint.posterior_for(data.log_likelihood)
         formulas = {"variance": posterior.variance, "log_evidence": posterior.log_evidence}
         for estimator in ESTIMATORS:
             with suppress(NoFormulaError, ModelError):
-                formulas[estimator] = centre(posterior, estimator)
+                formulas[estimator] = estimate_formula(posterior, estimator)
 
         def compute(request: Request) -> Result:
             @cache
@@ -102,7 +108,8 @@ class Bayes:
             return Result(request.method, fields)
 
         closed = formulas.keys() >= set(ESTIMATORS) and all(map(is_closed, formulas.values()))
-        return evaluated(closed, compute, rtol)
+        method = "formula" if closed else "quadrature"
+        return first_that_applies({method: compute}, "auto", rtol, 0, None)
 
     def _formula(self, what: str, derive: Callable[[Posterior], sp.Expr]) -> sp.Expr:
         joint = self._joint
@@ -137,7 +144,7 @@ def _field(
     prior = posterior.prior
     args = sorted((posterior.log_weight.free_symbols | prior.inputs) - {prior.symbol}, key=str)
     shape, arrays = flattened(args, values)
-    search, count = Search(posterior, args), int(np.prod(shape))
+    search, count = NumericalEstimates(posterior, args), int(np.prod(shape))
     with np.errstate(all="ignore"):
         value, error = getattr(search, name)(arrays, count)
     # An estimate may fairly be zero, and is then judged against the posterior's width.

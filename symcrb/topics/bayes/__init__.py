@@ -1,0 +1,1 @@
+"""Posteriors, their estimators and Bayes risks."""

@@ -1,0 +1,1 @@
+"""Sufficiency, maximum likelihood and unbiased estimation, without selection."""

@@ -132,16 +132,16 @@ def kept(derive: Callable[..., T], size: int | None = None) -> Callable[..., T]:
     An outcome that ran into one reports that at each use. It is derived again for a caller with
     more time, and for any caller after a while.
     """
-    slots: Callable[..., list[_Outcome]] = lru_cache(size)(lambda *args: [])
+    slots: Callable[..., list[_Kept]] = lru_cache(size)(lambda *args: [])
 
     def recalled(*args: Hashable) -> T:
         slot = slots(*args)
         if not slot or slot[0].is_stale:
             expired: Expiries = {}
             try:
-                slot[:] = [_Outcome(noting(expired, partial(derive, *args)), expired)]
+                slot[:] = [_Kept(noting(expired, partial(derive, *args)), expired)]
             except NoFormulaError as refusal:
-                slot[:] = [_Outcome(refusal, expired)]
+                slot[:] = [_Kept(refusal, expired)]
         _note(slot[0].expired)
         if isinstance(value := slot[0].value, NoFormulaError):
             raise value.with_traceback(None)
@@ -151,7 +151,7 @@ def kept(derive: Callable[..., T], size: int | None = None) -> Callable[..., T]:
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Kept:
     value: Any
     expired: Expiries
     since: float = field(default_factory=time.monotonic)

@@ -35,10 +35,10 @@ class Above(Boolean):
 
 def thresholds(condition: Boolean, x: sp.Expr, discrete: bool) -> Boolean:
     """The same condition with x only inside `Above`. Each side must be real wherever x lies."""
-    return _Solver(x, discrete).condition(condition)
+    return _InequalitySolver(x, discrete).condition(condition)
 
 
-class _Solver:
+class _InequalitySolver:
     def __init__(self, x: sp.Expr, discrete: bool) -> None:
         self.x, self.discrete = x, discrete
 
@@ -113,9 +113,8 @@ class _Solver:
             if not power.is_odd:
                 return over_positive
             positive = self.above(base, zero, True)
-            return (positive & over_positive) | (
-                ~positive & self.above(level * divisor, one, strict)
-            )
+            over_negative = self.above(level * divisor, one, strict)
+            return (positive & over_positive) | (~positive & over_negative)
         if depends(power, self.x) or not power.is_positive:
             raise NoFormulaError(f"{base**power} has no inverse that could be written down")
         if power.is_odd:

@@ -68,17 +68,17 @@ def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     # A branch for one value, as at a removable 0/0, has no slope of its own.
     lone = (test for test in expr.atoms(sp.Eq, sp.Ne) if test.has_xfree({symbol}))
     expr = expr.xreplace({test: sp.sympify(isinstance(test, sp.Ne)) for test in lone})
-    hidden = expr.replace(is_log_abs, lambda node: _LogAbs(node.args[0].args[0]))
+    hidden = expr.replace(is_log_abs, lambda node: _RealLogAbs(node.args[0].args[0]))
     result = hidden.replace(sp.Abs, _RealAbs).diff(symbol)
     result = result.replace(sp.DiracDelta, lambda *_: sp.S.Zero).replace(_RealAbs, sp.Abs)
-    return result.replace(_LogAbs, _whole)
+    return result.replace(_RealLogAbs, _whole)
 
 
 def is_log_abs(node: sp.Basic) -> bool:
     return isinstance(node, sp.log) and isinstance(node.args[0], sp.Abs)
 
 
-class _LogAbs(sp.Function):
+class _RealLogAbs(sp.Function):
     is_real = True
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:

@@ -1,7 +1,7 @@
 """Symmetric positive definite matrices, without sympy's slow general inverse."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 
 import mpmath
@@ -45,9 +45,11 @@ def _summands(entry: sp.Expr) -> tuple[sp.Expr, ...]:
     return parts if len(parts) <= _MOST_SUMMANDS else (entry,)
 
 
-def trace_of_product(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+def trace_of_product(left: sp.Matrix, right: sp.Matrix, copies: Sequence[sp.Expr] = ()) -> sp.Expr:
+    """With `copies`, coordinate i stands for `copies[i]` independent ones."""
     others = right.todok()
-    return sp.Add(*(e * others[j, i] for (i, j), e in left.todok().items() if (j, i) in others))
+    pairs = ((i, e * others[j, i]) for (i, j), e in left.todok().items() if (j, i) in others)
+    return sp.Add(*(copies[i] * term if copies else term for i, term in pairs))
 
 
 def inverse(matrix: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
@@ -86,9 +88,8 @@ def _invert(block: sp.ImmutableMatrix) -> sp.ImmutableMatrix | None:
         return block.inv(method="DM")
     if not block.free_symbols and block.rows > _LARGEST_SYMBOLIC:
         with mpmath.workdps(60):
-            return sp.ImmutableMatrix(
-                (mpmath.matrix(block.evalf(60).tolist()) ** -1).tolist()
-            ).evalf(30)
+            inverted = mpmath.matrix(block.evalf(60).tolist()) ** -1
+            return sp.ImmutableMatrix(inverted.tolist()).evalf(30)
     if block.rows <= _LARGEST_SYMBOLIC:
         determinant = tidy(block.det(method="berkowitz"))
         return block.adjugate().applyfunc(lambda entry: tidy(entry / determinant))

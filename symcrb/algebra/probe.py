@@ -85,7 +85,7 @@ def value_at(expr: sp.Expr, point: Mapping[sp.Symbol, Any]) -> sp.Expr | None:
     return value if value.is_number and all(p.is_Number and p.is_finite for p in parts) else None
 
 
-class Reading(NamedTuple):
+class ProbeValues(NamedTuple):
     """Expressions at one point."""
 
     values: list[Ball]
@@ -93,7 +93,7 @@ class Reading(NamedTuple):
     resolved: bool = False  # no term of the first, multiplied out, is lost in its rounding
 
 
-def readings(exprs: Sequence[sp.Expr], rounding: bool = False) -> Iterator[Reading]:
+def readings(exprs: Sequence[sp.Expr], rounding: bool = False) -> Iterator[ProbeValues]:
     """At each point where all have a value. `rounding` allows for that of users' own floats."""
     whole = sp.Tuple(*exprs)
     numbers = whole.atoms(sp.Rational, sp.Float)
@@ -145,17 +145,17 @@ class _Probe:
         self.point, self.rounding, self.rate = point, rounding, Ball(mpmath.mpf(1), ball.ZERO)
         self.generator = random.Random(str(list(point.values())))
 
-    def read(self, exprs: Sequence[sp.Expr]) -> Reading:
+    def read(self, exprs: Sequence[sp.Expr]) -> ProbeValues:
         for _ in range(16):
             self.known = {s: ball.of_number(value) for s, value in self.point.items()}
             self.faithful = True
             try:
                 values = [self.value(expr) for expr in exprs]
                 resolved = len(exprs) == 1 and values[0].error * _MARGIN <= self._least(exprs[0])
-                return Reading(values, self.faithful, resolved)
+                return ProbeValues(values, self.faithful, resolved)
             except _TooSteep as steep:
                 self.rate = Ball(mpmath.ldexp(self.rate.value, -steep.args[0]), ball.ZERO)
-        return Reading([ball.LOST] * len(exprs), False)
+        return ProbeValues([ball.LOST] * len(exprs), False)
 
     def value(self, node: Any) -> Ball:
         if node not in self.known:

@@ -1,7 +1,7 @@
 """Write an expression as constants times functions of one variable."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
 import sympy as sp
@@ -74,6 +74,12 @@ def polynomial(expr: sp.Expr, x: sp.Expr) -> list[sp.Expr] | None:
             return None
         by_degree[int(degree)] = coefficient
     return [by_degree.get(k, sp.S.Zero) for k in range(max(by_degree, default=0) + 1)]
+
+
+def linear_roots(exprs: Iterable[sp.Expr], x: sp.Expr) -> list[sp.Expr]:
+    """The roots in x of those expressions that are linear in it."""
+    lines = (polynomial(expr, x) for expr in exprs)
+    return [-line[0] / line[1] for line in lines if line and len(line) == 2]
 
 
 def fit(expr: sp.Expr, basis: Sequence[sp.Expr], x: sp.Expr) -> list[sp.Expr] | None:

@@ -14,8 +14,8 @@ from sympy.functions.elementary.trigonometric import (
 )
 from sympy.logic.boolalg import Boolean
 
-from symcrb.verification.domain import Domain, Point, Span, exactly
-from symcrb.verification.growth import as_rational, is_expandable
+from symcrb.verification.domain import Domain, Point, SymbolRange, exactly
+from symcrb.verification.size_limits import as_rational, is_expandable
 from symcrb.verification.zeros import along, zeros
 
 _MOST_SHARP, _MOST_SMOOTH, _MOST_BRANCHES = 64, 24, 24
@@ -33,7 +33,7 @@ class Switches(NamedTuple):
 
 
 def switches(expr: sp.Basic, domain: Domain, base: Point) -> Switches:
-    """Of a staircase's many steps, those next to the base are taken."""
+    """Of the many jumps of a floor or a ceiling, those next to `base` are taken."""
     sharp = {relation.lhs - relation.rhs for relation in expr.atoms(sp.Rel)}
     sharp |= {part for kink in expr.atoms(*_KINKS) for part in kink.args}
     sharp |= {call.args[0] + end for call in expr.atoms(*_UP_TO_ONE) for end in (1, -1)}
@@ -100,7 +100,7 @@ def _is_cheap(expr: sp.Basic, domain: Domain) -> bool:
     return bool(symbols) and symbols <= set(domain.spans) and not expr.has(sp.Integral, sp.Sum)
 
 
-def marks(found: Sequence[sp.Expr], point: Point, span: Span) -> list[Fraction]:
+def marks(found: Sequence[sp.Expr], point: Point, span: SymbolRange) -> list[Fraction]:
     """The switches' zeros, as one symbol moves from the point."""
     places = list[Fraction]()
     for switch in (switch for switch in found if switch.has(span.symbol)):
@@ -112,13 +112,13 @@ def marks(found: Sequence[sp.Expr], point: Point, span: Span) -> list[Fraction]:
 def across(found: Sequence[sp.Expr], domain: Domain, base: Point) -> Iterator[Point]:
     """Points between and on the zeros of the switches. The symbols take turns to move alone."""
     lines = [
-        [{**base, symbol: value} for value in _stations(marks(found, base, span), span)]
+        [{**base, symbol: value} for value in _test_values(marks(found, base, span), span)]
         for symbol, span in domain.spans.items()
     ]
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*lines)))
 
 
-def _stations(places: list[Fraction], span: Span) -> list[Fraction]:
+def _test_values(places: list[Fraction], span: SymbolRange) -> list[Fraction]:
     """The narrowest gaps come first, since no other search would land in them."""
     if not places:
         return []
@@ -150,7 +150,7 @@ def corners(found: Switches, domain: Domain, base: Point) -> Iterator[Point]:
         for symbol in order * 2:
             span = domain.spans[symbol]
             places = marks(guides, point, span)
-            values = _stations(places, span)
+            values = _test_values(places, span)
             if len(places) == 1:  # no window, so onto the zero or else beyond it
                 beyond = [v for v in values if (v > places[0]) != (base[symbol] > places[0])]
                 values = beyond if crosses else [v for v in places if v in span]
@@ -187,7 +187,7 @@ def steered(point: Point, condition: Boolean, domain: Domain) -> Point:
     movable = sorted(condition.free_symbols, key=lambda symbol: (point[symbol], symbol.name))
     for symbol in movable * 2:
         span = domain.spans[symbol]
-        values = [point[symbol], *_stations(marks(found, point, span), span)]
+        values = [point[symbol], *_test_values(marks(found, point, span), span)]
         shares = _share_met(condition, point, symbol, np.array(values, float))
         point = {**point, symbol: values[np.argmax(shares)]}
         if shares.max() == 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Context
 from fractions import Fraction
 
-from symcrb.verification.domain import Domain, Point, Span
+from symcrb.verification.domain import Domain, Point, SymbolRange
 
 _SIZES = (1, 2, Fraction(1, 2), 3, 4, 5, 10, Fraction(1, 10), 100)
 SIMPLE = tuple(dict.fromkeys(map(Fraction, (1, 0, *(s * n for n in _SIZES for s in (1, -1))))))
@@ -38,7 +38,7 @@ def ordinary(domain: Domain, seed: int, count: int) -> Iterator[Point]:
         }
 
 
-def _ordinary(span: Span, detail: int, sign: int, is_spread: int) -> Fraction:
+def _ordinary(span: SymbolRange, detail: int, sign: int, is_spread: int) -> Fraction:
     share = Fraction(detail + 1, 2053)
     if is_spread and span.is_bounded:
         return fitted(span, Fraction(span.low + share * (span.high - span.low)))
@@ -63,7 +63,7 @@ def rounded(value: Fraction) -> list[Fraction]:
     return list(dict.fromkeys(itertools.takewhile(value.__ne__, shorter)))
 
 
-def fitted(span: Span, value: Fraction) -> Fraction:
+def fitted(span: SymbolRange, value: Fraction) -> Fraction:
     """The value if the span holds it, or else one like it that the span should hold."""
     if value in span:
         return value

@@ -1,10 +1,10 @@
 """`verify`: read a claim in whatever form it comes, and hand it on as steps and a domain."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 import sympy as sp
@@ -13,24 +13,33 @@ from sympy.logic.boolalg import Boolean, BooleanAtom
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.ranges import range_of
-from symcrb.verification.decimals import as_typed
 from symcrb.verification.decision import decide_chain
 from symcrb.verification.domain import Domain, narrowed, read_domain
-from symcrb.verification.objects import standard
-from symcrb.verification.reading import Chain, Scope
-from symcrb.verification.step import Step
+from symcrb.verification.exact_form import as_typed, standard
+from symcrb.verification.reading.reader import RelationChain
+from symcrb.verification.reading.scope import Namespace
+from symcrb.verification.step import ClaimStep
 from symcrb.verification.verdict import Verdict
 
 MOST_SYMBOLS = 200
+Formula: TypeAlias = str | complex | sp.Basic | sp.MatrixBase | np.ndarray | Sequence["Formula"]
+Name: TypeAlias = sp.Symbol | str
+
+
+class VerifyOptions(TypedDict, total=False):
+    ranges: Mapping[Name, Sequence[Formula]] | None
+    assume: Formula | None
+    definitions: Mapping[Name, Formula] | None
+    seed: int
 
 
 def verify(
-    claim: Any,
-    truth: Any = None,
+    claim: Formula,
+    truth: Formula | None = None,
     *,
-    ranges: Mapping[Any, tuple[Any, Any]] | None = None,
-    assume: Any = None,
-    definitions: Mapping[Any, Any] | None = None,
+    ranges: Mapping[Name, Sequence[Formula]] | None = None,
+    assume: Formula | None = None,
+    definitions: Mapping[Name, Formula] | None = None,
     seed: int = 0,
 ) -> Verdict:
     """Compare two expressions or matrices, or check an inequality or a chain of steps.
@@ -42,7 +51,9 @@ def verify(
     return verify_among((), claim, truth, ranges, assume, definitions, seed)
 
 
-def assert_verified(claim: Any, truth: Any = None, **options: Any) -> Verdict:
+def assert_verified(
+    claim: Formula, truth: Formula | None = None, **options: Unpack[VerifyOptions]
+) -> Verdict:
     """`verify` for a test suite: unless the claim holds, an AssertionError gives the reasons."""
     __tracebackhide__ = True  # pytest then points at the caller's line
     verdict = verify(claim, truth, **options)
@@ -53,11 +64,11 @@ def assert_verified(claim: Any, truth: Any = None, **options: Any) -> Verdict:
 
 def verify_among(
     symbols: Iterable[sp.Symbol],
-    claim: Any,
-    truth: Any,
-    ranges: Any,
-    assume: Any,
-    definitions: Any,
+    claim: Formula,
+    truth: Formula | None,
+    ranges: Mapping[Name, Sequence[Formula]] | None,
+    assume: Formula | None,
+    definitions: Mapping[Name, Formula] | None,
     seed: int,
 ) -> Verdict:
     """`verify`, where text may also name these symbols."""
@@ -67,13 +78,13 @@ def verify_among(
         if not isinstance(table, Mapping | None):
             raise ModelError(f"{name} must be a dictionary keyed by symbols or their names")
 
-    def read() -> tuple[list[Step], Domain, list[Boolean]]:
+    def read() -> tuple[list[ClaimStep], Domain, list[Boolean]]:
         given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
         known = [c for part in _objects_in([claim, truth, given[-1]]) for c in _range_of(part)]
         # The claim may have a symbol of its own for one that the formula does not hold.
         mine = {symbol.name: symbol for symbol in _symbols_in(given)}
         known = [c.xreplace({s: mine.get(s.name, s) for s in c.free_symbols}) for c in known]
-        scope = Scope(_symbols_in([given, known]), ranges or {}, definitions or {})
+        scope = Namespace(_symbols_in([given, known]), ranges or {}, definitions or {})
         steps = _steps(claim, truth, scope)
         used = set().union(*(step.symbols for step in steps))
         if len(used) > MOST_SYMBOLS:
@@ -81,11 +92,8 @@ def verify_among(
         demands = [_condition(demand, scope) for demand in sp.ordered(set(known) - {sp.true})]
         demands = [demand for demand in demands if demand.free_symbols & used]
         limits = narrowed(_ranges(ranges or {}, scope), demands)
-        return (
-            steps,
-            read_domain(used, limits, sp.And(_condition(assume, scope), *demands)),
-            demands,
-        )
+        condition = sp.And(_condition(assume, scope), *demands)
+        return steps, read_domain(used, limits, condition), demands
 
     try:
         steps, domain, demands = TimeLimit.CLAIM.require(read, LimitError)
@@ -118,7 +126,7 @@ def _range_of(given: Any) -> list[Boolean]:
     return range_of(given)
 
 
-def _steps(claim: Any, truth: Any, scope: Scope) -> list[Step]:
+def _steps(claim: Any, truth: Any, scope: Namespace) -> list[ClaimStep]:
     if truth is None:
         chains = _chains(claim, scope, as_matrix=False, labelled=False)
         if not all(chain.relations for chain in chains):
@@ -129,39 +137,38 @@ def _steps(claim: Any, truth: Any, scope: Scope) -> list[Step]:
     chain, *others = _chains(claim, scope, as_matrix=is_matrix, labelled=True)
     if others or set(chain.relations) - {"=", "=="} or isinstance(claim, BooleanAtom):
         raise ModelError("an inequality is a whole claim: give it with no truth")
-    return [Step.between(chain.members[0], "=", truth, against_truth=True), *_links(chain)]
+    return [ClaimStep.between(chain.members[0], "=", truth, against_truth=True), *_links(chain)]
 
 
-def _links(chain: Chain) -> list[Step]:
+def _links(chain: RelationChain) -> list[ClaimStep]:
     pairs = zip(pairwise(chain.members), chain.relations, strict=True)
-    return [Step.between(left, relation, right) for (left, right), relation in pairs]
+    return [ClaimStep.between(left, relation, right) for (left, right), relation in pairs]
 
 
-def _chains(claim: Any, scope: Scope, *, as_matrix: bool, labelled: bool) -> list[Chain]:
+def _chains(
+    claim: Any, scope: Namespace, *, as_matrix: bool, labelled: bool
+) -> list[RelationChain]:
     if isinstance(claim, str):
         return scope.chains(claim, labelled)
     if isinstance(claim, list | tuple) and not any(isinstance(m, list | tuple) for m in claim):
         members = [scope.value(member, "a member of the chain") for member in claim]
-        if members and not (as_matrix and all(map(_is_scalar, members))):  # else it is a column
-            return [Chain(members, ["="] * (len(members) - 1))]
+        is_column = as_matrix and not any(isinstance(m, sp.MatrixBase) for m in members)
+        if members and not is_column:
+            return [RelationChain(members, ["="] * (len(members) - 1))]
     claim = standard(claim, "the claim")
     if isinstance(claim, BooleanAtom):  # sympy settled it as it was written
-        return [Chain([sp.Integer(bool(claim)), sp.S.Zero], [">"])]
+        return [RelationChain([sp.Integer(bool(claim)), sp.S.Zero], [">"])]
     if not isinstance(claim, sp.Rel | sp.And):
-        return [Chain([scope.value(claim, "the claim")], [])]
+        return [RelationChain([scope.value(claim, "the claim")], [])]
     if not all(isinstance(part, sp.Rel) for part in sp.And.make_args(claim)):
         raise ModelError(f"a claim joins relations with & only, unlike {claim}")
     return [
-        Chain([scope.value(side, "the claim") for side in part.args], [part.rel_op])
+        RelationChain([scope.value(side, "the claim") for side in part.args], [part.rel_op])
         for part in sp.ordered(sp.And.make_args(claim))
     ]
 
 
-def _is_scalar(value: Any) -> bool:
-    return not isinstance(value, sp.MatrixBase)
-
-
-def _ranges(ranges: Mapping[Any, Any], scope: Scope) -> dict[sp.Symbol, tuple[Any, Any]]:
+def _ranges(ranges: Mapping[Any, Any], scope: Namespace) -> dict[sp.Symbol, tuple[Any, Any]]:
     read = {}
     for key, ends in ranges.items():
         if not isinstance(ends, list | tuple) or len(ends) != 2:
@@ -171,7 +178,7 @@ def _ranges(ranges: Mapping[Any, Any], scope: Scope) -> dict[sp.Symbol, tuple[An
     return read
 
 
-def _condition(assume: Any, scope: Scope) -> Boolean:
+def _condition(assume: Any, scope: Namespace) -> Boolean:
     if assume is None or isinstance(assume, list | tuple):
         return sp.And(*(_condition(part, scope) for part in assume or ()))
     condition = scope.value(assume, "`assume`")

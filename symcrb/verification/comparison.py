@@ -11,15 +11,15 @@ from mpmath.libmp import NoConvergence
 from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import AccuracyError, LimitError
-from symcrb.verification.decimals import Rounded
 from symcrb.verification.domain import Point, balls, exactly
+from symcrb.verification.exact_form import RoundedDecimal
 from symcrb.verification.proof import vanishes
-from symcrb.verification.step import Step
+from symcrb.verification.step import ClaimStep
 
 CANNOT_EVALUATE = (AccuracyError, NoConvergence, ArithmeticError, MemoryError)
 _BITS, _CONFIRMING_BITS = 112, 150
-_SPARE_BITS = (30, 300, 1300, 2700)  # from the third on, the kernels can call a zero a zero
-_SPARE_BITS_WITH_INTEGRALS = (62, 120, 300)  # a quadrature gives up the last 55
+_SPARE_BITS = (30, 300, 1300, 2700)  # from 1300 on, kernels recognise an exact zero
+_SPARE_BITS_WITH_INTEGRALS = (62, 120, 300)  # quadrature loses the last 55
 _LEAST_GAP = mpmath.ldexp(1, 8 - _BITS)  # relative; 5e-32
 
 
@@ -47,10 +47,10 @@ class Values(NamedTuple):
         return max(abs(self.own_left[entry]), abs(self.own_right[entry]))
 
 
-class Comparison:
-    def __init__(self, step: Step, symbols: Sequence[sp.Symbol]) -> None:
+class SideComparison:
+    def __init__(self, step: ClaimStep, symbols: Sequence[sp.Symbol]) -> None:
         self.step, self.symbols = step, list(symbols)
-        self.decimals = {d: d.interval for d in sorted(step.entries.atoms(Rounded), key=str)}
+        self.decimals = {d: d.interval for d in sorted(step.entries.atoms(RoundedDecimal), key=str)}
         self.may_be_complex = step.entries.has(sp.I)
         own = [_own_terms(*pair) for pair in zip(step.left, step.right, strict=True)]
         outputs = [*step.entries, *(left for left, _ in own), *(right for _, right in own)]
@@ -68,10 +68,8 @@ class Comparison:
 
     def values(self, point: Point, bits: int = _BITS, moved: Any = None) -> Values | None:
         decimals = {d: centre for d, (centre, _) in self.decimals.items()} | (moved or {})
-        numbers, count = (
-            [*(point[s] for s in self.symbols), *decimals.values()],
-            len(self.step.left),
-        )
+        numbers = [*(point[s] for s in self.symbols), *decimals.values()]
+        count = len(self.step.left)
         for spare in _SPARE_BITS_WITH_INTEGRALS if self.step.has_integrals else _SPARE_BITS:
             with mpmath.workprec(bits + spare):
                 try:
@@ -121,12 +119,11 @@ class Comparison:
             i, j = divmod(k, size)
             margin[i, j] = self.step.sign * values.gap({k: 1}) / (scales[i] * scales[j])
         noise = max(values.size(k) / scales[k // size] / scales[k % size] for k in range(size**2))
-        if mpmath.mnorm(margin - margin.H, 1) > noise * (
-            1e-4 if self.decimals else _LEAST_GAP * size
-        ):
+        asymmetry = 1e-4 if self.decimals else _LEAST_GAP * size
+        if mpmath.mnorm(margin - margin.H, 1) > noise * asymmetry:
             return broken("the difference of the sides is not symmetric") if size > 1 else None
-        heights, directions = mpmath.eigh((margin + margin.H) / 2)
-        if heights[0] > noise * size * _LEAST_GAP:
+        eigenvalues, directions = mpmath.eigh((margin + margin.H) / 2)
+        if eigenvalues[0] > noise * size * _LEAST_GAP:
             return Finding(True, values.left, values.right)
         v = [directions[i, 0] / scales[i] for i in range(size)]
         weights = {k: mpmath.conj(v[k // size]) * v[k % size] for k in range(size * size)}
@@ -150,9 +147,7 @@ class Comparison:
         """Whether a gap is beyond our rounding, and beyond that of the claim's own decimals."""
         gap = values.gap(weights)
         unexplained = abs(gap) - size * _LEAST_GAP
-        involved = sp.Tuple(
-            *(side[i] for i in weights for side in (self.step.left, self.step.right))
-        )
+        involved = sp.Tuple(*(self.step.entries[i :: len(self.step.left)] for i in weights))
         for decimal, (centre, radius) in self.decimals.items():
             if unexplained > 0 and involved.has(decimal):
                 ends = (centre + radius, centre - radius)
@@ -165,14 +160,14 @@ class Comparison:
         return bool(unexplained > 0)
 
     def _gap_with(
-        self, point: Point, weights: Mapping[int, Any], decimal: Rounded, value: Fraction
+        self, point: Point, weights: Mapping[int, Any], decimal: RoundedDecimal, value: Fraction
     ) -> Any:
         values = self.values(point, moved={decimal: value})
         return mpmath.nan if values is None else values.gap(weights)
 
 
 def _own_terms(left: sp.Expr, right: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-    """Shared terms would hide a small one that is not."""
+    """Each side less the terms that both have, which would swamp a small difference."""
     if (left == 0 or right == 0) and (left - right).has(sp.Integral, sp.Sum):
         first, *rest = sp.Add.make_args(left - right)  # an integral never comes out exactly zero
         return first, -sp.Add(*rest)

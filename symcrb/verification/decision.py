@@ -1,4 +1,4 @@
-"""From steps to a verdict: a glance, then a proof, then the whole search."""
+"""From steps to a verdict: a few points, then a proof, then the whole search."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,16 +11,16 @@ from sympy.core.function import AppliedUndef
 
 from symcrb.errors import ModelError
 from symcrb.verification import candidates
-from symcrb.verification.decimals import Rounded
 from symcrb.verification.diagnosis import diagnose, holds
 from symcrb.verification.domain import Domain
+from symcrb.verification.exact_form import RoundedDecimal
 from symcrb.verification.proof import proves
-from symcrb.verification.search import Search
-from symcrb.verification.step import Step
+from symcrb.verification.search import CounterexampleSearch
+from symcrb.verification.step import ClaimStep
 from symcrb.verification.verdict import Verdict, describe_point
 
 
-def decide_chain(steps: Sequence[Step], domain: Domain, seed: int) -> Verdict:
+def decide_chain(steps: Sequence[ClaimStep], domain: Domain, seed: int) -> Verdict:
     """The first step that is refuted, or else the first that is undecided, speaks for the chain."""
     verdicts = []
     for number, step in enumerate(steps, start=int(not steps[0].against_truth)):
@@ -37,17 +37,17 @@ def decide_chain(steps: Sequence[Step], domain: Domain, seed: int) -> Verdict:
     return replace(weakest, reason=f"every step holds; {weakest.reason}") if weakest else weakest
 
 
-def _decide(declared: Step, domain: Domain, seed: int) -> Verdict:
+def _decide(declared: ClaimStep, domain: Domain, seed: int) -> Verdict:
     step = declared.substituted(domain.rule)
     if step.left.shape != step.right.shape:
         return _transposed(step, domain, seed)
     try:
         if unknown := step.entries.atoms(AppliedUndef):
             raise ModelError(f"{min(unknown, key=str)} has no values: give it in `definitions`")
-        search = Search(step, domain, seed)
+        search = CounterexampleSearch(step, domain, seed)
     except ModelError as reason:
         return _proved() if proves(step) else Verdict("undecided", str(reason))
-    search.glance()
+    search.try_ordinary_points()
     # A claim that is nowhere defined is not proved. An inequality is searched in full first,
     # since its proof leans on what sympy infers about signs.
     early = bool(search.agreed) and step.relation == "="
@@ -65,7 +65,7 @@ def _proved() -> Verdict:
     return Verdict("proved", "it holds by exact algebra, wherever both sides are defined")
 
 
-def _unrefuted(search: Search) -> Verdict:
+def _unrefuted(search: CounterexampleSearch) -> Verdict:
     count, notes = len(search.agreed), []
     if not search.admitted:
         return Verdict("undecided", "no point was found that meets the ranges and assumptions")
@@ -80,10 +80,10 @@ def _unrefuted(search: Search) -> Verdict:
     if not search.is_convincing:
         reason = f"only {_points(count)} could be compared, and {search.needed} are needed"
         return Verdict("undecided", reason, points=count, notes=tuple(notes))
-    digits = "the digits typed" if search.step.entries.has(Rounded) else "30 digits"
+    digits = "the digits typed" if search.step.entries.has(RoundedDecimal) else "30 digits"
     found = "difference" if search.step.relation == "=" else "violation"
     reason = f"no {found} was found at {_points(count)}, to {digits}"
-    reason += f", nor at {_points(search.scouted)} in float64" * bool(search.scouted)
+    reason += f", nor at {_points(search.screened)} in float64" * bool(search.screened)
     return Verdict("agrees", reason, points=count, notes=tuple(notes))
 
 
@@ -91,7 +91,7 @@ def _points(count: int) -> str:
     return f"{count} point{'s' * (count != 1)}"
 
 
-def _refuted(search: Search) -> Verdict:
+def _refuted(search: CounterexampleSearch) -> Verdict:
     search.shrink()
     assert search.failure is not None
     (point, finding), step = search.failure, search.step
@@ -115,7 +115,7 @@ def _refuted(search: Search) -> Verdict:
     )
 
 
-def _transposed(step: Step, domain: Domain, seed: int) -> Verdict:
+def _transposed(step: ClaimStep, domain: Domain, seed: int) -> Verdict:
     def diagnosis() -> str | None:
         turned = replace(step, left=sp.ImmutableMatrix(step.left.T))
         return "one side is transposed" if holds(turned, domain, seed) else None

@@ -1,4 +1,4 @@
-"""Name the slip in a refuted equation. A guess is reported only if its repair makes it hold."""
+"""Name the error in a refuted equation. A guess is reported only if its repair makes it hold."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,21 +15,21 @@ from symcrb.errors import SymcrbError
 from symcrb.verification import candidates
 from symcrb.verification.domain import Domain, Point
 from symcrb.verification.proof import proves
-from symcrb.verification.search import Search
-from symcrb.verification.step import Step
+from symcrb.verification.search import CounterexampleSearch
+from symcrb.verification.step import ClaimStep
 
 _MOST_EDITS = 150
 _LONGEST_TEXT = 120
 Repairs = Iterator[tuple[str, sp.ImmutableMatrix]]  # what is wrong, and the side without it
 
 
-def diagnose(search: Search) -> str | None:
+def diagnose(search: CounterexampleSearch) -> str | None:
     # Few repairs of an integral could be confirmed, so those get less time.
     limit = TimeLimit.DIAGNOSIS_WITH_INTEGRALS if search.step.has_integrals else TimeLimit.DIAGNOSIS
     return limit.attempt(lambda: _diagnose(search))
 
 
-def _diagnose(search: Search) -> str | None:
+def _diagnose(search: CounterexampleSearch) -> str | None:
     step, domain = search.step, search.domain
     for condition in _conditions(search):
         if holds(step, domain.restricted(condition), search.seed):
@@ -51,19 +51,19 @@ def _diagnose(search: Search) -> str | None:
     return None
 
 
-def holds(step: Step, domain: Domain, seed: int) -> bool:
+def holds(step: ClaimStep, domain: Domain, seed: int) -> bool:
     try:
-        search = Search(step, domain, seed)
+        search = CounterexampleSearch(step, domain, seed)
     except SymcrbError:
         return False
-    search.glance()
+    search.try_ordinary_points()
     if search.failure is None and search.agreed and step.relation == "=" and proves(step):
         return True
     search.finish()
     return search.is_convincing
 
 
-def _conditions(search: Search) -> Iterator[Boolean]:
+def _conditions(search: CounterexampleSearch) -> Iterator[Boolean]:
     """Simple conditions that the counterexample breaks, and that some agreeing point meets."""
     assert search.failure is not None
     (point, _), domain = search.failure, search.domain
@@ -84,7 +84,7 @@ def _conditions(search: Search) -> Iterator[Boolean]:
             yield condition
 
 
-def _factors(search: Search, name: str, side: sp.ImmutableMatrix) -> Repairs:
+def _factors(search: CounterexampleSearch, name: str, side: sp.ImmutableMatrix) -> Repairs:
     """A constant, powers of symbols, or both, read from the ratio of the sides."""
     assert search.failure is not None
     domain, entries = search.domain, search.failure[1].entries
@@ -97,13 +97,10 @@ def _factors(search: Search, name: str, side: sp.ImmutableMatrix) -> Repairs:
         usable = wrong and right and mpmath.isfinite(wrong / right) and not (wrong / right).imag
         return (wrong / right).real if usable else mpmath.nan
 
+    rounded = search.comparison.decimals  # these would pass for a factor near 1
     with mpmath.workprec(120):
         factor = None if base is None else _monomial(ratio, base, domain)
-    if (
-        factor is None
-        or factor == 1
-        or (search.comparison.decimals and factor.as_coeff_Mul()[0].q > 10**4)
-    ):
+    if factor is None or factor == 1 or (rounded and factor.as_coeff_Mul()[0].q > 10**4):
         return
     said = "has the wrong sign" if factor == -1 else f"has an extra factor of {_text(factor)}"
     yield f"{name} {said}", side / factor

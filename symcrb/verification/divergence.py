@@ -12,7 +12,7 @@ from symcrb.deadline import TimeLimit
 from symcrb.errors import SymcrbError
 from symcrb.special import Phi, explicit, phi
 from symcrb.verification.domain import Point, exactly
-from symcrb.verification.growth import has_modest_powers, substituted
+from symcrb.verification.size_limits import has_modest_powers, substituted
 
 _FAR = sp.Integer(10) ** 200  # by here, each case of a Piecewise has taken over for good
 _BRANCHED = (sp.Max, sp.Min, sp.Heaviside, sp.sign)
@@ -27,7 +27,9 @@ _GIVING_UP = (
 def diverges(expr: sp.Expr, point: Point) -> bool | None:
     """True if an integral or a sum in it does, False if none shows a sign of it, or else None."""
     try:
-        return TimeLimit.DIVERGENCE.attempt(lambda: _in(substituted(expr, exactly(point))))
+        return TimeLimit.DIVERGENCE.attempt(
+            lambda: _any_diverges(substituted(expr, exactly(point)))
+        )
     except _GIVING_UP:
         return None
 
@@ -41,7 +43,7 @@ def _any(answers: Iterable[bool | None]) -> bool | None:
     return False if is_sure else None
 
 
-def _in(expr: sp.Expr) -> bool | None:
+def _any_diverges(expr: sp.Expr) -> bool | None:
     totals = sp.ordered(expr.atoms(sp.Integral, sp.Sum))
     return _any(_of_total(total) for total in totals if not total.free_symbols)
 
@@ -52,7 +54,7 @@ def _of_total(total: sp.Expr) -> bool | None:
     is_sum, (low, high) = isinstance(total, sp.Sum), sorted(ends)
     if inner or total.function.has(sp.Integral, sp.Sum):
         body = total.func(total.function, *inner) if inner else total.function
-        return _in(substituted(body, {x: _inside(low, high, is_sum)})) or None
+        return _any_diverges(substituted(body, {x: _inside(low, high, is_sum)})) or None
     if not has_modest_powers(total.function, ()):
         return None
     t = sp.Dummy("t", real=True)
@@ -70,7 +72,7 @@ def _of_total(total: sp.Expr) -> bool | None:
         ends = (end for end in (low, high) if end.is_finite)
         for pole in (*ends, *sp.ordered(poles if is_listed else ())):
             for side in (side for side, end in ((1, high), (-1, low)) if pole != end):
-                yield _beside(body, t, pole, side)
+                yield _at_pole(body, t, pole, side)
         yield False if is_listed else None
 
     return _any(places()) if low != high else False
@@ -81,22 +83,22 @@ def _inside(low: sp.Expr, high: sp.Expr, is_whole: bool) -> sp.Expr:
     return start if is_whole else start + sp.Min(high - start, 1) * sp.Rational(37, 101)
 
 
-def _beside(body: sp.Expr, t: sp.Symbol, place: sp.Expr, side: int) -> bool | None:
+def _at_pole(body: sp.Expr, t: sp.Symbol, place: sp.Expr, side: int) -> bool | None:
     """It must grow more slowly than one over the distance."""
     if not has_modest_powers(body, [place]):
         return None
-    return _lasts(body.xreplace({t: place + side / _u}) / _u)
+    return _has_nonzero_limit(body.xreplace({t: place + side / _u}) / _u)
 
 
 def _at_infinity(body: sp.Expr, is_sum: bool) -> bool | None:
-    """Of one sign it must fall faster than 1/u. If it swings, it need only die away."""
+    """A tail of one sign must fall faster than 1/u; an oscillating one need only tend to 0."""
     if any(power.base == 0 for power in body.atoms(sp.Pow)) or body == 0:
         return False
     if is_sum and body.has(*_FACTORIALS) and (ratio := sp.hypersimp(body, _u)) is not None:
         growth = abs(sp.limit(ratio, _u, sp.oo))  # far quicker than the limit of a term
         if growth != 1:
             return bool(growth > 1)
-    envelope, swings = sp.S.One, False
+    envelope, oscillates = sp.S.One, False
     for factor in sp.Mul.make_args(body):
         base, power = factor.as_base_exp()
         waves = [
@@ -104,15 +106,18 @@ def _at_infinity(body: sp.Expr, is_sum: bool) -> bool | None:
         ]
         if base.is_number and power.diff(_u).is_number:  # geometric, perhaps with a turning phase
             rate = power.diff(_u) * sp.log(base)
-            envelope, swings = envelope * sp.exp(sp.re(rate) * _u), swings or sp.im(rate) != 0
+            envelope, oscillates = (
+                envelope * sp.exp(sp.re(rate) * _u),
+                oscillates or sp.im(rate) != 0,
+            )
         elif waves and not factor.xreplace({wave: sp.Dummy() for wave in waves}).has(_u):
-            swings = swings or not factor.is_nonnegative
+            oscillates = oscillates or not factor.is_nonnegative
         else:
             envelope *= factor
-    return _lasts(envelope if swings else envelope * _u)
+    return _has_nonzero_limit(envelope if oscillates else envelope * _u)
 
 
-def _lasts(size: sp.Expr) -> bool | None:
+def _has_nonzero_limit(size: sp.Expr) -> bool | None:
     """Whether it stays away from zero as u grows."""
     size = size.replace(lambda node: isinstance(node, _BRANCHED), lambda n: n.rewrite(sp.Piecewise))
     size = size.xreplace({test: substituted(test, {_u: _FAR}) for test in size.atoms(sp.Rel)})

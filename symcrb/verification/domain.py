@@ -14,7 +14,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import ModelError
-from symcrb.verification.growth import is_expandable, substituted
+from symcrb.verification.size_limits import is_expandable, substituted
 
 Point = dict[sp.Symbol, Fraction]
 End = Fraction | float  # a float only for an infinity
@@ -22,7 +22,7 @@ _FACTS = ("even", "odd", "prime", "composite", "nonzero", "noninteger")
 
 
 @dataclass(frozen=True)
-class Span:
+class SymbolRange:
     """The values of one symbol. Its own assumptions say whether an end at zero belongs."""
 
     symbol: sp.Symbol
@@ -59,7 +59,7 @@ class Span:
 class Domain:
     """`rule` writes each of the user's symbols in the real ones that `spans` lists."""
 
-    spans: Mapping[sp.Symbol, Span]
+    spans: Mapping[sp.Symbol, SymbolRange]
     condition: Boolean
     rule: Mapping[sp.Symbol, sp.Expr]
 
@@ -72,7 +72,7 @@ class Domain:
             return False
         if self.condition is sp.true:
             return True
-        with mpmath.workprec(1500):  # enough for the kernels to call a tie a tie
+        with mpmath.workprec(1500):  # enough for kernels to recognise exact equality
             (truth,) = self._engine.precise(balls(point[s] for s in self.spans), 1400)
         return not truth.error and truth.value is True
 
@@ -102,7 +102,7 @@ def read_domain(
     """Of these symbols, and of any others that their ranges or the condition bring in."""
     moving = [(s > low) & (s < high) for s, (low, high) in ranges.items() if _moves(low, high)]
     condition = sp.And(assume, *moving)
-    spans, rule = dict[sp.Symbol, Span](), {}
+    spans, rule = dict[sp.Symbol, SymbolRange](), {}
     for symbol in sorted({*symbols, *condition.free_symbols}, key=str):
         low, high = ranges.get(symbol, (-sp.oo, sp.oo))
         if _moves(low, high):
@@ -110,7 +110,7 @@ def read_domain(
         if symbol.is_complex and not symbol.is_real and symbol not in ranges:
             parts = [sp.Symbol(f"{part}({symbol})", real=True) for part in ("re", "im")]
             rule[symbol] = parts[0] * int(not symbol.is_imaginary) + sp.I * parts[1]
-            spans |= {part: Span(part, -math.inf, math.inf) for part in parts}
+            spans |= {part: SymbolRange(part, -math.inf, math.inf) for part in parts}
         elif low == high and low.is_finite:
             rule[symbol] = low
         else:
@@ -131,9 +131,7 @@ def narrowed(
             (symbol,), margin = demand.free_symbols, demand.gts - demand.lts
             low, high = found.get(symbol, (-sp.oo, sp.oo))
             polynomial = margin.as_poly(symbol)
-            is_simple = polynomial is not None and (
-                polynomial.domain.is_ZZ or polynomial.domain.is_QQ
-            )
+            is_simple = polynomial is not None and polynomial.domain in (sp.ZZ, sp.QQ)
             if is_simple and not _moves(low, high) and low != high:
                 allowed = sp.Union(*sp.solve_poly_inequality(polynomial, ">"))
                 if (allowed := allowed & sp.Interval.open(low, high)).is_empty:
@@ -146,7 +144,7 @@ def _moves(low: sp.Expr, high: sp.Expr) -> bool:
     return bool(low.free_symbols or high.free_symbols)
 
 
-def _span(symbol: sp.Symbol, low: sp.Expr, high: sp.Expr) -> Span:
+def _span(symbol: sp.Symbol, low: sp.Expr, high: sp.Expr) -> SymbolRange:
     if not (low.is_extended_real and high.is_extended_real and low < high):
         raise ModelError(f"the range of {symbol} must be real and rise, not be ({low}, {high})")
     facts = {**symbol.assumptions0, "real": True}
@@ -160,7 +158,7 @@ def _span(symbol: sp.Symbol, low: sp.Expr, high: sp.Expr) -> Span:
         facts["nonnegative" if symbol.is_integer and start == 0 else "positive"] = True
     if high <= 0:
         facts["nonpositive" if symbol.is_integer and stop == 0 else "negative"] = True
-    return Span(sp.Symbol(symbol.name, **facts), _end(start, 1), _end(stop, -1))
+    return SymbolRange(sp.Symbol(symbol.name, **facts), _end(start, 1), _end(stop, -1))
 
 
 def _end(end: sp.Expr, inward: int) -> End:
@@ -195,7 +193,7 @@ def _without(domain: Domain, equation: sp.Eq, symbol: sp.Symbol, roots: list[sp.
     span, root = spans.pop(symbol), roots[0]
     if len(roots) > 1:
         which = sp.Dummy("root", integer=True)
-        spans[which] = Span(which, Fraction(0), Fraction(1))
+        spans[which] = SymbolRange(which, Fraction(0), Fraction(1))
         root = sp.Piecewise((roots[0], which < 1), (roots[1], True))
     value = sp.Dummy(real=True)
     low, high = sp.sympify(span.low), sp.sympify(span.high)

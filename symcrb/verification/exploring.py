@@ -35,18 +35,18 @@ _mute(HypothesisProvider, "_maybe_draw_constant", None)
 _mute(entropy, "get_seeder_and_restorer", (lambda: None, lambda: None))
 
 
-class _Found(Exception):
+class _ExampleFound(Exception):
     """To Hypothesis, a failing test."""
 
 
-class Outcome(NamedTuple):
+class Assessment(NamedTuple):
     is_wanted: bool
     score: float | None = None  # which the search tries to raise
 
 
 def find(
     strategy: st.SearchStrategy[V],
-    judge: Callable[[V], Outcome | None],
+    judge: Callable[[V], Assessment | None],
     seed: int,
     examples: int,
     *,
@@ -54,7 +54,7 @@ def find(
 ) -> V | None:
     """A wanted example. One that `judge` gives None for is not counted among the `examples`."""
     found: list[V] = []
-    outcomes: dict[str, Outcome | None] = {}  # Hypothesis replays, and needs the same answer
+    outcomes: dict[str, Assessment | None] = {}  # Hypothesis replays, and needs the same answer
 
     def test(example: V) -> None:
         if (key := repr(example)) not in outcomes:
@@ -63,7 +63,7 @@ def find(
             hypothesis.reject()
         if outcome.is_wanted:
             found.append(example)
-            raise _Found
+            raise _ExampleFound
         if outcome.score is not None:
             hypothesis.target(outcome.score)
 
@@ -82,7 +82,7 @@ def find(
         as_test = thread.submit(hypothesis.given, strategy).result()
     token = _is_ours.set(True)
     try:
-        with suppress(_Found, hypothesis.errors.Unsatisfiable):
+        with suppress(_ExampleFound, hypothesis.errors.Unsatisfiable):
             hypothesis.seed(seed)(settings(as_test(test)))()
     finally:
         _is_ours.reset(token)
@@ -109,7 +109,7 @@ def shrunk(
             for key, values in offers.items()
         }
 
-    def judge(point: dict[K, V]) -> Outcome:
-        return Outcome(point == failing or (next(trials) < most_trials and fails(point)))
+    def judge(point: dict[K, V]) -> Assessment:
+        return Assessment(point == failing or (next(trials) < most_trials and fails(point)))
 
     return find(points(), judge, seed=0, examples=50, shrink=True) or dict(failing)

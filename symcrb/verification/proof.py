@@ -13,8 +13,8 @@ import sympy as sp
 
 from symcrb.deadline import TimeLimit
 from symcrb.special import MarcumQ, Phi, explicit, phi
-from symcrb.verification.growth import is_expandable
-from symcrb.verification.step import Step
+from symcrb.verification.size_limits import is_expandable
+from symcrb.verification.step import ClaimStep
 
 _LARGEST_BY_MINORS = 3
 _BY_EXP = (sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinh, sp.cosh, sp.tanh, sp.coth)
@@ -22,7 +22,7 @@ _BY_GAMMA = (sp.factorial, sp.beta)
 _NOT_NUMBERS = (sp.nan, sp.zoo, sp.oo, -sp.oo)
 
 
-def proves(step: Step) -> bool:
+def proves(step: ClaimStep) -> bool:
     if step.left == step.right and not step.is_strict:
         return True
     try:
@@ -31,7 +31,7 @@ def proves(step: Step) -> bool:
         return False  # sympy gave up
 
 
-def _proves(step: Step) -> bool:
+def _proves(step: ClaimStep) -> bool:
     margin = step.sign * (step.left - step.right)
     if step.relation == "=":
         return all(map(vanishes, margin))

@@ -10,31 +10,31 @@ import sympy as sp
 
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError
-from symcrb.verification import boundaries, candidates, scouting
-from symcrb.verification.comparison import CANNOT_EVALUATE, Comparison, Finding
-from symcrb.verification.decimals import as_typed
+from symcrb.verification import boundaries, candidates, screening
+from symcrb.verification.comparison import CANNOT_EVALUATE, Finding, SideComparison
 from symcrb.verification.domain import Domain, Point, exactly
-from symcrb.verification.step import Step
+from symcrb.verification.exact_form import as_typed
+from symcrb.verification.step import ClaimStep
 
-_FEWEST_POINTS, _FEWEST_IF_SCOUTED = 12, 2
+_FEWEST_POINTS, _FEWEST_IF_SCREENED = 12, 2
 _BATCH = 32
 _FIRST_POINTS, _ORDINARY_POINTS = 4, 16
-_MOST_AIMED, _MOST_STEERED, _MOST_LOPSIDED = 600, 40, 24
+_MOST_AIMED, _MOST_STEERED, _MOST_DIVERGENT = 600, 40, 24
 _SHRINKS_A_SYMBOL = 30
-_BESIDE = Fraction(1, 10**40)  # relative; a region is wider than this, and a lone point is not
+_NEARBY = Fraction(1, 10**40)  # relative; a region is wider than this, and a lone point is not
 
 
-class Search:
+class CounterexampleSearch:
     """`failure` is the first failing point, and `agreed` lists those at which the step held."""
 
-    def __init__(self, step: Step, domain: Domain, seed: int) -> None:
+    def __init__(self, step: ClaimStep, domain: Domain, seed: int) -> None:
         self.step, self.domain, self.seed = step, domain, seed
-        self.comparison = Comparison(step, domain.symbols)
+        self.comparison = SideComparison(step, domain.symbols)
         self.failure: tuple[Point, Finding] | None = None
         self.agreed: list[Point] = []
         self.admitted = 0
-        self.scouted = 0  # points of agreement in float64 alone
-        self._scout = scouting.Scout(step, domain) if step.has_integrals else None
+        self.screened = 0  # points of agreement in float64 alone
+        self._screen = screening.FloatScreen(step, domain) if step.has_integrals else None
         self.out_of_time = False
         self._everywhere = candidates.listed(domain)
         self._fails: dict[tuple[Fraction, ...], bool] = {}
@@ -43,12 +43,12 @@ class Search:
     @property
     def needed(self) -> int:
         """Points of agreement to thirty digits."""
-        return _FEWEST_IF_SCOUTED if self.scouted >= _FEWEST_POINTS else _FEWEST_POINTS
+        return _FEWEST_IF_SCREENED if self.screened >= _FEWEST_POINTS else _FEWEST_POINTS
 
     @property
     def in_doubt(self) -> list[Point]:
         """Ordinary points at which one side has a value, and the other may diverge."""
-        doubts = self._scout.in_doubt if self._scout else ()
+        doubts = self._screen.in_doubt if self._screen else ()
         return [point for point in doubts if point not in self.agreed]
 
     @property
@@ -58,16 +58,16 @@ class Search:
         enough = complete or len(self.agreed) >= self.needed
         return self.failure is None and enough and not self.in_doubt
 
-    def glance(self) -> None:
-        """A few ordinary points, which is all that most slips need."""
-        self._run(partial(self._try, self._ordinary(1 if self._scout else _FIRST_POINTS)))
+    def try_ordinary_points(self) -> None:
+        """A few ordinary points, which is all that most errors need."""
+        self._run(partial(self._try, self._ordinary(1 if self._screen else _FIRST_POINTS)))
 
     def finish(self) -> None:
-        self._run(self._with_scout if self._scout else self._precisely)
+        self._run(self._screened_first if self._screen else self._precisely)
 
     def _run(self, work: Callable[[], bool]) -> None:
         if self.failure is None:
-            limit = TimeLimit.SEARCH_WITH_INTEGRALS if self._scout else TimeLimit.SEARCH
+            limit = TimeLimit.SEARCH_WITH_INTEGRALS if self._screen else TimeLimit.SEARCH
             self.out_of_time = limit.attempt(work) is None
 
     def _precisely(self) -> bool:
@@ -77,13 +77,13 @@ class Search:
             return True
         is_ordered = self.step.relation != "=" and bool(self.agreed)
         return is_ordered and self._try(
-            scouting.lowest_points(self.step, self.domain, self.agreed, self.seed)
+            screening.lowest_points(self.step, self.domain, self.agreed, self.seed)
         )
 
-    def _with_scout(self) -> bool:
+    def _screened_first(self) -> bool:
         """Thirty digits of an integral take too long for every point."""
         if self._everywhere is not None:
-            return self._survey(self._everywhere) or self._try(self._everywhere)
+            return self._screen_points(self._everywhere) or self._try(self._everywhere)
         points = list(filter(self._admits, self._planned()))
 
         def put_off(point: Point) -> bool:
@@ -91,29 +91,29 @@ class Search:
             return False
 
         self._explore(list(points), put_off)
-        if self._survey(points):
+        if self._screen_points(points):
             return True
-        assert self._scout is not None
-        is_enough = self._scout.can_compare
+        assert self._screen is not None
+        is_enough = self._screen.can_compare
         rest = chain(self._ordinary(_ORDINARY_POINTS), points)
         return self._try(p for p in rest if len(self.agreed) < self.needed or not is_enough)
 
-    def _survey(self, points: list[Point]) -> bool:
+    def _screen_points(self, points: list[Point]) -> bool:
         """In float64 first. Whether a point that looked wrong is a failure."""
-        scout, differing, lopsided = self._scout, list[Point](), list[Point]()
-        assert scout is not None
+        screen, differing, one_diverges = self._screen, list[Point](), list[Point]()
+        assert screen is not None
         distinct = list(filter(self._admits, {self._key(p): p for p in points}.values()))
 
-        def survey() -> None:
+        def classify() -> None:
             for at in range(0, len(distinct), _BATCH):
-                found = scout.survey(distinct[at : at + _BATCH])
-                self.scouted += found.agreeing
-                differing.extend(found.differing)
-                lopsided.extend(found.lopsided)
+                different, suspect, agreeing = screen.classify(distinct[at : at + _BATCH])
+                self.screened += agreeing
+                differing.extend(different)
+                one_diverges.extend(suspect)
 
-        TimeLimit.SCREENING.attempt(survey)
-        for point in lopsided[:_MOST_LOPSIDED]:
-            if (finding := self._guarded(scout.divergence, point)) is not None:
+        TimeLimit.SCREENING.attempt(classify)
+        for point in one_diverges[:_MOST_DIVERGENT]:
+            if (finding := self._guarded(screen.divergence, point)) is not None:
                 self.failure = point, finding
                 return True
         return self._try(differing)
@@ -146,7 +146,7 @@ class Search:
         return boundaries.switches(self._whole, self.domain, next(self._ordinary(1)))
 
     def _explore(self, tried: list[Point], fails: Callable[[Point], bool]) -> bool:
-        from symcrb.verification.targets import explore  # Hypothesis is slow to import
+        from symcrb.verification.random_search import explore  # Hypothesis is slow to import
 
         def steered_fails(point: Point) -> bool:
             return fails(self._steer(point))
@@ -186,17 +186,14 @@ class Search:
 
     def _judge(self, point: Point) -> Finding | None:
         """A pole or a 0/0 at a lone point, as at theta = 0, does not refute a formula."""
-        finding = self._compare(point)
+        finding = self._guarded(self._compare, point)
         if finding is None or finding.holds:
             return finding
         if finding.singular:
             nearby = next(filter(self._admits, self._neighbours(point)), None)
-            beside = None if nearby is None else self._compare(nearby)
+            beside = None if nearby is None else self._guarded(self._compare, nearby)
             return finding if beside is not None and not beside.holds else None
         return None if self._divides_by_zero(point) else finding
-
-    def _compare(self, point: Point) -> Finding | None:
-        return self._guarded(self._compared, point)
 
     def _guarded(self, look: Callable[[Point], Finding | None], point: Point) -> Finding | None:
         slow = self.step.has_integrals
@@ -206,16 +203,15 @@ class Search:
         except CANNOT_EVALUATE:
             return None
 
-    def _compared(self, point: Point) -> Finding | None:
-        if (scout := self._scout) is None:
+    def _compare(self, point: Point) -> Finding | None:
+        if (screen := self._screen) is None:
             return self.comparison.at(point)
-        if (finding := scout.divergence(point) or scout.plain_difference(point)) is not None:
+        if (finding := screen.divergence(point) or screen.plain_difference(point)) is not None:
             return finding
-        finding = self.comparison.at(point)
-        # A quadrature may take mass that lies far out for infinite, so only the scout says that.
-        sides = (
-            zip(self.step.entries, [*finding.left, *finding.right], strict=True) if finding else ()
-        )
+        if (finding := self.comparison.at(point)) is None:
+            return None
+        # Quadrature can mistake distant mass for divergence, so its infinities are not trusted.
+        sides = zip(self.step.entries, [*finding.left, *finding.right], strict=True)
         is_infinite = any(mpmath.isinf(v) and side.has(sp.Integral, sp.Sum) for side, v in sides)
         return None if is_infinite else finding
 
@@ -223,7 +219,7 @@ class Search:
         for side in (1, -1):
             moved = dict(point)
             for index, (symbol, span) in enumerate(self.domain.spans.items()):
-                step = 1 if span.is_whole else (abs(point[symbol]) or 1) * _BESIDE / (7 + index)
+                step = 1 if span.is_whole else (abs(point[symbol]) or 1) * _NEARBY / (7 + index)
                 options = (point[symbol] + side * step, point[symbol] - side * step, point[symbol])
                 moved[symbol] = next(value for value in options if value in span)
             yield moved
@@ -239,16 +235,12 @@ class Search:
 
         def is_zero(divisor: sp.Expr) -> bool:
             try:
-                return Step.between(divisor, "=", sp.S.Zero).substituted(exact).left[0] == 0
+                return ClaimStep.between(divisor, "=", sp.S.Zero).substituted(exact).left[0] == 0
             except LimitError:
                 return False
 
-        exact = exactly(point)
-        return bool(
-            TimeLimit.SEARCH_POINT.attempt(
-                lambda: any(map(is_zero, set(reached(self.step.entries))))
-            )
-        )
+        exact, divisors = exactly(point), reached(self.step.entries)
+        return bool(TimeLimit.SEARCH_POINT.attempt(lambda: any(map(is_zero, set(divisors)))))
 
     def shrink(self) -> None:
         from symcrb.verification.exploring import shrunk  # Hypothesis is slow to import

@@ -7,8 +7,8 @@ from typing import Any
 import sympy as sp
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.verification.decimals import Rounded
-from symcrb.verification.growth import substituted
+from symcrb.verification.exact_form import RoundedDecimal
+from symcrb.verification.size_limits import substituted
 
 MOST_ENTRIES = 2_500
 _LATEX = {"=": "=", "<": "<", ">": ">", "<=": r"\le", ">=": r"\ge"}
@@ -16,7 +16,7 @@ _LATEX_ORDER = {"=": "=", "<": r"\prec", ">": r"\succ", "<=": r"\preceq", ">=": 
 
 
 @dataclass(frozen=True)
-class Step:
+class ClaimStep:
     """Both sides are matrices, 1 x 1 for a scalar. Larger ones are in the semidefinite order."""
 
     left: sp.ImmutableMatrix
@@ -25,7 +25,9 @@ class Step:
     against_truth: bool = False  # if so, the truth is on the right
 
     @classmethod
-    def between(cls, left: Any, relation: str, right: Any, against_truth: bool = False) -> "Step":
+    def between(
+        cls, left: Any, relation: str, right: Any, against_truth: bool = False
+    ) -> "ClaimStep":
         relation = "=" if relation == "==" else relation
         if relation not in _LATEX:
             raise ModelError(f"a claim may use =, <, <=, > and >=, but not {relation}")
@@ -60,7 +62,7 @@ class Step:
 
     @property
     def symbols(self) -> set[sp.Symbol]:
-        return {s for s in self.entries.free_symbols if not isinstance(s, Rounded)}
+        return {s for s in self.entries.free_symbols if not isinstance(s, RoundedDecimal)}
 
     @cached_property
     def has_integrals(self) -> bool:
@@ -68,9 +70,9 @@ class Step:
         series = any(total.has(sp.oo, -sp.oo) for total in self.entries.atoms(sp.Sum))
         return series or self.entries.has(sp.Integral)
 
-    def substituted(self, rule: Any) -> "Step":
+    def substituted(self, rule: Any) -> "ClaimStep":
         left, right = substituted(self.left, rule), substituted(self.right, rule)
-        return Step(left, self.relation, right, self.against_truth)
+        return ClaimStep(left, self.relation, right, self.against_truth)
 
     def text(self) -> tuple[str, str]:
         left, right = (str(s[0] if self.is_scalar else s.tolist()) for s in (self.left, self.right))

@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import mpmath
 import numpy as np
 import sympy as sp
 
-from symcrb.verification.step import Step
+from symcrb.verification.step import ClaimStep
 
 Status = Literal["proved", "agrees", "refuted", "undecided"]
+Value: TypeAlias = complex | mpmath.mpf | mpmath.mpc | np.ndarray  # an array for a matrix
 _LONGEST_SIDE = 1_500  # characters shown
 _MOST_ENTRIES_SHOWN = 6
 
@@ -27,9 +28,9 @@ class Verdict:
 
     status: Status
     reason: str
-    reading: tuple[Step, ...] = ()
-    counterexample: Mapping[sp.Symbol, Any] | None = None
-    values: tuple[Any, Any] | None = None
+    reading: tuple[ClaimStep, ...] = ()
+    counterexample: Mapping[sp.Symbol, sp.Expr] | None = None
+    values: tuple[Value, Value] | None = None
     entries: tuple[tuple[int, ...], ...] = ()
     step: int | None = None  # 1 is the chain's first sign, and 0 its first member against the truth
     points: int = 0  # at which the sides were compared
@@ -42,7 +43,7 @@ class Verdict:
 
     @cached_property
     def diagnosis(self) -> str | None:
-        """A slip whose repair makes the claim hold. It is looked for when first asked for."""
+        """An error whose repair makes the claim hold. It is looked for when first asked for."""
         return None if self.diagnose is None else self.diagnose()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -52,9 +53,8 @@ class Verdict:
         lines = [f"{self.status}: {self.reason}"]
         for label, step in self._labelled_steps():
             left, right = map(_shortened, step.text())
-            lines.append(
-                f"  {label}: {left}" + f" {step.relation} {right}" * (not step.against_truth)
-            )
+            shown = left if step.against_truth else f"{left} {step.relation} {right}"
+            lines.append(f"  {label}: {shown}")
         return "\n".join([*lines, *(f"  {label}: {text}" for label, text in self._facts())])
 
     def _repr_markdown_(self) -> str:
@@ -65,7 +65,7 @@ class Verdict:
             lines.append(f"- {label}: " + (rf"$\displaystyle {formula}$" if fits else "(long)"))
         return "\n".join([*lines, *(f"- {name}: {_escaped(text)}" for name, text in self._facts())])
 
-    def _labelled_steps(self) -> list[tuple[str, Step]]:
+    def _labelled_steps(self) -> list[tuple[str, ClaimStep]]:
         if len(self.reading) <= 1:
             return [("read as", step) for step in self.reading]
         numbered = enumerate(self.reading, start=int(not self.reading[0].against_truth))
@@ -78,7 +78,7 @@ class Verdict:
         if self.values is not None and not self.entries:
             facts += zip(self.sides, _told_apart(*self.values), strict=True)
         for index in self.entries[:_MOST_ENTRIES_SHOWN] if self.values else ():
-            numbers = _told_apart(*(side[index] for side in self.values or ()))
+            numbers = _told_apart(*(np.asarray(side)[index] for side in self.values or ()))
             said = ", ".join(map(" ".join, zip(self.sides, numbers, strict=True)))
             facts.append((f"entry {list(index)}", said))
         if len(self.entries) > _MOST_ENTRIES_SHOWN:

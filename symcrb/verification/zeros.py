@@ -17,18 +17,20 @@ from symcrb.compiler.kernels import Program, ball
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import SymcrbError
 from symcrb.special.elimination import Ball
-from symcrb.verification.domain import Point, Span, balls, exactly
-from symcrb.verification.growth import as_rational, is_expandable, substituted
+from symcrb.verification.domain import Point, SymbolRange, balls, exactly
+from symcrb.verification.size_limits import as_rational, is_expandable, substituted
 
 _HALF_LINE = np.geomspace(1e-30, 1e30, 700)
 _LINE = np.concatenate([-_HALF_LINE[::-1], [0], _HALF_LINE, np.linspace(-100, 100, 401)])
-_BESIDE = np.outer([1, -1], np.geomspace(1e-15, 1, 16)).ravel()
+_NEARBY = np.outer([1, -1], np.geomspace(1e-15, 1, 16)).ravel()
 _MOST_CROSSINGS, _MOST_DIPS, _ZOOMS = 6, 4, 12
 _HIGHEST_DEGREE, _MOST_ABS = 16, 2
 _DIGITS = 100  # a window may be far narrower than the spacing of doubles where it lies
 
 
-def zeros(expr: sp.Expr, point: Point, span: Span, known: Sequence[Fraction]) -> list[Fraction]:
+def zeros(
+    expr: sp.Expr, point: Point, span: SymbolRange, known: Sequence[Fraction]
+) -> list[Fraction]:
     """The other symbols keep their values. `known` are places near which to look closely."""
     others = {s: value for s, value in point.items() if s != span.symbol and expr.has(s)}
     try:
@@ -107,12 +109,12 @@ def _as_fraction(number: Any) -> Fraction:
 
 
 def _by_scanning(
-    expr: sp.Expr, point: Point, span: Span, known: Sequence[Fraction]
+    expr: sp.Expr, point: Point, span: SymbolRange, known: Sequence[Fraction]
 ) -> list[Fraction]:
     height = partial(along, expr, point, span.symbol)
     marks = np.array([*known, *span.ends], float)
     evenly: Any = np.linspace(float(span.low), float(span.high), 1000) if span.is_bounded else []
-    grid = np.unique(np.r_[_LINE, marks, np.outer(marks, 1 + _BESIDE).ravel(), evenly])
+    grid = np.unique(np.r_[_LINE, marks, np.outer(marks, 1 + _NEARBY).ravel(), evenly])
     grid = grid[(grid >= float(span.low)) & (grid <= float(span.high))]
     dips = _dips(height, grid)
     grid = np.union1d(grid, dips)

@@ -6,7 +6,7 @@ import sympy as sp
 from hypothesis import strategies as st
 
 import symcrb as sc
-from symcrb.verification import exploring, targets
+from symcrb.verification import exploring, random_search
 
 x, y = sp.symbols("x y", real=True)
 POCKET = sp.Max(0, 2.001 - sp.cosh(x - 3.7) - sp.cosh(x * y - 20))
@@ -15,14 +15,14 @@ POCKET = sp.Max(0, 2.001 - sp.cosh(x - 3.7) - sp.cosh(x * y - 20))
 def test_hypothesis_decides_a_verdict(monkeypatch):
     verdict = sc.verify(POCKET, 0)
     assert POCKET.subs(verdict.counterexample) > 0
-    monkeypatch.setattr(targets, "find", lambda *args: None)
+    monkeypatch.setattr(random_search, "find", lambda *args: None)
     assert sc.verify(POCKET, 0).status == "agrees"
 
 
 def test_a_target_leads_where_chance_does_not():
     def search(score):
         def judge(k):
-            return exploring.Outcome(k == 31_415, score(k))
+            return exploring.Assessment(k == 31_415, score(k))
 
         return exploring.find(st.integers(0, 10**5), judge, seed=0, examples=500)
 
@@ -51,7 +51,7 @@ def test_the_global_generators_run_on_during_a_search():
 
     def note(_):
         seen.append((random.random(), np.random.random()))
-        return exploring.Outcome(False)
+        return exploring.Assessment(False)
 
     exploring.find(st.integers(), note, seed=0, examples=10)
     assert len(set(seen)) == len(seen) >= 10

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import symcrb as sc
-from symcrb.verification.reading import Scope
+from symcrb.verification.reading.scope import Namespace
 
 NAMES = "a b theta theta_1 sigma lambda beta N x_0"
 a, b, theta, theta_1, sigma, lam, beta, N, x_0 = SYMBOLS = sp.symbols(NAMES, real=True)
 
 
 def read(text):
-    return Scope(SYMBOLS, (), {"f(u)": "u^2 + a"}).value(text, "the claim")
+    return Namespace(SYMBOLS, (), {"f(u)": "u^2 + a"}).value(text, "the claim")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
-from symcrb.algebra.terms import polynomial, spanned
+from symcrb.algebra.terms import linear_roots, spanned
 from symcrb.deadline import HURRIED, TimeLimit, kept
 from symcrb.errors import ModelError, NoFormulaError, RegularityError
 from symcrb.model.gaussian import Gaussian
@@ -17,14 +17,13 @@ from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import sums
-from symcrb.moments.formula.independent import joint_law, ties
-from symcrb.moments.formula.law import Chain, Law
+from symcrb.moments.formula.independent import Reduction, joint_law, ties
+from symcrb.moments.formula.law import Composition, Law
 from symcrb.moments.formula.normals import normal_match, reduce_normals
 from symcrb.moments.formula.quadratic import degree
-from symcrb.moments.formula.reduction import Reduction
 
 T = TypeVar("T")
-_SECONDS_AN_ENTRY = 0.1  # in a hurry, a small model that takes long is taken to have blown up
+_SECONDS_AN_ENTRY = 0.1  # of the observations, added to the hurried limit
 _SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
 
 
@@ -136,9 +135,7 @@ class Conditioned(Law):
     def _is_normal(self, observation: Observation) -> bool:
         """A normal scalar on its own needs no reducer."""
         if isinstance(observation, Repeated):
-            return (
-                isinstance(observation.copy, Gaussian) or normal_match(observation.copy) is not None
-            )
+            return isinstance(observation.copy, Gaussian) or bool(normal_match(observation.copy))
         if not isinstance(observation, Scalar):
             return True
         everything = {symbol for o in self.observations for symbol in o.symbols}
@@ -177,7 +174,7 @@ class Conditioned(Law):
             reductions.append(reduce_normals(normals, condition, rest, foreign))
         variables = [variable for reduction in reductions for variable in reduction.variables]
         residuals = [law for reduction in reversed(reductions) for law in reduction.residuals]
-        law = Chain([*residuals, joint_law(variables, rewrite(self.condition), self.closed)])
+        law = Composition([*residuals, joint_law(variables, rewrite(self.condition), self.closed)])
         definitions = {k: v for reduction in reductions for k, v in reduction.definitions.items()}
         self._used.append((law, definitions))
         self.assume(p.xreplace(definitions) for r in reductions for p in r.provisos)
@@ -191,8 +188,8 @@ class Conditioned(Law):
 def _centred(scalar: Scalar) -> Reduction:
     """A law in plain numbers is moved to the origin, where its thresholds lose no digits."""
     x = scalar.symbol
-    lines = (polynomial(node, x) for node in nodes(scalar.log_density) if node.is_Add)
-    centre = next((-line[0] / line[1] for line in lines if line and len(line) == 2), 0)
+    sums = (node for node in nodes(scalar.log_density) if node.is_Add)
+    centre, *_ = linear_roots(sums, x) or [0]
     if scalar.inputs or scalar.discrete or scalar.lo.is_finite or scalar.hi.is_finite or not centre:
         return Reduction([scalar])
     shift = {x: x + centre}

@@ -1,8 +1,9 @@
 """Independent variables given any condition: disjoint products, or one integral inside another."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean, BooleanFunction
@@ -10,7 +11,7 @@ from sympy.utilities.iterables import connected_components
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
-from symcrb.moments.formula.law import Chain, Fixed, Law, Mixture, where
+from symcrb.moments.formula.law import Composition, Fixed, Law, Mixture, where
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.moments.formula.unsolved import Occupied, is_closed
 
@@ -40,7 +41,7 @@ def joint_law(variables: Sequence[Variable], condition: Boolean, closed: bool) -
         return _coupled(variables, condition, closed)
     products = []
     for events, possible in _products(condition, groups):
-        product = Chain(
+        product = Composition(
             [_law(group, event, closed) for group, event in zip(groups, events, strict=True)]
         )
         product.possible &= possible
@@ -64,11 +65,9 @@ def _law(group: Sequence[Variable], event: Boolean, closed: bool) -> Law:
     if len(group) > 1:
         return joint_law(group, event, closed)
     (variable,) = group
-    return (
-        scalar_law(variable, event, closed)
-        if isinstance(variable, Scalar)
-        else variable.given(event)
-    )
+    if isinstance(variable, Scalar):
+        return scalar_law(variable, event, closed)
+    return variable.given(event)
 
 
 def ties(symbols: set[sp.Symbol], condition: Boolean) -> list[set[sp.Symbol]]:
@@ -150,7 +149,7 @@ def _coupled(variables: Sequence[Variable], condition: Boolean, closed: bool) ->
     return options[0]
 
 
-class _Iterated(Chain):
+class _Iterated(Composition):
     """Fix one variable, solve for the rest, and average over it."""
 
     def __init__(
@@ -168,3 +167,14 @@ class _Iterated(Chain):
         around = scalar_law(outer.xreplace(rule), sp.And(*own, known), closed, weight)
         super().__init__([Fixed(rule), inner, around])
         self.log_probability, self.possible = around.log_probability, around.possible
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Some observations as independent scalar variables, and the law of the rest given those."""
+
+    variables: Sequence[Variable]
+    residuals: Sequence[Law] = ()
+    rewrite: Callable[[Any], Any] = lambda expr: expr  # into these variables
+    definitions: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    provisos: Collection[Boolean] = ()  # what it assumes of the parameters and the constants

@@ -7,19 +7,22 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.algebra.matrices import product
+from symcrb.algebra.matrices import product, trace_of_product
 from symcrb.algebra.probe import same
 from symcrb.algebra.singular import divisors, factors
+from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.independent import Variable
-from symcrb.moments.formula.lengths import squared_length
-from symcrb.moments.formula.quadratic import Block, QuadraticLaw, Update, quadratic, trace
+from symcrb.moments.formula.law import Fixed, Law, Mixture
+from symcrb.moments.formula.quadratic import NoiseBlock, QuadraticLaw, Update, quadratic
 from symcrb.moments.formula.whitened import NONE, Whitened, whitened
+from symcrb.special import BallWindow
 
 _OWN_ROUNDING = sp.Rational(1, 10**13)
+_LAMBDA = sp.Dummy("lambda", nonnegative=True)
 
 
 class Latents:
@@ -41,7 +44,7 @@ class Latents:
         self.centre, self.free = mean, cov  # given the latents so far, but for the updates
         self.updates: list[Update] = []  # kept apart, since they would fill a sparse matrix
         self.variables: list[Variable] = []
-        self.blocks: dict[sp.Symbol, tuple[Block, sp.Expr]] = {}
+        self.blocks: dict[sp.Symbol, tuple[NoiseBlock, sp.Expr]] = {}
         self.definitions: dict[sp.Symbol, sp.Expr] = {}  # short names keep sympy's work small
         self._variances: list[sp.Expr] = []
         self._may_degenerate = False  # fixed linear forms never do, whatever the covariance
@@ -64,10 +67,7 @@ class Latents:
     def add(self, forms: Sequence[sp.Expr]) -> None:
         """Smaller ranks go first, so that a larger form only adds what is new in it."""
         expanded = [quadratic(form, self.symbols, self.mean) for form in forms]
-        ranks = [self._rank(q.hessian) for q in expanded]
-        for _, (_, gradient, hessian) in sorted(
-            zip(ranks, expanded, strict=True), key=lambda p: p[0]
-        ):
+        for _, gradient, hessian in sorted(expanded, key=lambda q: self._rank(q.hessian)):
             for value, cov, rank in self._eigenspaces(hessian / 2):
                 if rank == 1:
                     at = next(whitened(self.cov, cov))
@@ -83,13 +83,15 @@ class Latents:
         origin = self.centre.xreplace(self.definitions) - sum(offsets, 0 * self.mean)
         constant, gradient, hessian = quadratic(form, self.symbols, origin)
         weights = {
-            s: cleaned(trace(self.copies, hessian, block.cov) / (2 * rank))
+            s: cleaned(tidy(trace_of_product(hessian, block.cov, self.copies)) / (2 * rank))
             for s, (block, rank) in self.blocks.items()
         }
         self._confirm(gradient, hessian, weights)
         polynomial = terms(constant, *(variable.symbol for variable in self.variables))
         parts = [*polynomial.items(), *weights.items()]
-        return sp.Add(*(atom * _without_idle(cleaned(c), form.free_symbols) for atom, c in parts))
+        return sp.Add(
+            *(atom * _without_cancelling(cleaned(c), form.free_symbols) for atom, c in parts)
+        )
 
     def _rank(self, form: sp.Matrix) -> int:
         if not form.todok():
@@ -129,7 +131,7 @@ class Latents:
         self, value: sp.Expr, cov: sp.Matrix, rank: sp.Expr, gradient: sp.Matrix
     ) -> None:
         offset = (product(cov, gradient) / (2 * value)).applyfunc(cleaned)
-        variable, block = squared_length(
+        variable, block = _squared_length(
             cov, offset, cleaned(product(gradient.T, offset)[0] / (2 * value)), rank
         )
         self.variables.insert(0, variable)  # so that it is the one integrated over
@@ -229,9 +231,8 @@ def _decomposed(
     total = clean((p0 * p3 - p1 * p2) / (p0 * p2 - p1**2))
     root = sp.sqrt(clean(total**2 - 4 * (total * p1 - p2) / p0)).replace(sp.Abs, sp.Id)
     for value in (clean((total + root) / 2), clean((total - root) / 2)):
-        projection = ((square - (total - value) * M) / (value * (2 * value - total))).applyfunc(
-            clean
-        )
+        projection = (square - (total - value) * M) / (value * (2 * value - total))
+        projection = projection.applyfunc(clean)
         rank = next(whitened(cov, share := sp.Matrix([projection.trace()]))).number(share[0])
         yield value, product(projection, free).applyfunc(clean), round(rank)
 
@@ -242,9 +243,77 @@ def _simplest_multiple(direction: sp.Matrix) -> sp.Matrix:
     return direction.applyfunc(lambda entry: sp.cancel(entry / lead))
 
 
-def _without_idle(expr: sp.Expr, wanted: set[sp.Symbol]) -> sp.Expr:
+def _without_cancelling(expr: sp.Expr, wanted: set[sp.Symbol]) -> sp.Expr:
     """Drop symbols that cancel in a way that sympy does not see."""
     for symbol in sp.ordered(expr.free_symbols - wanted):
         trials = (expr.xreplace({symbol: value}) for value in (sp.S.Zero, sp.S.One))
         expr = next((trial for trial in trials if same(trial, expr)), expr)
     return tidy(expr)
+
+
+def _squared_length(
+    cov: sp.Matrix, offset: sp.Matrix, noncentrality: sp.Expr, rank: sp.Expr
+) -> tuple[Variable, NoiseBlock]:
+    """A block's whitened squared length, a chi-square, and the law of its noise given that."""
+    s = sp.Dummy("s", real=True)
+    if noncentrality != 0:
+        length = _Noncentral(s, rank / 2, noncentrality)
+        first, second, across, along, *higher = length.stand_ins
+        return length, NoiseBlock(
+            cov, offset, noncentrality, (first, second, *higher), across, along
+        )
+    # Given its length, central noise is uniform on a sphere.
+    log_density = sp.expand_log(shapes.Gamma(rank / 2).log_density(s / 2)) - sp.log(2)
+    rates = [s / rank - 1, -2 * s**2 / (rank**2 * (rank + 2)), sp.S.Zero, sp.S.Zero]
+    block = NoiseBlock(cov, 0 * offset, sp.S.Zero, tuple(rates), s / rank, s / rank)
+    return Scalar(s, sp.exp(log_density), log_density, sp.S.Zero), block
+
+
+class _Noncentral:
+    """Its moments given the length would need Bessel functions, so it conditions on intervals."""
+
+    def __init__(self, symbol: sp.Symbol, order: sp.Expr, noncentrality: sp.Expr) -> None:
+        self.symbol, self.order, self.noncentrality = symbol, order, noncentrality
+        self.stand_ins = [sp.Dummy(real=True) for _ in range(6)]
+
+    def given(self, condition: Boolean) -> Law:
+        region = spans(condition, self.symbol, Span(sp.S.Zero, sp.oo), discrete=False)
+        return Mixture([self._on(span) for span in region])
+
+    def _on(self, span: Span) -> Law:
+        def ball(order: int, level: sp.Expr, outside: bool) -> sp.Expr:
+            return BallWindow(order, self.order, _LAMBDA, level, int(outside))
+
+        if span.lo == 0 or span.hi == sp.oo:
+            edge = (span.lo, True) if span.hi == sp.oo else (span.hi, False)
+            log_mass, first, along, across, half = (ball(order, *edge) for order in range(5))
+            rates = [first, 2 * half]
+        else:
+            log_mass = sp.log(sp.exp(ball(0, span.lo, True)) - sp.exp(ball(0, span.hi, True)))
+            rates = [2 * log_mass.diff(_LAMBDA), 4 * log_mass.diff(_LAMBDA, 2)]
+            across, along = 1 + rates[0], 1 + rates[0] + _LAMBDA * rates[1]
+        at = {_LAMBDA: self.noncentrality}
+        low = dict(zip(self.stand_ins[:4], (*rates, across, along), strict=True))
+        return _Rates(low, self.stand_ins[4:], at, log_mass.xreplace(at), span.possible)
+
+
+class _Rates(Fixed):
+    """The two highest rates are slow to derive, and only an unknown covariance needs them."""
+
+    def __init__(
+        self,
+        low: dict[sp.Symbol, sp.Expr],
+        high: Sequence[sp.Symbol],
+        at: dict[sp.Symbol, sp.Expr],
+        log_probability: sp.Expr,
+        possible: Boolean,
+    ) -> None:
+        self.known = {symbol: value.xreplace(at) for symbol, value in low.items()}
+        self.second, self.high, self.at = list(low.values())[1], high, at
+        super().__init__(self.known, log_probability, possible)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        for order, symbol in enumerate(self.high, start=1):
+            if symbol not in self.known and g.has_xfree({symbol}):
+                self.known[symbol] = 2**order * self.second.diff(_LAMBDA, order).xreplace(self.at)
+        return super().mean(g)

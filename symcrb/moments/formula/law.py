@@ -66,7 +66,7 @@ class Fixed(Law):
         return sp.S.Zero
 
 
-class Chain(Law):
+class Composition(Law):
     """Laws averaged over in turn. Each may depend on the variables of those after it."""
 
     def __init__(self, links: Sequence[Law]) -> None:
@@ -117,14 +117,11 @@ class Mixture(Law):
 
     def combine(self, pairs: Sequence[Sequence[sp.Expr]]) -> sp.Expr:
         """The covariance of two statistics that have a formula of their own in each part."""
-        within = self.average(
-            [p.covariance(*pair) for p, pair in zip(self.parts, pairs, strict=True)]
-        )
+        paired = list(zip(self.parts, pairs, strict=True))
+        within = self.average([part.covariance(*pair) for part, pair in paired])
         if len(self.parts) < 2:
             return within
-        g, h = (
-            [p.mean(pair[i]) for p, pair in zip(self.parts, pairs, strict=True)] for i in (0, 1)
-        )
+        g, h = ([part.mean(pair[i]) for part, pair in paired] for i in (0, 1))
         if len(self.parts) > 4:
             mean_g, mean_h = self.average(g), self.average(h)
             return within + self.average(

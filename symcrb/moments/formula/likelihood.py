@@ -10,7 +10,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.kinks import smooth_cases, switches
 from symcrb.algebra.matrices import inverse, product
 from symcrb.algebra.probe import vanishes
-from symcrb.algebra.terms import polynomial, terms, tidy
+from symcrb.algebra.terms import linear_roots, terms, tidy
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
@@ -35,7 +35,7 @@ def maximum_likelihood(
     unknowns = [*wanted, *others]
     telling = [o for o in observations if o.inputs.intersection(unknowns)]
     found = TimeLimit.LIKELIHOOD.attempt(
-        lambda: _Likelihood(telling, unknowns).solve(wanted, ranges or {})
+        lambda: _LikelihoodEquations(telling, unknowns).solve(wanted, ranges or {})
     )
     if found is None:
         raise NoFormulaError(
@@ -45,7 +45,7 @@ def maximum_likelihood(
     return found
 
 
-class _Likelihood:
+class _LikelihoodEquations:
     def __init__(self, observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]) -> None:
         self.observations, self.unknowns = observations, unknowns
         self.scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
@@ -88,13 +88,9 @@ class _Likelihood:
             sp.ImmutableMatrix([[tidy(row.get(atom, sp.S.Zero)) for atom in part] for row in rows])
             for part in (wanted, atoms)
         )
-        if (
-            sp.Tuple(*atoms).has(*wanted)
-            or not all(slopes.diagonal())
-            or vanishes(slopes.det(method="berkowitz"))
-        ):
+        if sp.Tuple(*atoms).has(*wanted) or not all(slopes.diagonal()):
             return None
-        if (inverted := inverse(-slopes)) is None:
+        if vanishes(slopes.det(method="berkowitz")) or (inverted := inverse(-slopes)) is None:
             return None
         weights = product(inverted, rest)
         estimates = (weights * sp.Matrix(len(atoms), 1, atoms)).as_immutable()
@@ -159,11 +155,8 @@ class _Likelihood:
         for exponent in _EXPONENTS:
             point = {s: _constant(s, generator) for s in sorted(inputs, key=str)}
             for observation in self.observations:
-                law = (
-                    observation.single.xreplace(point)
-                    if isinstance(observation.single, Scalar)
-                    else observation.single
-                )
+                if isinstance(law := observation.single, Scalar):
+                    law = law.xreplace(point)
                 copies = [_anywhere(law, exponent, generator) for _ in range(3)]
                 if isinstance(observation, Repeated):
                     for node in sp.ordered(observation.log_density.atoms(SampleSum)):
@@ -229,8 +222,7 @@ def _candidates(equations: Sequence[sp.Expr], unknowns: Sequence[sp.Symbol]) -> 
         cases = smooth_cases(sp.Tuple(*equations), unknowns[0])
         if len(kinks) > 1 or any(case.has(*unknowns) for _, case in cases):
             return []
-        lines = [polynomial(kink, unknowns[0]) for kink in kinks]
-        return [{unknowns[0]: -line[0] / line[1]} for line in lines if line and len(line) == 2]
+        return [{unknowns[0]: root} for root in linear_roots(kinks, unknowns[0])]
     # With more of these, sympy takes long to fail, or finds only some of the roots.
     nodes = sp.Tuple(*equations).atoms(sp.Function, sp.Pow)
     if sum(node.has(*unknowns) and not (node.is_Pow and node.exp.is_Integer) for node in nodes) > 4:

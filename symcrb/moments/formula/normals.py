@@ -14,11 +14,10 @@ from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
-from symcrb.moments.formula.independent import MOST_NESTED, nesting
+from symcrb.moments.formula.independent import MOST_NESTED, Reduction, nesting
 from symcrb.moments.formula.latents import Latents
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.recognise import Match, whole_match
-from symcrb.moments.formula.reduction import Reduction
 
 
 def normal_match(observation: Observation) -> Match | None:
@@ -34,7 +33,7 @@ def reduce_normals(
     foreign: set[sp.Symbol],
 ) -> Reduction:
     """Condition on the forms that appear, or on the coordinates if that needs fewer integrals."""
-    space = _Space(observations, foreign)
+    space = _StackedNormals(observations, foreign)
     forms = space.forms_in([condition, *statistics])
     coordinates = [s for s in space.symbols if any(form.has(s) for form in forms)]
     options, reasons = {}, []  # type: ignore[var-annotated]
@@ -51,7 +50,7 @@ def reduce_normals(
     return options[min(options)]
 
 
-class _Space:
+class _StackedNormals:
     """All the coordinates in one vector.
 
     A sample of n is its mean, and n - 1 copies of a centred vector that carry its scatter.
@@ -131,12 +130,8 @@ class _Space:
             return self.mean
         mine, found = set(self.symbols), {}  # type: ignore[var-annotated]
         for node in nodes(sp.Tuple(*(form for form in forms if degree(form, mine) == 2))):
-            if (
-                node.is_Add
-                and degree(node, mine) == 1
-                and len(own := node.free_symbols & mine) == 1
-            ):
-                (x,) = own
+            if node.is_Add and degree(node, mine) == 1 and len(node.free_symbols & mine) == 1:
+                (x,) = node.free_symbols & mine
                 level, slope = [*(polynomial(node, x) or ()), 0][:2]
                 if slope != 0 and not factors(slope):
                     found.setdefault(x, tidy(-level / slope))
@@ -146,12 +141,11 @@ class _Space:
         """Change each largest linear or quadratic part. A quadratic statistic needs no latents."""
         expr, mine = self.flatten(expr), set(self.symbols)
 
+        def is_quadratic(node: sp.Basic) -> bool:
+            return isinstance(node, sp.Expr) and degree(node, mine) <= 2
+
         def is_form(node: sp.Basic) -> bool:
-            return (
-                isinstance(node, sp.Expr)
-                and degree(node, mine) <= 2
-                and not node.has_xfree(self.foreign)
-            )
+            return is_quadratic(node) and not node.has_xfree(self.foreign)
 
         def visit(node: Any) -> Any:
             if not node.has_xfree(mine):
@@ -168,7 +162,7 @@ class _Space:
                 return change(node)
             return node.func(*map(visit, node.args))
 
-        return expr if isinstance(expr, sp.Expr) and degree(expr, mine) <= 2 else visit(expr)
+        return expr if is_quadratic(expr) else visit(expr)
 
 
 def _moments(observation: Observation) -> tuple[sp.Matrix, sp.Matrix]:

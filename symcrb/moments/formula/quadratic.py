@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symcrb.algebra.matrices import product
+from symcrb.algebra.matrices import product, trace_of_product
 from symcrb.algebra.probe import same
 from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
@@ -56,15 +56,8 @@ def quadratic(expr: sp.Expr, symbols: Sequence[sp.Symbol], centre: sp.Matrix) ->
     return Quadratic(constant, gradient, sp.Matrix.from_dok(size, size, entries))
 
 
-def trace(copies: Sequence[sp.Expr], left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-    """Of a product, where coordinate i stands for `copies[i]` independent ones."""
-    others = right.todok()
-    pairs = ((i, e * others[j, i]) for (i, j), e in left.todok().items() if (j, i) in others)
-    return tidy(sp.Add(*(copies[i] * term for i, term in pairs)))
-
-
 @dataclass(frozen=True)
-class Block:
+class NoiseBlock:
     """A part of the noise that, with `offset` added, is conditioned on its whitened length.
 
     With F the log probability as a function of the noncentrality, `rates[k]` is 2^(k+1) times F's
@@ -92,7 +85,7 @@ class QuadraticLaw(Law):
         free: sp.Matrix,
         copies: Sequence[sp.Expr],
         updates: Sequence[Update] = (),
-        blocks: Sequence[Block] = (),
+        blocks: Sequence[NoiseBlock] = (),
     ) -> None:
         self.free, self.copies, self.updates, self.blocks = free, copies, updates, blocks
         # The conditional covariance, as weighted matrices and weighted outer products.
@@ -121,7 +114,7 @@ class QuadraticLaw(Law):
         return total
 
     def _trace(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-        return trace(self.copies, left, right)
+        return tidy(trace_of_product(left, right, self.copies))
 
     def _second_squared(self, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
         """tr(A K B K), for K the conditional covariance."""
@@ -140,13 +133,13 @@ class QuadraticLaw(Law):
             *(v * w * _form(m, A, n) * _form(m, B, n) for v, m in ranks for w, n in ranks),
         )
 
-    def _third(self, block: Block, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
+    def _third(self, block: NoiseBlock, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
         pull = _dot(b, m)
         paired = pull * self._trace(A, C) + 2 * _form(b, C, product(A, m))
         return rates[1] * paired + rates[2] * pull * _form(m, A, m)
 
-    def _fourth(self, block: Block, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
+    def _fourth(self, block: NoiseBlock, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
         (ta, ma), (tb, mb) = ((self._trace(X, C), _form(m, X, m)) for X in (A, B))
         return (
@@ -164,7 +157,7 @@ def _form(left: sp.Matrix, matrix: sp.Matrix, right: sp.Matrix) -> sp.Expr:
     return _dot(left, product(matrix, right))
 
 
-def _linear(block: Block, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
+def _linear(block: NoiseBlock, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
     plain, pulls = _form(a, block.cov, b), _dot(a, block.offset) * _dot(b, block.offset)
     if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
         return block.along * plain

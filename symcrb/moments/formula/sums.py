@@ -10,11 +10,10 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
-from symcrb.moments.formula.independent import MOST_NESTED
+from symcrb.moments.formula.independent import MOST_NESTED, Reduction
 from symcrb.moments.formula.law import Law
 from symcrb.moments.formula.quadratic import QuadraticLaw, degree
 from symcrb.moments.formula.recognise import whole_match
-from symcrb.moments.formula.reduction import Reduction
 
 
 def sums_of(sample: Repeated, expr: sp.Basic) -> set[SampleSum]:
@@ -55,7 +54,7 @@ def reduce_to_total(sample: Repeated, exprs: sp.Tuple) -> Reduction:
     total, rest = sp.Dummy("t", real=True), sp.Dummy(real=True)
     known, residuals = {sp.S.One: n, match.u: total}, []
     if isinstance(shape, shapes.Gamma):
-        # The shares of a gamma total are independent of it. Only two moments of `rest` are used.
+        # The proportions x_i / total are independent of it. `rest` sums their logs.
         known[sp.log(match.u)] = n * sp.log(total) + rest
         k = match.shape.centre
         mean = n * (sp.polygamma(0, k) - sp.polygamma(0, n * k))

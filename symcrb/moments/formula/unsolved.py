@@ -84,7 +84,7 @@ class Unsolved(sp.Expr):
 
 
 class Occupied(Boolean):
-    """`Occupied(measure)`: it has some mass, which only its numbers can tell."""
+    """`Occupied(measure)`: its mass is positive, which only quadrature can tell."""
 
     measure = property(lambda self: self.args[0])
 

@@ -26,7 +26,7 @@ class WindowLaw(Law):
         self.match, self.shape, self.possible = match, match.shape, span.possible
         lo, hi = span.lo, span.hi - int(self.shape.discrete)
         if log_scale != 0 and not self.shape.discrete:
-            lo, hi = map(_untied, (lo, hi), match.domain)
+            lo, hi = map(_one_sided, (lo, hi), match.domain)
         self.limits = match.image(lo, hi)
         self.log_probability = log_scale + self.cumulant(0)
 
@@ -126,8 +126,8 @@ class GapLaw(WindowLaw):
         raise NoFormulaError("a gap gives only polynomial moments")
 
 
-def _untied(end: sp.Expr, joint: sp.Expr) -> sp.Expr:
-    """A threshold just at a joint of the density belongs to the branch that is not empty there.
+def _one_sided(end: sp.Expr, joint: sp.Expr) -> sp.Expr:
+    """A threshold just at a kink of the density belongs to the branch that is not empty there.
 
     With Max or Min, each branch would take half of the derivative, and the empty one lose it.
     """

@@ -11,7 +11,7 @@ import sympy as sp
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.kinks import first_kink, switches
 from symcrb.algebra.singular import nodes
-from symcrb.algebra.terms import depends, polynomial
+from symcrb.algebra.terms import depends, linear_roots
 from symcrb.compiler.integration.roots import anchors_of, rough_zeros
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.breakpoints import Landmarks, landmarks, log_envelope
@@ -24,7 +24,7 @@ from symcrb.special.window import Window
 _HARMLESS = 1e-11  # the change in the log weight across an edge's blur
 
 
-class Cells(NamedTuple):
+class Segments(NamedTuple):
     """Each row's stretches from lo to hi, inclusive for integers. Unused ones have lo > hi."""
 
     lo: np.ndarray
@@ -56,7 +56,7 @@ class Cuts:
         self.marks = Program(marks, args)
         self.searched = [Program([function], [*args, x]) for function in usable(found.searched)]
         self.gaps = [Gap(gap, args, x) for gap in sp.ordered(unknown)]
-        self.guides = Program(usable(guides.places), args)  # where a gap may swing briefly
+        self.guides = Program(usable(guides.places), args)  # where a brief change of sign may hide
         self._args = [*args, x]
         self._statistics = usable(g for g in others if isinstance(g, sp.Expr))
 
@@ -69,7 +69,7 @@ class Cuts:
     def _weight(self) -> Program:
         return Program([log_envelope(self.measure.ceiling, self.measure.variable)], self._args)
 
-    def __call__(self, arrays: Arrays, count: int, careful: bool, fine: bool = False) -> Cells:
+    def __call__(self, arrays: Arrays, count: int, careful: bool, fine: bool = False) -> Segments:
         """Only `fine` cells have ends with more digits than a double."""
 
         def table(columns: Arrays) -> np.ndarray:
@@ -99,12 +99,12 @@ class Cuts:
                 self._sharpen(edges, owners, arrays, careful)
             else:
                 edges.shift[:] = edges.blur[:] = 0
-            return _cells(edges, marks, self.measure.discrete)
+            return _segments(edges, marks, self.measure.discrete)
 
     def _sharpen(
         self, edges: Edges, owners: Sequence[KnownEdge | Gap], arrays: Arrays, careful: bool
     ) -> None:
-        """Where the blur is not small beside the weight's scale, or the way to the next edge."""
+        """Refine each edge whose error matters to the weight, or nears the next edge."""
         rows, columns = np.nonzero(edges.blur > 0)
         place, blur = edges.place[rows, columns], edges.blur[rows, columns]
         due = np.ones(rows.size, bool)
@@ -132,7 +132,7 @@ def _room(edges: Edges) -> np.ndarray:
     return room
 
 
-def _cells(edges: Edges, marks: np.ndarray, discrete: bool) -> Cells:
+def _segments(edges: Edges, marks: np.ndarray, discrete: bool) -> Segments:
     """The first two edges are the domain's. Marks may be anywhere at no cost, so have no blur."""
     nothing = np.zeros_like(marks)
     table = np.concatenate(
@@ -153,7 +153,9 @@ def _cells(edges: Edges, marks: np.ndarray, discrete: bool) -> Cells:
     inside = np.where(np.isfinite(hi - lo), lo + (hi - lo) / 2, reach)
     used = (lo < hi) | (shift[0] < shift[1])
     inside = np.where(used, np.floor(inside) if discrete else inside, np.nan)
-    return Cells(np.where(used, lo, 1.0), np.where(used, hi - discrete, 0.0), inside, shift, blur)
+    return Segments(
+        np.where(used, lo, 1.0), np.where(used, hi - discrete, 0.0), inside, shift, blur
+    )
 
 
 def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
@@ -164,19 +166,15 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
     found = landmarks(sp.Tuple(sp.exp(sp.Add(*own_terms), evaluate=False)), x)
     parts = list(nodes(sp.Tuple(measure.ceiling, *statistics), Measure))
     turns = {sp.sign(gap, evaluate=False) for node in parts for gap in _from_centre(node)}
-    functions = (
-        node
-        for node in nodes(sp.Tuple(*statistics), Measure)
-        if isinstance(node, sp.Function | sp.Sum)
-    )
+    inside = nodes(sp.Tuple(*statistics), Measure)
+    functions = (node for node in inside if isinstance(node, sp.Function | sp.Sum))
     plain = (f for f in functions if not f.has(Measure, sp.Piecewise, *INNER_LAWS))
     more = landmarks(sp.Tuple(*sp.ordered(plain)), x)
     steps = landmarks(sp.Tuple(*sp.ordered(filter(is_closed, turns))), x)
     searched = {*found.searched, *more.searched}
     searched.update(g for g in steps.searched if first_kink(g, x) is None)  # kinks are cuts already
-    lines = (polynomial(node, x) for node in measure.log_weight.atoms(sp.Add) if depends(node, x))
-    centres = {-line[0] / line[1] for line in lines if line and len(line) == 2}
-    centres = centres or {sp.S.Zero}  # or a far cut would be the only place to look from
+    sums = (node for node in measure.log_weight.atoms(sp.Add) if depends(node, x))
+    centres = linear_roots(sums, x) or [sp.S.Zero]  # else every cut might lie far from the mass
     places = {*centres, *found.places, *more.places, *steps.places}
     for nested in outermost(sp.Tuple(measure.log_weight, *statistics), Measure):
         # An inner integral steps or peaks where one of its edges passes one of its landmarks.

@@ -153,13 +153,9 @@ class _Quadrature:
         if self.derive_first and (table := self.afresh(point)) is not None:
             return table
         found = TimeLimit.QUADRATURE_POINT.attempt(lambda: self._attempt(point, careful=True))
-        if found is not None and not found[1].any():
+        if found and not found[1].any():
             return found[0]
-        if (
-            found is not None
-            and not self.derive_first
-            and (table := self.afresh(point)) is not None
-        ):
+        if found and not self.derive_first and (table := self.afresh(point)) is not None:
             self.derive_first = True  # the next point is likely to need it too
             return table
         named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
@@ -174,7 +170,9 @@ class _Quadrature:
         with np.errstate(all="ignore"):
             moments = self.formulas.moments(list(points), tolerance, careful)
             lost = reduce(or_, (~np.isfinite(moment.error) for moment in moments.values()))
-            doubtful = reduce(or_, (~(moment.doubt <= self.rtol) for moment in moments.values()))
+            doubtful = reduce(
+                or_, (~(moment.relative_error <= self.rtol) for moment in moments.values())
+            )
             usable = {
                 leaf: m._replace(error=np.where(lost, 0.0, m.error)) for leaf, m in moments.items()
             }

@@ -2,23 +2,91 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.integration import Nodes, Pieces, integrate, locate_peak
+from symcrb.compiler.integration import Nodes, Pieces, Totals, integrate, locate_peak
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.integrand import anchored, replaced
 from symcrb.moments.formula.unsolved import Measure, Occupied, Unsolved, outermost
 from symcrb.moments.quadrature.cuts import Cuts, is_jagged
-from symcrb.moments.quadrature.readout import Column, Moment, Readout, columns_for, products
+from symcrb.moments.quadrature.roots import Arrays
 
-Arrays = Sequence[np.ndarray]
+Column = tuple[int, ...]  # the statistics that are multiplied together
+_ROUNDING = 2e-16
 Diagonals = Mapping[int, tuple[int, int]]
 _LIFT = 30  # keeps a log weight off zero, where a relative tolerance would ask too much
-_SPARED = 300  # a fall in the log weight that no polynomial statistic makes up for
-_HOPELESS = -1500  # so far below the peak that no statistic that fits a double can make it count
+_NEGLIGIBLE = 300  # a fall in the log weight that no polynomial statistic makes up for
+_UNDERFLOWED = -1500  # so far below the peak that no statistic that fits a double can make it count
+
+
+class Moment(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray
+    relative_error: np.ndarray  # to the moment's natural size
+
+
+def _columns_for(wanted: Sequence[Column]) -> list[Column]:
+    singles = {(i,) for column in wanted for i in column}
+    pairs = {column for column in wanted if len(column) == 2}
+    return [(), *sorted(singles | pairs | {(i, i) for pair in pairs for i in pair})]
+
+
+def _products(
+    values: np.ndarray, errors: np.ndarray, columns: Sequence[Column]
+) -> tuple[np.ndarray, np.ndarray]:
+    shape = len(columns), values.shape[-1]
+    table, bounds = np.ones(shape), np.zeros(shape)
+    for product, bound, column in zip(table, bounds, columns, strict=True):
+        for i in column:
+            bound[:] = bound * (np.abs(values[i]) + errors[i]) + np.abs(product) * errors[i]
+            product *= values[i]
+    return table, bounds
+
+
+@dataclass
+class _Normaliser:
+    """Moments from integrals of the log weight and the statistics, each less its `centre`."""
+
+    columns: Sequence[Column]
+    totals: Totals
+    centre: np.ndarray
+
+    def moment(self, column: Column) -> Moment:
+        if len(column) == 2:
+            return self._covariance(*column)
+        if len(column) == 1:
+            (value, error, size), centre = self._average(column), self.centre[1 + column[0]]
+            error = error + 2 * _ROUNDING * np.abs(centre)
+            return Moment(centre + value, error, _relative(error, size + np.abs(centre)))
+        value = np.log(self.totals.value[0]) + self.totals.log_scale + self.centre[0]
+        rounding = 2 * _ROUNDING * (np.abs(value) + np.abs(self.centre[0]))
+        return Moment(value, self._mass_error + rounding, self._mass_error)
+
+    @property
+    def _mass_error(self) -> np.ndarray:
+        return self.totals.error[0] / self.totals.value[0]
+
+    def _average(self, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        index, mass = self.columns.index(column), self.totals.value[0]
+        value, error, size = (part[index] / mass for part in self.totals[1:])
+        return value, np.where(np.isfinite(value), error + size * self._mass_error, 0.0), size
+
+    def _covariance(self, i: int, j: int) -> Moment:
+        (a, a_error, _), (b, b_error, _) = self._average((i,)), self._average((j,))
+        joint, error, _ = self._average((i, j))
+        value = np.where(np.isinf(joint) & (i == j), np.inf, joint - a * b)
+        error = np.where(np.isfinite(value), error + np.abs(a) * b_error + np.abs(b) * a_error, 0.0)
+        variances = self._average((i, i))[0] - a**2, self._average((j, j))[0] - b**2
+        return Moment(value, error, _relative(error, np.sqrt(np.abs(np.multiply(*variances)))))
+
+
+def _relative(error: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return np.where((error == 0) | ~np.isfinite(size), 0.0, error / size)
 
 
 class Formulas:
@@ -26,16 +94,12 @@ class Formulas:
 
     def __init__(self, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> None:
         self.args, whole = tuple(args), sp.Tuple(*outputs)
-        leaves = outermost(whole, Unsolved | Occupied)
-        stand_ins = {leaf: sp.Dummy(real=True) for leaf in leaves}
-        rule = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in stand_ins.items()}
-        self.program = Program(
-            whole.xreplace(rule) if rule else whole, [*args, *stand_ins.values()]
-        )
-        self.leaves, by_measure = leaves, defaultdict(list)
-        for leaf in leaves:
+        stand_ins, rule = _stand_ins(whole)
+        self.program = Program(whole.xreplace(rule), [*args, *stand_ins])
+        self.leaves, by_measure = list(rule), defaultdict(list)
+        for leaf in self.leaves:
             by_measure[leaf.measure].append(leaf)
-        self.groups = [Moments(measure, group) for measure, group in by_measure.items()]
+        self.groups = [MeasureMoments(measure, group) for measure, group in by_measure.items()]
 
     def moments(self, arrays: Arrays, rtol: float, careful: bool) -> dict[sp.Basic, Moment]:
         """If `careful`, nodes that lose digits in float64 go to mpmath."""
@@ -75,7 +139,7 @@ class Formulas:
         return values, errors
 
 
-class Moments:
+class MeasureMoments:
     """All the wanted moments of one measure, from one set of nodes.
 
     The log weight and the statistics are taken less their values at the peak, so that what all
@@ -87,7 +151,7 @@ class Moments:
         wanted = [getattr(leaf, "statistics", ()) for leaf in leaves]
         statistics = list(dict.fromkeys(g for group in wanted for g in group))
         self.wanted = [tuple(map(statistics.index, group)) for group in wanted]
-        self.columns = columns_for(self.wanted)
+        self.columns = _columns_for(self.wanted)
         self.functions = [measure.log_weight, *statistics]
         self.args = list(sp.ordered(sp.Tuple(measure, *statistics).free_symbols - {x}))
         self.cuts = Cuts(measure, statistics, self.args)
@@ -103,8 +167,7 @@ class Moments:
         """Inner integrals stay in plain terms, in which their own structure can be read."""
         if self.measure.discrete:
             return replaced(function, dict(self.node))
-        inner = {leaf: sp.Dummy(real=True) for leaf in outermost(function, Unsolved | Occupied)}
-        held = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in inner.items()}
+        _, held = _stand_ins(function)
         outer = anchored(function.xreplace(held), self.measure.variable, *self.place)
         return replaced(outer, {s: leaf.xreplace(self.node) for leaf, s in held.items()})
 
@@ -114,7 +177,7 @@ class Moments:
         return Formulas([first - _LIFT, *rest], [*self.args, *self.place, self.measure.variable])
 
     def _changes(self, inputs: Arrays, rtol: float) -> np.ndarray:
-        """The differences from the peak, with mpmath's help, which is dear for an exact zero."""
+        """The differences from the peak, by mpmath if need be, which is slow on an exact zero."""
         distinct, where = np.unique(inputs, axis=1, return_inverse=True)
         moved = (distinct[-3] != distinct[-1]) | (distinct[-2] != 0)
         table = np.zeros((2, len(self.functions), moved.size))
@@ -147,7 +210,7 @@ class Moments:
             return self._nodes(value, error, inputs, [()])
 
         peak = locate_peak(weight, pieces)
-        unseen = np.isnan(peak)  # such a row is empty, or lost
+        unseen = np.isnan(peak)  # such a row has no mass, or float64 cannot find it
         centre = np.zeros((len(self.functions), count))
         at_peak = _at([*arrays, peak, np.zeros(count)], ~unseen)
         centre[:, ~unseen] = self.at_node.run(at_peak, rtol, 1e-15 if careful else None)[0]
@@ -156,22 +219,16 @@ class Moments:
             inputs = self._inputs(arrays, rows, *place)
             value, error = self._run(self.at_node, inputs, rows, top, rtol)
             value -= centre[:, rows]
-            if careful and (redo := ~(value[0] + error[0] < _HOPELESS)).any():
+            if careful and (redo := ~(value[0] + error[0] < _UNDERFLOWED)).any():
                 value[:, redo], error[:, redo] = self._changes(
                     _at([*inputs, peak[rows]], redo), rtol
                 )
             return self._nodes(value, error, inputs, self.columns)
 
         totals = integrate(integrand, pieces.where(~unseen), len(self.columns), rtol)
-        readout = Readout(self.columns, totals, centre)
-        found = np.array(
-            [
-                np.outer([1, 0, 0], np.ones(count))
-                if isinstance(leaf, Occupied)
-                else readout.moment(column)
-                for leaf, column in zip(self.leaves, self.wanted, strict=True)
-            ]
-        )
+        normaliser = _Normaliser(self.columns, totals, centre)
+        found = np.array([normaliser.moment(column) for column in self.wanted])
+        found[[isinstance(leaf, Occupied) for leaf in self.leaves]] = [[1], [0], [0]]
         found[..., ~(totals.value[0] > 0)] = 0
         lost = integrate(weight, pieces.where(unseen), 1, rtol).error[0] > 0
         found[:, 1:, lost | ~np.isfinite(totals.value[0] + totals.error[0])] = np.inf
@@ -180,14 +237,14 @@ class Moments:
     def _run(
         self, formulas: Formulas, inputs: Arrays, rows: np.ndarray, top: np.ndarray, rtol: float
     ) -> np.ndarray:
-        """Inner integrals are spared where the node cannot count. `top` keeps each row's best."""
+        """Skips inner integrals at negligible nodes. `top` tracks each row's top log weight."""
         if not formulas.leaves:
             return formulas.run(inputs, rtol)
         (ceiling,) = self._ceiling.plain(*inputs)
         table = np.zeros((2, len(formulas.program.outputs), rows.size))
         table[0, 0], waiting = ceiling, np.ones(rows.size, dtype=bool)
-        for floor in (-_SPARED, -np.inf):  # the likely nodes first, to learn the top
-            if (due := waiting & ~(ceiling <= np.fmax(top[rows] - _SPARED, floor))).any():
+        for floor in (-_NEGLIGIBLE, -np.inf):  # the likely nodes first, to learn the top
+            if (due := waiting & ~(ceiling <= np.fmax(top[rows] - _NEGLIGIBLE, floor))).any():
                 table[..., due] = formulas.run(_at(inputs, due), rtol)
                 np.fmax.at(top, rows[due], table[0, 0, due] - table[1, 0, due])
                 waiting &= ~due
@@ -206,7 +263,7 @@ class Moments:
     def _nodes(
         self, value: np.ndarray, error: np.ndarray, inputs: Arrays, columns: Sequence[Column]
     ) -> Nodes:
-        table, bounds = products(value[1:], error[1:], columns)
+        table, bounds = _products(value[1:], error[1:], columns)
         if self.jagged:
             (counted,), _ = self.member.settle(*inputs)
             table, bounds = table * counted, bounds * counted
@@ -228,6 +285,13 @@ class Moments:
         (joint,) = np.nonzero((rows[1:] == rows[:-1]) & (lo[1:] == hi[:-1]))
         blur[1, joint] = blur[0, joint + 1] = 0  # only the region's own ends move its mass
         return Pieces(rows, lo, hi, count, self.measure.discrete, cells.shift[:, rows, step], blur)
+
+
+def _stand_ins(expr: sp.Basic) -> tuple[list[sp.Dummy], dict[sp.Basic, sp.Basic]]:
+    """A symbol for each unsolved moment, and the rule that puts them in."""
+    symbols = {leaf: sp.Dummy(real=True) for leaf in outermost(expr, Unsolved | Occupied)}
+    rule = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in symbols.items()}
+    return list(symbols.values()), rule
 
 
 def _at(arrays: Arrays, where: np.ndarray) -> Arrays:

@@ -106,14 +106,14 @@ class Gap:
             given = (array[due] for array in (*arrays, place))
             ((before, after),), (noise,) = self._near.settle(*given, ends, rtol=1e-4)
             crosses = np.sign(before) * np.sign(after) < 0
-            step, doubt = (
+            step, uncertainty = (
                 (reach[due] * part / (before - after))[crosses]
                 for part in (before + after, 2 * noise.sum(axis=0))
             )
             due = due[crosses]
             shift[due] += step
             if round_:
-                error[due] = np.abs(step) / 5000 + np.abs(doubt)
+                error[due] = np.abs(step) / 5000 + np.abs(uncertainty)
                 due = due[np.abs(step) > 1e-4 * blur[due]]
             reach /= 100
         return shift, error

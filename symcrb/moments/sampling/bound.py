@@ -12,7 +12,7 @@ from scipy import sparse
 from symcrb.model.selection import Support
 from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.moments.sampling.buckets import Buckets
-from symcrb.moments.sampling.cell_index import Roster, keys_of
+from symcrb.moments.sampling.cell_index import CellIndex, keys_of
 from symcrb.moments.sampling.errors import HEAVY_TAILS, ErrorQuestion
 from symcrb.moments.sampling.projection import Packing
 from symcrb.moments.sampling.question import Answer, Evidence, Fields
@@ -30,7 +30,7 @@ _LEAST_TAIL_POWER = 1.75  # the product of error and score needs a variance, nea
 class BoundQuestion(ErrorQuestion):
     biased: bool = False
     supports: tuple[Support, ...] | None = None  # the cells to sum, if not all
-    roster: Roster = field(default_factory=Roster)
+    cell_index: CellIndex = field(default_factory=CellIndex)
 
     @property
     def counted(self) -> Support:
@@ -49,7 +49,7 @@ class BoundQuestion(ErrorQuestion):
         points = len(self.layout.score_scales)
         capacity = np.clip(_TABLE_NUMBERS // (points * (self.width + 1)), 4, _MOST_BUCKETS)
         grouped = len(self.layout.true) < self.layout.size
-        return replace(self, roster=self.roster.extended(strangers, int(capacity), grouped))
+        return replace(self, cell_index=self.cell_index.extended(strangers, int(capacity), grouped))
 
     def tally(self, draws: Draws) -> Tally:
         draws = self._wanted(draws)
@@ -72,9 +72,9 @@ class BoundQuestion(ErrorQuestion):
         return Draws(draws.selected[keep], draws.scores[keep], draws.weights[:, keep], errors)
 
     def _bucket_sums(self, draws: Draws) -> Tally:
-        buckets, strangers = self.roster.place(draws.selected, np.array(self.layout.true, int))
+        buckets, strangers = self.cell_index.place(draws.selected, np.array(self.layout.true, int))
         targets = self.chosen(draws) if draws.errors is None else draws.errors
-        packed, size = self.packing.pack(draws.scores, targets), len(self.roster.parents)
+        packed, size = self.packing.pack(draws.scores, targets), len(self.cell_index.parents)
         starts = np.arange(len(buckets) + 1, dtype=np.int32)
         members = sparse.csc_array((draws.weights[0], buckets, starts), (size, len(buckets)))
         sums, noise, places = [], [], buckets.astype(np.intp)
@@ -84,8 +84,11 @@ class BoundQuestion(ErrorQuestion):
         return Tally({"buckets": np.stack(sums), "noise": np.stack(noise)}, None, strangers)
 
     def _buckets(self, evidence: Evidence) -> Buckets:
-        size = evidence.sums["noise"].shape[1]  # the roster may since have grown
-        parents, is_cell = np.array(self.roster.parents[:size]), self.roster.is_cell()[:size]
+        size = evidence.sums["noise"].shape[1]  # the index may since have grown
+        parents, is_cell = (
+            np.array(self.cell_index.parents[:size]),
+            self.cell_index.is_cell()[:size],
+        )
         return Buckets(self.packing, evidence, parents, is_cell, self.full)
 
     def answer(self, evidence: Evidence) -> Answer:

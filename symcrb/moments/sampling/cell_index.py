@@ -2,7 +2,7 @@
 
 A draw is counted in its own cell if that is listed. Failing that, it goes to the group of cells
 that select the same true parameters; and failing that, to bucket 0. Merging cells can only lower
-a bound, so any roster is on the safe side.
+a bound, so any cell index is on the safe side.
 """
 
 from __future__ import annotations
@@ -33,13 +33,13 @@ def keys_of(masks: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Index:
+class _BucketTable:
     """Buckets by key, with 0 for a key that is not listed."""
 
     buckets: dict[int, int] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Index, (self.buckets,)
+        return _BucketTable, (self.buckets,)
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -65,9 +65,9 @@ class _Index:
 
 
 @dataclass(frozen=True)
-class Roster:
-    cells: _Index = field(default_factory=_Index)
-    groups: _Index = field(default_factory=_Index)
+class CellIndex:
+    cells: _BucketTable = field(default_factory=_BucketTable)
+    groups: _BucketTable = field(default_factory=_BucketTable)
     parents: tuple[int, ...] = (0,)  # the bucket that each one joins if it has too few draws
 
     def is_cell(self) -> np.ndarray:
@@ -82,7 +82,7 @@ class Roster:
         buckets[unlisted] = self.groups.find(groups)
         return buckets, np.stack([keys[unlisted], groups], axis=1)
 
-    def extended(self, strangers: np.ndarray, capacity: int, grouped: bool) -> Roster:
+    def extended(self, strangers: np.ndarray, capacity: int, grouped: bool) -> CellIndex:
         """With the commonest of the strangers listed, as far as there is room."""
         cells, groups = dict(self.cells.buckets), dict(self.groups.buckets)
         parents = list(self.parents)
@@ -94,7 +94,7 @@ class Roster:
         for key, group in strangers[_commonest(strangers[:, 0], capacity - len(parents))].tolist():
             cells[key] = len(parents)
             parents.append(groups.get(group, 0))
-        return Roster(_Index(cells), _Index(groups), tuple(parents))
+        return CellIndex(_BucketTable(cells), _BucketTable(groups), tuple(parents))
 
 
 def _commonest(keys: np.ndarray, room: int) -> np.ndarray:

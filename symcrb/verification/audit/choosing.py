@@ -9,7 +9,7 @@ from symcrb.errors import SymcrbError
 from symcrb.verification.audit.moments import cell_weights
 from symcrb.verification.audit.subject import Draws, Support, Unauditable, Values
 from symcrb.verification.audit.variations import Variation, Variations
-from symcrb.verification.exploring import Outcome, find
+from symcrb.verification.exploring import Assessment, find
 
 _PILOTS, _PILOTS_FOR_ANOTHER, _HALVINGS = 90, 12, 40
 _LIKELIEST = 0.93  # the most that one cell should take
@@ -52,9 +52,9 @@ class Chooser:
         return min(self.trials, key=lambda trial: trial.fault)
 
     def _search(self, start: Values, pilots: int, unlike: Values | None = None) -> None:
-        def suits(variation: Variation) -> Outcome | None:
+        def suits(variation: Variation) -> Assessment | None:
             trial = self._try(variation, start, unlike)
-            return None if trial is None else Outcome(not trial.fault, -trial.fault)
+            return None if trial is None else Assessment(not trial.fault, -trial.fault)
 
         if not self.trials or self._best.fault:
             find(self.variations.strategy(), suits, seed=0, examples=pilots)

@@ -14,7 +14,7 @@ from symcrb.verification.audit.inspection import Difference, Inspection
 from symcrb.verification.audit.subject import Unauditable, Values
 from symcrb.verification.audit.variations import Variation, Variations
 from symcrb.verification.candidates import rounded
-from symcrb.verification.exploring import Outcome, find, shrunk
+from symcrb.verification.exploring import Assessment, find, shrunk
 from symcrb.verification.verdict import Verdict
 
 _PLANNED, _DRAWN, _SHRINKS = 24, 16, 16  # glances, if each is by formula
@@ -47,12 +47,12 @@ class Hunt:
             find(self.variations.strategy(), self._glance, seed=0, examples=_DRAWN // cost)
         return None if self.refutation is None else self._simplest(*self.refutation)
 
-    def _glance(self, variation: Variation) -> Outcome | None:
+    def _glance(self, variation: Variation) -> Assessment | None:
         """Its score is the largest difference, in tolerances."""
         try:
             values = self.variations.applied(variation, self.start)
             if repr(values) in self.seen:
-                return Outcome(False)
+                return Assessment(False)
             self.seen.add(repr(values))
             differences = self.inspection.glance(values)
             verdict = self.inspection.confirmed(differences, values)
@@ -67,7 +67,7 @@ class Hunt:
             return None
         if verdict is not None:
             self.refutation = verdict, values
-        return Outcome(verdict is not None, _worst(differences))
+        return Assessment(verdict is not None, _worst(differences))
 
     def _simplest(self, verdict: Verdict, values: Values) -> Verdict:
         """The same fault at rounder values, if Hypothesis can shrink them."""

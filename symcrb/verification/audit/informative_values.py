@@ -9,7 +9,7 @@ import sympy as sp
 
 from symcrb.verification import boundaries
 from symcrb.verification.audit.subject import Values
-from symcrb.verification.domain import Domain, Span
+from symcrb.verification.domain import Domain, SymbolRange
 
 _MOST_NUMBERS, _MOST_PARTS = 8, 5
 _ORDINARY = 20  # and its reciprocal
@@ -66,5 +66,5 @@ def _real(name: str) -> sp.Symbol:
     return sp.Symbol(name, real=True)
 
 
-def _line(name: str) -> Span:
-    return Span(_real(name), -np.inf, np.inf)
+def _line(name: str) -> SymbolRange:
+    return SymbolRange(_real(name), -np.inf, np.inf)

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.verification.growth import build
+from symcrb.verification.size_limits import build
 
 _LARGEST_INVERTED = 4
 _LARGEST_MATRIX_POWER = 8
@@ -35,9 +35,8 @@ def times(left: Any, right: Any) -> Any:
     left, right = operand(left), operand(right)
     if is_matrix(left) and is_matrix(right) and left.cols != right.rows:
         raise ModelError(f"matrices of shapes {left.shape} and {right.shape} have no product")
-    return (
-        operand(left * right) if is_matrix(left) or is_matrix(right) else build(sp.Mul, left, right)
-    )
+    are_scalars = not (is_matrix(left) or is_matrix(right))
+    return build(sp.Mul, left, right) if are_scalars else operand(left * right)
 
 
 def over(top: Any, bottom: Any) -> Any:

@@ -8,8 +8,8 @@ import sympy as sp
 
 from symcrb import special
 from symcrb.special import MarcumQ, Phi, phi
-from symcrb.verification.growth import build
-from symcrb.verification.reading.spelling import key_of
+from symcrb.verification.reading.latex import key_of
+from symcrb.verification.size_limits import build
 
 Forms = dict[int | None, Callable[..., Any]]  # by the number of arguments; None for any number
 

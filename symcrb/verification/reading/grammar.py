@@ -43,7 +43,7 @@ items: either (_COMMA either)*
 """
 
 
-class _Ready(Lexer):
+class _PreparedTokens(Lexer):
     """The tokens are made beforehand."""
 
     def __init__(self, configuration: Any) -> None:
@@ -55,7 +55,7 @@ class _Ready(Lexer):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, start="either", parser="lalr", lexer=_Ready)
+    return Lark(_GRAMMAR, start="either", parser="lalr", lexer=_PreparedTokens)
 
 
 def parse(tokens: list[Token]) -> Tree:

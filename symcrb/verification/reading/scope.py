@@ -11,28 +11,26 @@ from sympy.core.function import AppliedUndef
 
 from symcrb.compiler.kernels.binding import by_name
 from symcrb.errors import ModelError, SymcrbError
-from symcrb.verification.decimals import Rounded
-from symcrb.verification.growth import substituted
-from symcrb.verification.objects import require_modest_size, standard
+from symcrb.verification.exact_form import RoundedDecimal, standard
 from symcrb.verification.reading.functions import CONSTANTS, FUNCTIONS
 from symcrb.verification.reading.grammar import parse
-from symcrb.verification.reading.reader import Chain, Reader
-from symcrb.verification.reading.rows import name_of
-from symcrb.verification.reading.spelling import key_of
+from symcrb.verification.reading.latex import key_of
+from symcrb.verification.reading.reader import ClaimReader, RelationChain, name_of
 from symcrb.verification.reading.tokens import tokens_of
+from symcrb.verification.size_limits import require_modest_size, substituted
 
 T = TypeVar("T")
 _SIGNATURE = re.compile(r"\s*(.+?)\s*(?:\((.+)\))?\s*", re.DOTALL)
 _IN_PROGRESS = object()
 
 
-class Scope:
+class Namespace:
     """A name in `ranges` that is otherwise unknown declares a real symbol."""
 
     def __init__(
         self, symbols: Iterable[sp.Symbol], ranged: Iterable[Any], definitions: Mapping[Any, Any]
     ) -> None:
-        self._symbols = by_name(s for s in set(symbols) if not isinstance(s, Rounded))
+        self._symbols = by_name(s for s in set(symbols) if not isinstance(s, RoundedDecimal))
         self._definitions: dict[str, tuple[list[str], Any]] = {}
         self._defined: dict[str, Any] = {}
         self._spellings: dict[str, set[str]] = {}
@@ -81,19 +79,19 @@ class Scope:
     def value(self, given: Any, what: str) -> Any:
         """Text or an object, with the definitions written out."""
         if isinstance(given, str):
-            return self._read(given, Reader(self).read)
+            return self._read(given, ClaimReader(self).read)
         if isinstance(given, sp.Lambda):
             return sp.Lambda(given.variables, self._expanded(standard(given.expr, what)))
         return self._expanded(standard(given, what))
 
-    def chains(self, text: str, labelled: bool) -> list[Chain]:
+    def chains(self, text: str, labelled: bool) -> list[RelationChain]:
         """If `labelled`, it may open with a name for the result, as in `J = ...`."""
 
-        def chains(tree: Any) -> list[Chain]:
+        def chains(tree: Any) -> list[RelationChain]:
             if labelled and tree.data == "chain" and self._is_label(*tree.children[:2]):
                 tree = Tree("chain", tree.children[2:])
             parts = tree.children if tree.data == "both" else [tree]
-            found = [Reader(self).chain(part) for part in parts]
+            found = [ClaimReader(self).chain(part) for part in parts]
             require_modest_size(sp.Tuple(*(m for chain in found for m in chain.members)))
             return found
 
@@ -141,7 +139,7 @@ class Scope:
             return self.value(body, f"the definition of {name}")
         variables = {key_of(p): sp.Dummy(key_of(p), real=True) for p in parameters}
         if isinstance(body, str):
-            body = self._read(body, Reader(self, variables).read)
+            body = self._read(body, ClaimReader(self, variables).read)
         else:
             body = self.value(body, f"the definition of {name}")
             body = substituted(

@@ -8,15 +8,22 @@ from lark import Token
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.verification.reading.functions import WITH_SUBSCRIPT, is_built_in
-from symcrb.verification.reading.latex import is_latex, without_layout
-from symcrb.verification.reading.spelling import ACCENTS, FONTS, key_of
+from symcrb.verification.reading.latex import ACCENTS, FONTS, is_latex, key_of, without_layout
 
 MOST_CHARACTERS = 20_000
 MOST_NESTING = 40
 
+_SPELLINGS = {
+    "==": r"= == \equiv \triangleq",
+    "!=": r"!= \ne \neq",
+    "<": r"< \lt \prec",
+    ">": r"> \gt \succ",
+    "<=": r"<= \le \leq \leqslant \preceq",
+    ">=": r">= \ge \geq \geqslant \succeq",
+}
+RELATIONS = {text: relation for relation, texts in _SPELLINGS.items() for text in texts.split()}
 _KINDS = {
-    "RELATION": r"= == < <= > >= != \ne \neq \le \leq \leqslant \ge \geq \geqslant \lt \gt "
-    r"\succ \succeq \prec \preceq \equiv \triangleq",
+    "RELATION": " ".join(RELATIONS),
     "SIGN": "+ -",
     "TIMES": r"* / \cdot \times",
     "_POWER": "^ **",
@@ -141,9 +148,7 @@ def _with_bars_paired(tokens: list[Token]) -> list[Token]:
                 raise ModelError(
                     "the bars could pair in two ways: write abs(...) or \\left|...\\right|"
                 )
-            tokens[at] = Token(
-                *(("CLOSE_FENCE", r"\rvert") if closes else ("OPEN_FENCE", r"\lvert"))
-            )
+            tokens[at] = Token(_KIND_OF[bar := r"\rvert" if closes else r"\lvert"], bar)
         if "OPEN" in tokens[at].type or token.type == "_INTEGRAL":
             levels.append(_Level(by_bar=token.type == "BAR"))
         elif ("CLOSE" in tokens[at].type or token.type == "DIFFERENTIAL") and len(levels) > 1:

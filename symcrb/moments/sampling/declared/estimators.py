@@ -10,7 +10,7 @@ import numpy as np
 from symcrb.errors import ModelError
 from symcrb.model.functions import BatchFunction
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions
-from symcrb.moments.sampling.declared.laws import Law, as_rows
+from symcrb.moments.sampling.declared.laws import ObservationSampler, as_rows
 from symcrb.moments.sampling.tails import Outliers
 
 
@@ -24,7 +24,9 @@ class Piece:
     def applies(self, selected: np.ndarray) -> np.ndarray:
         return np.all(selected <= self.mask if self.subsets else selected == self.mask, axis=1)
 
-    def prepared(self, laws: Sequence[Law], pilot: Batch, selected: np.ndarray) -> Piece:
+    def prepared(
+        self, laws: Sequence[ObservationSampler], pilot: Batch, selected: np.ndarray
+    ) -> Piece:
         """For one point of a sweep, from a few of its draws."""
         return self
 
@@ -66,9 +68,11 @@ class Explicit(Piece):
 @dataclass(frozen=True)
 class Called(Piece):
     function: Callable[..., np.ndarray]
-    laws: Sequence[Law] = ()
+    laws: Sequence[ObservationSampler] = ()
 
-    def prepared(self, laws: Sequence[Law], pilot: Batch, selected: np.ndarray) -> Piece:
+    def prepared(
+        self, laws: Sequence[ObservationSampler], pilot: Batch, selected: np.ndarray
+    ) -> Piece:
         return replace(self, laws=laws)
 
     def errors(self, batch: Batch, selected: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ _NEGLIGIBLE = 1e-17
 _MASS_TOLERANCE = 1e-5
 
 
-class Law:
+class ObservationSampler:
     """An observation's law, compiled once for all the points of a sweep."""
 
     def __init__(self, observation: Observation) -> None:
@@ -38,7 +38,7 @@ class Law:
         self._size = Expressions([observation.size if isinstance(observation, Repeated) else 1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Law, (self.observation,)
+        return ObservationSampler, (self.observation,)
 
     def copies(self, values: Batch) -> int:
         return round(float(self._size(values)[0, 0]))
@@ -170,7 +170,7 @@ def _stretches(rays: Rays, ray: int) -> Sequence[np.ndarray]:
     return np.full(len(edges) - 1, ray), edges[:-1], np.diff(edges), masses(edges)
 
 
-def as_rows(laws: Sequence[Law], batch: Batch) -> np.ndarray:
+def as_rows(laws: Sequence[ObservationSampler], batch: Batch) -> np.ndarray:
     """(n, L): the observations in order, with a Sample's copies one after another."""
     blocks = []
     for law in laws:

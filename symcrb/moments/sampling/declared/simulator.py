@@ -23,7 +23,7 @@ from symcrb.moments.sampling.declared.expressions import (
     count_of,
     rows_of,
 )
-from symcrb.moments.sampling.declared.laws import Law, Sampler, as_rows
+from symcrb.moments.sampling.declared.laws import ObservationSampler, Sampler, as_rows
 from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 
 Rule = Mapping[Support, Boolean] | Callable[..., Any]
@@ -58,7 +58,7 @@ class Regions:
 class Blueprint:
     """What the simulators of one sweep share, compiled once."""
 
-    laws: Sequence[Law]
+    laws: Sequence[ObservationSampler]
     rule: Regions | Callable[..., Any]
     truth: Expressions
     true: Support
@@ -81,7 +81,7 @@ class Blueprint:
     ) -> Blueprint:
         candidates = list(rule) if isinstance(rule, Mapping) else [()]
         return cls(
-            [Law(observation) for observation in model.observations],
+            [ObservationSampler(observation) for observation in model.observations],
             Regions(rule, len(model.params), model.has_counts)
             if isinstance(rule, Mapping)
             else rule,

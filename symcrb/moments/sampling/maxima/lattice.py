@@ -1,10 +1,8 @@
 """A grid over the unknowns that may have several peaks. Each draw climbs from its best nodes."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
@@ -12,12 +10,12 @@ from scipy import special
 from symcrb.errors import AccuracyError
 from symcrb.moments.sampling.declared.expressions import Batch, count_of, rows_of
 from symcrb.moments.sampling.maxima.likelihood import MOST_NUMBERS, Likelihood, Table
-from symcrb.moments.sampling.maxima.survey import Survey
+from symcrb.moments.sampling.maxima.pilot_fit import PilotFit
 
 # For a likelihood that separates into data and unknowns, and for one that does not.
 _MOST_NODES, _PILOT_DRAWS = {True: 1 << 16, False: 1 << 12}, {True: 128, False: 32}
 _FINE_NODES, _FEWEST_ALONG = 2048, 8
-_NEVER = 1e120  # the lag of a node outside the domain, which must have a square
+_NEVER = 1e120  # a node's log-likelihood deficit outside the domain; its square is finite
 _HOPELESS = 8  # standard deviations by which a node must trail the fit to be left out
 
 
@@ -28,27 +26,29 @@ class Lattice:
     """
 
     def __init__(
-        self, likelihood: Likelihood, survey: Survey, pilot: Batch, prune: bool, most: int
+        self, likelihood: Likelihood, pilot_fit: PilotFit, pilot: Batch, prune: bool, most: int
     ) -> None:
-        self.likelihood, self.chart, guide = likelihood, survey.chart, likelihood.guide
+        self.likelihood, self.chart, guide = likelihood, pilot_fit.chart, likelihood.guide
         self._reference = rows_of(pilot, np.arange(1))
-        self._linear = np.flatnonzero(guide.linear & (survey.ranges.lo < survey.ranges.hi))
+        self._linear = np.flatnonzero(guide.linear & (pilot_fit.ranges.lo < pilot_fit.ranges.hi))
         pilot = rows_of(pilot, np.arange(count_of(pilot))[: _PILOT_DRAWS[guide.separates]])
-        nodes, neighbours = _grid(guide, survey, most)
+        nodes, neighbours = _grid(guide, pilot_fit, most)
         self.nodes = np.r_[nodes, [self.chart.origin]]
         heights = np.concatenate([self._profile(part)[0] for _, part in self._blocks(pilot)])
         heights, fitted = heights[:, :-1], heights[:, -1:]
-        gain, lag = _gain(heights, neighbours), np.nan_to_num(fitted - heights, posinf=_NEVER)
-        hopeful = (lag - gain).mean(axis=0) < _HOPELESS * lag.std(axis=0) + 4
-        kept = np.flatnonzero((hopeful | (not prune)) & (lag.min(axis=0) < _NEVER))
+        gain, deficit = _gain(heights, neighbours), np.nan_to_num(fitted - heights, posinf=_NEVER)
+        hopeful = (deficit - gain).mean(axis=0) < _HOPELESS * deficit.std(axis=0) + 4
+        kept = np.flatnonzero((hopeful | (not prune)) & (deficit.min(axis=0) < _NEVER))
         needed, places = np.unique(np.r_[[kept], *neighbours[..., kept]], return_inverse=True)
         self._kept, *sides = places.reshape(-1, len(kept))
         self._neighbours, self._gain = np.array(sides), gain[:, kept].max(axis=0)
-        # The pilot is small, so its spread is given the benefit of the doubt.
-        deviates = lag.mean(axis=0) / (1.1 * lag.std(axis=0) + 1e-9)
+        # The pilot is small, so its standard deviation is inflated a little.
+        deviates = deficit.mean(axis=0) / (1.1 * deficit.std(axis=0) + 1e-9)
         # The far end of an open range stands for no peak: a draw that goes there is refused.
         at_end = (neighbours == np.arange(len(nodes))).any(axis=1)
-        remote = at_end[np.isinf(self.chart.hi - self.chart.lo)[list(survey.rugged)]].any(axis=0)
+        remote = at_end[np.isinf(self.chart.hi - self.chart.lo)[list(pilot_fit.multimodal)]].any(
+            axis=0
+        )
         chances = np.where(remote | (deviates > _HOPELESS), 0.0, special.ndtr(-deviates))
         self.nodes, self.chances = nodes[needed], chances[needed]
         del self._tables
@@ -57,9 +57,8 @@ class Lattice:
         return {name: value for name, value in vars(self).items() if name != "_tables"}
 
     def cost(self, copies: int) -> int:
-        each = self.likelihood.guide.table_cost(copies) * (1 + len(self._linear)) + len(
-            self._linear
-        )
+        amplitudes = len(self._linear)
+        each = self.likelihood.guide.table_cost(copies) * (1 + amplitudes) + amplitudes
         return int(len(self.nodes) * each)
 
     def starts(self, data: Batch, slack: float, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,18 +91,20 @@ class Lattice:
 
     def _profile(self, data: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The heights (draws, nodes), and the amplitudes that give them on a first axis."""
-        (level, *shifted), bend, inverse = self._tables
+        (level, *shifted), curvature, inverse = self._tables
         heights, chart, linear = level(data), self.chart, self._linear
         if not linear.size:
             return heights, np.zeros((0, *heights.shape))
         slopes = np.array([table(data) - heights for table in shifted])
-        slopes = np.nan_to_num(slopes, posinf=0, neginf=0) + np.einsum("iin->in", bend)[:, None] / 2
+        slopes = (
+            np.nan_to_num(slopes, posinf=0, neginf=0) + np.einsum("iin->in", curvature)[:, None] / 2
+        )
         origin, widths, lo, hi = (
             part[linear, None, None] for part in (chart.origin, chart.widths, chart.lo, chart.hi)
         )
         steps = np.einsum("ijn,jdn->idn", inverse, slopes)
         steps = np.clip(steps, (lo - origin) / widths, (hi - origin) / widths)
-        heights += (steps * (slopes - np.einsum("ijn,jdn->idn", bend, steps) / 2)).sum(axis=0)
+        heights += (steps * (slopes - np.einsum("ijn,jdn->idn", curvature, steps) / 2)).sum(axis=0)
         return heights, origin + widths * steps
 
     @cached_property
@@ -112,18 +113,16 @@ class Lattice:
         guide, reference, linear = self.likelihood.guide, self._reference, self._linear
         shifts = np.diag(self.chart.widths)[linear]
         tables = [guide.table(self.nodes + shift, reference) for shift in (0, *shifts)]
-        bend = np.zeros((len(self.nodes), len(linear), len(linear)))
+        curvature = np.zeros((len(self.nodes), len(linear), len(linear)))
         for k, shift in enumerate(shifts):
             change = guide.slope(reference, self.nodes) - guide.slope(reference, self.nodes + shift)
-            bend[:, k] = np.nan_to_num((change * self.chart.widths)[:, linear], posinf=0, neginf=0)
+            curvature[:, k] = np.nan_to_num(
+                (change * self.chart.widths)[:, linear], posinf=0, neginf=0
+            )
         # Where the signal all but vanishes, rounding would decide the amplitude.
-        inverse = np.linalg.inv(
-            bend
-            + 1e-9
-            * (1 + np.abs(bend).max(axis=(1, 2), keepdims=True, initial=0))
-            * np.eye(len(linear))
-        )
-        return tables, np.moveaxis(bend, 0, -1).copy(), np.moveaxis(inverse, 0, -1).copy()
+        ridge = 1e-9 * (1 + np.abs(curvature).max(axis=(1, 2), keepdims=True, initial=0))
+        inverse = np.linalg.inv(curvature + ridge * np.eye(len(linear)))
+        return tables, np.moveaxis(curvature, 0, -1).copy(), np.moveaxis(inverse, 0, -1).copy()
 
     @cached_property
     def _correction(self) -> np.ndarray | float:
@@ -149,18 +148,20 @@ def _gain(heights: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return gain * len(neighbours) / 2
 
 
-def _grid(guide: Likelihood, survey: Survey, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _grid(guide: Likelihood, pilot_fit: PilotFit, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The nodes, and their neighbours: (axes, 2, nodes). At an end, a node is its own."""
-    cyclic = survey.ranges.cyclic
-    axes = {axis: nodes[: len(nodes) - cyclic[axis]] for axis, nodes in survey.rugged.items()}
+    cyclic = pilot_fit.ranges.cyclic
+    axes = {
+        axis: nodes[: len(nodes) - cyclic[axis]] for axis, nodes in pilot_fit.multimodal.items()
+    }
     if len(axes) > 1 and prod(map(len, axes.values())) > _FINE_NODES:
         # Half of a line's nodes still leave several to each lobe.
         axes = {a: np.r_[n[:-1:2], n[-1]] if len(n) > 12 else n for a, n in axes.items()}
     limit = _MOST_NODES[guide.separates]
     while (size := prod(map(len, axes.values()))) > min(most, limit):
-        # A wave needs all of its nodes, since each of its lobes is a rival.
+        # A periodic axis keeps all its nodes, since any lobe may hold the maximum.
         spare = [
-            a for a in axes if np.isinf(survey.ranges.period[a]) and len(axes[a]) > _FEWEST_ALONG
+            a for a in axes if np.isinf(pilot_fit.ranges.period[a]) and len(axes[a]) > _FEWEST_ALONG
         ]
         if not spare and size <= limit:
             break
@@ -173,18 +174,14 @@ def _grid(guide: Likelihood, survey: Survey, most: int) -> tuple[np.ndarray, np.
         nodes = axes[longest := max(spare, key=lambda axis: len(axes[axis]))]
         axes[longest] = nodes[np.linspace(0, len(nodes) - 1, len(nodes) * 4 // 5).astype(int)]
     index = np.arange(prod(shape := tuple(map(len, axes.values())))).reshape(shape)
-    nodes = np.tile(survey.chart.origin, (index.size, 1))
+    nodes = np.tile(pilot_fit.chart.origin, (index.size, 1))
     places = dict(zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True))
     # Phases first, so that they then follow their frequencies.
-    for axis in sorted(axes, key=lambda k: np.count_nonzero(survey.ranges.directions[k])):
-        nodes = survey.ranges.placed(nodes, axis, places[axis].ravel())
-    neighbours = [
-        [
-            index.take(
-                np.arange(shape[k]) + step, k, mode="wrap" if cyclic[axis] else "clip"
-            ).ravel()
-            for step in (-1, 1)
-        ]
-        for k, axis in enumerate(axes)
-    ]
+    for axis in sorted(axes, key=lambda k: np.count_nonzero(pilot_fit.ranges.directions[k])):
+        nodes = pilot_fit.ranges.placed(nodes, axis, places[axis].ravel())
+    neighbours = []
+    for k, axis in enumerate(axes):
+        sides = np.arange(shape[k]) - 1, np.arange(shape[k]) + 1
+        mode: Literal["wrap", "clip"] = "wrap" if cyclic[axis] else "clip"
+        neighbours.append([index.take(side, k, mode=mode).ravel() for side in sides])
     return nodes, np.array(neighbours)

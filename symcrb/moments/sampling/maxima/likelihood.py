@@ -15,7 +15,7 @@ from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.unsolved import outermost
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
-from symcrb.moments.sampling.maxima.ranges import Limits
+from symcrb.moments.sampling.maxima.ranges import RangeFormulas
 
 # From a batch to its heights at some fixed points: (draws, points).
 Table = Callable[[Batch], np.ndarray]
@@ -53,10 +53,9 @@ class Likelihood:
         self._used = (whole.free_symbols | domain.free_symbols) - set(unknowns)
         self._sums, self._domain = Expressions(fixed), Expressions([domain])
         self._height, self._slope = Expressions(whole[:1]), Expressions(whole[1:])
-        self.limits: Limits = (
-            guide.limits
-            if guide
-            else Limits(self._formula, unknowns, counted, observed, domain, within)
+        setting = unknowns, counted, observed, domain, within
+        self.limits: RangeFormulas = (
+            guide.limits if guide else RangeFormulas(self._formula, *setting)
         )
 
     def data(self, batch: Batch) -> Batch:
@@ -130,16 +129,16 @@ class Likelihood:
                 found.add(unknown)
         return np.array([unknown in found for unknown in self.unknowns])
 
-    def landmarks(self, data: Batch, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    def locations(self, data: Batch, axis: int) -> tuple[np.ndarray, np.ndarray]:
         """Where a residual such as `t - delay` or `x - location` is least, in any units.
 
-        First those that the model fixes, and then each draw's own: (draws, landmarks).
+        First those that the model fixes, and then each draw's own: (draws, locations).
         """
-        fixed, own = (places.each(data) for places in self._landmarks[axis])
+        fixed, own = (places.each(data) for places in self._locations[axis])
         return np.real(fixed), np.hstack([np.zeros((count_of(data), 0)), *own]).real
 
     @cached_property
-    def _landmarks(self) -> list[tuple[Expressions, Expressions]]:
+    def _locations(self) -> list[tuple[Expressions, Expressions]]:
         sums = [node for node in self._formula.atoms(sp.Add) if len(node.args) <= _LONGEST_RESIDUAL]
 
         def least(node: sp.Expr, unknown: sp.Symbol) -> sp.Expr | None:

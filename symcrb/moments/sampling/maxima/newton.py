@@ -16,17 +16,17 @@ _LAST_STEP = 1e-3  # a full Newton step this short leaves an error of its square
 _EPS = np.finfo(float).eps
 
 
-class Summits(NamedTuple):
+class Maxima(NamedTuple):
     values: np.ndarray
     heights: np.ndarray
     reached: np.ndarray
 
-    def at(self, rows: np.ndarray) -> Summits:
-        return Summits(*(part[rows] for part in self))
+    def at(self, rows: np.ndarray) -> Maxima:
+        return Maxima(*(part[rows] for part in self))
 
 
 @dataclass(frozen=True)
-class Chart:
+class Coordinates:
     """Coordinates in which a standard deviation is about 1. A scale is on a logarithmic axis."""
 
     origin: np.ndarray
@@ -55,7 +55,7 @@ class Chart:
 
     @property
     def box(self) -> list[np.ndarray]:
-        """An axis with ends is never one that follows another."""
+        """The bounds, in these coordinates. Only an unbounded axis is ever coupled to another."""
         ends = (self.lo, self.hi)
         return [
             np.where(self.logarithmic, np.log(end / self.origin), end - self.origin) / self.units
@@ -71,12 +71,12 @@ class Ascent:
     """With `pooled`, each point's height is the mean over all the draws."""
 
     likelihood: Likelihood
-    chart: Chart
+    chart: Coordinates
     data: Batch
     free: np.ndarray  # (points, unknowns). The others are zero.
     pooled: int = 0  # the number of draws
 
-    def climb(self, starts: np.ndarray) -> Summits:
+    def climb(self, starts: np.ndarray) -> Maxima:
         """A local maximum for each row of `starts`."""
         found = self._climb(starts, self.free)
         # A kink in one unknown stops a joint step, so then each takes its turn alone.
@@ -85,7 +85,7 @@ class Ascent:
                 found = self._climb(found.values, self.free & alone)
         return found
 
-    def _climb(self, starts: np.ndarray, movable: np.ndarray) -> Summits:
+    def _climb(self, starts: np.ndarray, movable: np.ndarray) -> Maxima:
         chart, rows = self.chart, np.arange(len(starts))
         lo, hi = chart.box
         points = np.where(self.free, np.clip(chart.points(starts), lo, hi), 0.0)
@@ -109,7 +109,7 @@ class Ascent:
             done = converging | (np.abs(moved) <= _TOLERANCE).all(axis=1)
             reached[rows[done]] = True
             rows = rows[~done & np.isfinite(length)]
-        return Summits(self._values(slice(None), points), heights, reached)
+        return Maxima(self._values(slice(None), points), heights, reached)
 
     def _values(self, rows: np.ndarray | slice, points: np.ndarray) -> np.ndarray:
         inside = np.clip(self.chart.values(points), self.chart.lo, self.chart.hi)
@@ -124,11 +124,8 @@ class Ascent:
         if self.pooled:
             slopes = slopes.reshape(len(rows), self.pooled, -1).mean(axis=1)
         stretch = chart.units * np.where(chart.logarithmic, chart.values(points), 1.0)
-        return np.where(
-            self.free[rows],
-            np.where(self.free[rows], slopes, 0.0) @ chart.directions.T * stretch,
-            0.0,
-        )
+        free = self.free[rows]
+        return np.where(free, np.where(free, slopes, 0.0) @ chart.directions.T * stretch, 0.0)
 
     def _arguments(self, rows: np.ndarray, points: np.ndarray) -> tuple[Batch, np.ndarray]:
         values = self._values(rows, points)
@@ -155,12 +152,18 @@ class Ascent:
             self._slope(rows, here + nudges * axis) - slope if used else 0 * slope
             for axis, used in zip(eye, map(np.any, movable.T), strict=True)
         ]
-        bend = np.nan_to_num(np.stack(changes, axis=1) / nudges[..., None], posinf=0, neginf=0)
+        curvature = np.nan_to_num(np.stack(changes, axis=1) / nudges[..., None], posinf=0, neginf=0)
         held = (at_lo & (slope < 0)) | (at_hi & (slope > 0))
-        moving = movable & ~held & ((slope != 0) | bend.any(axis=1))
+        moving = movable & ~held & ((slope != 0) | curvature.any(axis=1))
         slope = np.where(moving, np.clip(slope, -1e300, 1e300), 0.0)
-        bend = np.where(moving[:, None] & moving[..., None], (bend + bend.mT) / 2, eye)
-        sizes, axes = np.linalg.eigh(bend) if len(eye) > 1 else (bend[:, 0], np.ones_like(bend))
+        curvature = np.where(
+            moving[:, None] & moving[..., None], (curvature + curvature.mT) / 2, eye
+        )
+        sizes, axes = (
+            np.linalg.eigh(curvature)
+            if len(eye) > 1
+            else (curvature[:, 0], np.ones_like(curvature))
+        )
         along = np.einsum("ni,nij->nj", slope, axes)
         sizes = np.maximum(np.abs(sizes), np.abs(along) / radius[:, None] + 1e-300)
         return np.einsum("nj,nij->ni", along / sizes, axes) * moving

@@ -1,4 +1,4 @@
-"""MSL and the full CML as pieces of an estimator."""
+"""MSL and the full CML, maximised numerically for each draw in a cell."""
 
 from __future__ import annotations
 
@@ -6,43 +6,46 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import special
 
 from symcrb.moments.sampling.declared.estimators import Piece
-from symcrb.moments.sampling.declared.expressions import Batch, Expressions, rows_of
-from symcrb.moments.sampling.declared.laws import Law
+from symcrb.moments.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
+from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.ranges import Ranges
-from symcrb.moments.sampling.maxima.search import MissedError, Search
-from symcrb.moments.sampling.maxima.unbounded import runaways
+from symcrb.moments.sampling.maxima.search import Maximiser, MissedError
 from symcrb.moments.sampling.tails import Outliers
 
 _FEWEST_DRAWS, _PILOT_DRAWS = 16, 128
 _AUDIT_WORK, _FEWEST_AUDITED = 1 << 22, 8
+_PATHS = 32
+_REACHES = 2.0 ** np.arange(-4, 21)  # in standard deviations
+_DISTANCES = (1e-1, 1e-2, 1e-3)
 
 
 @dataclass(frozen=True)
 class _Pilot:
-    """Draws to learn a search from. The true values may expose a search, but never serve one."""
+    """Draws to tune a search on. The true values only test a search, and never start one."""
 
     likelihood: Likelihood
     data: Batch
     in_cell: bool  # false if the cell is too rare to have given the draws
     ranges: Ranges
-    witness: np.ndarray
+    truth: np.ndarray
     copies: int
 
-    def search(self, ranges: Ranges, thorough: bool = False) -> Search:
-        return Search.learnt(self.likelihood, self.data, ranges, self.in_cell, thorough)
+    def search(self, ranges: Ranges, thorough: bool = False) -> Maximiser:
+        return Maximiser.tuned(self.likelihood, self.data, ranges, self.in_cell, thorough)
 
-    def audited(self, search: Search, data: Batch, free: np.ndarray, most: int) -> Search:
+    def audited(self, search: Maximiser, data: Batch, free: np.ndarray, most: int) -> Maximiser:
         """This search, or a more thorough one, once it has passed on some of these draws."""
         affordable = max(_AUDIT_WORK // search.cost(self.copies), _FEWEST_AUDITED)
         rows = np.arange(min(len(free), most, affordable))
-        trial = rows_of(data, rows), free[rows], self.witness
+        trial = rows_of(data, rows), free[rows], self.truth
         try:
             search.audit(*trial)
         except MissedError:
-            (search := self.search(search.survey.ranges, thorough=True)).audit(*trial)
+            (search := self.search(search.pilot_fit.ranges, thorough=True)).audit(*trial)
         return search
 
 
@@ -53,10 +56,10 @@ class Maximised(Piece):
     likelihood: Likelihood
     region: Expressions | None = None  # for a conditional likelihood
     pilot: _Pilot | None = None
-    search: Search | None = None
-    runaway: tuple[bool, ...] = ()
+    search: Maximiser | None = None
+    divergent: tuple[bool, ...] = ()
     # For the parts of the mask, each of which needs its own lattice.
-    smaller: dict[bytes, Search] = field(default_factory=dict)
+    smaller: dict[bytes, Maximiser] = field(default_factory=dict)
 
     def _free(self, selected: np.ndarray) -> np.ndarray:
         free = np.ones((len(selected), len(self.likelihood.unknowns)), bool)
@@ -64,24 +67,24 @@ class Maximised(Piece):
         return free
 
     @np.errstate(all="ignore")
-    def prepared(self, laws: Sequence[Law], pilot: Batch, selected: np.ndarray) -> Piece:
-        likelihood, rows = (
-            self.likelihood,
-            np.flatnonzero(self.applies(selected) & selected.any(axis=1)),
-        )
+    def prepared(
+        self, laws: Sequence[ObservationSampler], pilot: Batch, selected: np.ndarray
+    ) -> Piece:
+        likelihood = self.likelihood
+        rows = np.flatnonzero(self.applies(selected) & selected.any(axis=1))
         in_cell = len(rows) >= min(_FEWEST_DRAWS, len(selected))
         rows = (rows if in_cell else np.arange(len(selected)))[:_PILOT_DRAWS]
         ranges, drawn = likelihood.limits.at(pilot), rows_of(pilot, rows)
-        witness = np.array([float(pilot.get(symbol, 0.0)) for symbol in likelihood.unknowns])
-        witness = np.where(ranges.cyclic, witness, np.clip(witness, ranges.lo, ranges.hi))
+        truth = np.array([float(pilot.get(symbol, 0.0)) for symbol in likelihood.unknowns])
+        truth = np.where(ranges.cyclic, truth, np.clip(truth, ranges.lo, ranges.hi))
         copies = max(law.copies(pilot) for law in laws)
         free = self._free(selected[rows])
-        learnt = _Pilot(likelihood, likelihood.data(drawn), in_cell, ranges, witness, copies)
-        search = learnt.search(ranges)
-        lost = () if self.region is None else tuple(runaways(search, self.region, laws, drawn))
+        tuned = _Pilot(likelihood, likelihood.data(drawn), in_cell, ranges, truth, copies)
+        search = tuned.search(ranges)
+        lost = () if self.region is None else tuple(_divergent(search, self.region, laws, drawn))
         if in_cell and not any(lost) and not (self.subsets and search.lattice):
-            search = learnt.audited(search, learnt.data, free, _PILOT_DRAWS)
-        return replace(self, pilot=learnt, search=search, runaway=lost, smaller={})
+            search = tuned.audited(search, tuned.data, free, _PILOT_DRAWS)
+        return replace(self, pilot=tuned, search=search, divergent=lost, smaller={})
 
     def cost(self, copies: int) -> int:
         assert self.search is not None
@@ -90,7 +93,7 @@ class Maximised(Piece):
     @property
     def meanless(self) -> np.ndarray:
         meanless = np.zeros_like(self.mask)
-        meanless[self.mask] = self.runaway[: self.mask.sum()] or False
+        meanless[self.mask] = self.divergent[: self.mask.sum()] or False
         return meanless
 
     @property
@@ -98,11 +101,11 @@ class Maximised(Piece):
         assert self.search is not None
         if (lattice := self.search.lattice) is None:
             return None
-        survey, size = self.search.survey, self.mask.sum()
-        (lo, hi, period, _), gaps = survey.ranges, lattice.nodes - survey.chart.origin
+        pilot_fit, size = self.search.pilot_fit, self.mask.sum()
+        (lo, hi, period, _), gaps = pilot_fit.ranges, lattice.nodes - pilot_fit.chart.origin
         bounded, errors = np.zeros_like(self.mask), np.zeros((len(gaps), len(self.mask)))
         bounded[self.mask] = np.isfinite(np.minimum(hi - lo, period))[:size]
-        errors[:, self.mask] = survey.ranges.wrapped(gaps)[:, :size]
+        errors[:, self.mask] = pilot_fit.ranges.wrapped(gaps)[:, :size]
         return Outliers(errors, lattice.chances, bounded)
 
     @np.errstate(all="ignore")
@@ -115,10 +118,12 @@ class Maximised(Piece):
         target = np.r_[truth[self.mask], np.zeros(free.shape[1] - size)]
         for rows, search in self._searches(free):
             found = self._estimates(search, rows_of(data, rows), free[rows])
-            errors[np.ix_(rows, self.mask)] = search.survey.ranges.wrapped(found - target)[:, :size]
+            errors[np.ix_(rows, self.mask)] = search.pilot_fit.ranges.wrapped(found - target)[
+                :, :size
+            ]
         return np.where(self.meanless, 0.0, errors)
 
-    def _searches(self, free: np.ndarray) -> Iterator[tuple[np.ndarray, Search]]:
+    def _searches(self, free: np.ndarray) -> Iterator[tuple[np.ndarray, Maximiser]]:
         assert self.search is not None and self.pilot is not None
         if not (self.subsets and self.search.lattice):
             yield np.arange(len(free)), self.search
@@ -129,13 +134,83 @@ class Maximised(Piece):
                 self.smaller[mask.tobytes()] = unpruned.search(self.pilot.ranges.only(mask))
             yield np.flatnonzero((free == mask).all(axis=1)), self.smaller[mask.tobytes()]
 
-    def _estimates(self, search: Search, data: Batch, free: np.ndarray) -> np.ndarray:
+    def _estimates(self, search: Maximiser, data: Batch, free: np.ndarray) -> np.ndarray:
         assert self.pilot is not None
-        if any(self.runaway):  # the others settle even where these do not
-            starts = np.tile(search.survey.chart.origin, (len(free), 1))
+        if any(self.divergent):  # the others settle even where these do not
+            starts = np.tile(search.pilot_fit.chart.origin, (len(free), 1))
             return search.climb(data, free, np.arange(len(free)), starts).values
         if not self.pilot.in_cell or search is not self.search:
             search = self.pilot.audited(search, data, free, _FEWEST_AUDITED)
         best = search(data, free)
-        search.require_above(best, self.likelihood.height(data, self.pilot.witness * free))
+        search.require_above(best, self.likelihood.height(data, self.pilot.truth * free))
         return best.values
+
+
+class _Paths:
+    """From some draws, paths that move the continuous observations within their domains."""
+
+    def __init__(self, laws: Sequence[ObservationSampler], pilot: Batch) -> None:
+        self.batch = rows_of(pilot, np.arange(_PATHS) // 2 % count_of(pilot))
+        generator, self.moves = np.random.default_rng(0), {}
+        for law in laws:
+            if getattr(law.copy, "discrete", False):
+                continue
+            ends = [getattr(law.copy, "lo", -np.inf), getattr(law.copy, "hi", np.inf)]
+            lo, hi = Expressions(ends)(pilot)[0]
+            for symbol in law.copy.symbols:
+                free = _opened(pilot[symbol], lo, hi)
+                unit = np.subtract(*np.percentile(free, [84, 16])) / (2 * np.sqrt(free.shape[1]))
+                both_ways = np.outer(generator.standard_normal(_PATHS // 2), [1, -1])
+                self.moves[symbol] = (unit * both_ways.reshape(-1, 1), lo, hi)
+
+    def at(self, t: np.ndarray) -> Batch:
+        moved = {
+            symbol: _closed(_opened(self.batch[symbol], lo, hi) + t[:, None] * direction, lo, hi)
+            for symbol, (direction, lo, hi) in self.moves.items()
+        }
+        return self.batch | moved
+
+
+def _opened(x: np.ndarray, lo: float, hi: float) -> np.ndarray:
+    """The domain, mapped onto the whole line."""
+    if np.isinf(lo) and np.isinf(hi):
+        return x
+    return np.log(x - lo if np.isfinite(lo) else 1) - np.log(hi - x if np.isfinite(hi) else 1)
+
+
+def _closed(y: np.ndarray, lo: float, hi: float) -> np.ndarray:
+    if np.isinf(lo):
+        return y if np.isinf(hi) else hi - np.exp(-y)
+    return lo + (np.exp(y) if np.isinf(hi) else (hi - lo) * special.expit(y))
+
+
+def _divergent(
+    search: Maximiser, region: Expressions, laws: Sequence[ObservationSampler], pilot: Batch
+) -> np.ndarray:
+    """A mask of the conditional ML estimates that tend to infinity at the edge of their region.
+
+    At a distance d from a one-sided edge the estimate grows as 1 / d, so it has no mean. Draws
+    cannot show that when the edge is far from the truth, so the edge is found by bisection.
+    """
+    paths, chart = _Paths(laws, pilot), search.pilot_fit.chart
+
+    def inside(t: np.ndarray) -> np.ndarray:
+        return region(paths.at(t))[:, 0]
+
+    near = np.zeros(_PATHS)
+    first = inside(near)
+    crossed = np.array([inside(near + reach) != first for reach in _REACHES])
+    if not (rows := np.flatnonzero(crossed.any(axis=0))).size:
+        return np.zeros(len(chart.origin), bool)
+    far = _REACHES[crossed.argmax(axis=0)]
+    for _ in range(45):
+        same = inside(middle := (near + far) / 2) == first
+        near, far = np.where(same, middle, near), np.where(same, far, middle)
+    places, free = [], np.ones((_PATHS, len(chart.origin)), bool)
+    for distance in _DISTANCES:
+        t = near + np.where(first, -distance, distance)
+        data = search.likelihood.data(paths.at(t))
+        found = search.climb(data, free, rows, np.tile(chart.origin, (len(rows), 1)))
+        places.append(np.where(inside(t)[rows, None], found.values / chart.widths, np.nan))
+    before, after = np.abs(np.diff(places, axis=0))
+    return ((after > 5 * before) & (before > 3)).any(axis=0)

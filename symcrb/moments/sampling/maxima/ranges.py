@@ -64,16 +64,12 @@ class Ranges(NamedTuple):
 
     def only(self, free: np.ndarray) -> "Ranges":
         lo, hi = (np.where(free, end, 0.0) for end in self[:2])
-        return Ranges(
-            lo,
-            hi,
-            np.where(free, self.period, np.inf),
-            np.where(free & free[:, None], self.directions, np.eye(len(free))),
-        )
+        directions = np.where(free & free[:, None], self.directions, np.eye(len(free)))
+        return Ranges(lo, hi, np.where(free, self.period, np.inf), directions)
 
 
-class Limits:
-    """The same as formulas in the known constants."""
+class RangeFormulas:
+    """The ranges and the periods, as formulas in the known constants."""
 
     def __init__(
         self,
@@ -140,10 +136,8 @@ def _margins(domain: Boolean, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) 
     gaps = [c.gts - c.lts for c in sp.And.make_args(domain) if hasattr(c, "gts")]
     gaps += [side for side in (unknown, -unknown) if side.is_nonnegative]
     lines = (polynomial(gap, unknown) for gap in gaps)
-    fixed = [
-        line for line in lines if line and len(line) == 2 and not sp.Tuple(*line).has(*varying)
-    ]
-    return [part for line in fixed for part in line]
+    straight = (line for line in lines if line and len(line) == 2)
+    return [part for line in straight if not sp.Tuple(*line).has(*varying) for part in line]
 
 
 def _waves(model: sp.Basic, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) -> Waves:

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symcrb.errors import LimitError
 
-MOST_DIGITS = 30_000
+MOST_DIGITS, MOST_OPERATIONS = 30_000, 200_000
 _MOST_BITS = MOST_DIGITS * 10 // 3
 _LARGEST_EXPONENT = 10**15
 _LARGEST_COUNT = 5_000
@@ -31,7 +31,7 @@ def build(function: Callable[..., Any], *args: Any) -> Any:
         raise LimitError(f"a number given to {function.__name__} may be at most {_LARGEST_COUNT:,}")
     result = function(*args)
     if isinstance(result, sp.Expr) and not result.is_Matrix:
-        _require(all(_bits(term.as_coeff_Mul()[0]) <= _MOST_BITS for term in _terms(result)))
+        _require(all(_bits(number) <= _MOST_BITS for number in _coefficients(result)))
     return result
 
 
@@ -51,6 +51,17 @@ def substituted(expr: Any, rule: Mapping[Any, Any]) -> Any:
         return node if args == node.args else build(node.func, *args)
 
     return visit(expr) if rule else expr
+
+
+def require_modest_size(value: Any) -> None:
+    """Definitions that build on each other can double a formula each time."""
+
+    @cache
+    def size(node: sp.Basic) -> int:
+        return 1 + sum(map(size, node.args))
+
+    if isinstance(value, sp.Basic) and size(value) > MOST_OPERATIONS:
+        raise LimitError(f"written out, a claim may have at most {MOST_OPERATIONS:,} operations")
 
 
 def is_expandable(expr: Any) -> bool:
@@ -78,8 +89,8 @@ def as_rational(number: sp.Expr, digits: int) -> sp.Rational | None:
     return sp.Rational(rounded) if is_modest or rounded == 0 else None
 
 
-def _terms(expr: sp.Expr) -> tuple[sp.Expr, ...]:
-    return sp.Add.make_args(expr)
+def _coefficients(expr: sp.Expr) -> list[sp.Rational]:
+    return [k for term in sp.Add.make_args(expr) if (k := term.as_coeff_Mul()[0]).is_Rational]
 
 
 def _bits(number: sp.Expr) -> int:
@@ -89,10 +100,10 @@ def _bits(number: sp.Expr) -> int:
 def _require_modest_power(base: sp.Expr, exponent: sp.Expr) -> None:
     raised = [base, *exponent.atoms(sp.log)]  # exp(k log 9) becomes 9^k
     bits = sum(_bits(number) for part in raised for number in part.atoms(sp.Rational))
-    coefficients = [term.as_coeff_Mul()[0] for term in _terms(exponent)]
-    _require(all(abs(k.p) * bits <= _MOST_BITS for k in coefficients if k.is_Rational))
+    coefficients = _coefficients(exponent)
+    _require(all(abs(k.p) * bits <= _MOST_BITS for k in coefficients))
     # sympy clears a root from a denominator by raising it to nearly the root's order.
-    _require(all(k.q * bits <= 10 * _MOST_BITS for k in coefficients if k.is_Rational))
+    _require(all(k.q * bits <= 10 * _MOST_BITS for k in coefficients))
     if exponent.is_number and (size := abs(exponent.evalf(3))).is_Float:
         _require(size <= _LARGEST_EXPONENT)
 

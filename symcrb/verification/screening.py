@@ -1,8 +1,9 @@
-"""Scout in float64, which is quick, for points that deserve a precise comparison."""
+"""Screen points in float64, which is quick, for those that deserve a precise comparison."""
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
 import mpmath
 import numpy as np
@@ -11,43 +12,36 @@ import sympy as sp
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.verification.comparison import Finding
-from symcrb.verification.decimals import Rounded, as_typed
 from symcrb.verification.divergence import diverges
 from symcrb.verification.domain import Domain, Point, balls
-from symcrb.verification.step import Step
+from symcrb.verification.exact_form import RoundedDecimal, as_typed
+from symcrb.verification.step import ClaimStep
 
 _ROUNDS, _TRIES, _MOST_REPORTED = 80, 6, 8
 
 
-class Survey(NamedTuple):
-    differing: list[Point]
-    lopsided: list[Point]  # one side may diverge
-    agreeing: int  # to eight digits
-
-
-class Scout:
+class FloatScreen:
     """For a step that holds integrals, thirty digits of which take seconds."""
 
-    def __init__(self, step: Step, domain: Domain) -> None:
+    def __init__(self, step: ClaimStep, domain: Domain) -> None:
         self.step, self.entries = step, as_typed(step.entries)
         self.program = Program(self.entries, domain.symbols)
-        self.is_exact = not step.entries.has(Rounded)
+        self.is_exact = not step.entries.has(RoundedDecimal)
         self.can_compare = step.relation == "=" or step.is_scalar
         self.in_doubt: list[Point] = []  # ordinary points at which a side may diverge
         has_totals = [entry.has(sp.Integral, sp.Sum) for entry in self.entries]
         self._has_totals = np.reshape(has_totals, (2, -1, 1))
 
-    def survey(self, points: Sequence[Point]) -> Survey:
+    def classify(self, points: Sequence[Point]) -> tuple[list[Point], list[Point], int]:
+        """Where the sides differ, where one may diverge, and at how many points they agree."""
         values, errors = self._estimate(points)
         with np.errstate(all="ignore"):
             excess, error, size = self._excess(values), errors.sum(axis=0), np.abs(values[0])
             differs = (excess > 4 * error + 1e-13 * size).any(axis=0) & self.can_compare
             agrees = (excess + error <= 1e-8 * size).all(axis=0) & self.can_compare
-        lopsided = self._lopsided(values, errors).any(axis=(0, 1))
-        found = (
-            [points[at] for at in np.flatnonzero(mask).tolist()] for mask in (differs, lopsided)
-        )
-        return Survey(next(found)[:_MOST_REPORTED], next(found), int(agrees.sum()))
+        one_diverges = self._one_diverges(values, errors).any(axis=(0, 1))
+        differing = list(compress(points, differs))[:_MOST_REPORTED]
+        return differing, list(compress(points, np.ravel(one_diverges))), int(agrees.sum())
 
     def plain_difference(self, point: Point) -> Finding | None:
         """One far beyond the error bounds, at a point too ordinary to mislead a quadrature."""
@@ -62,8 +56,8 @@ class Scout:
     def divergence(self, point: Point) -> Finding | None:
         """A failure, if one side of an entry diverges where the other has a value."""
         values, errors = (part[..., 0] for part in self._estimate([point]))
-        lopsided = self._lopsided(values[..., None], errors[..., None])[..., 0]
-        for side, entry in np.argwhere(lopsided).tolist():
+        one_diverges = self._one_diverges(values[..., None], errors[..., None])[..., 0]
+        for side, entry in np.argwhere(one_diverges).tolist():
             value, formulas = values[side, entry], self.entries[entry :: values.shape[1]]
             if self.step.relation != "=" and value == (-1) ** side * self.step.sign * np.inf:
                 continue  # the greater side may be infinite
@@ -88,7 +82,7 @@ class Scout:
         gap = np.subtract(*np.where(np.isfinite(values), values, np.nan))
         return np.abs(gap) if self.step.relation == "=" else -self.step.sign * gap.real
 
-    def _lopsided(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def _one_diverges(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Integrals that have no clear value, opposite a clear value or a closed form."""
         is_clear = np.isfinite(values) & (errors <= 1e-3 * np.abs(values))
         is_unclear = self._has_totals & ~is_clear
@@ -113,8 +107,10 @@ def _is_ordinary(point: Point) -> bool:
     return all(not x or 0.1 <= abs(x) <= 10 for x in point.values())
 
 
-def lowest_points(step: Step, domain: Domain, starts: Sequence[Point], seed: int) -> list[Point]:
-    """An inequality may fail only in a narrow dip: where walks downhill on its margin end."""
+def lowest_points(
+    step: ClaimStep, domain: Domain, starts: Sequence[Point], seed: int
+) -> list[Point]:
+    """An inequality may fail only in a narrow dip: the ends of random descents on its margin."""
     symbols, size = domain.symbols, step.left.rows
     margin = as_typed(step.sign * (step.left - step.right))
     program = Program([*margin, domain.condition], symbols)

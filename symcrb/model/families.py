@@ -110,7 +110,8 @@ def _constraints(family: Distribution, args: Sequence[sp.Basic]) -> tuple[Constr
                 if message != refusal(symbol, edge - 2 * sign * gap):  # it quotes the trial value
                     message = "The family requires it."
                 low, high = (edge, symbol)[::sign]
-                return [Constraint(high > low if refusal(symbol, edge) else high >= low, message)]
+                order = low < high if refusal(symbol, edge) else low <= high
+                return [Constraint(order.reversed if low.is_number else order, message)]
         return []
 
     for symbol in symbols:

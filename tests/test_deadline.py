@@ -137,8 +137,25 @@ def test_a_call_with_more_time_tries_again(monkeypatch):
 
 
 def test_the_docs_give_the_figures_of_the_table():
-    page = (Path(__file__).parents[1] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (.+?) \| ([\d.]+) \|", page.partition("## Time limits")[2], re.M)
     table = {limit.work.rstrip(",").lower(): limit.seconds for limit in TimeLimit}
     assert len(rows) >= 12 and all(table[work.lower()] == float(seconds) for work, seconds in rows)
     assert f"remembered for {deadline.REMEMBERED_SECONDS} s" in page
+
+
+@pytest.mark.parametrize(
+    ("page", "limit", "words"),
+    [
+        ("accuracy", TimeLimit.KERNEL_POINT, "{} seconds in mpmath"),
+        ("command-line", TimeLimit.DOCUMENT_STEP, "{} s, halved"),
+        ("intervals", TimeLimit.WORST_CASE, "over {} s"),
+        ("verify", TimeLimit.PROOF, "{} s for the proof"),
+        ("verify", TimeLimit.SEARCH, "{} s for the search"),
+        ("verify", TimeLimit.SEARCH_WITH_INTEGRALS, "{} s with integrals"),
+        ("verify", TimeLimit.AUDIT, "stops after {} s"),
+    ],
+)
+def test_other_pages_give_the_same_figures(page, limit, words):
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text(encoding="utf-8")
+    assert f" {words.format(limit.seconds)}" in " ".join(text.replace("(", " ").split())

@@ -48,7 +48,7 @@ class Conditioned(Law):
             raise ModelError(f"the region {condition} has no meaning when {described(pinned)}")
         self.closed, self.pinned = closed, pinned
         self._reduced, self._moment = kept(self._reduce), kept(self._derive_moment)
-        self.information = kept(self._information)
+        self._information = kept(self._derive_information)
         self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
         self._provisos: set[Boolean] = set()
         law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
@@ -69,8 +69,11 @@ class Conditioned(Law):
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         return self._moment("covariance", g, h)
 
-    def _information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
+    def information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         """The covariance of the score. Observations that the event ignores add their usual part."""
+        return self._information(unknowns)
+
+    def _derive_information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         involved = self._involved()
         score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
         others = (declared for o, declared in self._declared.items() if o not in involved)

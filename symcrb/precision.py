@@ -13,6 +13,8 @@ from typing import Any
 import mpmath
 from mpmath.libmp import gammazeta
 
+MOST_EXTRA_BITS = 40_000  # past this, one value takes minutes
+
 _mp = mpmath.mp
 _Context = type(_mp)
 _LIBRARIES = ("mpmath.", "sympy.", "symcrb.")  # whose changes of precision are temporary

@@ -1,7 +1,8 @@
 """Bisect panels until every column of every row has converged."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from symcrb.compiler.integration.rays import Integrand, Nodes, Pieces, Rays
 from symcrb.compiler.integration.scan import Scan, row_maximum
 
 _MOST_PANELS = 4000  # for one row, beyond what its pieces need; past this its error stands
-_BLOCK = 2048  # rows times columns held at once
+# These bound the memory. Each is divided by the number of arrays that a node needs.
+_ROWS_AT_ONCE, _PANELS_AT_ONCE, _PANELS_A_CALL = 2**11, 2**20, 2**15
+_PANELS_A_RAY = 8  # about what its scan costs
+T = TypeVar("T")
 
 
 class Totals(NamedTuple):
@@ -38,8 +42,8 @@ def integrate(integrand: Integrand, pieces: Pieces, columns: int, rtol: float) -
     """Integrate, or sum, each row's integrand over that row's pieces."""
     totals = Totals(np.full(pieces.count, -np.inf), *np.zeros((3, columns, pieces.count)))
     with np.errstate(all="ignore"):
-        for block, rays in _blocks(integrand, pieces, columns):
-            for whole, part in zip(totals, _integrate(rays, rtol), strict=True):
+        for block, parts in _in_blocks(partial(_integrate, rtol=rtol), integrand, pieces, columns):
+            for whole, part in zip(totals, parts, strict=True):
                 whole[..., block] = part
     return totals
 
@@ -48,8 +52,8 @@ def locate_peak(integrand: Integrand, pieces: Pieces) -> np.ndarray:
     """A point in the bulk of each row's weight; NaN where there is none."""
     peak = np.full(pieces.count, np.nan)
     with np.errstate(all="ignore"):
-        for block, rays in _blocks(integrand, pieces, 1):
-            scan = Scan(rays)
+        for block, scan in _in_blocks(lambda rays, _: Scan(rays), integrand, pieces, 1):
+            rays = scan.rays
             top = row_maximum(scan.log_mass, scan.rows, rays.count)
             best = (scan.log_mass == top[scan.rows]) & np.isfinite(scan.log_mass)
             ray = scan.ray[best]
@@ -57,23 +61,42 @@ def locate_peak(integrand: Integrand, pieces: Pieces) -> np.ndarray:
     return peak
 
 
-def _blocks(integrand: Integrand, pieces: Pieces, columns: int) -> Iterator[tuple[slice, Rays]]:
-    step = max(16, _BLOCK // (columns + 3))
-    for start in range(0, pieces.count, step):
+def _in_blocks(
+    work: Callable[[Rays, int], T | None], integrand: Integrand, pieces: Pieces, columns: int
+) -> Iterator[tuple[slice, T]]:
+    """`work` on each run of rows. Where it gives None for lack of room, the runs get shorter."""
+    arrays = columns + 3
+    start, step = 0, max(16, _ROWS_AT_ONCE // arrays)
+    while start < pieces.count:
 
         def shifted(rows: np.ndarray, *at: np.ndarray, start: int = start) -> Nodes:
             return integrand(rows + start, *at)
 
         rays = Rays(pieces.of_rows(start, start + step), shifted)
         if rays.rows.size:
-            yield slice(start, start + step), rays
+            fits = _has_room(rays, _PANELS_A_RAY * rays.rows.size, arrays)
+            if (result := work(rays, arrays) if fits else None) is None:
+                step = max(1, rays.count // 4)
+                continue
+            yield slice(start, start + step), result
+        start += step
 
 
-def _integrate(rays: Rays, rtol: float) -> Totals:
+def _has_room(rays: Rays, panels: int, arrays: int) -> bool:
+    """One row always has, as it has a limit of its own."""
+    return rays.count == 1 or panels * arrays <= _PANELS_AT_ONCE
+
+
+def _integrate(rays: Rays, arrays: int, rtol: float) -> Totals | None:
+    def apply_rule(*fields: np.ndarray) -> list[_Panels]:
+        calls = 1 + fields[0].size * arrays // _PANELS_A_CALL
+        parts = zip(*(np.array_split(field, calls) for field in fields), strict=True)
+        return [_apply_rule(rays, *part) for part in parts]
+
     scan = Scan(rays)
     if np.isfinite(peaks := scan.narrow_peaks()).any():
         scan = Scan(rays := Rays(rays.pieces.cut(peaks), rays.integrand))
-    panels = _apply_rule(rays, *scan.panels())
+    panels = _joined(*apply_rule(*scan.panels()))
     most = _MOST_PANELS + 2 * np.bincount(rays.rows[panels.ray], minlength=rays.count)
     while True:
         rows = rays.rows[panels.ray]
@@ -86,11 +109,10 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
         split &= (crowd < most[rows]) & (panels.stop - panels.start > 1e-14 * np.abs(panels.stop))
         if not split.any():
             break
-        halves = _apply_rule(rays, *_halves(*(field[split] for field in panels[:3])))
-        kept = (field[..., ~split] for field in panels)
-        panels = _Panels(
-            *(np.concatenate(pair, axis=-1) for pair in zip(kept, halves, strict=True))
-        )
+        if not _has_room(rays, split.size + np.count_nonzero(split), arrays):
+            return None
+        halves = apply_rule(*_halves(*(field[split] for field in panels[:3])))
+        panels = _joined(_Panels(*(field[..., ~split] for field in panels)), *halves)
 
     value = _row_sums(panels.value * share, rows, rays.count)
     error = _row_sums((panels.truncation + panels.rounding) * share, rows, rays.count)
@@ -109,6 +131,10 @@ def _integrate(rays: Rays, rtol: float) -> Totals:
     )
     error += _row_sums(doubt * share, rows, rays.count)
     return Totals(log_scale, value, np.where(np.isnan(error), np.inf, error), size)
+
+
+def _joined(*parts: _Panels) -> _Panels:
+    return _Panels(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
 
 def _halves(ray: np.ndarray, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -15,6 +15,8 @@ _STEEP = 25.0  # a fall in the log weight that one panel's rule can still follow
 _NARROW = 2e-3  # of a stretch in t
 _MOST_ROUNDS = 64  # enough to halve any stretch down to rounding
 _NEGLIGIBLE = 42.0  # e^-42 is far below the rounding of a sum
+_LEVEL = 1e-13  # a rate of decay that rounding cannot tell from 0
+_REMOTE_OFFSETS = np.array([330.0, 500.0, 690.0])  # logs, on to the end of the doubles
 
 
 class Scan:
@@ -170,20 +172,47 @@ class Scan:
         edge, inward = edge[counts], inward[counts]
         position = np.log1p(self.t) if self.rays.discrete else self.t
 
-        def decay(outer: np.ndarray) -> np.ndarray:
-            inner, outer = np.clip([outer + inward, outer], 0, self.t.size - 1)
-            fall = self.log_sizes[:, inner] - self.log_sizes[:, outer]
-            return fall / np.abs(position[inner] - position[outer])
-
+        # From each end inward: four edges, and the rate of decay over the stretches between them.
+        steps = edge + inward * np.arange(4)[:, None]
+        on_ray = np.r_[self.ray, -1, -1, -1][steps] == self.ray[edge]
+        steps = np.clip(steps, 0, self.t.size - 1)
+        lengths = np.abs(np.diff(position[steps], axis=0))
+        rates = np.diff(self.log_sizes[:, steps], axis=1) / lengths
         # A ray too short to show a rate is taken as flat, with all of its remainder in doubt.
-        third = edge + 2 * inward
-        seen = np.r_[self.ray, -1, -1][third] == self.ray[edge]
-        rate, earlier = np.where(seen, decay(edge), 1.0), np.where(seen, decay(edge + inward), 2.0)
+        rate, earlier = (np.where(on_ray[2], rates[:, k], 1.0 + k) for k in range(2))
+        grows = (rate < _LEVEL) & (earlier < _LEVEL)
+        steady = ~(rate - earlier > _LEVEL)
+        diverges = grows & (steady | (on_ray[3] & (_final_rate(rates, position[steps]) < _LEVEL)))
+        if (outer := np.flatnonzero(diverges.any(axis=0) & (inward < 0))).size:
+            diverges[:, outer] &= ~self._falls_further_out(edge[outer])
         value = self.nodes.values[:, edge]
-        diverges = (rate < 1e-13) & (earlier < 1e-13)
-        remainder = np.where(value == 0, 0.0, value / np.where(diverges, 0.0, np.abs(rate)))
-        error = np.where(diverges | (value == 0), 0.0, np.abs(remainder * (earlier / rate - 1)))
-        return edge, remainder, error
+        remainder = value / np.where(diverges, 0.0, np.where(grows, 1.0, np.abs(rate)))
+        error = np.where(grows, np.inf, np.abs(remainder * (earlier / rate - 1)))
+        empty = value == 0
+        return edge, np.where(empty, 0.0, remainder), np.where(diverges | empty, 0.0, error)
+
+    def _falls_further_out(self, edge: np.ndarray) -> np.ndarray:
+        """For each column, whether a tail turns down past its last edge, as exp(-t/1e100) does."""
+        top = self.log_sizes[:, edge]
+        falls = np.zeros(top.shape, bool)
+        for log_offset in _REMOTE_OFFSETS:
+            t = np.full(edge.size, np.exp(log_offset) if self.rays.discrete else log_offset)
+            log_weight, values, log_error, errors = self.rays.evaluate(self.ray[edge], t)
+            log_mass = log_weight + log_offset * self.rays.discrete
+            most = log_mass + log_error + np.log(np.abs(values) + errors)
+            falls |= np.isfinite(most) & (most < top - 1e-6)  # an overflow shows nothing
+            top = np.fmax(top, log_mass - log_error + np.log(np.abs(values) - errors))
+        return falls
+
+
+def _final_rate(rates: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """The most that a rising rate of decay may reach, in a tail like log(x)^p / x^(1 + rate).
+
+    Each two neighbouring stretches give an estimate, and their difference shows the error.
+    """
+    pull = np.diff(np.log(np.abs(position)), axis=0) / np.diff(np.abs(position), axis=0)
+    limits = rates[:, :-1] - pull[:-1] * np.diff(rates, axis=1) / np.diff(pull, axis=0)
+    return limits[:, 0] + 4 * np.abs(limits[:, 0] - limits[:, 1])
 
 
 def row_maximum(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

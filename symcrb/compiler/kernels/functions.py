@@ -10,15 +10,18 @@ from typing import Any
 import mpmath
 import numpy as np
 import sympy as sp
+from mpmath.libmp import NoConvergence
 from scipy import special
 from sympy.codegen.cfunctions import log1p
 
 from symcrb.compiler.kernels import approx, ball, bessel
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.opaque import LEAST_HURWITZ_ARGUMENT, keeping_sums_exact
 from symcrb.compiler.kernels.operations import Operation
 from symcrb.deadline import TimeLimit
 from symcrb.special.elimination import Ball
 from symcrb.special.primitive import settled
+from symcrb.special.zeta import hurwitz_zeta
 
 _STRIDE = 1e-3
 
@@ -188,10 +191,16 @@ def _polygamma(order: Any, x: Any) -> Any:
 
 
 def _mp_polygamma(order: Any, x: Any) -> Any:
-    if mpmath.isint(order) and order >= 0:
-        with mpmath.extraprec(80 + int(order) * max(0, mpmath.mag(x) if mpmath.isnormal(x) else 0)):
-            return mpmath.psi(int(order), x)
-    return sp.polygamma(order, x)._to_mpmath(mpmath.mp.prec)
+    if not (mpmath.isint(order) and order >= 0):
+        if x.real < LEAST_HURWITZ_ARGUMENT:
+            raise NoConvergence
+        return sp.polygamma(order, x)._to_mpmath(mpmath.mp.prec)
+    if mpmath.mp.isnpint(x):
+        return mpmath.inf
+    if order:
+        return (-1) ** (order + 1) * mpmath.factorial(order) * hurwitz_zeta(order + 1, x)
+    with mpmath.extraprec(80):
+        return mpmath.digamma(x)
 
 
 def _lambert(x: Any, branch: Any = np.float64(0)) -> Any:  # noqa: B008
@@ -242,13 +251,14 @@ FUNCTIONS: dict[type, Function] = {
         Function(mpmath.loggamma, _on_positive(special.gammaln), 8 * EPS, _constant_error(8 * EPS)),
     ),
     sp.binomial: Function(
-        mpmath.binomial,
+        keeping_sums_exact(mpmath.binomial),
         lambda n, k: np.where((k >= 0) & (k <= n) & (n < 170), special.binom(n, k), np.nan)[()],
         5e-13,
     ),
     sp.polygamma: Function(
         _mp_polygamma, _polygamma, 1e-14, lambda v, order, x: (order == 0) * (4 * EPS), floor=1e-240
     ),
+    sp.zeta: Function(hurwitz_zeta),
     sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
     sp.besselj: _bessel(mpmath.besselj, special.jv),

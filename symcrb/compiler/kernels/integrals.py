@@ -80,6 +80,9 @@ class Integration(Operation):
     def in_logs(self) -> Engine:
         return self.build(split_scale(self.body), self.variables)
 
+    def width(self) -> int:
+        return 8000 if self.searched else 1  # a search may find thousands of cuts for each point
+
     def guarded(self, *args: Approx) -> list[Approx]:
         shape = max(arg.value.shape for arg in args)
         with np.errstate(all="ignore"):

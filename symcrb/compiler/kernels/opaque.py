@@ -7,15 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import mpmath
 import sympy as sp
+from mpmath.libmp import NoConvergence
 from sympy.core.function import AppliedUndef
+from sympy.functions.combinatorial.factorials import CombinatorialFunction
 
 from symcrb.compiler.kernels import ball
 from symcrb.errors import ModelError
+from symcrb.precision import MOST_EXTRA_BITS
 from symcrb.special.elimination import Ball
 from symcrb.special.primitive import settled
 
 if TYPE_CHECKING:
     from symcrb.compiler.kernels.engine import Engine
+
+# sympy evaluates these by mpmath's Hurwitz zeta, which is wrong from a little below this argument.
+LEAST_HURWITZ_ARGUMENT = -16
+_HURWITZ_ARGUMENTS = {
+    sp.harmonic: slice(0, -1), sp.dirichlet_eta: slice(1, 2), sp.lerchphi: slice(2, 3)
+}  # fmt: skip
 
 
 def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
@@ -39,9 +48,12 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
         template, slots = expr, {symbol: symbol for symbol in expr.free_symbols}
 
     def function(*values: Any) -> Any:
-        numbers = map(_as_sympy, values)
+        numbers = dict(zip(slots.values(), map(_as_sympy, values), strict=True))
+        for arg in template.args[_HURWITZ_ARGUMENTS.get(template.func, slice(0))]:
+            if sp.re(arg.xreplace(numbers)) < LEAST_HURWITZ_ARGUMENT:
+                raise NoConvergence
         try:
-            value = template.xreplace(dict(zip(slots.values(), numbers, strict=True)))
+            value = template.xreplace(numbers)
             value = value.evalf(mpmath.mp.dps + 5)
             parts = value.as_real_imag()
         except (ValueError, ZeroDivisionError):  # a pole, perhaps, which the caller can tell
@@ -54,7 +66,21 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
             raise ModelError(f"a kernel cannot evaluate {expr}: sympy has no value for {value}")
         return value._to_mpmath(mpmath.mp.prec, allow_ints=False)
 
-    return function, list(slots)
+    is_gamma_ratio = isinstance(expr, CombinatorialFunction)
+    return keeping_sums_exact(function) if is_gamma_ratio else function, list(slots)
+
+
+def keeping_sums_exact(function: Callable[..., Any]) -> Callable[..., Any]:
+    """mpmath's ratios of gamma functions round n + 1 and n - k, which may lose all of n or k."""
+
+    def with_more_bits(*values: Any) -> Any:
+        bits = sum(abs(mpmath.mag(x)) for x in values if mpmath.isnormal(x))
+        if bits > MOST_EXTRA_BITS:
+            raise NoConvergence
+        with mpmath.extraprec(bits):
+            return function(*values)
+
+    return with_more_bits
 
 
 def numerical_derivative(

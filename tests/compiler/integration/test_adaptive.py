@@ -1,10 +1,12 @@
 """Expected values are textbook integrals and sums."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import special
 
-from symcrb.compiler.integration import Nodes, Pieces, integrate, locate_peak
+from symcrb.compiler.integration import Nodes, Pieces, adaptive, integrate, locate_peak
 
 INF = np.inf
 
@@ -104,3 +106,36 @@ def test_rows_are_separate_and_may_be_empty():
 def test_locate_peak():
     peak = locate_peak(integrand(lambda x: -((x - 5e4) ** 2)), one_row(0, INF))
     assert abs(peak[0] - 5e4) < 5
+
+
+def test_memory_does_not_grow_with_the_number_of_rough_rows():
+    """Each row needs thousands of panels."""
+    count = 64
+    pieces = Pieces(np.arange(count), np.zeros(count), np.ones(count), count)
+
+    def wave(rows, anchor, offset):
+        values = 2 + np.sin((3e4 + rows) * (anchor + offset))[None]
+        return Nodes(0 * offset, values, 0 * offset, np.full_like(values, 1e-11))
+
+    tracemalloc.start()
+    totals = integrate(wave, pieces, 1, 1e-13)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    rate = 3e4 + np.arange(count)
+    found = totals.value[0] * np.exp(totals.log_scale)
+    np.testing.assert_allclose(found, 2 + (1 - np.cos(rate)) / rate, rtol=1e-10)
+    assert peak < 100e6
+
+
+def test_rows_that_do_not_fit_together_are_done_in_turn(monkeypatch):
+    monkeypatch.setattr(adaptive, "_PANELS_AT_ONCE", 2000)
+    rate = 100.0 * np.arange(1, 21)
+    pieces = Pieces(np.arange(20), np.zeros(20), np.ones(20), 20)
+
+    def wave(rows, anchor, offset):
+        values = 2 + np.cos(rate[rows] * (anchor + offset))[None]
+        return Nodes(0 * offset, values, 0 * offset, np.full_like(values, 1e-12))
+
+    totals = integrate(wave, pieces, 1, 1e-13)
+    found = totals.value[0] * np.exp(totals.log_scale)
+    np.testing.assert_allclose(found, 2 + np.sin(rate) / rate, rtol=1e-10)

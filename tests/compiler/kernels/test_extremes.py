@@ -9,6 +9,7 @@ import pytest
 import sympy as sp
 from hypothesis import example, given
 from hypothesis import strategies as some
+from scipy import special
 from sympy.stats import Normal
 
 import symcrb as sc
@@ -128,3 +129,47 @@ def test_what_has_no_value_gets_our_own_error(make):
 def test_a_symbol_as_a_condition():
     p, q = sp.symbols("p q")
     assert sc.kernel(p & ~q)(p=[0, 1, 1], q=[0, 0, 1]).tolist() == [False, True, False]
+
+
+u, v = sp.symbols("u v", real=True)
+
+
+@pytest.mark.parametrize(("n", "k"), [(9e273, 1), (3e-231, 7), (1e100, 3), (-1e-90, 2), (-4e60, 5)])
+def test_factorial_powers_at_extreme_arguments(n, k):
+    falling, rising = (sp.prod(sp.Rational(n) + sign * i for i in range(k)) for sign in (-1, 1))
+    found = sc.kernel(sp.Matrix([sp.binomial(u, v), sp.ff(u, v), sp.rf(u, v)]))(u=n, v=k).ravel()
+    expected = [float(falling / sp.factorial(k)), float(falling), float(rising)]
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+    if n > 0:
+        beta = float(sp.factorial(k - 1) / rising)
+        np.testing.assert_allclose(sc.kernel(sp.beta(u, v))(u=n, v=k), beta, rtol=1e-10)
+
+
+def test_factorial_powers_of_a_huge_number_to_a_fraction():
+    found = sc.kernel(sp.Matrix([sp.binomial(u, v), sp.ff(u, v), sp.rf(u, v)]))(u=1e200, v=0.5)
+    np.testing.assert_allclose(found.ravel(), [2e100 / np.pi**0.5, 1e100, 1e100], rtol=1e-10)
+
+
+@pytest.mark.parametrize(("s", "a"), [(2, -286.87), (3, -286.5), (7, -1e3 - 1e-9), (40, 900.0)])
+def test_hurwitz_zeta_is_its_series(s, a):
+    with mpmath.workdps(40):
+        head = mpmath.fsum((mpmath.mpf(a) + k) ** -s for k in range(3000))
+        expected = float(head + special.zeta(s, a + 3000))
+    np.testing.assert_allclose(sc.kernel(sp.zeta(u, v))(u=s, v=a), expected, rtol=1e-10)
+    polygamma = (-1) ** s * special.gamma(s) * expected
+    np.testing.assert_allclose(sc.kernel(sp.polygamma(u, v))(u=s - 1, v=a), polygamma, rtol=1e-10)
+
+
+def test_hurwitz_zeta_of_a_fractional_order_and_far_below_zero():
+    with mpmath.workdps(30):
+        head = mpmath.fsum(mpmath.mpf(k - 100.25) ** -2.5 for k in range(101))
+    found = sc.kernel(sp.I * sp.zeta(u, v))(u=2.5, v=-100.25)
+    np.testing.assert_allclose(found, 1j * complex(head + special.zeta(2.5, 0.75)), rtol=1e-10)
+    # By reflection it is pi^2 / sin(pi a)^2, less about 1 / |a|.
+    np.testing.assert_allclose(sc.kernel(sp.zeta(2, v))(v=-1e14 - 0.5), np.pi**2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("expr", [sp.harmonic(v, 2), sp.dirichlet_eta(2, v), sp.lerchphi(1, 2, v)])
+def test_what_rests_on_mpmaths_hurwitz_zeta_is_refused_far_below_zero(expr):
+    with pytest.raises(sc.AccuracyError):
+        sc.kernel(expr)(v=-286.87)

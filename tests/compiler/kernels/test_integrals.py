@@ -5,7 +5,7 @@ import sympy as sp
 from scipy import special
 from sympy import Integral, Sum, exp, oo
 
-from symcrb.compiler.kernels import kernel
+from symcrb.compiler.kernels import Program, kernel
 from symcrb.errors import AccuracyError, LimitError
 from symcrb.special import phi
 
@@ -120,6 +120,28 @@ def test_what_does_not_converge_is_refused():
         kernel(Sum((-1) ** k, (k, 0, oo)))()
     with pytest.raises(LimitError):
         kernel(Integral(exp(t * u * v * w), *((s, 0, 1) for s in (t, u, v, w))))
+
+
+@pytest.mark.parametrize(
+    ("total", "at", "truth"),
+    [
+        (Integral(sp.log(t) / t**x, (t, 1, oo)), 1.0001, 1e8),
+        (Integral(-sp.log(t) / t**x, (t, 0, 1)), 0.9999, 1e8),
+        (Sum(sp.log(k) / k**x, (k, 1, oo)), 1.0001, float(-mp.zeta(1.0001, derivative=1))),
+        (Integral(exp(-t / x), (t, 0, oo)), 1e100, 1e100),
+    ],
+)
+def test_a_tail_that_converges_late_is_within_its_stated_error(total, at, truth):
+    (value,), (error,) = Program([total], [x]).estimate(at)
+    assert np.isfinite(value)
+    assert abs(value - truth) <= error
+
+
+def test_a_logarithm_on_a_power_law_tail():
+    f = kernel(Integral(sp.log(t) / t**x, (t, 1, oo)))
+    assert list(f(x=[0.9, 0.9999, 1])) == [np.inf] * 3
+    with pytest.raises(AccuracyError):
+        f(x=1.0001)
 
 
 def test_a_differentiated_density_under_the_integral():

@@ -15,12 +15,12 @@ from tabulate import tabulate
 from symcrb import special
 from symcrb.special import ops
 from symcrb.special.marcum.algorithm import marcum_q, output_name
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 from symcrb.special.tails.interval import OUTPUTS, IntervalWindow
 from symcrb.special.tails.laws import cumulant
 
 TRUSTED = 1e-10  # kernels take a point with a larger stated relative error to mpmath
-Row = tuple[str, Estimate, np.ndarray]
+Row = tuple[str, Stated, np.ndarray]
 rng = np.random.default_rng(0)
 
 
@@ -90,7 +90,7 @@ def rows(size: int) -> Iterator[Row]:
     yield from window_rows(special.NegativeBinomialWindow, shape(), chance())
 
 
-def summary(name: str, found: Estimate, truth: np.ndarray) -> tuple[str, float, float, float]:
+def summary(name: str, found: Stated, truth: np.ndarray) -> tuple[str, float, float, float]:
     """The worst trusted error, the share not trusted, and the worst error over its bound."""
     floor = 1e-300  # underflow is the guard's business
     with np.errstate(invalid="ignore"):

@@ -1,19 +1,35 @@
-"""Importing this gives each thread its own mpmath precision, as `decimal` does for its own.
+"""mpmath's working precision: the loop that raises it, and a separate one for each thread.
 
 mpmath keeps one precision for the process, and sympy raises and restores it in the course of
 almost anything, even comparing two numbers. A lock could not cover the user's own sympy calls.
+So importing this gives each thread its own, as `decimal` does.
 """
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import mpmath
 from mpmath.libmp import gammazeta
 
 MOST_EXTRA_BITS = 40_000  # past this, one value takes minutes
+T = TypeVar("T")
+
+
+def at_rising_precision(
+    attempt: Callable[[int], T | None], bits: int, extras: Iterable[int]
+) -> T | None:
+    """The first result of `attempt(extra)`, run with `bits + extra` bits; None if there is none."""
+    for extra in extras:
+        if extra > MOST_EXTRA_BITS:
+            break
+        with mpmath.workprec(bits + extra):
+            if (result := attempt(extra)) is not None:
+                return result
+    return None
+
 
 _mp = mpmath.mp
 _Context = type(_mp)

@@ -14,15 +14,16 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import cycle, islice, product
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import mpmath
 import sympy as sp
 
-from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.opaque import through_sympy
 from symcrb.errors import SymcrbError
-from symcrb.special.elimination import Ball
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 
 Point = dict[sp.Symbol, float]
 
@@ -142,7 +143,7 @@ class _Probe:
     """Ball arithmetic at one point, where exp(z) is taken as exp(rate z)."""
 
     def __init__(self, point: Point, rounding: bool) -> None:
-        self.point, self.rounding, self.rate = point, rounding, Ball(mpmath.mpf(1), ball.ZERO)
+        self.point, self.rounding, self.rate = point, rounding, ball.ONE
         self.generator = random.Random(str(list(point.values())))
 
     def read(self, exprs: Sequence[sp.Expr]) -> ProbeValues:
@@ -154,7 +155,7 @@ class _Probe:
                 resolved = len(exprs) == 1 and values[0].error * _MARGIN <= self._least(exprs[0])
                 return ProbeValues(values, self.faithful, resolved)
             except _TooSteep as steep:
-                self.rate = Ball(mpmath.ldexp(self.rate.value, -steep.args[0]), ball.ZERO)
+                self.rate = Ball(mpmath.ldexp(self.rate.value, -steep.args[0]))
         return ProbeValues([ball.LOST] * len(exprs), False)
 
     def value(self, node: Any) -> Ball:
@@ -191,7 +192,7 @@ class _Probe:
         if any(map(ball.is_lost, args)):
             return ball.LOST
         if node.is_Add or node.is_Mul:
-            return reduce(ball.add if node.is_Add else ball.multiply, args)
+            return reduce(add if node.is_Add else mul, args)
         if node.is_Pow:
             return self._power(args[0], args[1], node.exp.is_Number)
         if isinstance(node, sp.exp | sp.log):
@@ -202,7 +203,7 @@ class _Probe:
 
     def _power(self, base: Ball, exponent: Ball, fixed: bool) -> Ball:
         if exponent == (2, 0):
-            return ball.multiply(base, base)
+            return base * base
         if not fixed and abs(exponent.value) > _STEEP:
             self.faithful = False
             return self._stand_in()
@@ -211,17 +212,17 @@ class _Probe:
         return self._applied(mpmath.power, base, exponent)
 
     def _exp(self, z: Ball) -> Ball:
-        growth = ball.multiply(self.rate, Ball(mpmath.re(z.value), z.error))
+        growth = self.rate * Ball(mpmath.re(z.value), z.error)
         if abs(growth.value) > _STEEP:
             raise _TooSteep(mpmath.mag(growth.value))
         if isinstance(z.value, mpmath.mpc):
-            growth = ball.add(growth, Ball(mpmath.mpc(0, z.value.imag), z.error))
+            growth += Ball(mpmath.mpc(0, z.value.imag), z.error)
         return self._applied(mpmath.exp, growth)
 
     def _log(self, z: Ball) -> Ball:
         if z.may_be_zero():
             return ball.LOST
-        return ball.divide(self._applied(mpmath.log, z), self.rate)
+        return self._applied(mpmath.log, z) / self.rate
 
     def _special(self, node: sp.Expr, args: Sequence[Ball]) -> Ball:
         if self.rate.value == 1 and not any(_LEVELLED < abs(a.value) < mpmath.inf for a in args):

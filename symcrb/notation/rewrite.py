@@ -13,7 +13,7 @@ from symcrb.notation.glossary import Glossary
 from symcrb.notation.nodes import InverseOf, Slope, TraceOf, entrywise, is_calculation
 from symcrb.notation.tidy import cancelled, merge_complements, tidy
 from symcrb.special import InverseForm, LogSumExp, NormalGap, NormalWindow, Primitive
-from symcrb.special.inverse_trace import InverseTrace
+from symcrb.special.inverse import InverseTrace
 
 _LONGEST_INVERSE = 24  # operations
 

@@ -17,7 +17,7 @@ from symcrb.notation.shorten import shorten
 from symcrb.notation.spelling import stem
 from symcrb.notation.tidy import without_minus
 from symcrb.special import MarcumQ, Phi, Primitive, phi
-from symcrb.special.inverse_trace import InverseTrace
+from symcrb.special.inverse import InverseTrace
 
 _MOST_NODES = 1500
 _MOST_ENTRIES = 64

@@ -2,14 +2,12 @@
 
 from symcrb.special.beta import BetaWindow
 from symcrb.special.counts import BinomialWindow, NegativeBinomialWindow, PoissonWindow
-from symcrb.special.explicit import explicit
 from symcrb.special.gamma import GammaWindow
-from symcrb.special.inverse import InverseForm, inverse_form
-from symcrb.special.inverse_trace import InverseTrace
+from symcrb.special.inverse import InverseForm, InverseTrace, inverse_form
 from symcrb.special.logsumexp import LogSumExp
 from symcrb.special.marcum.functions import BallWindow, MarcumQ
 from symcrb.special.normal import NormalGap, NormalWindow, Phi, phi
-from symcrb.special.primitive import Primitive
+from symcrb.special.primitive import Primitive, explicit
 from symcrb.special.typed import stable_tails
 from symcrb.special.window import Window
 

@@ -1,7 +1,5 @@
 """A beta variable in an interval."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy as sp
@@ -9,19 +7,19 @@ from mpmath import mpf
 
 from symcrb.special import ops
 from symcrb.special.gamma import log_gamma
+from symcrb.special.inexact import accurate_to
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
 from symcrb.special.tails.fraction import beta_edge
-from symcrb.special.tails.inexact import within
 from symcrb.special.tails.interval import ContinuousWindow, End
 from symcrb.special.tails.laws import Pearson
-from symcrb.special.tails.precise import Tail, beta_tail, beta_weight
+from symcrb.special.tails.precise import PreciseTail, beta_tail, beta_weight
 
 
 @ops.algorithm
-def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
-    total = within(1, a + b)
+def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+    total = accurate_to(1, a + b)
     scale = total * (total + 1)
 
     def tail_at(cut: Real) -> Cut:
@@ -30,7 +28,9 @@ def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
         variance = (edge.spread() - depth * depth / total) / scale
         return edge.below, Part(edge.log_mass, edge.signed_hazard() / total, variance)
 
-    variance = (within(0, a) / total) * (within(0, b) / total) / (total + 1)  # a b may underflow
+    variance = (
+        (accurate_to(0, a) / total) * (accurate_to(0, b) / total) / (total + 1)
+    )  # a b may underflow
     return where_valid(
         (a > 0) & (b > 0), lambda: interval(tail_at, variance, (lo, hi), 1)
     ).estimates()
@@ -71,7 +71,7 @@ class BetaWindow(ContinuousWindow):
         return a > 0 and b > 0
 
     @staticmethod
-    def precise_cut(cut: mpf, a: mpf, b: mpf) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, a: mpf, b: mpf) -> tuple[PreciseTail, mpf]:
         return beta_tail(a, b, cut), beta_weight(a, b, cut) / (a + b)
 
     def mass(self, cut: sp.Expr, below: bool) -> sp.Expr:

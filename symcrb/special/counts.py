@@ -1,21 +1,83 @@
 """Poisson, binomial and negative binomial counts in a range.
 
-The limits are whole numbers and inclusive, and may lie outside the support.
+The limits are whole numbers and inclusive, and may lie outside the support. The counts from k up
+have the probability of a lower gamma or beta tail with first shape k.
 """
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
 from mpmath import mp, mpf
 
+from symcrb.special import ops
 from symcrb.special.beta import beta_flux, regularized_beta
-from symcrb.special.counts_float import binomial_window, negative_binomial_window, poisson_window
 from symcrb.special.gamma import complete_gamma, regularized_gamma
+from symcrb.special.inexact import Inexact, accurate_to
+from symcrb.special.ops import Real
+from symcrb.special.primitive import Stated
+from symcrb.special.tails.combine import ZERO, Cut, Part, interval, where_valid
+from symcrb.special.tails.fraction import Edge, beta_edge, gamma_edge
 from symcrb.special.tails.interval import IntervalWindow, at_most
 from symcrb.special.tails.laws import Katz
-from symcrb.special.tails.precise import Tail, beta_tail, beta_weight, gamma_tail, gamma_weight
+from symcrb.special.tails.precise import (
+    PreciseTail,
+    beta_tail,
+    beta_weight,
+    gamma_tail,
+    gamma_weight,
+)
+
+_EXACT_BELOW = 2.0**53  # past this, adding 1 to a count rounds
+
+
+@ops.algorithm
+def poisson_window(rate: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+    def tail_at(cut: Real) -> Cut:
+        return _count_tail(gamma_edge(cut, rate))
+
+    return _counts(rate > 0, tail_at, Inexact(rate), lo, hi, ops.INF)
+
+
+@ops.algorithm
+def binomial_window(n: Real, p: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+    def tail_at(cut: Real) -> Cut:
+        return _count_tail(beta_edge(cut, n - cut + 1, p))
+
+    valid = (n >= 0) & (n < _EXACT_BELOW) & ops.is_whole(n) & (p > 0) & (p < 1)
+    return _counts(valid, tail_at, accurate_to(3, n * p * (1 - p)), lo, hi, n)
+
+
+@ops.algorithm
+def negative_binomial_window(r: Real, q: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+    rest = accurate_to(1, 1 - q)
+
+    def tail_at(cut: Real) -> Cut:
+        edge = beta_edge(cut, r, q)
+        upper = edge.count_variance() + (edge.first + 1) * q
+        lower = edge.first * (edge.x + edge.second - edge.first)
+        variance = ops.select(edge.below, upper, lower) / (rest * rest)
+        return ~edge.below, Part(edge.log_mass, -edge.signed_hazard() / rest, variance)
+
+    valid = (r > 0) & (q > 0) & (q < 1)
+    return _counts(valid, tail_at, accurate_to(1, r * q) / (rest * rest), lo, hi, ops.INF)
+
+
+def _count_tail(edge: Edge) -> Cut:
+    return ~edge.below, Part(edge.log_mass, -edge.signed_hazard(), edge.count_variance())
+
+
+def _counts(
+    valid: Real, tail_at: Callable[[Real], Cut], variance: Inexact, lo: Real, hi: Real, last: Real
+) -> dict[str, Stated]:
+    def window() -> Part:
+        part = interval(tail_at, variance, (lo, hi + 1), last + 1)
+        single = ops.equal(ops.maximum(lo, 0), ops.minimum(hi, last))
+        return part._replace(variance=ops.select(single, ZERO, part.variance))
+
+    exact = (hi < _EXACT_BELOW) | (hi >= last)
+    part = where_valid(valid & exact & ops.is_whole(lo) & ops.is_whole(hi), window)
+    return part.estimates({"lo": 0.0, "hi": 0.0})  # a whole number has no rounding error
 
 
 class CountWindow(IntervalWindow):
@@ -53,9 +115,9 @@ def _whole(*values: mpf) -> bool:
     return all(mp.isinf(value) or mp.isint(value) for value in values)
 
 
-def _mirrored(tail: Tail) -> Tail:
+def _mirrored(tail: PreciseTail) -> PreciseTail:
     """The counts from k up are a lower gamma or beta tail."""
-    return Tail(not tail.below, tail.mass)
+    return PreciseTail(not tail.below, tail.mass)
 
 
 class PoissonWindow(CountWindow):
@@ -74,7 +136,7 @@ class PoissonWindow(CountWindow):
         return rate >= 0 and _whole(lo, hi)
 
     @staticmethod
-    def precise_cut(cut: mpf, rate: mpf) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, rate: mpf) -> tuple[PreciseTail, mpf]:
         return _mirrored(gamma_tail(cut, rate)), gamma_weight(cut, rate)
 
     @staticmethod
@@ -113,7 +175,7 @@ class BinomialWindow(CountWindow):
         return n >= 0 and 0 <= p <= 1 and _whole(n, lo, hi)
 
     @staticmethod
-    def precise_cut(cut: mpf, n: mpf, p: mpf) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, n: mpf, p: mpf) -> tuple[PreciseTail, mpf]:
         rest = mp.fadd(mp.fsub(n, cut, exact=True), 1, exact=True)
         return _mirrored(beta_tail(cut, rest, p)), beta_weight(cut, rest, p)
 
@@ -161,7 +223,7 @@ class NegativeBinomialWindow(CountWindow):
         return r > 0 and 0 <= q < 1 and _whole(lo, hi)
 
     @staticmethod
-    def precise_cut(cut: mpf, r: mpf, q: mpf) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, r: mpf, q: mpf) -> tuple[PreciseTail, mpf]:
         return _mirrored(beta_tail(cut, r, q)), beta_weight(cut, r, q) / (1 - q)
 
     @staticmethod

@@ -1,28 +1,25 @@
 """A gamma variable in an interval."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy as sp
 from mpmath import mpf
 
 from symcrb.special import ops
+from symcrb.special.inexact import Inexact
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
-from symcrb.special.tails.ends import at_least_zero
 from symcrb.special.tails.fraction import gamma_edge
-from symcrb.special.tails.inexact import Inexact
-from symcrb.special.tails.interval import ContinuousWindow, End
+from symcrb.special.tails.interval import ContinuousWindow, End, at_least_zero
 from symcrb.special.tails.laws import Pearson
-from symcrb.special.tails.precise import Tail, gamma_tail, gamma_weight
+from symcrb.special.tails.precise import PreciseTail, gamma_tail, gamma_weight
 
 _LONGEST_EXPANSION = 8  # sympy writes a numeric shape out as that many terms
 
 
 @ops.algorithm
-def gamma_window(shape: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
+def gamma_window(shape: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     def tail_at(cut: Real) -> Cut:
         edge = gamma_edge(shape, cut)
         return edge.below, Part(edge.log_mass, edge.signed_hazard(), edge.spread())
@@ -43,7 +40,7 @@ def complete_gamma(shape: sp.Expr) -> sp.Expr:
 
 
 def log_gamma(shape: sp.Expr) -> sp.Expr:
-    """The log of the same."""
+    """log Gamma(shape), without multiplying out a huge factorial."""
     return sp.loggamma(shape, evaluate=_is_short(shape))
 
 
@@ -67,7 +64,7 @@ class GammaWindow(ContinuousWindow):
         return shape > 0
 
     @staticmethod
-    def precise_cut(cut: mpf, shape: mpf) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, shape: mpf) -> tuple[PreciseTail, mpf]:
         return gamma_tail(shape, cut), gamma_weight(shape, cut)
 
     @classmethod

@@ -1,6 +1,4 @@
-"""The scalar u' inv(J) v, kept unevaluated."""
-
-from __future__ import annotations
+"""Scalars that hold a matrix inverse, kept unevaluated."""
 
 from functools import lru_cache
 from typing import Any
@@ -9,7 +7,8 @@ import mpmath
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.special.elimination import Ball, inverse_forms
+from symcrb.special.ball import rounded
+from symcrb.special.elimination import inverse_forms
 from symcrb.special.primitive import Primitive, settled
 
 _LARGEST_WRITTEN_OUT = 4
@@ -73,15 +72,13 @@ class InverseForm(Primitive):
         if self.free_symbols:
             return None
 
-        def ball(entry: sp.Expr) -> Ball:
-            value = entry._to_mpmath(mpmath.mp.prec)
-            return Ball(value, mpmath.ldexp(abs(value), 4 - mpmath.mp.prec))
-
         def value() -> Any:
-            J, u, v = ([ball(entry) for entry in part] for part in self.args)
+            J, u, v = (
+                [rounded(x._to_mpmath(mpmath.mp.prec), bits=4) for x in part] for part in self.args
+            )
             rows = [J[i : i + len(u)] for i in range(0, len(J), len(u))]
             (form,) = inverse_forms(rows, [u, v], [(0, 1)], singular=mpmath.mp.prec > prec + 2000)
-            return form.value if mpmath.isfinite(form.error) else mpmath.nan
+            return form.value
 
         with mpmath.workprec(prec + 10):
             return sp.sympify(settled(value))
@@ -116,7 +113,7 @@ def _quick_order(column: sp.ImmutableMatrix) -> list[bool]:
     return [entry == 0 for entry in column]
 
 
-def inverse_form(J: Any, u: Any, v: Any) -> sp.Expr:
+def inverse_form(J: sp.MatrixBase, u: sp.MatrixBase, v: sp.MatrixBase) -> sp.Expr:
     """`u' inv(J) v`, with each diagonal block of J on its own, and 1 x 1 blocks as quotients."""
     J, u, v = (sp.ImmutableMatrix(part) for part in (J, u, v))
     terms = []
@@ -127,3 +124,56 @@ def inverse_form(J: Any, u: Any, v: Any) -> sp.Expr:
         elif left[0] != 0 and right[0] != 0:
             terms.append(left[0] * right[0] / part[0])
     return sp.Add(*terms)
+
+
+class InverseTrace(sp.Expr):
+    """`InverseTrace(R, A, B, ...)` is the real part of `tr(inv(R) A inv(R) B ...)`.
+
+    sympy's own Trace would invert R symbolically as soon as it is differentiated.
+    """
+
+    is_commutative = is_real = True
+
+    def __new__(cls, R: Any, *factors: Any) -> Any:
+        matrices = [sp.ImmutableMatrix(matrix) for matrix in (R, *factors)]
+        if not all(matrix.todok() for matrix in matrices):
+            return sp.S.Zero
+        return sp.Expr.__new__(cls, *matrices)
+
+    @property
+    def is_number(self) -> bool:
+        return not self.free_symbols
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        R, *factors = self.args
+        change, total = R.diff(symbol), sp.S.Zero
+        for i, factor in enumerate(factors):
+            before, after = factors[:i], factors[i + 1 :]
+            total += InverseTrace(R, *before, factor.diff(symbol), *after)
+            total -= InverseTrace(R, *before, change, factor, *after)
+        return total
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        if self.free_symbols:
+            return None
+
+        def value() -> Any:
+            R, *factors = (
+                mpmath.matrix([[entry._to_mpmath(mpmath.mp.prec) for entry in row] for row in rows])
+                for rows in map(sp.Matrix.tolist, self.args)
+            )
+            inverse, product = R**-1, mpmath.eye(R.rows)
+            for factor in factors:
+                product = product * inverse * factor
+            return mpmath.re(sum(product[i, i] for i in range(R.rows)))
+
+        with mpmath.workprec(prec + 10):
+            return sp.sympify(settled(value))
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        R, *factors = map(printer._print, self.args)
+        product = " ".join(f"{R}^{{-1}} {factor}" for factor in factors)
+        return rf"\operatorname{{Re}} \operatorname{{tr}}\left({product}\right)"
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"InverseTrace({', '.join(printer._print(part.tolist()) for part in self.args)})"

@@ -1,7 +1,5 @@
 """The log of a sum of probabilities that are known by their logs."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 
@@ -10,17 +8,17 @@ import sympy as sp
 
 from symcrb.special import ops
 from symcrb.special.ops import EPS, INF, Real
-from symcrb.special.primitive import Estimate, Primitive, Recipe, settled
+from symcrb.special.primitive import Primitive, Recipe, Stated, settled
 
 
 @ops.algorithm
-def log_add_exp(a: Real, b: Real) -> dict[str, Estimate]:
+def log_add_exp(a: Real, b: Real) -> dict[str, Stated]:
     top = ops.maximum(a, b)
     distance = ops.select(abs(top) < INF, ops.minimum(abs(a - b), 800.0), 800.0)
     smaller = ops.exp(-distance)
     share_a, share_b = ops.select(a < b, (smaller, 1.0), (1.0, smaller))
     error = EPS * (4 + distance) * smaller
-    return {"value": Estimate(top + ops.log1p(smaller), EPS, error, {"a": share_a, "b": share_b})}
+    return {"value": Stated(top + ops.log1p(smaller), EPS, error, {"a": share_a, "b": share_b})}
 
 
 class LogSumExp(Primitive):

@@ -1,7 +1,5 @@
 """The normal distribution's functions: Phi, phi and the cumulants of a truncated normal."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import mpmath

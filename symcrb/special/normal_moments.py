@@ -11,21 +11,151 @@ from typing import NamedTuple
 from numpy.polynomial.legendre import leggauss
 
 from symcrb.special import ops
-from symcrb.special.normal_mixture import (
-    VARIANCE_ERROR,
-    Cumulants,
-    Inexact,
-    inexact_sum,
-    less_one,
-    tail_cumulants,
-    two_tails,
-)
+from symcrb.special.inexact import Inexact, inexact_sum
 from symcrb.special.normal_tail import (
     LOG_ROOT_TWO_PI,
+    NormalTail,
+    density_roundings,
+    normal_far_tail,
     normal_tail,
 )
 from symcrb.special.ops import EPS, INF, NAN, Real
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
+
+# The variance depends on exp(-x) only while x is below about 4 log(near), so this holds far out.
+_VARIANCE_ERROR = 1000 * EPS
+
+
+class Cumulants(NamedTuple):
+    log_probability: Inexact
+    mean: Inexact
+    variance: Real
+    variance_minus_one: Inexact
+    third: Inexact
+    fourth: Inexact
+
+
+def _plus(total: Inexact, factor: Real, term: Inexact) -> Inexact:
+    """`total + factor * term`. Doubling the term's error allows for that of the factor."""
+    error = total.error + 2 * abs(factor) * term.error
+    return Inexact(total.value + factor * term.value, error)
+
+
+def _better(usual: Inexact, other: Inexact) -> Inexact:
+    return ops.select(other.error < usual.error, other, usual)
+
+
+def _tail_cumulants(t: Real, tail: NormalTail) -> Cumulants:
+    roundings = density_roundings(ops.minimum(t, 0.0))
+    # Below zero, the third and fourth are differences of terms of about these sizes.
+    scale = ops.select(t < 0, tail.hazard, tail.excess**3)
+    spread = 1 + 4 * ops.minimum(t, 0.0) ** 2
+    return Cumulants(
+        inexact_sum(roundings, tail.log_probability),
+        inexact_sum(roundings, tail.hazard),
+        tail.variance,
+        inexact_sum(2 * roundings, -tail.hazard * tail.excess),
+        Inexact(tail.third, 8 * roundings * scale * spread),
+        Inexact(tail.fourth, 32 * roundings * scale * spread * tail.excess),
+    )
+
+
+class _Mixture(NamedTuple):
+    """The tail `a` beyond `near` with weight p, and the tail `b` beyond `far` with weight q."""
+
+    gap: bool
+    near: Real
+    far: Real
+    width: Real
+    decay: Real  # log(phi(near) / phi(far)), which the caller has without cancellation
+    a: NormalTail
+    b: NormalTail
+    ratio: Real  # exp(-decay)
+    p: Real
+    q: Real
+    roundings: Real  # the relative error of a term, in units of EPS
+    ratio_roundings: Real  # and what a factor of `ratio` adds to that
+
+
+def _two_tails(near: Real, far: Real, width: Real, decay: Real, *, gap: bool) -> Cumulants:
+    a, b, ratio = normal_tail(near), normal_far_tail(far), ops.exp(-decay)
+    odds = (ratio if gap else -ratio) * a.hazard / b.hazard
+    p = 1 / (1 + odds)
+    roundings = 2 * density_roundings(ops.minimum(near, 0.0)), 4 * ops.minimum(decay, 800.0)
+    mixture = _Mixture(gap, near, far, width, decay, a, b, ratio, p, odds * p, *roundings)
+
+    log_odds = inexact_sum(sum(roundings), ops.log1p(odds))
+    log_probability = _plus(log_odds, 1, _tail_cumulants(near, a).log_probability)
+    variance, *usual = _by_total_cumulance(mixture)
+    mean, *other = _by_hermite_means(mixture)
+    better = map(_better, (_less_one(variance), *usual), other)
+    return Cumulants(log_probability, mean, variance, *better)
+
+
+def _by_total_cumulance(mixture: _Mixture) -> tuple[Real, Inexact, Inexact]:
+    """Cumulants 2 to 4. These are accurate far from a plain normal, and the variance everywhere."""
+    gap, near, far, width, _, a, b, _, p, q, roundings, ratio_roundings = mixture
+    of_a, of_b = _tail_cumulants(near, a), _tail_cumulants(far, b)
+    b_third = of_b.third._replace(value=-b.third) if gap else of_b.third
+    shift = -(a.hazard + b.hazard) if gap else width + (b.excess - a.excess)
+    mixed, change = p * q * shift, b.variance - a.variance
+    between = mixed * shift
+
+    both = roundings + ratio_roundings
+    third = inexact_sum(both, q * b_third.value, 3 * mixed * change, between * shift * (p - q))
+    differences = roundings * abs(mixed) * (3 * (a.variance + b.variance) + shift * shift)
+    third = Inexact(third.value, third.error + differences)
+    fourth = inexact_sum(
+        4 * both,
+        q * b.fourth,
+        4 * mixed * b_third.value,
+        -4 * mixed * a.third,
+        3 * p * q * change * change,
+        6 * between * (p - q) * change,
+        between * shift * shift,
+        -6 * between * between,
+    )
+    return (
+        p * a.variance + q * b.variance + between,
+        _plus(_plus(third, p, of_a.third), q, b_third._replace(value=0.0)),
+        _plus(_plus(fourth, p, of_a.fourth), q, of_b.fourth._replace(value=0.0)),
+    )
+
+
+def _by_hermite_means(mixture: _Mixture) -> tuple[Inexact, Inexact, Inexact, Inexact]:
+    """What truncation adds to cumulants 1 to 4: accurate near a plain normal, and near symmetry."""
+    gap, near, far, width, decay, a, _, ratio, p, _, roundings, ratio_roundings = mixture
+    drop, height = ops.expm1(-decay), p * a.hazard
+
+    def mean_of(at_near: list[Real], at_far: list[Real], both: list[Real] | None) -> Inexact:
+        """The mean of He_k, from the terms of He_(k-1) at each end, signed so as to be added.
+
+        `both` is their sum without its cancellation, which matters when the ends are equally high.
+        """
+        far_part = inexact_sum(roundings + ratio_roundings, *at_far)
+        total = _plus(inexact_sum(roundings, *at_near), ratio, far_part)
+        if both is not None:
+            total = _better(
+                total, _plus(inexact_sum(roundings, *both), drop, inexact_sum(roundings, *at_far))
+            )
+        return Inexact(height * total.value, height * total.error)
+
+    end = far if gap else -far
+    m1 = -drop * height
+    m2 = mean_of([near], [end], [width] if gap else None)
+    m3 = mean_of([near**2, -1], [-(far**2), 1], [-2 * decay])
+    spread = [width * (near**2 - near * far + far**2), -3 * width]
+    m4 = mean_of([near**3, -3 * near], [end**3, -3 * end], spread if gap else None)
+    powers = {k: inexact_sum(k * roundings, m1**k) for k in range(1, 5)}
+    m2_squared = Inexact(m2.value**2, 2 * abs(m2.value) * m2.error)
+    third = _plus(_plus(m3, -3 * m1, m2), 2, powers[3])
+    fourth = _plus(_plus(_plus(m4, -4 * m1, m3), -3, m2_squared), 12 * m1 * m1, m2)
+    return powers[1], _plus(m2, -1, powers[2]), third, _plus(fourth, -6, powers[4])
+
+
+def _less_one(variance: Real) -> Inexact:
+    return Inexact(variance - 1, _VARIANCE_ERROR / EPS * variance + 1)
+
 
 _NODES, _WEIGHTS = (column[7:] for column in leggauss(14))
 
@@ -52,7 +182,7 @@ def _one_tail(t: Real) -> Cumulants:
     def unbounded() -> Cumulants:
         return ops.select(t < 0, _EVERYTHING, ops.select(t > 0, _NOTHING, _UNDEFINED))
 
-    return ops.branch(abs(t) < INF, lambda: tail_cumulants(t, normal_tail(t)), unbounded)
+    return ops.branch(abs(t) < INF, lambda: _tail_cumulants(t, normal_tail(t)), unbounded)
 
 
 def _narrow(centre: Real, half: Real) -> Cumulants:
@@ -75,7 +205,7 @@ def _narrow(centre: Real, half: Real) -> Cumulants:
         inexact_sum(16, ops.log(half * mass), -0.5 * centre * centre, -LOG_ROOT_TWO_PI),
         inexact_sum(16, centre, half * m1),
         variance * half * half,
-        less_one(variance * half * half),
+        _less_one(variance * half * half),
         Inexact(*(part * half**3 for part in third)),
         Inexact(*(part * half**4 for part in fourth)),
     )
@@ -101,12 +231,10 @@ def _standardise(mu: Real, sigma: Real, lo: Real, hi: Real) -> _Ends:
     return _Ends(below, above, width, abs(offset) / sigma, ops.copysign(1.0, offset))
 
 
-def _estimates(sigma: Real, cumulants: Cumulants) -> dict[str, Estimate]:
+def _estimates(sigma: Real, cumulants: Cumulants) -> dict[str, Stated]:
     cumulants = ops.branch(sigma > 0, lambda: cumulants, lambda: _UNDEFINED)
     return {
-        name: Estimate(part.value, absolute=EPS * part.roundings)
-        if isinstance(part, Inexact)
-        else Estimate(part, relative=VARIANCE_ERROR)
+        name: part.stated() if isinstance(part, Inexact) else Stated(part, relative=_VARIANCE_ERROR)
         for name, part in cumulants._asdict().items()
     }
 
@@ -117,7 +245,7 @@ def _half_line(mu: Real, sigma: Real, edge: Real, upper: Real) -> Cumulants:
 
 
 @ops.algorithm
-def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
+def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     """Cumulants of (x - mu) / sigma, for normal x given lo <= x <= hi."""
 
     def bounded() -> Cumulants:
@@ -125,7 +253,7 @@ def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Estima
 
         def wide() -> Cumulants:
             near, far = ops.maximum(ends.below, -ends.above), ops.maximum(ends.above, -ends.below)
-            return two_tails(near, far, ends.width, ends.centre * ends.width, gap=False)
+            return _two_tails(near, far, ends.width, ends.centre * ends.width, gap=False)
 
         inside = ops.branch(ends.is_narrow(), lambda: _narrow(ends.centre, 0.5 * ends.width), wide)
         return _reflected(inside, ends.sign)
@@ -140,18 +268,18 @@ def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Estima
 
 
 @ops.algorithm
-def normal_gap(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
+def normal_gap(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     """Cumulants of (x - mu) / sigma, for normal x given x < lo or x > hi."""
 
     def bounded() -> Cumulants:
         ends = _standardise(mu, sigma, lo, hi)
         near, far = ops.minimum(ends.above, -ends.below), ops.maximum(ends.above, -ends.below)
-        outside = two_tails(near, far, ends.width, ends.centre * ends.width, gap=True)
+        outside = _two_tails(near, far, ends.width, ends.centre * ends.width, gap=True)
 
         def nearly_certain() -> Inexact:
             inside = _narrow(ends.centre, 0.5 * ends.width).log_probability
             missing = ops.exp(inside.value)
-            return Inexact(ops.log1p(-missing), 4 * missing * inside.roundings)
+            return Inexact(ops.log1p(-missing), 4 * missing * inside.error)
 
         log = ops.branch(ends.is_narrow(), nearly_certain, lambda: outside.log_probability)
         return _reflected(outside._replace(log_probability=log), -ends.sign)

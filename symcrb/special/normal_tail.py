@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from symcrb.special import ops
 from symcrb.special.ops import EPS, Real
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _PEAK = 1 / math.sqrt(2 * math.pi)
@@ -35,7 +35,7 @@ _R5 = (
 # fmt: on
 
 
-class Tail(NamedTuple):
+class NormalTail(NamedTuple):
     """Z given Z > t. The hazard is its mean, and the excess is that less t."""
 
     log_probability: Real
@@ -61,7 +61,7 @@ def _fitted(t: Real, fit: tuple[tuple[float, ...], tuple[float, ...]]) -> Real:
 
 
 @ops.algorithm
-def normal_far_tail(t: Real) -> Tail:
+def normal_far_tail(t: Real) -> NormalTail:
     """The tail beyond t >= 0."""
     r3 = _fitted(t, _R3)
     r2 = 2 / (t + r3)
@@ -69,7 +69,7 @@ def normal_far_tail(t: Real) -> Tail:
     hazard = t + r1
     r4 = 4 / (t + _fitted(t, _R5))
     r3 = 3 / (t + r4)  # the fit is good only for adding to t
-    return Tail(
+    return NormalTail(
         log_probability=-0.5 * t * t - ops.log(hazard) - LOG_ROOT_TWO_PI,
         hazard=hazard,
         excess=r1,
@@ -80,11 +80,11 @@ def normal_far_tail(t: Real) -> Tail:
 
 
 @ops.algorithm
-def normal_tail(t: Real) -> Tail:
+def normal_tail(t: Real) -> NormalTail:
     """The tail beyond any finite t."""
     far = normal_far_tail(abs(t))
 
-    def most_of_the_line() -> Tail:
+    def most_of_the_line() -> NormalTail:
         height = density(t)
         rest = height / far.hazard
         hazard = height / (1 - rest)
@@ -92,14 +92,14 @@ def normal_tail(t: Real) -> Tail:
         lost = hazard * excess
         skew = excess * (hazard + excess) - 1
         fourth = hazard * (1 - lost) * (hazard + 2 * excess) - lost * (skew + lost)
-        return Tail(ops.log1p(-rest), hazard, excess, 1 - lost, hazard * skew, fourth)
+        return NormalTail(ops.log1p(-rest), hazard, excess, 1 - lost, hazard * skew, fourth)
 
     return ops.branch(t < 0, most_of_the_line, lambda: far)
 
 
 @ops.algorithm
-def normal_cdf(z: Real) -> dict[str, Estimate]:
+def normal_cdf(z: Real) -> dict[str, Stated]:
     height = density(z)
     smaller = height / normal_far_tail(abs(z)).hazard
     value = ops.select(z < 0, smaller, 1 - smaller)
-    return {"value": Estimate(value, EPS, EPS * density_roundings(z) * smaller, {"z": height})}
+    return {"value": Stated(value, EPS, EPS * density_roundings(z) * smaller, {"z": height})}

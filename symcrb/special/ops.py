@@ -30,8 +30,6 @@ The rules:
   disagree about 2 ns for each value that goes in or out.
 """
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -41,12 +39,13 @@ from typing import Any
 import numpy as np
 
 from symcrb.special import trace
-from symcrb.special.trace import Block, Statement, Value
+from symcrb.special.trace import Statement, TraceBlock, Value
 from symcrb.special.vectorize import vectorize
 
 Real = Any  # a traced value or a constant
 
 EPS = 2.0**-53  # the largest relative error of one rounding
+SMALLEST_NORMAL = 2.0**-1022
 INF, NAN = math.inf, math.nan
 
 sqrt, exp, expm1, log, log1p, sin, cos, tan, atan, floor, ceil, lgamma = (
@@ -59,6 +58,10 @@ sqrt, exp, expm1, log, log1p, sin, cos, tan, atan, floor, ceil, lgamma = (
 minimum, maximum, copysign, equal = (
     partial(trace.apply, op) for op in ("minimum", "maximum", "copysign", "equal")
 )
+
+
+def is_whole(x: Real) -> Real:
+    return equal(floor(x), x)
 
 
 def select(condition: Real, if_true: Any, if_false: Any) -> Any:
@@ -129,13 +132,13 @@ class Algorithm:
         self.function, self.name = function, function.__name__
         parameters = inspect.signature(function).parameters.values()
         self.params = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
-        self._traces: dict[Any, tuple[Block, Any]] = {}
+        self._traces: dict[Any, tuple[TraceBlock, Any]] = {}
         self._runners: dict[Any, Callable[..., Any]] = {}
 
     def __reduce__(self) -> str:
         return self.name
 
-    def traced(self, constants: Sequence[float | None], **options: Any) -> tuple[Block, Any]:
+    def traced(self, constants: Sequence[float | None], **options: Any) -> tuple[TraceBlock, Any]:
         """Its block and its nest of results. The block's params are the None in `constants`."""
         key = (tuple(constants), tuple(options.items()))
         if key not in self._traces:
@@ -149,12 +152,8 @@ class Algorithm:
         if not any(isinstance(arg, Value) for arg in args):
             return self._run(args, options)
         constants = [None if isinstance(arg, Value) else arg for arg in args]
-        block, tree = self.traced(constants, **options)
-        results = tuple(Value(boolean=trace.is_boolean(item)) for item in block.results)
-        passed = tuple(arg for arg in args if isinstance(arg, Value))
-        trace.emit(Statement("call", results, passed, (block,), (self.name, self.__doc__, tree)))
-        pairs = zip(block.results, results, strict=True)
-        return trace.rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
+        passed = [arg for arg in args if isinstance(arg, Value)]
+        return trace.call(self.name, self.__doc__, *self.traced(constants, **options), passed)
 
     def _run(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
         block, tree = self.traced([None] * len(args), **options)

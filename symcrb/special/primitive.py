@@ -1,22 +1,20 @@
 """The base of our sympy functions: what each declares, so that kernels can evaluate it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 import mpmath
 import sympy as sp
 from sympy.core.function import ArgumentIndexError
 
-import symcrb.precision  # noqa: F401
 from symcrb.errors import AccuracyError
+from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
 from symcrb.special.ops import Algorithm, Real
 
-_MOST_EXTRA_BITS = 40_000
 
-
-class Estimate(NamedTuple):
+class Stated(NamedTuple):
     """One output of an algorithm. For exact arguments it is within `relative * |value| + absolute`.
 
     A constant `relative` with no `absolute` is free at run time. Kernels allow for underflow of
@@ -31,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """A float64 form: `algorithm(*args)[output]`, where the algorithm returns a dict of `Estimate`.
+    """A float64 form: `algorithm(*args)[output]`, where the algorithm returns a dict of `Stated`.
 
     Recipes in one kernel that have the same algorithm and arguments share one run.
     """
@@ -128,17 +126,45 @@ def settled(formula: Callable[[], Any], least_extra: int = 0) -> Any:
     Two runs that both cancel to zero prove nothing, so a zero, an infinity or a NaN is believed
     only after 2,000 extra bits. Test for exact cases before calling this.
     """
-    bits, extra, previous = mpmath.mp.prec, 20 + least_extra, None
-    while extra <= _MOST_EXTRA_BITS:
-        with mpmath.workprec(bits + extra):
-            try:
-                value = formula()
-            except ZeroDivisionError:
-                value = mpmath.nan
-        if value == 0 or not mpmath.isfinite(value):
-            if extra > 2000 + least_extra:
-                return value
-        elif previous is not None and abs(value - previous) <= mpmath.ldexp(abs(value), -bits):
-            return +value
-        previous, extra = value, 2 * extra - least_extra + 20
-    raise AccuracyError(f"a special function did not settle with {_MOST_EXTRA_BITS} extra bits")
+    bits, previous = mpmath.mp.prec, mpmath.nan
+
+    def attempt(extra: int) -> Any:
+        nonlocal previous
+        try:
+            value = formula()
+        except ZeroDivisionError:
+            value = mpmath.nan
+        change, previous = abs(value - previous), value
+        if not mpmath.isnormal(value):
+            return value if extra > 2000 + least_extra else None
+        return value if change <= mpmath.ldexp(abs(value), -bits) else None
+
+    value = at_rising_precision(attempt, bits, (least_extra + 20 * (2**k - 1) for k in count(1)))
+    if value is None:
+        raise AccuracyError(f"a special function did not settle with {MOST_EXTRA_BITS} extra bits")
+    return +value
+
+
+def explicit(expr: sp.Basic | sp.MatrixBase | complex) -> sp.Basic | sp.MatrixBase:
+    """An expression or matrix in terms of `Phi`, `phi`, `MarcumQ` and sympy's own functions."""
+
+    @cache
+    def expand(node: sp.Basic) -> sp.Basic:
+        if isinstance(node, Primitive) and (written := node.explicit()) != node:
+            return expand(written)
+        args = tuple(map(expand, node.args))
+        if isinstance(node, sp.Integral | sp.Sum) and args != node.args:
+            total = sp.Expr.__new__(node.func, *args)  # its own constructor reorders the branches
+            total.is_commutative = True
+            return total
+        return _nan_last(node if args == node.args else node.func(*args))
+
+    return expr.applyfunc(expand) if isinstance(expr, sp.MatrixBase) else expand(sp.sympify(expr))
+
+
+def _nan_last(node: sp.Basic) -> sp.Basic:
+    """sympy's printers sort by the first branch, and fail on comparing NaN with a number."""
+    if not (isinstance(node, sp.Piecewise) and node.args[0].expr is sp.nan):
+        return node
+    (_, undefined), *rest = node.args
+    return sp.Piecewise(*((value, ~undefined & where) for value, where in rest), (sp.nan, True))

@@ -1,6 +1,6 @@
 """The traced form of an algorithm, which is what a printer reads.
 
-A `Block` is a list of `Statement`s that assign each `Value` once. An operand is a `Value` or a
+A `TraceBlock` is a list of `Statement`s that assign each `Value` once. An operand is a `Value` or a
 constant. A statement's `op` is a key of `ELEMENTWISE`, or one of these:
 
     polynomial  args (x,); data: the coefficients, highest power first
@@ -72,7 +72,7 @@ class Statement:
     op: str
     results: tuple[Value, ...]
     args: tuple[Any, ...]
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[TraceBlock, ...] = ()
     data: Any = None
 
     def reads(self) -> list[Value]:
@@ -83,12 +83,14 @@ class Statement:
 
 
 @dataclass(eq=False)
-class Block:
+class TraceBlock:
     params: tuple[Value, ...]
     statements: list[Statement] = field(default_factory=list)
     results: tuple[Any, ...] = ()
     # Its pruned forms by the results that they keep, so that all its callers share them.
-    narrowed: dict[tuple[int, ...], Block] = field(default_factory=dict, init=False, repr=False)
+    narrowed: dict[tuple[int, ...], TraceBlock] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def captures(self) -> list[Value]:
         """The values that it reads from enclosing blocks."""
@@ -101,16 +103,16 @@ def _values(operands: Sequence[Any]) -> list[Value]:
     return list(dict.fromkeys(item for item in operands if isinstance(item, Value)))
 
 
-_open_block: ContextVar[Block] = ContextVar("open_block")
+_open_block: ContextVar[TraceBlock] = ContextVar("open_block")
 
 
 def emit(statement: Statement) -> None:
     _open_block.get().statements.append(statement)
 
 
-def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[Block, Any]:
+def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[TraceBlock, Any]:
     """Trace `body` into a new block. Also return its result, with the nesting kept."""
-    block = Block(tuple(params))
+    block = TraceBlock(tuple(params))
     token = _open_block.set(block)
     try:
         with np.errstate(all="ignore"):
@@ -119,6 +121,14 @@ def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[Block, Any
         _open_block.reset(token)
     block.results = tuple(leaves(tree))
     return block, tree
+
+
+def call(name: str, doc: str | None, block: TraceBlock, tree: Any, args: Sequence[Any]) -> Any:
+    """Call a recorded block. Its results come nested as `tree`, and constants stay constants."""
+    results = tuple(Value(boolean=is_boolean(item)) for item in block.results)
+    emit(Statement("call", results, tuple(args), (block,), (name, doc, tree)))
+    pairs = zip(block.results, results, strict=True)
+    return rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
 
 
 def is_boolean(operand: Any) -> bool:
@@ -160,7 +170,7 @@ def rebuild(tree: Any, operands: Iterator[Any]) -> Any:
     return next(operands)
 
 
-def prune(block: Block, results: Sequence[Any]) -> Block:
+def prune(block: TraceBlock, results: Sequence[Any]) -> TraceBlock:
     """The part of `block` that computes `results`."""
     live, kept = set(_values(results)), []
     for statement in reversed(block.statements):
@@ -168,7 +178,7 @@ def prune(block: Block, results: Sequence[Any]) -> Block:
         if wanted:
             kept.append(_narrow(statement, wanted) if statement.blocks else statement)
             live.update(kept[-1].reads())
-    return Block(block.params, kept[::-1], tuple(results))
+    return TraceBlock(block.params, kept[::-1], tuple(results))
 
 
 def _narrow(statement: Statement, wanted: list[int]) -> Statement:

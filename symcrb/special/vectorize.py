@@ -10,28 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from symcrb.special.trace import ELEMENTWISE, Block, Statement, Value, is_boolean
+from symcrb.special.trace import ELEMENTWISE, Statement, TraceBlock, Value, is_boolean
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "and": "&", "or": "|"}
 Body = Callable[..., tuple[Any, ...]]
 
 
-def vectorize(block: Block) -> Body:
+def vectorize(block: TraceBlock) -> Body:
     """A function from the block's params to the tuple of its results."""
-    printer = _Printer()
+    printer = _NumpyPrinter()
     name = printer.function(block, block.params)
     exec(compile("\n".join(printer.lines), "<algorithm>", "exec"), printer.scope)
     return printer.scope[name]
 
 
-class _Printer:
+class _NumpyPrinter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.scope: dict[str, Any] = {f"{op}_": function for op, function in ELEMENTWISE.items()}
         self.scope.update(polynomial_=_polynomial, branch_=_branch, loop_=_loop, fold_=_fold)
         self.names: dict[Value, str] = {}
-        self.callees: dict[Block, str] = {}
+        self.callees: dict[TraceBlock, str] = {}
         self.counter = count()
 
     def constant(self, value: Any) -> str:
@@ -47,7 +47,7 @@ class _Printer:
     def listed(self, items: Sequence[Any]) -> str:
         return "".join(f"{self.operand(item)}, " for item in items)
 
-    def function(self, block: Block, params: Sequence[Value]) -> str:
+    def function(self, block: TraceBlock, params: Sequence[Value]) -> str:
         name = f"f{next(self.counter)}"
         reads = [statement.reads() for statement in block.statements]
         last_read = {value: i for i, values in enumerate(reads) for value in values}

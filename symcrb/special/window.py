@@ -1,7 +1,5 @@
 """The base of the truncated-moment functions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import comb
 from typing import Any

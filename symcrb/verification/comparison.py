@@ -8,9 +8,10 @@ import mpmath
 import sympy as sp
 from mpmath.libmp import NoConvergence
 
-from symcrb.compiler.kernels import ball
-from symcrb.compiler.kernels.engine import Engine
+from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.errors import AccuracyError, LimitError
+from symcrb.precision import at_rising_precision
+from symcrb.special import ball
 from symcrb.verification.domain import Point, balls, exactly
 from symcrb.verification.exact_form import RoundedDecimal
 from symcrb.verification.proof import vanishes
@@ -54,7 +55,7 @@ class SideComparison:
         self.may_be_complex = step.entries.has(sp.I)
         own = [_own_terms(*pair) for pair in zip(step.left, step.right, strict=True)]
         outputs = [*step.entries, *(left for left, _ in own), *(right for _, right in own)]
-        self._engine = Engine(outputs, [*self.symbols, *self.decimals])
+        self._engine = compile_engine(outputs, [*self.symbols, *self.decimals])
 
     def at(self, point: Point) -> Finding | None:
         """None if the point tells nothing."""
@@ -70,17 +71,20 @@ class SideComparison:
         decimals = {d: centre for d, (centre, _) in self.decimals.items()} | (moved or {})
         numbers = [*(point[s] for s in self.symbols), *decimals.values()]
         count = len(self.step.left)
-        for spare in _SPARE_BITS_WITH_INTEGRALS if self.step.has_integrals else _SPARE_BITS:
-            with mpmath.workprec(bits + spare):
-                try:
-                    results = self._engine.precise(balls(numbers), spare)
-                except CANNOT_EVALUATE:
-                    return None
-                parts = [results[at : at + count] for at in range(0, 4 * count, count)]
-                pairs = zip(parts[0] + parts[2], parts[1] + parts[3], strict=True)
-                if all(_settled(*pair, bits) for pair in pairs):
-                    return Values(*([_plain(result) for result in part] for part in parts))
-        return None
+
+        def attempt(spare: int) -> Values | None:
+            results = self._engine.precise(balls(numbers), spare)
+            parts = [results[at : at + count] for at in range(0, 4 * count, count)]
+            pairs = zip(parts[0] + parts[2], parts[1] + parts[3], strict=True)
+            if not all(_settled(*pair, bits) for pair in pairs):
+                return None
+            return Values(*([_plain(result) for result in part] for part in parts))
+
+        spares = _SPARE_BITS_WITH_INTEGRALS if self.step.has_integrals else _SPARE_BITS
+        try:
+            return at_rising_precision(attempt, bits, spares)
+        except CANNOT_EVALUATE:
+            return None
 
     def _judge(self, point: Point, bits: int) -> Finding | None:
         if (values := self.values(point, bits)) is None:

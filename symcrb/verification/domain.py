@@ -11,9 +11,10 @@ import mpmath
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.compiler.kernels import ball
+from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import ModelError
+from symcrb.special import ball
 from symcrb.verification.size_limits import is_expandable, substituted
 
 Point = dict[sp.Symbol, Fraction]
@@ -78,7 +79,7 @@ class Domain:
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine([self.condition], self.symbols)
+        return compile_engine([self.condition], self.symbols)
 
     def restricted(self, condition: Boolean) -> "Domain":
         return replace(self, condition=self.condition & condition)

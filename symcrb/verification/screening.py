@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.compiler.kernels import Program
-from symcrb.compiler.kernels.engine import Engine
+from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.verification.comparison import Finding
 from symcrb.verification.divergence import diverges
 from symcrb.verification.domain import Domain, Point, balls
@@ -99,7 +99,7 @@ class FloatScreen:
 
 def _precise(formula: sp.Expr, point: Point) -> Any:
     with mpmath.workprec(600):
-        (result,) = Engine([formula], list(point)).precise(balls(point.values()))
+        (result,) = compile_engine([formula], list(point)).precise(balls(point.values()))
     return result.value
 
 

@@ -13,10 +13,11 @@ import sympy as sp
 from mpmath.libmp import NoConvergence
 from scipy.optimize import brentq
 
-from symcrb.compiler.kernels import Program, ball
+from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.errors import SymcrbError
-from symcrb.special.elimination import Ball
+from symcrb.special.ball import Ball
 from symcrb.verification.domain import Point, SymbolRange, balls, exactly
 from symcrb.verification.size_limits import as_rational, is_expandable, substituted
 
@@ -147,11 +148,11 @@ def _dips(height: Any, grid: np.ndarray) -> np.ndarray:
 
 def _polished(expr: sp.Expr, point: Point, symbol: sp.Symbol, zero: float) -> Fraction:
     """Beyond float64, unless the change of sign is a jump or a pole."""
-    engine = _engine(expr)
+    engine, symbols = _engine(expr), sorted(expr.free_symbols, key=str)
 
     def height(x: Any) -> Any:
-        args = balls(point[s] for s in engine.args)
-        args[engine.args.index(symbol)] = Ball(x, ball.ZERO)
+        args = balls(point[s] for s in symbols)
+        args[symbols.index(symbol)] = Ball(x)
         return engine.precise(args)[0].value.real
 
     with mpmath.workdps(_DIGITS), suppress(ArithmeticError, NoConvergence, SymcrbError):
@@ -170,4 +171,4 @@ def _polished(expr: sp.Expr, point: Point, symbol: sp.Symbol, zero: float) -> Fr
 
 @lru_cache(maxsize=512)
 def _engine(expr: sp.Expr) -> Engine:
-    return Engine([expr], sorted(expr.free_symbols, key=str))
+    return compile_engine([expr], sorted(expr.free_symbols, key=str))

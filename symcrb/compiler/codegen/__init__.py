@@ -6,8 +6,7 @@ The expressions are lowered to one trace (`special/trace.py`). The guard adds a 
 its error. That trace is what the check runs, and what every language prints.
 """
 
-from symcrb.compiler.codegen.files import write
-from symcrb.compiler.codegen.generator import checked, generate, printer_for
+from symcrb.compiler.codegen.generator import checked, generate, printer_for, write
 from symcrb.compiler.codegen.names import identifier
 
 __all__ = ["checked", "generate", "identifier", "printer_for", "write"]

@@ -5,8 +5,6 @@ and the most doubtful, are then settled in mpmath. Integrals are too slow for th
 kernel's own quadrature is the reference: it shares no code with the one that is printed.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -14,12 +12,12 @@ import sympy as sp
 
 from symcrb.compiler.codegen.domains import in_other_units, points
 from symcrb.compiler.codegen.lower import distinct_parts
-from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Request
+from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Specification
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.compiler.kernels import Program
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
-from symcrb.special.trace import Block
+from symcrb.special.trace import TraceBlock
 from symcrb.special.vectorize import vectorize
 
 # The share of points at which an output may be NaN: in the user's ranges, and in our own.
@@ -28,7 +26,7 @@ _SAMPLES = 18
 
 
 class Checker:
-    def __init__(self, request: Request, block: Block) -> None:
+    def __init__(self, request: Specification, block: TraceBlock) -> None:
         self.request, self.run = request, vectorize(block)
         self.program = Program(request.entries, request.args)
         parts = distinct_parts(sp.Tuple(*request.entries))

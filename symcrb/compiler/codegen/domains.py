@@ -1,7 +1,5 @@
 """What an argument's assumptions allow, and the points at which generated code is checked."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -9,9 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.codegen.library.number import is_whole
 from symcrb.special import ops
-from symcrb.special.ops import Real
+from symcrb.special.ops import Real, is_whole
 
 # Only the first that applies in each family is needed.
 _FAMILIES: tuple[dict[str, Callable[[Real], Real]], ...] = (

@@ -12,27 +12,26 @@ from symcrb.compiler.codegen.library.calls import named
 from symcrb.compiler.codegen.library.number import ZERO, Number, is_zero
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, error_of, rough_error_of, widened
 from symcrb.compiler.codegen.lower import Lowering
-from symcrb.compiler.codegen.refusal import Inexpressible
-from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Request
+from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Inexpressible, Specification
 from symcrb.compiler.codegen.tidy import tidy
 from symcrb.compiler.kernels import Program
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special import ops, trace
 from symcrb.special.ops import INF, NAN, Real
-from symcrb.special.trace import Block, Value
+from symcrb.special.trace import TraceBlock, Value
 
 _ALLOWED = TOLERANCE / 2  # the bounds are mostly of first order
 
 
-def traced(request: Request) -> Block:
+def traced(request: Specification) -> TraceBlock:
     values = {symbol: Value(symbol.name) for symbol in request.args}
 
     def lowered() -> list[Real]:
         lowering = Lowering(values, partial(_is_singular, request))
         try:
             entries = lowering.prepared(sp.Tuple(*request.entries)).args
-        except Inexpressible:  # one by one, the culprit shows
+        except Inexpressible:  # lower the outputs one by one, to name the one at fault
             entries = None
         results = []
         for output, span in request.spans():
@@ -64,7 +63,7 @@ def _real_part(z: Number) -> Real:
     return z.re if z.is_real else widened(z.re, ops.maximum(abs(z.im) - error_of(z.im), 0.0))
 
 
-def _vetted(request: Request, entries: list[Real]) -> list[Real]:
+def _vetted(request: Specification, entries: list[Real]) -> list[Real]:
     def vetted(k: int, floor: Real) -> Real:
         entry = entries[k]
         return entry if is_zero(entry) else right_or_nan(entry, rough_error_of(entry), floor)
@@ -89,8 +88,8 @@ def right_or_nan(value: Real, error: Real, floor: Real) -> Real:
     return ops.branch((error <= _ALLOWED * size) & (size < INF), lambda: value, unusual)
 
 
-def _is_singular(request: Request, matrix: sp.ImmutableMatrix) -> bool:
-    """Whether it is so at every point. If that is in doubt, the code trusts only exact zeros."""
+def _is_singular(request: Specification, matrix: sp.ImmutableMatrix) -> bool:
+    """Whether a matrix is singular at every point. If not, the code trusts only exact zeros."""
     if not matrix.free_symbols <= set(request.args):  # it holds integrals
         return False
     determinant = Program([sp.Determinant(matrix)], request.args)

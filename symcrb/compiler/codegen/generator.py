@@ -3,28 +3,31 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
 from symcrb.compiler.codegen.check import Checker
-from symcrb.compiler.codegen.files import write
 from symcrb.compiler.codegen.formula import traced
 from symcrb.compiler.codegen.header import header
 from symcrb.compiler.codegen.languages import LANGUAGES, Language
-from symcrb.compiler.codegen.request import Request
+from symcrb.compiler.codegen.languages.language import MARK
+from symcrb.compiler.codegen.request import Specification
+from symcrb.compiler.kernels.frontend import Expression
 from symcrb.errors import AccuracyError, ModelError
-from symcrb.special.trace import Block
+from symcrb.special.trace import TraceBlock
+
+Ranges = Mapping[sp.Symbol | str, tuple[float, float]]
 
 
 def generate(
-    outputs: Mapping[str, Any],
+    outputs: Mapping[str, Expression],
     language: str,
     *,
     name: str,
     args: Sequence[sp.Symbol | str],
-    directory: str | os.PathLike,
-    ranges: Mapping[Any, tuple[float, float]] | None = None,
+    directory: str | os.PathLike[str],
+    ranges: Ranges | None = None,
     self_test: bool = False,
     overwrite: bool = False,
 ) -> list[Path]:
@@ -41,7 +44,7 @@ def generate(
     return write(code.sources(printer, name, self_test=self_test), directory, overwrite)
 
 
-def printer_for(language: Any) -> type[Language]:
+def printer_for(language: str) -> type[Language]:
     if not isinstance(language, str) or language.lower() not in LANGUAGES:
         raise ModelError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     return LANGUAGES[language.lower()]
@@ -50,8 +53,8 @@ def printer_for(language: Any) -> type[Language]:
 class Checked(NamedTuple):
     """A trace that has passed the check, and can be printed in any language."""
 
-    request: Request
-    block: Block
+    request: Specification
+    block: TraceBlock
     samples: list[list[float]]  # for a self-test
 
     def sources(
@@ -66,7 +69,48 @@ class Checked(NamedTuple):
         return sources | language.self_test(self.samples)
 
 
-def checked(outputs: Any, args: Any, ranges: Any = None) -> Checked:
-    request = Request(outputs, args, ranges)
+def checked(
+    outputs: Mapping[str, Expression], args: Sequence[sp.Symbol | str], ranges: Ranges | None = None
+) -> Checked:
+    request = Specification(outputs, args, ranges)
     block = traced(request)
     return Checked(request, block, Checker(request, block).samples())
+
+
+def write(
+    sources: Mapping[str, str], directory: str | os.PathLike[str], overwrite: bool
+) -> list[Path]:
+    """All of the files or none, and never over someone's own work."""
+    targets = {Path(directory, name): text for name, text in sources.items()}
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in targets}
+    try:
+        for path in targets:
+            if path.is_dir():
+                raise ModelError(f"cannot write {path}: it is a directory. Choose another name")
+            if os.path.lexists(path) and not overwrite and not _is_generated(path):
+                raise ModelError(
+                    f"{path} exists, and symcrb did not generate it. Choose another name or "
+                    "directory, or ask to overwrite it"
+                )
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        try:
+            for path, draft in drafts.items():
+                draft.write_text(targets[path] + "\n", encoding="ascii", newline="\n")
+            for path, draft in drafts.items():
+                if path.exists():  # Python's cache, Octave and make may tell files apart by seconds
+                    later = max(draft.stat().st_mtime, path.stat().st_mtime + 1)
+                    os.utime(draft, (later, later))
+                draft.replace(path)
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(f"cannot write in {directory}: {error.strerror}") from None
+    return list(targets)
+
+
+def _is_generated(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline(200).rstrip().endswith(MARK.encode())

@@ -18,13 +18,13 @@ from symcrb.compiler.codegen.library.rounding import Bounded, error_after, polyn
 from symcrb.compiler.codegen.library.uncertainty import is_normal, is_short
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, Real
-from symcrb.special.trace import Block, Statement, Value
+from symcrb.special.trace import Statement, TraceBlock, Value
 
 # A product of up to so many factors, each this accurate, is right to 1e-9 if it stays in range.
 _MOST_FACTORS, _FACTOR_ERROR = 100, 9e-12
 
 
-def guarded(block: Block) -> Block:
+def guarded(block: TraceBlock) -> TraceBlock:
     """A block with the same results and no marks. Its arguments are exact."""
     params = [Value(param.name) for param in block.params]
     given = [Bounded(param, ZERO) for param in params]
@@ -48,7 +48,7 @@ class _Replay:
         self.products: dict[Value, Statement] = {}
         self.callees: dict[Any, Callable[..., Any]] = {}
 
-    def block(self, block: Block, given: Sequence[Bounded] = ()) -> list[Bounded]:
+    def block(self, block: TraceBlock, given: Sequence[Bounded] = ()) -> list[Bounded]:
         self._assign(block.params, given)
         for statement in block.statements:
             self._assign(statement.results, self._statement(statement))

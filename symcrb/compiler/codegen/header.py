@@ -12,7 +12,7 @@ from sympy.printing.str import StrPrinter
 from symcrb.compiler.codegen.domains import conditions
 from symcrb.compiler.codegen.languages.language import MARK, Language
 from symcrb.compiler.codegen.lower import distinct_parts
-from symcrb.compiler.codegen.names import Scope, identifier, quoted
+from symcrb.compiler.codegen.names import Namespace, identifier, quoted
 from symcrb.compiler.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE
 from symcrb.special import InverseTrace, Primitive
 
@@ -45,13 +45,13 @@ def _entry(name: str, kind: str, original: str) -> str:
     )
 
 
-class _Printer(StrPrinter):
+class _FormulaPrinter(StrPrinter):
     """With a name in place of each symbol, and of each long part that comes twice."""
 
     def __init__(self, names: dict[sp.Basic, str], shared: set[sp.Basic]) -> None:
         super().__init__({"order": "none", "full_prec": False})
         self.names, self.shared, self.definitions = names, shared, list[str]()
-        self.scope = Scope(set(names.values()).__contains__)
+        self.scope = Namespace(set(names.values()).__contains__)
 
     def _print(self, expr: Any, **options: Any) -> str:
         if not isinstance(expr, sp.Basic):
@@ -85,7 +85,7 @@ def _formula(language: Language) -> list[str]:
         and (part.is_Matrix or part.is_Function or part.is_Add or hasattr(part, "limits"))
         if part.free_symbols <= arguments
     }
-    printer = _Printer(dict(zip(request.args, language.args, strict=True)), shared)
+    printer = _FormulaPrinter(dict(zip(request.args, language.args, strict=True)), shared)
     printer.scope.taken.update(language.outputs)
     equations = []
     for name, output in zip(language.outputs, request.outputs, strict=True):

@@ -1,7 +1,5 @@
 """Lower inverses and determinants, with one factorisation for each matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -12,7 +10,7 @@ from symcrb.compiler.codegen.library import linalg
 from symcrb.compiler.codegen.library.calls import helper
 from symcrb.compiler.codegen.library.linalg import Square
 from symcrb.compiler.codegen.library.number import ZERO, Number, total
-from symcrb.compiler.codegen.refusal import Inexpressible
+from symcrb.compiler.codegen.request import Inexpressible
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.special import InverseForm
 

@@ -12,13 +12,12 @@ from sympy.logic.boolalg import BooleanAtom
 
 from symcrb.compiler.codegen.functions import OF_COMPLEX, OF_REALS, logarithm
 from symcrb.compiler.codegen.inverses import Inverses
-from symcrb.compiler.codegen.library.choices import Truth, chosen, compared
 from symcrb.compiler.codegen.library.number import ONE, ZERO, Number, is_nan
-from symcrb.compiler.codegen.library.sensitivity import estimated
+from symcrb.compiler.codegen.library.sensitivity import Truth, chosen, compared, estimated
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, UNDERFLOW, error_of, with_error
 from symcrb.compiler.codegen.logs import in_logs
-from symcrb.compiler.codegen.refusal import Inexpressible
-from symcrb.compiler.codegen.totals import TOTALS, Group, separated
+from symcrb.compiler.codegen.request import Inexpressible
+from symcrb.compiler.codegen.totals import TOTALS, SharedTotals, separated
 from symcrb.compiler.kernels.matrices import InverseEntry
 from symcrb.compiler.kernels.rewrite import rewrite
 from symcrb.special import InverseForm, InverseTrace, Primitive, ops, stable_tails, trace
@@ -39,7 +38,7 @@ class Lowering:
     ) -> None:
         self._known: dict[Any, Any] = {symbol: Number(value) for symbol, value in values.items()}
         self._inverses, self._in_total = Inverses(self, is_singular), in_total
-        self._groups: dict[sp.Symbol, Group] = {}
+        self._groups: dict[sp.Symbol, SharedTotals] = {}
 
     def inside(self, values: Mapping[sp.Symbol, Real]) -> Lowering:
         """For an integrand or a summand."""

@@ -1,9 +1,8 @@
-"""What is asked of `generate`, checked."""
-
-from __future__ import annotations
+"""What is asked of `generate`, checked; and the error for what code cannot express."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -28,7 +27,7 @@ class Output(NamedTuple):
         return [divmod(i, self.shape[1]) if self.shape else () for i in range(len(self.entries))]
 
 
-class Request:
+class Specification:
     def __init__(self, outputs: Any, args: Any, ranges: Mapping[Any, Any] | None) -> None:
         if not isinstance(outputs, Mapping) or not outputs:
             raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
@@ -63,9 +62,6 @@ class Request:
         start = 0
         for output in self.outputs:
             yield output, slice(start, start := start + len(output.entries))
-
-    def split(self, flat: Sequence[Any]) -> list[Sequence[Any]]:
-        return [flat[span] for _, span in self.spans()]
 
 
 def _output(name: Any, expr: Any) -> Output:
@@ -103,3 +99,12 @@ def _range(symbol: sp.Symbol, ends: Any) -> tuple[float, float]:
     if not column.size or not low <= column.min() <= column.max() <= high:
         raise ModelError(f"the range {ends!r} holds no value that {symbol} is declared to take")
     return low, high
+
+
+class Inexpressible(ModelError):
+    """Raised with the part of an expression that generated code cannot express, and the reason."""
+
+    def __str__(self) -> str:
+        part, reason = self.args
+        text = textwrap.shorten(str(part), 120, placeholder=" ...")
+        return f"it holds {type(part).__name__}, as {text}, and {reason}"

@@ -6,10 +6,10 @@ from typing import Any
 from symcrb.compiler.codegen.library.calls import callees, labels, named
 from symcrb.compiler.codegen.library.gamma import log_gamma
 from symcrb.compiler.codegen.library.number import is_zero
-from symcrb.special.trace import Block, Statement, Value, prune
+from symcrb.special.trace import Statement, TraceBlock, Value, prune
 
 
-def tidy(block: Block) -> Block:
+def tidy(block: TraceBlock) -> TraceBlock:
     """An equal block. The traces that it calls are shared, so they are copied and not changed."""
     size = None
     while size != (size := size_of(block)):  # a dropped argument may leave more to prune
@@ -20,7 +20,7 @@ def tidy(block: Block) -> Block:
     return block
 
 
-def _pass_names_in(block: Block) -> None:
+def _pass_names_in(block: TraceBlock) -> None:
     """What a branch or a loop yields takes the name of the result that it becomes."""
     for statement in reversed(block.statements):
         for inner in statement.blocks if statement.op != "call" else ():
@@ -33,10 +33,10 @@ def _pass_names_in(block: Block) -> None:
             _pass_names_in(inner)
 
 
-def size_of(block: Block) -> int:
+def size_of(block: TraceBlock) -> int:
     """Of its printed form, in which a function is written once."""
 
-    def own(block: Block) -> int:
+    def own(block: TraceBlock) -> int:
         inner = (part for s in block.statements if s.op != "call" for part in s.blocks)
         return sum(1 + len(s.args) for s in block.statements) + sum(map(own, inner))
 
@@ -49,9 +49,13 @@ def _key(operand: Any) -> Any:
 
 class _Copier:
     def __init__(self) -> None:
-        self.callees: dict[Block, tuple[Block, list[int]]] = {}  # with the arguments that it reads
+        self.callees: dict[
+            TraceBlock, tuple[TraceBlock, list[int]]
+        ] = {}  # with the arguments that it reads
 
-    def block(self, block: Block, copies: dict[Value, Any], computed: dict[Any, Value]) -> Block:
+    def block(
+        self, block: TraceBlock, copies: dict[Value, Any], computed: dict[Any, Value]
+    ) -> TraceBlock:
         """`copies` maps old values to new, and `computed` holds what enclosing blocks have."""
 
         def fresh(values: tuple[Value, ...]) -> tuple[Value, ...]:
@@ -76,7 +80,7 @@ class _Copier:
             else:
                 statements.append(replace(new, results=fresh(old.results)))
                 computed[key] = copies[old.results[0]]
-        return Block(params, statements, operands(block.results))
+        return TraceBlock(params, statements, operands(block.results))
 
     def _call(self, call: Statement) -> Statement:
         (original,), (name, doc, nest) = call.blocks, call.data

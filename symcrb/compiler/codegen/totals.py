@@ -1,10 +1,9 @@
 """Integrals and sums. Those with one range and one weight are computed together."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import sympy as sp
@@ -12,9 +11,8 @@ import sympy as sp
 from symcrb.compiler.codegen.covariances import Covariance, covariances
 from symcrb.compiler.codegen.library.calls import helper
 from symcrb.compiler.codegen.library.number import ZERO, Number, is_nan, total
-from symcrb.compiler.codegen.library.quadrature import integrate
-from symcrb.compiler.codegen.library.series import summed
-from symcrb.compiler.codegen.library.tally import Term
+from symcrb.compiler.codegen.library.quadrature import integrate, summed
+from symcrb.compiler.codegen.library.running_sums import Term
 from symcrb.compiler.codegen.library.uncertainty import (
     UNDERFLOW,
     error_of,
@@ -23,13 +21,12 @@ from symcrb.compiler.codegen.library.uncertainty import (
     with_error,
 )
 from symcrb.compiler.codegen.logs import has_real_log, wide_factors
-from symcrb.compiler.codegen.refusal import Inexpressible
-from symcrb.compiler.codegen.shapes import extremes, telltales
-from symcrb.compiler.kernels.breakpoints import cuts, landmarks
+from symcrb.compiler.codegen.request import Inexpressible
+from symcrb.compiler.kernels.breakpoints import breakpoints, cuts
 from symcrb.compiler.kernels.integrand import anchored, replaced
 from symcrb.compiler.kernels.logspace import split_log_weight
 from symcrb.compiler.kernels.rewrite import rewrite
-from symcrb.special import ops
+from symcrb.special import LogSumExp, Phi, ops, phi
 from symcrb.special.ops import INF, NAN, Real
 from symcrb.special.trace import Value
 
@@ -46,7 +43,7 @@ TOTALS = (sp.Integral, sp.Sum, *_AS_INTEGRALS)
 
 
 @dataclass
-class Group:
+class SharedTotals:
     """Each total is `exp(scale)` times the symbol that `parts` gives for its function."""
 
     discrete: bool
@@ -136,27 +133,27 @@ class Group:
         )
         errors, doubt = list(map(error_of, rests)), error_of(log_weight)
         doubt = ops.select(log_weight > -INF, doubt, ops.select(doubt < 1e-3, 0.0, NAN))
-        if not self.discrete and not landmarks(sp.Tuple(*self.parts), x).is_mixture:
+        if not self.discrete and not breakpoints(sp.Tuple(*self.parts), x).is_mixture:
             # Within rounding of a cut, a pole there has no bound. All of that sliver is in doubt.
             blurred = (abs(offset) < 1e-14 * abs(anchor)) & (log_weight > -INF)
             doubt = ops.select(blurred & ~(doubt < INF), 1.0, doubt)
             pairs = zip(errors, rests, strict=True)
             errors = [ops.select(blurred & ~(e < INF), abs(rest), e) for e, rest in pairs]
-        # Only on the way to 0 or to infinity is a lost weight put down to overflow.
+        # A weight with no error bound passes for an overflow only towards 0 or infinity.
         doubt = ops.select((abs(offset) < abs(anchor)) & ~(doubt < INF), 1e300, doubt)
-        signs = telltales(list(self.parts), x)
+        signs = _peak_indicators(list(self.parts), x)
         shapes, edges, phases = ([value(sign).re for sign in kind] for kind in signs)
         shapes = [ops.select((s <= -INF) & is_exact(s), NAN, s) for s in shapes]  # a part is absent
-        swing = total(abs(value(extreme).re - log_weight) for extreme in extremes(weight, x))
+        swing = total(abs(value(extreme).re - log_weight) for extreme in _at_extremes(weight, x))
         return Term(log_weight, doubt, rests, errors, shapes, edges, phases, swing)
 
 
-def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
+def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, SharedTotals]]:
     """`expr` with symbols for its totals, and the group of each symbol.
 
     The scale of a group cancels from a ratio of its totals, which may each underflow.
     """
-    groups: dict[Any, Group] = {}
+    groups: dict[Any, SharedTotals] = {}
     forms: dict[sp.Basic, sp.Basic] = {}
     centres: dict[sp.Expr, sp.Symbol] = {}
     seen: set[sp.Basic] = set()
@@ -197,7 +194,7 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
             raise Inexpressible(total, "it must have one variable, two limits and no DiracDelta")
         key = (isinstance(total, sp.Sum), limit, split_log_weight(function)[0])
         scale = sp.Dummy(f"scale{len(groups)}", real=True)
-        group = groups.setdefault((key, bool(centres)), Group(*key, scale))
+        group = groups.setdefault((key, bool(centres)), SharedTotals(*key, scale))
         group.centres.update(centres)
         part = group.parts.setdefault(function, sp.Dummy(f"{group.scale.name}_{len(group.parts)}"))
         return part * sp.exp(group.scale)
@@ -205,3 +202,56 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, Group]]:
     visit(expr)
     owners = {s: group for group in groups.values() for s in (group.scale, *group.parts.values())}
     return (replaced(expr, forms) if forms else expr), owners
+
+
+_STEPS = (Phi, phi, sp.erf, sp.erfc, sp.tanh, sp.cosh, sp.atan)
+
+
+def _peak_indicators(functions: Sequence[sp.Expr], x: sp.Symbol) -> list[list[sp.Expr]]:
+    """What can show a narrow peak that no cut marks.
+
+    These are logs whose maxima are peaks or steep steps, functions whose zeros are jumps, and
+    the phases of waves.
+    """
+    whole = sp.Tuple(*functions)
+    shapes = {split_log_weight(term)[0] for node in whole.atoms(sp.Add) for term in node.args}
+    shapes |= {term for node in whole.atoms(LogSumExp) for term in node.args}
+    shapes |= {
+        -(node.args[0] ** 2) for node in whole.atoms(*_STEPS) if _has_no_cuts(node.args[0], x)
+    }
+    edges = {node.args[0] for node in whole.atoms(sp.sign, sp.Heaviside)}
+    for node in whole.atoms(sp.Rel, sp.Max, sp.Min):
+        sides = [arg for arg in node.args if not arg.is_infinite]
+        edges |= {a - b for a, b in combinations(sides, 2)}
+    shapes = {shape for shape in shapes if _has_no_cuts(shape, x)}
+    edges = {e for e in edges if breakpoints(sp.Tuple(sp.sign(e, evaluate=False)), x).searched}
+    phases = {wave.args[0] for wave in _waves(whole, x)}
+    return [sorted(kind, key=sp.default_sort_key) for kind in (shapes, edges, phases)]
+
+
+def _at_extremes(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
+    """The expression with each sine or cosine in turn at its crest, and at its trough."""
+    sizes = (sp.UnevaluatedExpr(1), sp.UnevaluatedExpr(-1))
+    return [replaced(expr, {wave: size}) for wave in _waves(expr, x) for size in sizes]
+
+
+def _waves(expr: sp.Basic, x: sp.Symbol) -> list[sp.Expr]:
+    return sorted((w for w in expr.atoms(sp.sin, sp.cos) if w.has_free(x)), key=sp.default_sort_key)
+
+
+def _has_no_cuts(part: sp.Expr, x: sp.Symbol) -> bool:
+    """Cuts are put at the zeros and the vertices of polynomials up to degree 2."""
+    return _degree(part, x) > 2
+
+
+def _degree(part: sp.Expr, x: sp.Symbol) -> float:
+    if not part.has_free(x):
+        return 0
+    if part == x:
+        return 1
+    degrees = [_degree(arg, x) for arg in part.args if isinstance(arg, sp.Expr)]
+    if part.is_Add or isinstance(part, sp.Abs):
+        return max(degrees)
+    if part.is_Mul:
+        return sum(degrees)
+    return 2 * degrees[0] if part.is_Pow and part.exp == 2 else float("inf")

@@ -153,7 +153,7 @@ def _apply_rule(rays: Rays, ray: np.ndarray, start: np.ndarray, stop: np.ndarray
             )
         lengths, which = np.unique(stop - start, return_inverse=True)
         table = [rules.sum_rule(length) for length in (*lengths, 1.0)]
-        rule = rules.Rule(*(np.array(field)[which] for field in zip(*table, strict=True)))
+        rule = rules.PanelRule(*(np.array(field)[which] for field in zip(*table, strict=True)))
     else:
         rule = rules.integral_rule()
     linear = np.isinf(start)  # such a panel starts at the anchor, and is spaced by offset, not by t

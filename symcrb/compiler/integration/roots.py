@@ -19,7 +19,7 @@ _STEPS = np.array([0, 0.113, 0.251, 0.372, 0.5, 0.619, 0.757, 0.879, 1])  # unev
 _DECADES = 0.0437 + np.array([-300, -100, -60, -40, *range(-30, 31, 2), 40, 70])
 _FEW, _CROWDED, _MOST = 20, 300, 20_000  # roots, or open intervals, in one row
 _FAINT = 800.0  # below the top log weight, nothing shows in a double
-_SLIGHT = 34.0  # nor, beside the whole, does this
+_SLIGHT = 34.0  # this far below it, a part is lost in the rounding of the whole
 _ROWS_AT_ONCE = 128
 
 
@@ -37,7 +37,7 @@ def sign_changes(
 def rough_zeros(
     functions: Sequence[Function], log_size: Function, envelope: Function, places: np.ndarray
 ) -> np.ndarray:
-    """More landmarks. Each row of `places` has a range's two ends, and then those known.
+    """Breakpoints that have no formula. A row of `places` has two ends, then the known ones.
 
     `envelope` is the integrand's `log_size` without its oscillations. Gentle ones hide nothing,
     so their zeros, which may never end, are left out.
@@ -55,7 +55,7 @@ def rough_zeros(
 
 
 def _are_gentle(log_size: Function, zeros: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether at nearly all of them the integrand is a parabola, for a fair part of the spacing."""
+    """Whether the integrand is smooth at nearly all the zeros, on the scale of their spacing."""
     spacing = np.diff(zeros, prepend=np.nan), np.diff(zeros, append=np.nan)
     i, j = np.nonzero(np.isfinite(zeros))
     x = zeros[i, j] + np.outer([-2, -1, 0, 1, 2], np.fmin(*spacing)[i, j] / 40)
@@ -111,7 +111,7 @@ def _search(
 
 
 def anchors_of(places: np.ndarray) -> np.ndarray:
-    """In order, and within the range between the first two."""
+    """Each row of places, sorted and clipped to the range between its first two."""
     lo, hi = np.sort(places[:, :2]).T[:, :, None]
     return np.sort(np.clip(np.where(np.isnan(places), lo, places), lo, hi))
 

@@ -13,7 +13,7 @@ SIZE = 32
 SHORTEST_SAMPLED = 512
 
 
-class Rule(NamedTuple):
+class PanelRule(NamedTuple):
     """For a panel of unit length."""
 
     nodes: np.ndarray
@@ -21,24 +21,24 @@ class Rule(NamedTuple):
     null_rules: np.ndarray  # give the interpolant's highest Legendre coefficients
 
 
-def _interpolatory(nodes: np.ndarray, moments: np.ndarray) -> Rule:
+def _interpolatory(nodes: np.ndarray, moments: np.ndarray) -> PanelRule:
     coefficients = np.linalg.inv(legendre.legvander(2 * nodes - 1, SIZE - 1))
-    return Rule(nodes, moments @ coefficients, coefficients[-4:] / 2)
+    return PanelRule(nodes, moments @ coefficients, coefficients[-4:] / 2)
 
 
 @cache
-def integral_rule() -> Rule:
+def integral_rule() -> PanelRule:
     inner = legendre.Legendre.basis(SIZE - 1).deriv().roots().real
     return _interpolatory((np.r_[-1, inner, 1] + 1) / 2, np.eye(SIZE)[0])
 
 
 @cache
-def sum_rule(length: float) -> Rule:
+def sum_rule(length: float) -> PanelRule:
     """The mean of `length` terms: all of them, or their interpolant's by Euler-Maclaurin."""
     if length <= SIZE:
         index = np.arange(SIZE)
         nodes = np.minimum(index, length - 1) / length
-        return Rule(nodes, (index < length) / length, np.zeros((4, SIZE)))
+        return PanelRule(nodes, (index < length) / length, np.zeros((4, SIZE)))
     moments = np.eye(SIZE)[0] + (2 / length) ** np.arange(1, SIZE + 1) @ _end_corrections()
     nodes = np.minimum(np.round(integral_rule().nodes * (length - 1)), length - 1)
     return _interpolatory(nodes / length, moments)

@@ -119,7 +119,7 @@ class Scan:
         return peaks
 
     def slivers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Edges beside the blurred ends, and the log of the weight that each blur leaves open."""
+        """Edges near ends that are inexact, and the log of the weight within each end's error."""
         reach = np.log(self.rays.blur)[self.ray]
         last = np.r_[~self.joined, True]
         (edge,) = np.nonzero(((self.t > reach - 3) | last) & (self.t < reach + 9))

@@ -1,7 +1,7 @@
 """Float64 arithmetic that carries a running bound on its error.
 
-Values are NumPy scalars or one-dimensional arrays. A bound has a constant relative part, which
-costs nothing a point, and an absolute part that appears only after something that can cancel.
+Values are NumPy scalars or arrays. A bound has a constant relative part, which costs nothing a
+point, and an absolute part that appears only after something that can cancel.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-EPS = 2.0**-53
+from symcrb.special.ops import EPS
+
 SMALLEST = 2.0**-1074
-SMALLEST_NORMAL = 2.0**-1022
 
 
 class Approx(NamedTuple):
@@ -78,7 +78,10 @@ def given(value: Any) -> Approx:
 
 
 def _rounding(value: Any, a: Approx, b: Approx) -> tuple[float, Any]:
-    """Relative and absolute. Counts and orders need to stay exact, so small quarters do."""
+    """The relative and absolute error of a sum or a product.
+
+    It is none for exact multiples of 1/4 below 2^48, so that counts and orders stay exact.
+    """
     if value.dtype.kind == "c":
         return 4 * EPS, None
     if not (a.exact and b.exact and (16 * float(value.flat[value.size // 3])).is_integer()):
@@ -152,7 +155,7 @@ def _log_change(a: Approx) -> Any:
 
 
 def _grown(result: Approx, log_change: Any) -> Approx:
-    """An exponential, whose exponent may be off by `log_change`."""
+    """Add to an exponential the error of an exponent that may be off by `log_change`."""
     size = result.size()
     if not (size.min() > SMALLEST / EPS and size.max() < np.inf):
         result = result.lost_where(np.isinf(size)).floored()
@@ -181,7 +184,7 @@ def exp(a: Approx) -> Approx:
 
 
 def expm1(a: Approx, exponential: Approx) -> Approx:
-    """NumPy's is slow, and the exponential is often needed anyway, so it serves only near zero."""
+    """From exp(a), which is often needed anyway. NumPy's slow expm1 serves only near zero."""
     value = exponential.value - 1
     result = Approx(value, EPS, exponential.error())
     near = np.abs(value) < 0.1

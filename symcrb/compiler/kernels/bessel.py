@@ -12,7 +12,7 @@ WAVES = (special.jv, special.yv)
 
 
 def error(function: Callable[..., Any], value: Any, order: Any, x: Any) -> Any:
-    """SciPy gives 0 where it gives up, or where a step underflows long before the value does."""
+    """The absolute error. SciPy gives 0 where it gives up, or where a step underflows early."""
     usual = (_wave_error if function in WAVES else _growth_error)(value, order, x)
     usual = np.where(_is_subnormal(order) | _is_subnormal(x), np.inf, usual)
     if not (flushed := np.abs(value) < 1e-280).any():
@@ -27,7 +27,7 @@ def error(function: Callable[..., Any], value: Any, order: Any, x: Any) -> Any:
 
 
 def _is_subnormal(x: Any) -> Any:
-    """Or so nearly that a step on the way is."""
+    """Whether it is subnormal, or so small that an intermediate value inside SciPy is."""
     return (np.abs(x) < 1e-300) & (x != 0)
 
 

@@ -27,21 +27,21 @@ _MOST_TERMS = 256  # of a Sum whose terms are read one by one
 _TERMS_FOR_TWO_PEAKS = 4  # by the rule of signs, as two peaks take three zeros of the slope
 
 
-class Landmarks(NamedTuple):
-    """One that is out of range, or not real, does no harm."""
+class Breakpoints(NamedTuple):
+    """Where to cut the range. A place that is outside it, or not real, is ignored later."""
 
     places: tuple[sp.Expr, ...]
     searched: tuple[sp.Expr, ...]  # functions of x whose zeros have no formula
     is_mixture: bool
 
-    def on_integers(self, x: sp.Symbol) -> Landmarks:
-        """There nothing periodic can be followed."""
+    def on_integers(self, x: sp.Symbol) -> Breakpoints:
+        """For a sum: the zeros of a periodic function say nothing about its integer values."""
         return self._replace(searched=tuple(g for g in self.searched if not _waves(g, x)))
 
 
 @lru_cache(maxsize=512)
-def landmarks(factors: sp.Tuple, x: sp.Symbol) -> Landmarks:
-    """Of some functions of x, each on its own."""
+def breakpoints(factors: sp.Tuple, x: sp.Symbol) -> Breakpoints:
+    """The peaks, kinks and jumps of each of these functions of x."""
     real = sp.Dummy(real=True)
     outer = factors.free_symbols - {x}
     hidden = {s: sp.Dummy(real=True) for s in outer if s.is_real is None} | {x: real}
@@ -54,8 +54,8 @@ def landmarks(factors: sp.Tuple, x: sp.Symbol) -> Landmarks:
         kept = (e.xreplace(back) for e in found if not e.has(sp.I, sp.zoo, sp.nan, *unwanted))
         return tuple(sp.ordered(e for e in kept if e.free_symbols <= outer | {x}))
 
-    dear = sp.Derivative, sp.Integral, sp.Sum, sp.DiracDelta
-    return Landmarks(usable(reader.places), usable(reader.searched, *dear), reader.is_mixture)
+    costly = sp.Derivative, sp.Integral, sp.Sum, sp.DiracDelta
+    return Breakpoints(usable(reader.places), usable(reader.searched, *costly), reader.is_mixture)
 
 
 def cuts(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
@@ -64,7 +64,7 @@ def cuts(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     found = {sp.S.Zero, *(centre for c in lines for centre in polynomial_roots(c)[:1])}
     outer = expr.free_symbols - {x}
     usable = {p for p in found if p.free_symbols <= outer and not p.has(sp.I, sp.zoo, sp.nan)}
-    return sorted(usable.union(landmarks(sp.Tuple(expr), x).places), key=sp.default_sort_key)
+    return sorted(usable.union(breakpoints(sp.Tuple(expr), x).places), key=sp.default_sort_key)
 
 
 def with_sums_outside(integral: sp.Integral) -> sp.Expr | None:
@@ -74,7 +74,7 @@ def with_sums_outside(integral: sp.Integral) -> sp.Expr | None:
         indices = set(total.variables)
         if written_out(total, _MOST_TERMS) is not None or any(k.has(x) for k in total.limits):
             continue
-        marks = cuts(total.function, x) + list(landmarks(sp.Tuple(total.function), x).searched)
+        marks = cuts(total.function, x) + list(breakpoints(sp.Tuple(total.function), x).searched)
         stand_in = sp.Dummy()
         line = coefficients(integral.function.xreplace({total: stand_in}), stand_in) or []
         clash = indices & sp.Tuple(*line, *ends).free_symbols
@@ -86,10 +86,10 @@ def with_sums_outside(integral: sp.Integral) -> sp.Expr | None:
 
 
 def envelope(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """Its shape without what oscillates, so that a comb of lines counts between its teeth too."""
+    """An integrand without its oscillating factors, to judge its size between their peaks."""
     if not _waves(expr, x):
         return expr
-    if expr.is_Add:  # a constant factor may only be there to offset the height of the teeth
+    if expr.is_Add:  # a constant factor may only be there to offset the height of the peaks
         terms = (term.as_independent(x, as_Add=False)[1] for term in expr.args)
         return sp.Add(*(sp.Abs(envelope(term, x), evaluate=False) for term in terms))
     if expr.is_Mul:
@@ -102,7 +102,7 @@ def envelope(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
 
 
 def log_envelope(log: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """The same, in logs."""
+    """The log of the `envelope`, from the log of the integrand."""
 
     def calmed(term: sp.Expr) -> sp.Expr:
         scale, rest = term.as_independent(x, as_Add=False)
@@ -173,7 +173,7 @@ class _Reader:
     def _meetings(self, total: sp.Expr) -> None:
         """An inner integral of a mixture peaks or steps where two of its own cuts meet."""
         variable, *ends = total.limits[0]
-        if landmarks(sp.Tuple(total.function), variable).is_mixture:
+        if breakpoints(sp.Tuple(total.function), variable).is_mixture:
             finite = (end for end in ends if not end.is_infinite)
             for a, b in combinations({*cuts(total.function, variable), *finite}, 2):
                 self._zeros(a - b, search=False)
@@ -189,7 +189,7 @@ class _Reader:
                 self.searched.add(slope)
 
     def _slopes(self, expr: sp.Expr) -> set[sp.Expr]:
-        """The derivative of the log of each component. Tame factors hardly move a narrow peak."""
+        """The derivative of the log of each component. Polynomial factors hardly move a peak."""
         x = self.x
         if not expr.has_free(x):
             return {sp.S.Zero}
@@ -212,7 +212,7 @@ class _Reader:
         return {expr.diff(x) / expr}
 
     def _log_slopes(self, log: sp.Expr) -> set[sp.Expr]:
-        """The same, from the log."""
+        """As `_slopes`, from the log of the expression."""
         scale, rest = log.as_independent(self.x, as_Add=False)
         if not rest.has(sp.log, sp.Piecewise, LogSumExp):
             return {log.diff(self.x)}

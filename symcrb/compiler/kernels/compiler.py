@@ -1,31 +1,32 @@
 """Turn sympy expressions into a graph of operations, in which equal parts are one node."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from functools import partial, reduce
+from typing import Any
 
+import mpmath
 import sympy as sp
 from sympy.codegen.cfunctions import expm1
 from sympy.logic.boolalg import BooleanAtom
 
 from symcrb.compiler.kernels import linalg, logic, operations
 from symcrb.compiler.kernels.breakpoints import with_sums_outside
+from symcrb.compiler.kernels.engine import Engine, Tape
 from symcrb.compiler.kernels.functions import FUNCTIONS, Function
 from symcrb.compiler.kernels.integrals import Integration, log_scale_of, scaled
+from symcrb.compiler.kernels.integrand import replaced
+from symcrb.compiler.kernels.logspace import rewrite_scaled
 from symcrb.compiler.kernels.matrices import InverseEntry, entries
-from symcrb.compiler.kernels.opaque import numerical_derivative, through_sympy
+from symcrb.compiler.kernels.opaque import through_sympy
 from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
 from symcrb.compiler.kernels.primitives import Run, Special
+from symcrb.compiler.kernels.rewrite import rewrite
 from symcrb.errors import ModelError
 from symcrb.special import InverseForm, Primitive
+from symcrb.special.ball import Ball
+from symcrb.special.primitive import settled
 
-if TYPE_CHECKING:
-    from symcrb.compiler.kernels.engine import Engine
-
-Rule = Callable[[sp.Basic], sp.Basic | None]
 _RELATIONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge,
@@ -33,17 +34,40 @@ _RELATIONS = {
 _LARGEST_MULTIPLIED_POWER = 16
 
 
-class Compiler:
-    """`rule` gives the stabler form of an expression, or None if it has none.
+def compile_engine(outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> Engine:
+    tape = _Compiler(args, rewrite).tape(outputs)
+    return Engine(tape, partial(_in_logs, tape, outputs, args))
 
-    `build` compiles what has variables of its own, such as an integrand.
-    """
 
-    def __init__(self, args: Sequence[sp.Symbol], rule: Rule, build: Callable[..., Engine]) -> None:
-        self.rule, self.build = rule, build
+def _in_logs(tape: Tape, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> Tape | None:
+    """The same outputs by way of logs, or None if that would be the same computation."""
+    differs = False
+
+    def rule(expr: sp.Basic) -> sp.Basic | None:
+        nonlocal differs
+        form = rewrite_scaled(expr)
+        differs = differs or (form is not None and form != rewrite(expr))
+        return form
+
+    forms: dict[sp.Basic, sp.Basic] = {}
+    for node in tape.nodes:
+        if isinstance(node.operation, Integration):
+            forms.update(node.operation.in_two_parts)
+    tape = _Compiler(args, rule).tape([replaced(x, forms) if forms else x for x in outputs])
+    return tape if differs else None
+
+
+class _Compiler:
+    """`rule` gives the stabler form of an expression, or None if it has none."""
+
+    def __init__(self, args: Sequence[sp.Symbol], rule: Callable[..., sp.Basic | None]) -> None:
+        self.rule = rule
         self.arguments = [Node(Operation()) for _ in args]
         self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
         self._columns: dict[Node, dict[sp.Basic, int]] = {}
+
+    def tape(self, outputs: Sequence[sp.Basic]) -> Tape:
+        return Tape(self.arguments, list(map(self.node, outputs)))
 
     def node(self, expr: sp.Basic) -> Node:
         if expr not in self._nodes:
@@ -56,9 +80,7 @@ class Compiler:
 
     def _build(self, expr: Any) -> Node:
         kind = type(expr)
-        if isinstance(expr, BooleanAtom):
-            return Node(logic.Truth(bool(expr)))
-        if expr.is_Atom and expr.is_number:
+        if isinstance(expr, BooleanAtom) or (expr.is_Atom and expr.is_number):
             return Node(operations.Constant(expr))
         if expr.is_Symbol:
             raise ModelError(f"the expression holds {expr}, which is not among the arguments")
@@ -145,7 +167,7 @@ class Compiler:
     def _integration(self, total: sp.Expr, result: int) -> Node:
         key = (Integration, total)
         if key not in self._nodes:
-            integration = Integration(total, self.build)
+            integration = Integration(total, compile_engine)
             self._nodes[key] = self._apply(integration, *integration.operands)
         return Node(operations.Pick(result), (self._nodes[key],))
 
@@ -174,7 +196,7 @@ class Compiler:
 
     def _choice(self, expr: Any) -> Node | None:
         if expr.is_Relational:
-            return self._apply(logic.Comparison(_RELATIONS[expr.rel_op]), *expr.args)
+            return self._apply(logic.Relation(_RELATIONS[expr.rel_op]), *expr.args)
         if isinstance(expr, sp.And | sp.Or):
             return self._apply(logic.Connective(isinstance(expr, sp.Or)), *map(_test, expr.args))
         if isinstance(expr, sp.Not):
@@ -192,10 +214,34 @@ class Compiler:
 
     def _other(self, expr: sp.Basic) -> Node:
         if isinstance(expr, sp.Derivative | sp.Subs):
-            function, args = numerical_derivative(expr, self.build)
+            function, args = _numerical_derivative(expr)
         else:
             function, args = through_sympy(expr)
         return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
+
+
+def _numerical_derivative(
+    expr: sp.Derivative | sp.Subs,
+) -> tuple[Callable[..., Any], list[sp.Expr]]:
+    """As `through_sympy`, by finite differences, where sympy cannot differentiate."""
+    places = dict(zip(expr.variables, expr.point, strict=True)) if isinstance(expr, sp.Subs) else {}
+    inner = expr.expr if places else expr
+    orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
+    symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
+    if not all(variable.is_Symbol and order.is_Integer for variable, order in orders.items()):
+        raise ModelError(
+            f"a kernel cannot evaluate {expr}: differentiate in a symbol, a set number of times"
+        )
+    engine = compile_engine([inner.expr if orders else inner], symbols)
+
+    def at(*point: Any) -> Any:
+        return engine.precise([Ball(x) for x in point])[0].value
+
+    def function(*point: Any) -> Any:
+        counts = [int(orders.get(symbol, 0)) for symbol in symbols]
+        return settled(lambda: mpmath.diff(at, point, counts))
+
+    return function, [places.get(symbol, symbol) for symbol in symbols]
 
 
 def _test(condition: sp.Basic) -> sp.Basic:

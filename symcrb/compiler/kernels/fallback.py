@@ -5,8 +5,6 @@ once the precision is far beyond every scale that went into a node, what could b
 to be equal. A function that has saturated, such as erf(100), hides its scale and rules that out.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,15 +12,16 @@ from typing import Any
 import mpmath
 from mpmath.libmp import NoConvergence
 
-from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.logic import Choice
 from symcrb.compiler.kernels.operations import Node
 from symcrb.deadline import TimeLimit
-from symcrb.special.elimination import Ball
+from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 
 _DECISIVE_BITS = 1100
-_MOST_EXTRA_BITS = 40_000
-LIMITS = f"{_MOST_EXTRA_BITS:,} bits and {TimeLimit.KERNEL_POINT.seconds} seconds"
+_EXTRA_BITS = (75, 325, 1325, 2675, 5375, 10_775, 21_575)
+LIMITS = f"{MOST_EXTRA_BITS:,} bits and {TimeLimit.KERNEL_POINT.seconds} seconds"
 
 
 class Evaluation:
@@ -87,24 +86,16 @@ class Evaluation:
 
 
 def _scale(a: Ball) -> float:
-    """How many bits lie between it and 1, unless it is only noise."""
+    """|log2| of its size, or 0 if it cannot be told from zero."""
     known = not isinstance(a.value, bool) and mpmath.isnormal(a.value) and not a.may_be_zero()
     return abs(mpmath.mag(a.value)) if known else 0
 
 
 def climb(attempt: Callable[[int], list[Ball] | None], bits: int) -> list[Ball] | None:
     """The first result of `attempt(spare bits)` at rising precision; None if there is none."""
-
-    def work() -> list[Ball] | None:
-        spare = 75
-        while spare <= _MOST_EXTRA_BITS:
-            with mpmath.workprec(bits + spare):
-                if (results := attempt(spare)) is not None:
-                    return results
-            spare = spare * (4 if spare < _DECISIVE_BITS else 2) + 25
-        return None
-
     try:
-        return TimeLimit.KERNEL_POINT.attempt(work)
+        return TimeLimit.KERNEL_POINT.attempt(
+            lambda: at_rising_precision(attempt, bits, _EXTRA_BITS)
+        )
     except NoConvergence:  # of an integral or a sum, which more precision would not help
         return None

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import mpmath
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from symcrb.compiler.kernels.binding import bind, by_name, match
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.compiler.kernels.program import Program
 from symcrb.errors import LimitError, ModelError
 
+Expression: TypeAlias = sp.Basic | sp.MatrixBase | complex
+Exact: TypeAlias = ArrayLike | Fraction | sp.Expr
 
-def kernel(expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> Kernel:
+
+def kernel(expr: Expression, args: Sequence[sp.Symbol | str] | None = None) -> Kernel:
     """A NumPy function for a sympy expression or matrix, right to 1e-10 relative.
 
     Call it by symbol name, or by position if `args` lists the symbols. Arguments broadcast, and
@@ -44,7 +49,7 @@ class Kernel:
     """What `kernel` returns."""
 
     @_within_the_stack()
-    def __init__(self, expr: Any, args: Sequence[sp.Symbol | str] | None = None) -> None:
+    def __init__(self, expr: Expression, args: Sequence[sp.Symbol | str] | None = None) -> None:
         self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
         self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
@@ -53,12 +58,14 @@ class Kernel:
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
     @_within_the_stack()
-    def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
+    def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> np.ndarray | np.generic:
         arrays = bind(self.args, self._given(by_position, by_name)).values()
         return self._program.stacked(*arrays).reshape((*_batch(arrays), *self.shape))[()]
 
     @_within_the_stack()
-    def precise(self, digits: int, /, *by_position: Any, **by_name: Any) -> Any:
+    def precise(
+        self, digits: int, /, *by_position: Exact, **by_name: Exact
+    ) -> mpmath.mpf | mpmath.mpc | mpmath.matrix | np.ndarray:
         """mpmath values that are right to `digits` significant digits.
 
         A float counts as the binary number that it is: for one tenth, pass a `Fraction` or a
@@ -104,7 +111,7 @@ class Kernel:
         return f"kernel({', '.join(names)})"
 
 
-def _batch(arrays: Any) -> tuple[int, ...]:
+def _batch(arrays: Iterable[np.ndarray]) -> tuple[int, ...]:
     return np.broadcast_shapes(*(array.shape for array in arrays))
 
 
@@ -117,7 +124,7 @@ def _exactly(number: Any) -> Any:
     return sp.Rational(number) if number.is_Float else number
 
 
-def as_expression(expr: Any) -> Any:
+def as_expression(expr: Expression) -> sp.Basic:
     if getattr(expr, "is_Matrix", False):
         return entries(expr)
     try:
@@ -130,7 +137,7 @@ def as_expression(expr: Any) -> Any:
 
 
 def argument_symbols(
-    free: set[Any], args: Sequence[sp.Symbol | str] | None
+    free: set[sp.Basic], args: Sequence[sp.Symbol | str] | None
 ) -> tuple[sp.Symbol, ...]:
     for symbol in free:
         if not isinstance(symbol, sp.Symbol):

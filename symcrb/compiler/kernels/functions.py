@@ -1,7 +1,5 @@
 """Library functions: their float64 forms, how far those can be trusted, and their mpmath forms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,13 +12,15 @@ from mpmath.libmp import NoConvergence
 from scipy import special
 from sympy.codegen.cfunctions import log1p
 
-from symcrb.compiler.kernels import approx, ball, bessel
+from symcrb.compiler.kernels import approx, bessel
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.compiler.kernels.opaque import LEAST_HURWITZ_ARGUMENT, keeping_sums_exact
 from symcrb.compiler.kernels.operations import Operation
 from symcrb.deadline import TimeLimit
-from symcrb.special.elimination import Ball
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 from symcrb.special.primitive import settled
+from symcrb.special.typed.incomplete import gamma_integral
 from symcrb.special.zeta import hurwitz_zeta
 
 _STRIDE = 1e-3
@@ -52,11 +52,9 @@ class Function(Operation):
         if any(np.isnan(value) for value in point):
             return complex(np.nan)
         with mpmath.workprec(70):
-            args = [Ball(mpmath.mpmathify(value.item()), ball.ZERO) for value in point]
-            result = (
-                TimeLimit.FUNCTION_VALUE.attempt(lambda: self.precise(args, False)) or ball.LOST
-            )
-        return complex(result.value)
+            args = [Ball(mpmath.mpmathify(value.item())) for value in point]
+            result = TimeLimit.FUNCTION_VALUE.attempt(lambda: self.precise(args, False))
+        return complex((result or ball.LOST).value)
 
     def guarded(self, *args: Approx) -> Approx:
         values = [arg.value for arg in args]
@@ -80,10 +78,9 @@ class Function(Operation):
             args = [*args[:position], arg, *args[position + 1 :]]
         if self.slope is not None and not arg.is_complex and (error := arg.error()).max() < 1e-6:
             return self.slope(value, arg.value) * error
-        return approx.probe(self._listed, args, position, [value], smooth=self.smooth)[0]
-
-    def _listed(self, *values: Any) -> list[Any]:
-        return [self.plain(*values)]
+        return approx.probe(
+            lambda *moved: [self.plain(*moved)], args, position, [value], smooth=self.smooth
+        )[0]
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         if any(map(ball.is_vast, args)) or (self.oscillates and args[-1].error > _STRIDE):
@@ -102,8 +99,8 @@ def is_flat(function: Callable[..., Any], args: Sequence[Ball], result: Ball) ->
     changes = []
     for position, arg in enumerate(args):
         if mpmath.isnormal(arg.value):
-            moved = [Ball(item.value, ball.ZERO) for item in args]
-            moved[position] = Ball(arg.value * 1.001, ball.ZERO)
+            moved = [Ball(item.value) for item in args]
+            moved[position] = Ball(arg.value * 1.001)
             changes.append(abs(ball.apply(function, moved, smooth=True).value - result.value))
     return bool(changes) and not any(change > noise for change in changes)
 
@@ -153,12 +150,9 @@ def _on_positive(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: np.where(args[-1] > 0, function(*args), np.nan)[()]
 
 
-def _constant_error(size: float) -> Callable[..., Any]:
-    return lambda *args: np.float64(size)
-
-
-def _one(value: Any, x: Any) -> float:
-    return 1.0
+def _with_poles(function: Callable[..., Any]) -> Callable[..., Any]:
+    """At 0, -1, -2, ..., where mpmath raises the same ValueError as when it fails to converge."""
+    return lambda x: mpmath.inf if mpmath.mp.isnpint(x) else function(x)
 
 
 def _bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Function:
@@ -212,9 +206,17 @@ def _step(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Functi
     return Function(in_mpmath, in_numpy, relative=0.0, floor=0.0, smooth=False)
 
 
+_LOG_GAMMA = Function(
+    _with_poles(mpmath.loggamma),
+    _on_positive(special.gammaln),
+    8 * EPS,
+    lambda *_: np.float64(8 * EPS),
+)
 FUNCTIONS: dict[type, Function] = {
-    sp.sin: Function(mpmath.sin, np.sin, slope=_one, oscillates=True, entire=True),
-    sp.cos: Function(mpmath.cos, np.cos, slope=_one, oscillates=True, entire=True, floor=0.0),
+    sp.sin: Function(mpmath.sin, np.sin, slope=lambda v, x: 1, oscillates=True, entire=True),
+    sp.cos: Function(
+        mpmath.cos, np.cos, slope=lambda v, x: 1, oscillates=True, entire=True, floor=0.0
+    ),
     sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, oscillates=True, entire=True),
     sp.sinh: Function(mpmath.sinh, np.sinh, 8 * EPS, slope=lambda v, x: abs(v) + 1, entire=True),
     sp.cosh: Function(mpmath.cosh, np.cosh, 8 * EPS, slope=lambda v, x: v, entire=True),
@@ -245,11 +247,9 @@ FUNCTIONS: dict[type, Function] = {
         _erf_slope,  # the jump at zero is charged to the sign that goes with it
     ),
     sp.erfinv: Function(mpmath.erfinv, special.erfinv, 1e-14),
-    sp.gamma: Function(mpmath.gamma, _on_positive(special.gamma), 1e-14),
-    **dict.fromkeys(
-        (sp.loggamma, log_gamma),
-        Function(mpmath.loggamma, _on_positive(special.gammaln), 8 * EPS, _constant_error(8 * EPS)),
-    ),
+    sp.gamma: Function(_with_poles(mpmath.gamma), _on_positive(special.gamma), 1e-14),
+    sp.loggamma: _LOG_GAMMA,
+    log_gamma: _LOG_GAMMA,
     sp.binomial: Function(
         keeping_sums_exact(mpmath.binomial),
         lambda n, k: np.where((k >= 0) & (k <= n) & (n < 170), special.binom(n, k), np.nan)[()],
@@ -259,8 +259,8 @@ FUNCTIONS: dict[type, Function] = {
         _mp_polygamma, _polygamma, 1e-14, lambda v, order, x: (order == 0) * (4 * EPS), floor=1e-240
     ),
     sp.zeta: Function(hurwitz_zeta),
-    sp.uppergamma: _incomplete_gamma(mpmath.gammainc, special.gammaincc),
-    sp.lowergamma: _incomplete_gamma(lambda a, x: mpmath.gammainc(a, 0, x), special.gammainc),
+    sp.uppergamma: _incomplete_gamma(gamma_integral, special.gammaincc),
+    sp.lowergamma: _incomplete_gamma(lambda a, x: gamma_integral(a, 0, x), special.gammainc),
     sp.besselj: _bessel(mpmath.besselj, special.jv),
     sp.bessely: _bessel(mpmath.bessely, special.yv),
     sp.besseli: _bessel(mpmath.besseli, special.iv),

@@ -1,10 +1,8 @@
 """The step that evaluates an `Integral` or a `Sum` in one variable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mpmath
 import numpy as np
@@ -13,18 +11,17 @@ from mpmath.libmp import NoConvergence
 
 from symcrb.compiler.integration import Integrand, Nodes, Pieces, integrate, locate_peak
 from symcrb.compiler.integration.roots import Function, rough_zeros
-from symcrb.compiler.kernels import approx, ball, quadrature, series
+from symcrb.compiler.kernels import approx, quadrature
 from symcrb.compiler.kernels.approx import EPS, Approx
-from symcrb.compiler.kernels.breakpoints import cuts, envelope, landmarks
+from symcrb.compiler.kernels.breakpoints import breakpoints, cuts, envelope
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.integrand import anchored
+from symcrb.compiler.kernels.logspace import split_scale
 from symcrb.compiler.kernels.operations import Operation
-from symcrb.compiler.kernels.scaling import split_scale
 from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.errors import LimitError, ModelError
-from symcrb.special.elimination import Ball
-
-if TYPE_CHECKING:
-    from symcrb.compiler.kernels.engine import Engine
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 
 _RTOL = 1e-13
 _DEEPEST = 3
@@ -44,7 +41,7 @@ class scaled(sp.Function):
 class Integration(Operation):
     """Its inputs are `operands`. Its results are the value, the log scale and the scaled value."""
 
-    tolerant = True  # a cut may be undefined
+    tolerant = True  # an undefined cut is ignored, and does not make the total undefined
 
     def __init__(self, total: sp.Expr, build: Callable[..., Engine]) -> None:
         *inner, limit = total.limits
@@ -62,7 +59,7 @@ class Integration(Operation):
         self.build, self.discrete = build, isinstance(total, sp.Sum)
         self.symbols = sorted(body.free_symbols - {x}, key=sp.default_sort_key)
         self.operands = [*self.symbols, lo, hi, *cuts(body, x)]
-        found = landmarks(sp.Tuple(body), x)
+        found = breakpoints(sp.Tuple(body), x)
         searched = (found.on_integers(x) if self.discrete else found).searched
         self.searched = [build([function], [*self.symbols, x]) for function in searched]
         self.sizes = [
@@ -178,7 +175,7 @@ class Integration(Operation):
         return integrand
 
     def _as_nodes(self, log_weight: Approx, rest: Approx, size: int) -> Nodes:
-        """The search for peaks reads only the weight, so that takes the whole magnitude."""
+        """Move all the magnitude into the weight, as the search for peaks reads only that."""
         log_weight = approx.as_real(log_weight)
         error = np.broadcast_to(rest.reported_error(), size)
         scale = np.abs(rest.value) + error
@@ -202,13 +199,13 @@ class Integration(Operation):
             places = self._marks(rounded, (1,))
             peak = locate_peak(integrand, self._pieces(places)[0])[0]
         if np.isinf(estimate.value) and estimate.absolute == 0:
-            return [Ball(mpmath.mpf(float(estimate.value)), ball.ZERO)]
+            return [Ball(mpmath.mpf(float(estimate.value)))]
 
         evaluate = self.direct.with_leading(outer)
         is_real = not any(isinstance(arg.value, mpmath.mpc) for arg in outer)
 
         def at(anchor: Any, offset: Any) -> Ball:
-            place = [Ball(anchor, ball.ZERO), Ball(offset, ball.ZERO)]
+            place = [Ball(anchor), Ball(offset)]
             return evaluate(place, mpmath.mp.prec if decisive else 0)[0]
 
         def ceiling(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -222,11 +219,11 @@ class Integration(Operation):
         marks += map(mpmath.mpf, places[len(args) - count :, 0].tolist())
         if self.discrete:
             marks += [mpmath.mpf(peak)] if estimate.error() < abs(estimate.value) / 1000 else []
-            result = series.total(at, first, last, marks, rough=self.rough)
+            result = quadrature.series(at, first, last, marks, rough=self.rough)
         elif abs(estimate.value) <= estimate.error() < np.inf and quadrature.is_odd(
             at, first, last, marks
         ):
-            result = Ball(ball.ZERO, ball.ZERO)
+            result = Ball(ball.ZERO)
         else:
             result = quadrature.integral(at, ceiling, first, last, [*marks, mpmath.mpf(peak)])
         if abs(result.value - estimate.value.item()) > 100 * (result.error + estimate.error()):
@@ -235,7 +232,7 @@ class Integration(Operation):
 
 
 def _log_size(body: sp.Expr) -> sp.Expr:
-    """Inner integrals are too dear to count."""
+    """The log of an integrand's size, leaving out inner integrals, which cost too much."""
     log_weight, rest = split_scale(body)
     return log_weight + (0 if _depth(rest) else sp.log(sp.Abs(rest, evaluate=False)))
 

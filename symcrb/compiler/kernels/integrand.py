@@ -1,7 +1,5 @@
 """The linear parts of an integrand, which keep their digits near a cut far from the origin."""
 
-from __future__ import annotations
-
 from itertools import zip_longest
 
 import sympy as sp

@@ -1,28 +1,19 @@
 """The steps that invert a matrix or take its determinant."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import mpmath
 import numpy as np
 
-from symcrb.compiler.kernels import ball
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.compiler.kernels.operations import Operation
-from symcrb.special.elimination import Ball, inverse_forms
+from symcrb.special import ball
+from symcrb.special.ball import Ball
+from symcrb.special.elimination import determinant, general_forms, inverse_forms
 
 
-class _Stack(NamedTuple):
-    """Matrices with the points on the first axis, and their entries' errors."""
-
-    value: np.ndarray
-    error: np.ndarray
-
-
-def _stacked(entries: Sequence[Approx], rows: int, points: tuple[int, ...]) -> _Stack:
+def _stacked(entries: Sequence[Approx], rows: int, points: tuple[int, ...]) -> Approx:
+    """Matrices, with the points on the first axis."""
     dtype = complex if any(entry.is_complex for entry in entries) else float
     value = np.empty((len(entries), *(points or (1,))), dtype)
     error = np.zeros(value.shape)
@@ -31,14 +22,15 @@ def _stacked(entries: Sequence[Approx], rows: int, points: tuple[int, ...]) -> _
         if not entry.exact:
             error[i] = entry.error()
     shape = (-1, rows, len(entries) // rows)
-    return _Stack(*(np.ascontiguousarray(part.T).reshape(shape) for part in (value, error)))
+    value, error = (np.ascontiguousarray(part.T).reshape(shape) for part in (value, error))
+    return Approx(value, 0.0, error)
 
 
 def _points(args: Sequence[Approx]) -> tuple[int, ...]:
     return max(arg.value.shape for arg in args)
 
 
-def _inverted(matrix: _Stack) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _inverted(matrix: Approx) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The inverse; the entries' errors with rounding allowed for; and where both mean something."""
     size = matrix.value.shape[-1]
     try:
@@ -47,7 +39,7 @@ def _inverted(matrix: _Stack) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         singular = (np.linalg.slogdet(matrix.value)[0] == 0)[:, None, None]
         inverse = np.linalg.inv(np.where(singular, np.eye(size), matrix.value))
         inverse = np.where(singular, np.nan, inverse)
-    slack = matrix.error + (size + 2) * EPS * np.abs(matrix.value)
+    slack = matrix.absolute + (size + 2) * EPS * np.abs(matrix.value)
     residual = np.abs(np.eye(size) - matrix.value @ inverse) + slack @ np.abs(inverse)
     # The trace of the square does not change with the scale of a row or a column.
     return inverse, slack, (residual * residual.mT).sum(axis=(1, 2)) < 1e-4
@@ -79,7 +71,7 @@ class Forms(Operation):
         residual = rows.value.mT - matrix.value @ right
         # Correcting by the residual leaves only rounding and a term of second order.
         value = rows.value @ right + left @ residual
-        loose = rows.error + (self.size + 2) * EPS * np.abs(rows.value)
+        loose = rows.absolute + (self.size + 2) * EPS * np.abs(rows.value)
         error = np.abs(left) @ (slack @ np.abs(right) + loose.mT) + loose @ np.abs(right)
         error += (np.abs(left_residual) + loose) @ np.abs(inverse) @ (np.abs(residual) + loose.mT)
         error = np.where(sound[:, None, None], 2 * error + self.size * SMALLEST, np.inf)
@@ -89,15 +81,8 @@ class Forms(Operation):
         if self.semidefinite:
             args = [ball.as_real(arg) for arg in args]
         rows = [list(args[i : i + self.size]) for i in range(0, len(args), self.size)]
-        matrix, columns = rows[: self.size], rows[self.size :]
-        if self.semidefinite:
-            return inverse_forms(matrix, columns, self.pairs, singular=decisive)
-        zero = Ball(ball.ZERO, ball.ZERO)
-        table = [[*row, *(column[i] for column in columns)] for i, row in enumerate(matrix)]
-        table += [[*column, *[zero] * len(columns)] for column in columns]
-        if _eliminate(table, self.size) is None:
-            return [ball.UNDEFINED if decisive else ball.LOST] * len(self.pairs)
-        return [ball.add(zero, table[self.size + i][self.size + j], True) for i, j in self.pairs]
+        forms = inverse_forms if self.semidefinite else general_forms
+        return forms(rows[: self.size], rows[self.size :], self.pairs, singular=decisive)
 
 
 @dataclass
@@ -121,27 +106,4 @@ class Determinant(Operation):
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         table = [list(args[i : i + self.size]) for i in range(0, len(args), self.size)]
-        determinant = _eliminate(table, self.size)
-        if determinant is None:
-            return Ball(ball.ZERO, ball.ZERO) if decisive else ball.LOST
-        return determinant
-
-
-def _eliminate(table: list[list[Ball]], size: int) -> Ball | None:
-    """Eliminate the leading block in place. Return its determinant, or None if that may be 0."""
-    determinant = Ball(mpmath.mpf(1), ball.ZERO)
-    for k in range(size):
-        usable = [i for i in range(k, size) if not table[i][k].may_be_zero()]
-        if not usable:
-            return None
-        best = max(usable, key=lambda i: abs(table[i][k].value))
-        table[k], table[best] = table[best], table[k]
-        pivot = table[k][k]
-        determinant = ball.multiply(
-            determinant, pivot if best == k else Ball(-pivot.value, pivot.error)
-        )
-        for row in table[k + 1 :]:
-            factor = ball.divide(row[k], pivot)
-            for j in range(k + 1, len(row)):
-                row[j] = ball.add(row[j], ball.multiply(factor, table[k][j]), subtract=True)
-    return determinant
+        return determinant(table, self.size) or (Ball(ball.ZERO) if decisive else ball.LOST)

@@ -1,7 +1,5 @@
 """Comparisons and choices. A truth value's error is infinite where it could be the opposite."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,21 +9,11 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import Approx
 from symcrb.compiler.kernels.operations import Operation
-from symcrb.special.elimination import Ball
-
-
-@dataclass
-class Truth(Operation):
-    value: bool
-
-    def guarded(self, *args: Any) -> Approx:
-        return Approx(np.bool_(self.value))
-
-    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
-        return Ball(self.value, ball.ZERO)
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 
 
 def _too_close(a: Approx, b: Approx) -> Any:
@@ -34,7 +22,7 @@ def _too_close(a: Approx, b: Approx) -> Any:
 
 
 @dataclass
-class Comparison(Operation):
+class Relation(Operation):
     """As in NumPy, a comparison with an undefined value is false, except for `!=`."""
 
     relation: Callable[[Any, Any], Any]
@@ -54,10 +42,10 @@ class Comparison(Operation):
             a, b = ball.as_real(a), ball.as_real(b)
         if ball.is_lost(a) or ball.is_lost(b):
             return ball.LOST
-        difference = ball.add(a, b, subtract=True)
+        difference = a - b
         if difference.error and difference.may_be_zero():
-            return Ball(self.relation(0, 0), ball.ZERO) if decisive else ball.LOST
-        return Ball(self.relation(a.value, b.value), ball.ZERO)
+            return Ball(self.relation(0, 0)) if decisive else ball.LOST
+        return Ball(self.relation(a.value, b.value))
 
 
 @dataclass
@@ -80,8 +68,8 @@ class Connective(Operation):
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         if any(arg.value is self.decided_by for arg in args):
-            return Ball(self.decided_by, ball.ZERO)
-        return ball.LOST if any(map(ball.is_lost, args)) else Ball(not self.decided_by, ball.ZERO)
+            return Ball(self.decided_by)
+        return ball.LOST if any(map(ball.is_lost, args)) else Ball(not self.decided_by)
 
 
 class Negation(Operation):
@@ -89,7 +77,7 @@ class Negation(Operation):
         return args[0]._replace(value=~args[0].value)
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
-        return Ball(not args[0].value, ball.ZERO)
+        return Ball(not args[0].value)
 
 
 class Choice(Operation):

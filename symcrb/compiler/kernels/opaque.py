@@ -1,9 +1,7 @@
 """What has no float64 form, as mpmath functions to evaluate a point at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mpmath
 import sympy as sp
@@ -11,14 +9,8 @@ from mpmath.libmp import NoConvergence
 from sympy.core.function import AppliedUndef
 from sympy.functions.combinatorial.factorials import CombinatorialFunction
 
-from symcrb.compiler.kernels import ball
 from symcrb.errors import ModelError
 from symcrb.precision import MOST_EXTRA_BITS
-from symcrb.special.elimination import Ball
-from symcrb.special.primitive import settled
-
-if TYPE_CHECKING:
-    from symcrb.compiler.kernels.engine import Engine
 
 # sympy evaluates these by mpmath's Hurwitz zeta, which is wrong from a little below this argument.
 LEAST_HURWITZ_ARGUMENT = -16
@@ -56,7 +48,7 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
             value = template.xreplace(numbers)
             value = value.evalf(mpmath.mp.dps + 5)
             parts = value.as_real_imag()
-        except (ValueError, ZeroDivisionError):  # a pole, perhaps, which the caller can tell
+        except (ValueError, ZeroDivisionError):  # `ball.apply` handles these
             raise
         except Exception as reason:  # sympy has no one way to say that it has no value
             raise ModelError(f"a kernel cannot evaluate {expr}: {reason}") from reason
@@ -81,30 +73,6 @@ def keeping_sums_exact(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*values)
 
     return with_more_bits
-
-
-def numerical_derivative(
-    expr: sp.Derivative | sp.Subs, build: Callable[..., Engine]
-) -> tuple[Callable[..., Any], list[sp.Expr]]:
-    """The same for a derivative that sympy cannot take, by differences at a higher precision."""
-    places = dict(zip(expr.variables, expr.point, strict=True)) if isinstance(expr, sp.Subs) else {}
-    inner = expr.expr if places else expr
-    orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
-    symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
-    if not all(variable.is_Symbol and order.is_Integer for variable, order in orders.items()):
-        raise ModelError(
-            f"a kernel cannot evaluate {expr}: differentiate in a symbol, a set number of times"
-        )
-    engine = build([inner.expr if orders else inner], symbols)
-
-    def at(*point: Any) -> Any:
-        return engine.precise([Ball(x, ball.ZERO) for x in point])[0].value
-
-    def function(*point: Any) -> Any:
-        counts = [int(orders.get(symbol, 0)) for symbol in symbols]
-        return settled(lambda: mpmath.diff(at, point, counts))
-
-    return function, [places.get(symbol, symbol) for symbol in symbols]
 
 
 def _as_sympy(value: Any) -> sp.Expr:

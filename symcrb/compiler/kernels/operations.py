@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,9 +11,10 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import EPS, Approx
-from symcrb.special.elimination import Ball
+from symcrb.special import ball
+from symcrb.special.ball import Ball
 
 
 class Operation:
@@ -56,25 +58,25 @@ class Node:
 class Constant(Operation):
     def __init__(self, number: sp.Expr) -> None:
         self.number = number
-        value = np.complex128(1j) if number is sp.I else np.float64(self._as_float())
-        self.approx = Approx(value, nonnegative=number is not sp.I and bool(value >= 0))
+        if number is sp.I or number.is_Boolean:
+            self.approx = Approx(np.complex128(1j) if number is sp.I else np.bool_(bool(number)))
+            return
+        value = np.float64(np.inf if number is sp.zoo else float(number))
+        self.approx = Approx(value, EPS * number.is_NumberSymbol, nonnegative=bool(value >= 0))
         if number.is_Rational or number.is_Float:
             if not np.isfinite(value):
                 self.approx = self.approx.lost_where(np.True_)
             elif sp.Rational(float(value)) != sp.Rational(number):
                 self.approx = self.approx._replace(relative=EPS).floored()
-        elif number.is_NumberSymbol:
-            self.approx = self.approx._replace(relative=EPS)
-
-    def _as_float(self) -> float:
-        return np.inf if self.number is sp.zoo else float(self.number)
 
     def guarded(self, *args: Any) -> Approx:
         return self.approx
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        if self.number.is_Boolean:
+            return Ball(bool(self.number))
         if self.approx.exact:
-            return Ball(mpmath.mpmathify(self.approx.value.item()), ball.ZERO)
+            return Ball(mpmath.mpmathify(self.approx.value.item()))
         return ball.of_number(self.number)
 
 
@@ -91,7 +93,7 @@ class Total(Operation):
         return self._fold(approx.add, args)
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
-        return self._fold(ball.add, args)
+        return self.plain(*args)
 
     def _fold(self, add: Callable[..., Any], terms: Sequence[Any]) -> Any:
         total, *rest = terms
@@ -133,7 +135,7 @@ class Pick(Operation):
 
 def _exp(a: Ball) -> Ball:
     if mpmath.isinf(a.value):
-        return Ball(mpmath.exp(a.value), ball.ZERO)
+        return Ball(mpmath.exp(a.value))
     highest = a.value.real + a.error
     if (a.error > 1 or ball.is_vast(a)) and highest < -1:
         return Ball(ball.ZERO, mpmath.exp(max(highest, -(2**64))))
@@ -144,7 +146,7 @@ def _exp(a: Ball) -> Ball:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if ball.is_vast(Ball(exponent, ball.ZERO)):
+    if ball.is_vast(Ball(exponent)):
         raise OverflowError
     if base == 0 and exponent.real < 0:
         return mpmath.inf
@@ -192,8 +194,8 @@ def _part(take: Callable[[Any], Any]) -> Arithmetic:
     return Arithmetic(take, with_bound, lambda a: Ball(take(a.value), a.error))
 
 
-MULTIPLY = Arithmetic(np.multiply, approx.multiply, ball.multiply)
-DIVIDE = Arithmetic(approx.quotient, approx.divide, ball.divide)
+MULTIPLY = Arithmetic(np.multiply, approx.multiply, operator.mul)
+DIVIDE = Arithmetic(approx.quotient, approx.divide, operator.truediv)
 POWER = Arithmetic(np.power, approx.power, _raised)
 SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt)
 EXPM1 = Arithmetic(

@@ -1,7 +1,5 @@
 """The steps that run the algorithms of `symcrb.special`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,14 +8,14 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import SMALLEST, Approx
 from symcrb.compiler.kernels.functions import is_flat
 from symcrb.compiler.kernels.operations import Operation
-from symcrb.special import trace
-from symcrb.special.elimination import Ball
+from symcrb.special import ball, trace
+from symcrb.special.ball import Ball
 from symcrb.special.ops import Algorithm
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 from symcrb.special.vectorize import vectorize
 
 # A subnormal intermediate may be scaled up a little before it becomes the value.
@@ -35,7 +33,7 @@ def _compiled(
     """Only what is asked for: values if `slopes` is None, else estimates with those slopes."""
     block, estimates = algorithm.traced(constants)
 
-    def asked(estimate: Estimate) -> Any:
+    def asked(estimate: Stated) -> Any:
         if slopes is None:
             return estimate.value
         return estimate._replace(slopes={k: v for k, v in estimate.slopes.items() if k in slopes})
@@ -81,7 +79,7 @@ class Run(Operation):
         return results
 
 
-def _own_error(estimate: Estimate) -> Approx:
+def _own_error(estimate: Stated) -> Approx:
     value, relative, absolute, _ = estimate
     result = Approx(value, 0.0, absolute if np.ndim(absolute) or absolute else None)
     if np.ndim(relative):

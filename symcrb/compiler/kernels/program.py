@@ -1,7 +1,5 @@
 """Several expressions, compiled together and evaluated over broadcast arrays."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,53 +9,116 @@ from typing import Any
 import mpmath
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from symcrb.compiler.kernels import approx, ball
+from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
-from symcrb.compiler.kernels.engine import Engine
+from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.compiler.kernels.fallback import LIMITS, climb
-from symcrb.compiler.kernels.grid import Grid, Table
 from symcrb.compiler.kernels.tolerance import Tolerance
-from symcrb.errors import AccuracyError
-from symcrb.special import stable_tails
-from symcrb.special.elimination import Ball
+from symcrb.errors import AccuracyError, LimitError
+from symcrb.special import ball, stable_tails
+from symcrb.special.ball import Ball
+
+_MOST_RESULTS = 10**9  # 8 GB
+
+
+class Batch:
+    """Broadcast arrays, in flat blocks. An array of one element stays a scalar."""
+
+    def __init__(self, arrays: Sequence[Any], block_size: int) -> None:
+        self.arrays = [np.asarray(array, dtype=float) for array in arrays]
+        self.shape = np.broadcast_shapes(*(array.shape for array in self.arrays))
+        self.size, self.block_size = math.prod(self.shape), block_size
+
+    def blocks(self) -> Iterator[tuple[slice, list[Any]]]:
+        if not self.size:
+            return
+        block = [array.flat[0] for array in self.arrays]
+        varying = [i for i, array in enumerate(self.arrays) if array.size > 1]
+        if not varying:
+            yield slice(0, 1), block
+            return
+        if self.size > self.block_size:
+            # After freeing one large block, glibc keeps freed memory instead of unmapping it.
+            # Otherwise every temporary array is paged in afresh, which doubles the time.
+            np.empty(2**21)
+        flags: Any = ["external_loop", "buffered"]
+        operands, start = [self.arrays[i] for i in varying], 0
+        for chunks in np.nditer(operands, flags, order="C", buffersize=self.block_size):
+            for i, chunk in zip(varying, chunks if len(varying) > 1 else [chunks], strict=True):
+                block[i] = chunk
+            stop = start + len(block[varying[0]])
+            yield slice(start, stop), block
+            start = stop
+
+
+class Table:
+    """A row of results for each point. It turns complex only if something put in it is."""
+
+    def __init__(self, shape: tuple[int, ...], count: int, *, by_point: bool = False) -> None:
+        if math.prod(shape) * count > _MOST_RESULTS:
+            raise LimitError(
+                f"{count} results at each point of a grid of shape {shape} are more than "
+                f"{_MOST_RESULTS:.0e} numbers: evaluate the grid in parts"
+            )
+        self.shape = shape
+        self.rows = np.empty((math.prod(shape), count), order="C" if by_point else "F")
+        self.kinds = ["f"] * count
+
+    def put(self, where: slice, values: Sequence[Any]) -> None:
+        for i, value in enumerate(values):
+            if value.dtype.kind != "f":
+                self.kinds[i] = value.dtype.kind
+            if value.dtype.kind == "c":
+                self.rows = self.rows.astype(complex, copy=False)
+            self.rows[where, i] = value
+
+    def columns(self) -> list[np.ndarray]:
+        """Each output in the points' shape, with its own type."""
+        typed = (
+            column if kind == "c" else column.real if kind == "f" else column != 0
+            for column, kind in zip(self.rows.T, self.kinds, strict=True)
+        )
+        return [column.reshape(self.shape) for column in typed]
+
 
 Arrays = list[np.ndarray]
 _SECONDS_BEFORE_PROGRESS = 2
 
 
 class Program:
-    """It takes float arrays by position, and does not check them: `bind` does that.
+    """Compiled expressions. They take float arrays by position, which `bind` has checked.
 
     Values are real, except that an output which holds `I` is complex if it needs to be, and a
     condition is Boolean. An output without `I` is NaN where it would be complex.
     """
 
-    def __init__(self, outputs: Sequence[Any], args: Sequence[sp.Symbol]) -> None:
+    def __init__(self, outputs: Sequence[sp.Basic | float], args: Sequence[sp.Symbol]) -> None:
         self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
-        self._engine = Engine(stable_tails(sp.Tuple(*self.outputs)).args, self.args)
+        self._engine = compile_engine(stable_tails(sp.Tuple(*self.outputs)).args, self.args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
 
-    def plain(self, *arrays: Any) -> Arrays:
+    def plain(self, *arrays: ArrayLike) -> Arrays:
         """Float64 with the stable primitives, but with no error bounds."""
-        grid = Grid(arrays, self._engine.tape.block_size)
+        grid = Batch(arrays, self._engine.tape.block_size)
         values = Table(grid.shape, len(self.outputs))
         for where, block in grid.blocks():
             results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
             values.put(where, [_real_if_noise(result).value for result in results])
         return values.columns()
 
-    def estimate(self, *arrays: Any) -> tuple[Arrays, Arrays]:
+    def estimate(self, *arrays: ArrayLike) -> tuple[Arrays, Arrays]:
         """The float64 values and bounds on their absolute errors, which are inf or NaN if lost."""
         values, errors = self._evaluate(arrays, Tolerance(), settle=False, with_errors=True)
         return values.columns(), errors.columns()
 
     def settle(
         self,
-        *arrays: Any,
+        *arrays: ArrayLike,
         rtol: float = 1e-10,
         atol: float = 0.0,
         diagonals: Mapping[int, tuple[int, int]] | None = None,
@@ -70,7 +131,7 @@ class Program:
         values, errors = self._evaluate(arrays, tolerance, settle=True, with_errors=True)
         return values.columns(), errors.columns()
 
-    def stacked(self, *arrays: Any) -> np.ndarray:
+    def stacked(self, *arrays: ArrayLike) -> np.ndarray:
         """The values of `settle` alone, in one array that has the outputs on its last axis."""
         table, _ = self._evaluate(arrays, Tolerance(), settle=True, with_errors=False)
         rows = table.rows != 0 if set(table.kinds) == {"b"} else table.rows
@@ -106,7 +167,7 @@ class Program:
     def _evaluate(
         self, arrays: Sequence[Any], tolerance: Tolerance, *, settle: bool, with_errors: bool
     ) -> tuple[Table, Table]:
-        grid, count = Grid(arrays, self._engine.tape.block_size), len(self.outputs)
+        grid, count = Batch(arrays, self._engine.tape.block_size), len(self.outputs)
         values = Table(grid.shape, count, by_point=not with_errors)
         errors = Table(grid.shape, count * with_errors)
 
@@ -171,7 +232,7 @@ def _as_double(result: Ball) -> Approx:
 
 
 def _real_if_noise(result: Approx) -> Approx:
-    """Points that are lost do not count: mpmath has the last word on those."""
+    """Drop imaginary parts if all are within their errors. Lost points go on to mpmath."""
     if not result.is_complex or (np.abs(result.value.imag) > result.error()).any():
         return result
     return Approx(result.value.real, 0.0, result.error())

@@ -1,6 +1,4 @@
-"""Integrals in mpmath, with error bounds, by double-exponential quadrature."""
-
-from __future__ import annotations
+"""Sums and integrals in mpmath, with error bounds. A term is `at(anchor, offset)`."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,9 +9,107 @@ import mpmath
 import numpy as np
 from mpmath.libmp import NoConvergence
 
-from symcrb.compiler.kernels import ball
-from symcrb.compiler.kernels.series import Term, edges, summed, tolerance
-from symcrb.special.elimination import Ball
+from symcrb.special import ball
+from symcrb.special.ball import Ball
+
+Term = Callable[[Any, Any], Ball]
+_SLACK_BITS = 55  # fewer than the least that a caller adds to the precision that it needs
+_MOST_TERMS = 100_000
+_SHORT = 2032  # terms that are always summed in full; a run ends here
+
+
+def _tolerance() -> Any:
+    return mpmath.ldexp(1, _SLACK_BITS - mpmath.mp.prec)
+
+
+def _summed(terms: Sequence[Ball]) -> tuple[Ball, Any]:
+    """Their sum, and the sum of their sizes."""
+    size = mpmath.fsum((term.value for term in terms), absolute=True)
+    error = mpmath.fsum(term.error for term in terms) + mpmath.ldexp(size, 4 - mpmath.mp.prec)
+    value = mpmath.fsum(term.value for term in terms)
+    return (ball.LOST if any(map(ball.is_lost, terms)) else Ball(value, error)), size
+
+
+def _edges(lo: Any, hi: Any, marks: Sequence[Any]) -> list[Any]:
+    return sorted({lo, hi, *(mark for mark in marks if lo < mark < hi)})
+
+
+def series(at: Term, first: Ball, last: Ball, marks: Sequence[Any], *, rough: bool) -> Ball:
+    """A sum. As in sympy, one that runs backwards is minus the sum of the terms in between.
+
+    Long stretches are walked from the marks until the terms no longer count, unless it is `rough`.
+    """
+    if first.error or last.error:
+        return ball.LOST
+    if not all(mpmath.isinf(end.value) or mpmath.isint(end.value) for end in (first, last)):
+        return ball.UNDEFINED
+    lo, hi = sorted((first.value, last.value + 1))
+    whole = [mpmath.floor(mark) + k for mark in marks for k in (0, 1) if mpmath.isfinite(mark)]
+    rays = []
+    for start, stop in pairwise(_edges(lo, hi, whole)):
+        length = stop - start
+        ends = ((start, 1, mpmath.ceil(length / 2)), (stop - 1, -1, mpmath.floor(length / 2)))
+        rays += [ray for ray in ends if mpmath.isfinite(ray[0]) and ray[2]]
+    runs: list[Ball] = []
+    for ray in sorted(rays, key=lambda ray: -abs(at(ray[0], ball.ZERO).value)):
+        runs += _ray(at, *ray, size=_summed(runs)[1], rough=rough)
+    (value, error), _ = _summed(runs)
+    if not any(map(ball.is_lost, runs)) and not mpmath.isfinite(value):
+        error = ball.ZERO
+    return Ball(value if first.value <= last.value else -value, error)
+
+
+def _ray(at: Term, origin: Any, step: int, length: Any, *, size: Any, rough: bool) -> list[Ball]:
+    """Sums of runs of terms, each up to twice as long as the last."""
+
+    def term(k: Any) -> Ball:
+        return at(origin + step * k, ball.ZERO)
+
+    in_full = length <= _SHORT or (rough and mpmath.isfinite(length))
+    runs, start = [], 0
+    while start < length:
+        stop = int(min(length, start + min(start + 16, _SHORT)))
+        run, run_size = _summed([term(k) for k in range(start, stop)])
+        runs.append(run)
+        size, start = size + run_size, stop
+        if not mpmath.isfinite(run.value):
+            break
+        if in_full:
+            continue
+        if run_size <= _tolerance() * size / 1024 and (run_size or start >= _SHORT):
+            return [*runs, Ball(ball.ZERO, 1024 * run_size)]
+        if mpmath.isinf(length) and start == _SHORT:
+            far = abs(term(2**60).value)
+            if not far < abs(term(start).value) + abs(term(start + 1).value):
+                raise NoConvergence("the terms do not die away")
+            if far > mpmath.ldexp(size, -6000):  # they fall like a power, and no faster
+                return [_accelerated(term, size, _summed(runs)[0].error)]
+        if start > _MOST_TERMS:
+            raise NoConvergence("too many terms count")
+    return runs
+
+
+def _accelerated(term: Callable[..., Ball], size: Any, noise: Any) -> Ball:
+    """A slow series, if extrapolating it from two different starts gives one answer."""
+    if not abs(term(2**60).value) < abs(term(2**30).value):
+        raise NoConvergence("the terms do not die away")
+    alternates = (term(_SHORT).value * term(_SHORT + 1).value).real < 0
+    options: dict[str, Any] = {"method": "alternating" if alternates else "richardson"}
+    sums = []
+    for skipped in (0, 8):
+        head, _ = _summed([term(k) for k in range(skipped)])
+        rest = mpmath.nsum(
+            lambda k: term(k).value,
+            [skipped, mpmath.inf],
+            strict=True,
+            tol=_tolerance() * size / 1024,
+            **options,
+        )
+        sums.append(head.value + rest)
+    if abs(sums[0] - sums[1]) > _tolerance() * size:
+        raise NoConvergence("the extrapolations disagree")
+    return Ball(sums[0], 2 * _tolerance() * size + 1024 * noise)
+
 
 # From anchors and offsets in float64, a bound on the log of the integrand's size.
 Ceiling = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -30,22 +126,21 @@ class _Node(NamedTuple):
 
 
 def integral(at: Term, ceiling: Ceiling, first: Ball, last: Ball, marks: Sequence[Any]) -> Ball:
-    """On each piece between the marks, the step is halved until two levels agree."""
+    """Tanh-sinh quadrature between the marks, halving the step until two levels agree."""
     if last.value < first.value:
-        result = integral(at, ceiling, last, first, marks)
-        return Ball(-result.value, result.error)
+        return -integral(at, ceiling, last, first, marks)
     slivers = ball.ZERO
     for end, inward in ((first, 4), (last, -4)):
         if end.error:
             height = at(end.value, inward * end.error)
             slivers += 8 * end.error * (abs(height.value) + height.error)
 
-    pieces = [_Piece(at, *ends) for ends in pairwise(edges(first.value, last.value, marks))]
+    pieces = [_Piece(at, *ends) for ends in pairwise(_edges(first.value, last.value, marks))]
     while True:
-        total, _ = summed([piece.total for piece in pieces])
+        total, _ = _summed([piece.total for piece in pieces])
         if not mpmath.isfinite(total.value):
             return ball.LOST if ball.is_lost(total) else ball.UNDEFINED
-        allowed = tolerance() * mpmath.fsum(piece.size for piece in pieces)
+        allowed = _tolerance() * mpmath.fsum(piece.size for piece in pieces)
         unsettled = [piece for piece in pieces if not piece.is_settled(allowed / len(pieces))]
         if not unsettled:
             change = mpmath.fsum(piece.change for piece in pieces)
@@ -88,7 +183,7 @@ class _Piece:
         self.change = abs(self.total.value - previous)
 
     def _add_up(self) -> None:
-        (value, error), size = summed(self.terms)
+        (value, error), size = _summed(self.terms)
         step = mpmath.ldexp(1, -self.level)
         self.total, self.size = Ball(value * step, error * step), size * step
 
@@ -110,7 +205,7 @@ class _Piece:
         return terms if finite and _highest(terms) and _has_faded(terms) else []
 
     def _node(self, t: float) -> _Node:
-        """It is measured from the nearer finite end."""
+        """The node at t, as an offset from the nearer finite end."""
         distance, weight = _mapped(self.map, t, mpmath.mp.prec)
         from_top = mpmath.isinf(self.lo)
         if self.map is _finite:
@@ -173,7 +268,7 @@ def _fading(t: float) -> tuple[Any, Any]:
 def is_odd(at: Term, first: Ball, last: Ball, marks: Sequence[Any]) -> bool:
     """Whether the integral vanishes by symmetry, which quadrature would take minutes to show."""
     lo, hi = sorted((first.value, last.value))
-    inner = edges(lo, hi, marks)[1:-1]
+    inner = _edges(lo, hi, marks)[1:-1]
     if mpmath.isinf(lo) != mpmath.isinf(hi) or first.error != last.error or lo == hi:
         return False
     if first.error and lo != -hi:
@@ -183,9 +278,7 @@ def is_odd(at: Term, first: Ball, last: Ball, marks: Sequence[Any]) -> bool:
             reaches = [abs(mark - centre) for mark in inner]
             reaches += [mpmath.ldexp(1, k) for k in range(-40, 41, 2)] + [(hi - lo) / 2]
             offsets = (r * share for r in reaches for share in (0.61, 0.9999, 1.0001))
-            pairs = (
-                ball.add(at(centre, d), at(centre, -d)) for d in offsets if 0 < d < hi - centre
-            )
+            pairs = (at(centre, d) + at(centre, -d) for d in offsets if 0 < d < hi - centre)
             if all(not ball.is_lost(pair) and pair.may_be_zero() for pair in pairs):
                 return True
     return False

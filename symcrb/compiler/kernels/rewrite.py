@@ -3,8 +3,6 @@
 Each rule looks at the top of one expression, and returns its new form or None.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """When a value is good enough."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +7,9 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symcrb.compiler.kernels.approx import SMALLEST, SMALLEST_NORMAL, Approx
-from symcrb.special.elimination import Ball
+from symcrb.compiler.kernels.approx import SMALLEST, Approx
+from symcrb.special.ball import Ball
+from symcrb.special.ops import SMALLEST_NORMAL
 
 
 @dataclass(frozen=True)

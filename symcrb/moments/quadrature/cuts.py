@@ -14,7 +14,7 @@ from symcrb.algebra.singular import nodes
 from symcrb.algebra.terms import depends, linear_roots
 from symcrb.compiler.integration.roots import anchors_of, rough_zeros
 from symcrb.compiler.kernels import Program
-from symcrb.compiler.kernels.breakpoints import Landmarks, landmarks, log_envelope
+from symcrb.compiler.kernels.breakpoints import Breakpoints, breakpoints, log_envelope
 from symcrb.errors import NoFormulaError
 from symcrb.moments.formula.unsolved import INNER_LAWS, Measure, is_closed, outermost
 from symcrb.moments.quadrature.roots import Arrays, Edges, Gap, KnownEdge, row_function, two_sum
@@ -44,7 +44,7 @@ class Cuts:
         known, unknown = _solved(measure, others)
         found = _landmarks(measure, others)
         found = found.on_integers(x) if measure.discrete else found
-        guides = landmarks(sp.Tuple(*(sp.sign(gap, evaluate=False) for gap in unknown)), x)
+        guides = breakpoints(sp.Tuple(*(sp.sign(gap, evaluate=False) for gap in unknown)), x)
 
         def usable(exprs: Iterable[sp.Expr]) -> list[sp.Expr]:
             return [e for e in sp.ordered(exprs) if e.free_symbols <= {*args, x} and is_closed(e)]
@@ -158,19 +158,19 @@ def _segments(edges: Edges, marks: np.ndarray, discrete: bool) -> Segments:
     )
 
 
-def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
+def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Breakpoints:
     """Those of the weight and the statistics, and the centres of the weight's linear parts."""
     x, statistics = measure.variable, [g for g in others if isinstance(g, sp.Expr)]
     # An inner variable's law is too large to differentiate, and turns only where its windows do.
     own_terms = (term for term in sp.Add.make_args(measure.ceiling) if not term.has(*INNER_LAWS))
-    found = landmarks(sp.Tuple(sp.exp(sp.Add(*own_terms), evaluate=False)), x)
+    found = breakpoints(sp.Tuple(sp.exp(sp.Add(*own_terms), evaluate=False)), x)
     parts = list(nodes(sp.Tuple(measure.ceiling, *statistics), Measure))
     turns = {sp.sign(gap, evaluate=False) for node in parts for gap in _from_centre(node)}
     inside = nodes(sp.Tuple(*statistics), Measure)
     functions = (node for node in inside if isinstance(node, sp.Function | sp.Sum))
     plain = (f for f in functions if not f.has(Measure, sp.Piecewise, *INNER_LAWS))
-    more = landmarks(sp.Tuple(*sp.ordered(plain)), x)
-    steps = landmarks(sp.Tuple(*sp.ordered(filter(is_closed, turns))), x)
+    more = breakpoints(sp.Tuple(*sp.ordered(plain)), x)
+    steps = breakpoints(sp.Tuple(*sp.ordered(filter(is_closed, turns))), x)
     searched = {*found.searched, *more.searched}
     searched.update(g for g in steps.searched if first_kink(g, x) is None)  # kinks are cuts already
     sums = (node for node in measure.log_weight.atoms(sp.Add) if depends(node, x))
@@ -182,8 +182,8 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Landmarks:
         if found.is_mixture or own.is_mixture:
             ends = {*_solved(nested, ())[0], *own.places}
             meetings = (sp.sign(a - b, evaluate=False) for a, b in combinations(ends, 2))
-            places.update(landmarks(sp.Tuple(*meetings), x).places)
-    return Landmarks(tuple(places), tuple(searched), found.is_mixture)
+            places.update(breakpoints(sp.Tuple(*meetings), x).places)
+    return Breakpoints(tuple(places), tuple(searched), found.is_mixture)
 
 
 def _from_centre(window: sp.Basic) -> list[sp.Expr]:

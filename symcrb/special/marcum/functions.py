@@ -1,7 +1,5 @@
 """The Marcum Q function and the ball's window, as sympy functions."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import sympy as sp

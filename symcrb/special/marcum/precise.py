@@ -4,13 +4,14 @@ from itertools import count
 
 from mpmath import mp, mpf
 
-from symcrb.special.tails.inexact import Inexact, sharpened
+from symcrb.special.ball import Ball
 from symcrb.special.tails.precise import (
-    Tail,
+    PreciseTail,
     gamma_tail,
     gamma_weight,
     is_small_count,
     log_probability,
+    sharpened,
     spare_bits,
 )
 
@@ -18,10 +19,10 @@ from symcrb.special.tails.precise import (
 def ball_order(order: int, nu: mpf, x: mpf, y: mpf, inside: bool) -> mpf:
     """One order of `BallWindow`, for a finite y > 0."""
 
-    def side(shift: int) -> tuple[int, Inexact]:
+    def side(shift: int) -> tuple[int, Ball]:
         return marcum_tail(mp.fadd(nu, shift, exact=True), x, y).side(below=inside)
 
-    def formula() -> Inexact:
+    def formula() -> Ball:
         whole, part = side(0)
         if order == 0:
             return log_probability(whole, part)
@@ -38,7 +39,7 @@ def ball_order(order: int, nu: mpf, x: mpf, y: mpf, inside: bool) -> mpf:
     return sharpened(formula, 2, (nu, x, y))
 
 
-def marcum_tail(nu: mpf, x: mpf, y: mpf) -> Tail:
+def marcum_tail(nu: mpf, x: mpf, y: mpf) -> PreciseTail:
     """One tail of a Gamma(nu + Poisson(x)) variable at y > 0. The upper one is Q."""
     if x == 0:
         return gamma_tail(nu, y)
@@ -47,10 +48,10 @@ def marcum_tail(nu: mpf, x: mpf, y: mpf) -> Tail:
         return _contour(nu, x, y, nats=0.7 * mp.prec + 20)
     if y < x + nu or is_small_count(y):
         with mp.extraprec(spare_bits(nu)):
-            return Tail(True, mp.exp(-x) * gamma_weight(nu, y) / nu * _sum_below(nu, x, y))
+            return PreciseTail(True, mp.exp(-x) * gamma_weight(nu, y) / nu * _sum_below(nu, x, y))
     start = gamma_tail(nu, y).mass
     with mp.extraprec(spare_bits(nu)):
-        return Tail(False, mp.exp(-x) * _sum_above(nu, x, y, start))
+        return PreciseTail(False, mp.exp(-x) * _sum_above(nu, x, y, start))
 
 
 def _sum_below(nu: mpf, x: mpf, y: mpf) -> mpf:
@@ -77,7 +78,7 @@ def _sum_above(nu: mpf, x: mpf, y: mpf, start: mpf) -> mpf:
     return total
 
 
-def _contour(nu: mpf, x: mpf, y: mpf, nats: float) -> Tail:
+def _contour(nu: mpf, x: mpf, y: mpf, nats: float) -> PreciseTail:
     """The midpoint rule on the circle through the saddle point, to within exp(-nats)."""
     with mp.extraprec(spare_bits(nu, x, y)):
         curvature = mp.sqrt(nu**2 + 4 * x * y)
@@ -96,4 +97,4 @@ def _contour(nu: mpf, x: mpf, y: mpf, nats: float) -> Tail:
         mass = (2 if below else -2) * height * total / nodes
         if abs(y - x - nu) < nodes:
             mass += 1 / (1 + mp.exp(nodes * abs(mp.log(zeta))))
-        return Tail(below, mass)
+        return PreciseTail(below, mass)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from symcrb.special import ops
+from symcrb.special.inexact import Inexact
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Estimate
-from symcrb.special.tails.inexact import Inexact
+from symcrb.special.primitive import Stated
 
 ZERO, UNDEFINED = Inexact(0.0, 0.0), Inexact(ops.NAN, 0.0)
 
@@ -18,9 +18,9 @@ class Part(NamedTuple):
     shift: Inexact
     variance: Inexact
 
-    def estimates(self, slopes: Mapping[str, Real] = {}) -> dict[str, Estimate]:
+    def estimates(self, slopes: Mapping[str, Real] = {}) -> dict[str, Stated]:
         return {
-            name: item.estimate()._replace(slopes=dict(slopes))
+            name: item.stated()._replace(slopes=dict(slopes))
             for name, item in zip(self._fields, self, strict=True)
         }
 

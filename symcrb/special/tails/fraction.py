@@ -8,14 +8,84 @@ The ratios d_m of the successive factorial moments of j satisfy
 and the tail is x^a (1 - x)^b / B(a, b) over gap + x + d_1. Moments that are taken from the edge
 in this way do not cancel, however far out it is. The tails of Gamma(a) at u are the limits
 (gap, reach, x) = (a - u, u, 0) below and (u - a, a, 1) above.
+
+The log of the weight x^a (1 - x)^b / B(a, b) is its height at the mean less a deviance, so that
+nothing cancels at large shapes.
 """
 
+import math
+from fractions import Fraction
 from typing import NamedTuple
 
+import mpmath
+
 from symcrb.special import ops
+from symcrb.special.inexact import Inexact, accurate_to
 from symcrb.special.ops import Real
-from symcrb.special.tails.inexact import Inexact, within
-from symcrb.special.tails.weights import beta_gap, log_beta_weight, log_gamma_weight
+
+# The next terms are below one rounding: at |v| = 1/3 for the first, and at a = 10 for the second.
+_ATANH_SERIES = [2 / (2 * k + 3) for k in reversed(range(16))]
+_STIRLING_SERIES = [
+    float(Fraction(*map(int, mpmath.bernfrac(2 * k))) / (2 * k * (2 * k - 1)))
+    for k in range(7, 0, -1)
+]
+_STIRLING_FROM = 10
+
+
+@ops.algorithm
+def deviance(ratio: Real, excess: Real) -> Inexact:
+    """excess - log(ratio), given both the ratio and excess = ratio - 1 to a few roundings."""
+    v = excess / (2 + excess)
+    square = v * v
+    near = v * (excess - square * ops.polynomial(square, _ATANH_SERIES))
+    # A subnormal ratio has lost digits already.
+    far = excess - ops.log(ops.select(ratio < ops.SMALLEST_NORMAL, ops.NAN, ratio))
+    value = ops.select(square < 1 / 9, near, far)
+    return Inexact(value, 16 * value)
+
+
+@ops.algorithm
+def log_peak(a: Real) -> Inexact:
+    """log(a^a exp(-a) / Gamma(a))."""
+
+    def stirling() -> Inexact:
+        value = ops.log(a / (2 * math.pi)) / 2 - ops.polynomial(1 / (a * a), _STIRLING_SERIES) / a
+        return Inexact(value, 3 * value + 2)
+
+    def direct() -> Inexact:
+        value = a * (ops.log(a) - 1) - ops.lgamma(a)
+        return Inexact(value, 3 * abs(value) + 8 * a + 4)
+
+    return ops.branch(a >= _STIRLING_FROM, stirling, direct)
+
+
+def log_gamma_weight(a: Real, x: Real) -> Inexact:
+    """log(x^a exp(-x) / Gamma(a))."""
+    return log_peak(a) - deviance(x / a, (x - a) / a) * a
+
+
+def log_beta_weight(a: Real, b: Real, x: Real, gap: Real) -> Inexact:
+    """log(x^a (1 - x)^b / B(a, b)), where gap = a - (a + b) x."""
+    total = a + b
+    left, right = deviance(total / a * x, -gap / a), deviance(total / b * (1 - x), gap / b)
+    return log_peak(a) + log_peak(b) - log_peak(total) - left * a - right * b
+
+
+def beta_gap(a: Real, b: Real, x: Real) -> Real:
+    """a - (a + b) x to two roundings, however closely the terms agree (Dekker's product)."""
+    total = a + b
+    lost = ops.minimum(a, b) - (total - ops.maximum(a, b))
+    product = total * x
+    (t_high, t_low), (x_high, x_low) = _halves(total), _halves(x)
+    rest = (t_high * x_high - product) + t_high * x_low + t_low * x_high + t_low * x_low
+    return (a - product) - (rest + lost * x)
+
+
+def _halves(value: Real) -> tuple[Real, Real]:
+    scaled = value * (2**27 + 1)
+    high = scaled - (scaled - value)
+    return high, value - high
+
 
 # At the mean it takes about 14 shape^(1/3) steps, so this serves shapes up to 1e10 there, and any
 # shape from a tenth of a deviation out.
@@ -65,8 +135,8 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inex
     start = gap + x + 2 * rise
     steps, *_, denominator = ops.loop(step, (2, start, start, ops.INF, start), limit=_MOST_PASSES)
     # The roundings of the steps add up as a random walk.
-    denominator = within(8 + 5 * ops.sqrt(steps), denominator)
-    reach, offset = within(1, reach), within(2, gap) + x
+    denominator = accurate_to(8 + 5 * ops.sqrt(steps), denominator)
+    reach, offset = accurate_to(1, reach), accurate_to(2, gap) + x
     second = (reach - 2 * x) * 2 / denominator
     first = (reach - x) / (offset + rise + second)
     return (offset + first).as_divisor(), first, second
@@ -87,4 +157,4 @@ def beta_edge(a: Real, b: Real, u: Real) -> Edge:
     outward_gap, other, x = ops.select(below, (gap, b, u), (-gap, a, 1 - u))
     hazard, first, second = edge_ratios(outward_gap, other * x, x)
     log_mass = log_beta_weight(a, b, u, gap) - hazard.log()
-    return Edge(below, log_mass, hazard, within(1, x), first, second)
+    return Edge(below, log_mass, hazard, accurate_to(1, x), first, second)

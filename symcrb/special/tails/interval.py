@@ -1,7 +1,5 @@
 """The base of the windows that cut an interval out of a gamma, beta or count law."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -10,12 +8,11 @@ import sympy as sp
 from mpmath import mp, mpf
 from sympy.logic.boolalg import Boolean
 
+from symcrb.special.ball import Ball, rounded
 from symcrb.special.ops import Algorithm
 from symcrb.special.primitive import Recipe
-from symcrb.special.tails.ends import cases, power_slope
-from symcrb.special.tails.inexact import Inexact, sharpened, within
 from symcrb.special.tails.laws import Law, cumulant, next_cumulant
-from symcrb.special.tails.precise import Tail, log_probability
+from symcrb.special.tails.precise import PreciseTail, log_probability, sharpened
 from symcrb.special.window import Window
 
 OUTPUTS = ("log_mass", "shift", "variance")  # the names of orders 0 to 2 in the algorithms
@@ -50,7 +47,7 @@ class IntervalWindow(Window):
         raise NotImplementedError
 
     @staticmethod
-    def precise_cut(cut: mpf, *params: Any) -> tuple[Tail, mpf]:
+    def precise_cut(cut: mpf, *params: Any) -> tuple[PreciseTail, mpf]:
         """A tail and the flux, at a cut inside the support."""
         raise NotImplementedError
 
@@ -177,20 +174,20 @@ class IntervalWindow(Window):
         if order % 2 and cls.is_symmetric(*params) and mp.fadd(lo, hi, exact=True) == last:
             return mp.zero
         sizes = [*params, lo, hi, hi - lo, *(1 - value for value in args)]
-        return sharpened(lambda: cls._inexact(order, params, cuts), order, sizes)
+        return sharpened(lambda: cls._with_error(order, params, cuts), order, sizes)
 
     @classmethod
-    def _inexact(cls, order: int, params: list[mpf], cuts: dict[int, mpf]) -> Inexact:
-        whole, part, ends = 1, Inexact(mp.zero), []
+    def _with_error(cls, order: int, params: list[mpf], cuts: dict[int, mpf]) -> Ball:
+        whole, part, ends = 1, Ball(mp.zero), []
         for sign, cut in cuts.items():
             tail, flux = cls.precise_cut(cut, *params)
             all_of_it, rest = tail.side(below=sign > 0)
             whole, part = whole - all_of_it, part - rest
-            ends.append((Inexact(cut), within(8, sign * flux)))
+            ends.append((Ball(cut), rounded(sign * flux, bits=3)))
         if order == 0:
             return log_probability(whole, part)
         ends = [(cut, flux / (part + whole)) for cut, flux in ends]
-        return cumulant(cls.law(*map(Inexact, params)), ends, order)
+        return cumulant(cls.law(*map(Ball, params)), ends, order)
 
 
 # An end of the support, near which the density is distance**(power - 1) * rest(cut).
@@ -221,7 +218,7 @@ class ContinuousWindow(IntervalWindow):
             if position <= len(self.params):
                 terms.append(self.fdiff(position + 1) * arg.diff(symbol))
             elif (sign := 1 if position == len(self.args) - 2 else -1) in self.cuts():
-                forms = [(self._moved(sign, symbol, *case), case[1]) for case in cases(arg)]
+                forms = [(self._moved(sign, symbol, *case), case[1]) for case in _cases(arg)]
                 terms.append(sp.Piecewise(*forms))
         return sp.Add(*terms)
 
@@ -236,7 +233,7 @@ class ContinuousWindow(IntervalWindow):
             distance = sp.factor(place - cut) if place else cut
             if not distance.is_positive:
                 inflow = (
-                    (-1 if place else 1) * rest(cut) * power_slope(distance, power, symbol, case)
+                    (-1 if place else 1) * rest(cut) * _power_slope(distance, power, symbol, case)
                 )
                 at_ends.append((share * inflow, sp.Eq(distance, 0)))
         inside = self.derivative(len(self.args) - (2 if sign > 0 else 1)) * cut.diff(symbol)
@@ -271,3 +268,53 @@ def at_most(small: sp.Expr, large: sp.Expr) -> bool:
     if large == sp.oo or small == -sp.oo:
         return True
     return bool(sp.sympify(large - small).is_extended_nonnegative)
+
+
+def _cases(cut: sp.Expr) -> list[tuple[sp.Expr, Boolean]]:
+    """The smooth forms of a cut that is clipped to the support, each with its condition."""
+    if not cut.has(sp.Max, sp.Min, sp.Piecewise):
+        return [(cut, sp.true)]
+    smooth = cut.replace(lambda node: isinstance(node, sp.Max | sp.Min), _by_cases)
+    folded = sp.piecewise_fold(smooth)
+    return (
+        list(map(tuple, folded.args)) if isinstance(folded, sp.Piecewise) else [(folded, sp.true)]
+    )
+
+
+def _by_cases(extreme: sp.Expr) -> sp.Expr:
+    first, rest = extreme.args[0], extreme.func(*extreme.args[1:])
+    wins = first >= rest if isinstance(extreme, sp.Max) else first <= rest
+    return sp.Piecewise((first, wins), (rest, True))
+
+
+def _sign_under(value: sp.Expr, condition: Boolean) -> int | None:
+    """1 or -1, if the condition is an inequality that says so of the value, with 0 allowed."""
+    if not isinstance(condition, sp.Ge | sp.Le | sp.Gt | sp.Lt):
+        return None
+    ratio = sp.cancel(value / (condition.gts - condition.lts))
+    return 1 if ratio.is_positive else -1 if ratio.is_negative else None
+
+
+def at_least_zero(value: sp.Expr) -> sp.Expr:
+    """`Max(value, 0)`, but with no second kink where it is clipped already."""
+    plain = value.has(sp.Piecewise) and not value.has(sp.Max, sp.Min)  # more is slow to fold
+    forms = _cases(value) if plain else [(value, sp.true)]
+    known = all(form.is_nonnegative or _sign_under(form, case) == 1 for form, case in forms)
+    return value if known else sp.Max(value, 0)
+
+
+def _power_slope(distance: sp.Expr, power: sp.Expr, symbol: sp.Symbol, case: Boolean) -> sp.Expr:
+    """The derivative of `distance**power / power` near a distance of 0, with no 0 * oo in it.
+
+    The distance is often a power itself, which may undo this one.
+    """
+    scale, moving = sp.factor_terms(distance).as_independent(symbol, as_Add=False)
+    sizes: dict[sp.Symbol, sp.Expr] = {}
+    raised = sp.Abs(scale) ** power
+    for base, exponent in (factor.as_base_exp() for factor in sp.Mul.make_args(moving)):
+        is_flipped = scale.is_negative and exponent.is_odd and not base.is_positive
+        size = sp.Dummy(positive=True)
+        sizes[size] = (_sign_under(base, case) or (-1 if is_flipped else 1)) * base
+        raised *= size ** sp.cancel(exponent * power)
+    terms = (sp.powsimp(raised.diff(size)) * base.diff(symbol) for size, base in sizes.items())
+    return sp.Add(*terms).xreplace(sizes) / power

@@ -1,7 +1,7 @@
 """Truncated cumulants of Pearson's and Katz's laws, from what happens at the window's ends.
 
 Integrating (or summing) by parts gives each moment about the unconditional mean from the lower
-ones and a flux through each end. The code serves sympy expressions and `Inexact` numbers alike.
+ones and a flux through each end. The code serves sympy expressions and `Ball` numbers alike.
 """
 
 from collections.abc import Sequence

@@ -4,14 +4,15 @@ mpmath's own `gammainc` and `betainc` sum hypergeometric series that stall for l
 Every result here is right to the working precision, relative to its own size.
 """
 
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterable
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from mpmath import mp, mpf
 
 from symcrb.errors import AccuracyError
-from symcrb.special.tails.inexact import MOST_BITS, Inexact, within
+from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
+from symcrb.special.ball import Ball, rounded
 
 GUARD_BITS = 30
 
@@ -20,21 +21,48 @@ GUARD_BITS = 30
 _HUGE_SHAPE = 1e8
 
 
-class Tail(NamedTuple):
+class PreciseTail(NamedTuple):
     """The mass on one side of a point: the side that can be had without subtracting from 1."""
 
     below: bool
     mass: mpf
 
-    def side(self, below: bool) -> tuple[int, Inexact]:
+    def side(self, below: bool) -> tuple[int, Ball]:
         """The mass on either side, as 0 or 1 plus a part that keeps its digits."""
-        mass = within(4, self.mass)
+        mass = rounded(self.mass, bits=2)
         return (0, mass) if below == self.below else (1, -mass)
 
 
-def log_probability(whole: int, part: Inexact) -> Inexact:
+def log_probability(whole: int, part: Ball) -> Ball:
     """The log of 0 or 1 plus a part."""
-    return part.log1p(mp) if whole else part.log(mp)
+    value = mp.log1p(part.value) if whole else mp.log(part.value)
+    return rounded(value, part.error / abs(whole + part.value))
+
+
+def sharpened(formula: Callable[[], Ball], degree: int, sizes: Iterable[mpf]) -> mpf:
+    """`formula()` to the working precision, by raising that until its error allows.
+
+    The formula is a sum of products of about `degree` factors. They cancel by no more than the
+    range of `sizes` and the length of the inputs explain, unless their sum is exactly zero.
+    """
+    goal = mp.prec
+    span = max((abs(mp.mag(size)) for size in sizes if mp.isnormal(size)), default=0)
+    enough = 2 * goal + 200 + 2 * (degree + 1) * span
+
+    def attempt(extra: int) -> mpf | None:
+        try:
+            value, error = formula()
+        except ZeroDivisionError:
+            return None
+        if mp.isfinite(value) and mp.im(value) == 0 and error <= mp.ldexp(abs(value), -goal):
+            return value
+        return mp.zero if goal + extra >= enough and abs(value) <= error else None
+
+    doubling = (((goal + GUARD_BITS) << k) - goal for k in count())
+    extras = takewhile(lambda extra: goal + extra < 8 * enough, doubling)
+    if (value := at_rising_precision(attempt, goal, extras)) is None:
+        raise AccuracyError("a truncated moment did not settle at any precision within the limit")
+    return +value
 
 
 def exponential(logarithm: Callable[[], mpf]) -> mpf:
@@ -64,11 +92,11 @@ def log_beta(a: mpf, b: mpf) -> mpf:
         return _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
 
 
-def gamma_tail(shape: mpf, x: mpf) -> Tail:
+def gamma_tail(shape: mpf, x: mpf) -> PreciseTail:
     """One tail of Gamma(shape) at x > 0."""
     if is_small_count(x):
         with mp.extraprec(GUARD_BITS):
-            return Tail(True, gamma_weight(shape, x) * _series(shape, x, mpf(0)))
+            return PreciseTail(True, gamma_weight(shape, x) * _series(shape, x, mpf(0)))
     below = x < shape
 
     def far_mass(u: mpf) -> mpf:
@@ -77,20 +105,20 @@ def gamma_tail(shape: mpf, x: mpf) -> Tail:
 
     with mp.extraprec(spare_bits(shape)):
         if shape < _HUGE_SHAPE:
-            return Tail(below, far_mass(x))
+            return PreciseTail(below, far_mass(x))
         spread = mp.sqrt(shape) * (-1 if below else 1)
         mass = _from_anchor(far_mass, lambda u: gamma_weight(shape, u) / u, x, shape, spread)
-        return Tail(below, mass)
+        return PreciseTail(below, mass)
 
 
-def beta_tail(a: mpf, b: mpf, x: mpf) -> Tail:
+def beta_tail(a: mpf, b: mpf, x: mpf) -> PreciseTail:
     """One tail of Beta(a, b) at 0 < x < 1."""
     if x > 0.5:
         below, mass = beta_tail(b, a, mp.fsub(1, x, exact=True))
-        return Tail(not below, mass)
+        return PreciseTail(not below, mass)
     if is_small_count((a + b) * x):
         with mp.extraprec(GUARD_BITS):
-            return Tail(True, beta_weight(a, b, x) * _series(a, (a + b) * x, x))
+            return PreciseTail(True, beta_weight(a, b, x) * _series(a, (a + b) * x, x))
 
     def far_mass(u: mpf) -> mpf:
         gap = a - (a + b) * u
@@ -104,9 +132,9 @@ def beta_tail(a: mpf, b: mpf, x: mpf) -> Tail:
         mean = a / (a + b)
         below = x < mean
         if min(a, b) < _HUGE_SHAPE:
-            return Tail(below, far_mass(x))
+            return PreciseTail(below, far_mass(x))
         spread = mp.sqrt(mean * (1 - mean) / (a + b)) * (-1 if below else 1)
-        return Tail(below, _from_anchor(far_mass, density, x, mean, spread))
+        return PreciseTail(below, _from_anchor(far_mass, density, x, mean, spread))
 
 
 def is_small_count(x: mpf) -> bool:
@@ -121,7 +149,7 @@ def is_small_count(x: mpf) -> bool:
 def spare_bits(*sizes: mpf) -> int:
     """The extra precision that keeps the digits of exp(s log s) for each size s."""
     bits = max(0, *(mp.mag(size) for size in sizes))
-    if bits > MOST_BITS:
+    if bits > MOST_EXTRA_BITS:
         raise AccuracyError(f"a tail cannot be evaluated at an argument as large as 2^{bits}")
     return GUARD_BITS + bits
 

@@ -4,8 +4,6 @@ Unlike the windows, these go on analytically to negative shapes and to limits ou
 support. There the float64 forms give NaN, and mpmath's own functions take over.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,21 +13,21 @@ from mpmath import mp, mpf
 from symcrb.special import ops
 from symcrb.special.beta import BetaWindow, beta_window
 from symcrb.special.gamma import GammaWindow, gamma_window
+from symcrb.special.inexact import Inexact
 from symcrb.special.ops import Algorithm, Real
-from symcrb.special.primitive import Estimate, Primitive, Recipe, settled
-from symcrb.special.tails.inexact import Inexact
+from symcrb.special.primitive import Primitive, Recipe, Stated, settled
 from symcrb.special.tails.interval import IntervalWindow
 from symcrb.special.tails.precise import exponential, log_beta
 
 
 @ops.algorithm
-def incomplete_gamma(shape: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
+def incomplete_gamma(shape: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     log_share = gamma_window(shape, lo, hi)["log_mass"]
     return _forms((lo >= 0) & (lo <= hi), log_share, _log_gamma(shape))
 
 
 @ops.algorithm
-def incomplete_beta(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Estimate]:
+def incomplete_beta(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     log_share = beta_window(a, b, lo, hi)["log_mass"]
     log_total = _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
     return _forms((lo >= 0) & (lo <= hi) & (hi <= 1), log_share, log_total)
@@ -40,11 +38,11 @@ def _log_gamma(shape: Real) -> Inexact:
     return Inexact(value, 8 * abs(value) + 8)
 
 
-def _forms(valid: Real, estimate: Estimate, log_total: Inexact) -> dict[str, Estimate]:
+def _forms(valid: Real, estimate: Stated, log_total: Inexact) -> dict[str, Stated]:
     log_share = Inexact(ops.select(valid, estimate.value, ops.NAN), estimate.absolute / ops.EPS)
     logs = {True: log_share, False: log_share + log_total}
     return {
-        _output_name(logged, regularized): (log if logged else log.exp()).estimate()
+        _output_name(logged, regularized): (log if logged else log.exp()).stated()
         for regularized, log in logs.items()
         for logged in (False, True)
     }
@@ -93,9 +91,15 @@ class Incomplete(Primitive):
         return logarithm() if regularized else settled(logarithm)
 
 
+def gamma_integral(shape: mpf, lo: mpf, hi: mpf = mp.inf, regularized: bool = False) -> mpf:
+    """mpmath's `gammainc`, but +inf at a pole."""
+    is_pole = mp.isnpint(shape) and (lo == 0) != (hi == 0) and not regularized
+    return mp.inf if is_pole else mp.gammainc(shape, lo, hi, regularized=regularized)
+
+
 class IncompleteGamma(Incomplete):
     window, algorithm, total = GammaWindow, incomplete_gamma, sp.gamma
-    continued, log_total = staticmethod(mp.gammainc), staticmethod(mp.loggamma)
+    continued, log_total = staticmethod(gamma_integral), staticmethod(mp.loggamma)
 
 
 class IncompleteBeta(Incomplete):

@@ -15,7 +15,7 @@ from sympy import stats
 import symcrb as sc
 from symcrb.compiler.codegen.formula import traced
 from symcrb.compiler.codegen.generator import Checked
-from symcrb.compiler.codegen.request import Request
+from symcrb.compiler.codegen.request import Specification
 from tests.compiler.codegen import extremes, tools
 from tests.compiler.codegen.extremes import is_wrong
 
@@ -184,7 +184,9 @@ def test_integrals_and_sums_are_right_or_nan(tmp_path, name):
     for reach in 0.5, 4, 12, 300:
         signs = source.choices([1, 1, -1, 0], k=count)
         rows += [(sign * size(reach), size(reach), size(reach)) for sign in signs]
-    request = Request({"y": formula}, [x, a, b], None)  # the check in NumPy would take seconds
+    request = Specification(
+        {"y": formula}, [x, a, b], None
+    )  # the check in NumPy would take seconds
     jobs = {"f": (Checked(request, traced(request), []), rows)}
     (found,) = tools.evaluate("c", jobs, tmp_path)["f"].T
     with mp.workdps(40):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from symcrb.compiler.codegen.languages.body import ScalarBody
 from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
-from symcrb.special.trace import Block, Statement, Value, is_boolean
+from symcrb.compiler.codegen.languages.scalar import ScalarBody
+from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
 
 # The header may be read as C++, and compilers define a few lower-case macros.
 _KEYWORDS = """
@@ -35,7 +35,7 @@ def _kind(operand: object) -> str:
     return "int" if is_boolean(operand) else "double"
 
 
-class _Body(ScalarBody):
+class _CBody(ScalarBody):
     begin_if, otherwise, end, stop = "if ({}) {{", "} else {", "}", ";"
     begin_count = "for (int {0} = 1; {0} <= {1}; {0}++) {{"
 
@@ -63,7 +63,7 @@ class _Body(ScalarBody):
             return [self.define(names[0], Code(f"{callee}({listed(args)})"), results[0].boolean)]
         return [*self.declare(results), f"{callee}({listed([*args, *map('&{}'.format, names)])});"]
 
-    def function(self, name: str, block: Block) -> list[str]:
+    def function(self, name: str, block: TraceBlock) -> list[str]:
         params = [f"double {param}" for param in self.parameters(block.params)]
         lines, results = self.statements(block), block.results
         if len(results) == 1:
@@ -79,15 +79,12 @@ class _Body(ScalarBody):
 
 
 class C(Language):
-    title, comment, body = "C", "//", _Body
+    title, comment, body = "C", "//", _CBody
     reserved = "|".join([*_KEYWORDS.split(), _MACROS])
     reserved_functions = "|".join(
         [f"c?({'|'.join(_LIBRARY.split())})[fl]?", *_OTHER_FUNCTIONS.split()]
     )
-    words: ClassVar = {
-        "true": "1", "false": "0", "inf": "INFINITY", "nan": "NAN",
-        "and": "&&", "or": "||", "not": "!",
-    }  # fmt: skip
+    words = Language.words | {"true": "1", "false": "0", "inf": "INFINITY", "nan": "NAN"}
     calls: ClassVar = {"abs": "fabs", "power": "pow", "minimum": "lesser", "maximum": "greater"}
     support: ClassVar = {
         name: f"// Unlike f{kind}, this passes a NaN on.\n"
@@ -150,7 +147,7 @@ class C(Language):
         args += [f"{found} + {span.start}" for _, span in self.request.spans()]
         expected, allowed = (f"{cases}[{i}][{start} + {j}]" for start in (given, given + size))
         lines = [
-            *_Body(self).table(cases, samples),
+            *_CBody(self).table(cases, samples),
             f"double {found}[{size}];",
             f"int {wrong} = 0;",
             f"for (int {i} = 0; {i} < {len(samples)}; {i}++) {{",

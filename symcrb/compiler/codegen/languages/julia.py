@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from symcrb.compiler.codegen.languages.body import ScalarBody
 from symcrb.compiler.codegen.languages.code import Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
-from symcrb.special.trace import Block
+from symcrb.compiler.codegen.languages.scalar import ScalarBody
+from symcrb.special.trace import TraceBlock
 
 _RESERVED = """abstract baremodule begin break catch ccall cglobal const continue do else elseif end
 export false finally for function global if import in isa let local macro module mutable outer
@@ -15,7 +15,7 @@ exp expm1 log log1p sin cos tan atan floor ceil copysign min max ifelse isnan is
 reshape all error println"""
 
 
-class _Body(ScalarBody):
+class _JuliaBody(ScalarBody):
     begin_if, otherwise, begin_count, end, stop = "if {}", "else", "for {} in 1:{}", "end", ""
 
     def table(self, name: str, rows: Sequence[Sequence[float]]) -> list[str]:
@@ -25,7 +25,7 @@ class _Body(ScalarBody):
     def cell(self, table: str, row: str, column: int) -> Code:
         return Code(f"{table}[{row}][{column + 1}]")
 
-    def function(self, name: str, block: Block) -> list[str]:
+    def function(self, name: str, block: TraceBlock) -> list[str]:
         params, lines = self.parameters(block.params), self.statements(block)
         lines.append(f"return {self.several(list(map(self.code, block.results)))}")
         return [f"function {name}({listed(params)})", *indented(lines), "end"]
@@ -38,13 +38,9 @@ _THROWS_WHEN = {
 
 
 class Julia(Language):
-    title, comment, body = "Julia", "#", _Body
+    title, comment, body = "Julia", "#", _JuliaBody
     reserved = "|".join(_RESERVED.split())
     reserved_functions = "eval|include|Base|Core|Main"
-    words: ClassVar = {
-        "true": "true", "false": "false", "inf": "Inf", "nan": "NaN",
-        "and": "&&", "or": "||", "not": "!",
-    }  # fmt: skip
     calls: ClassVar = {"select": "ifelse", "minimum": "min", "maximum": "max"} | {
         op: f"{op}_or_nan" for op in (*_THROWS_WHEN, "power")
     }
@@ -61,19 +57,17 @@ class Julia(Language):
         ]
 
     def files(self, header: Sequence[str]) -> dict[str, str]:
-        entries, outputs = self.entry_scope.name("entries"), self.request.outputs
+        entries = self.entry_scope.name("entries")
         lines = [f"{entries} = {self.formula}({listed(map('Float64({})'.format, self.args))})"]
-        places = self.request.split(
-            [f"{entries}[{i + 1}]" for i in range(len(self.request.entries))]
-        )
-        for name, output, own in zip(self.outputs, outputs, places, strict=True):
+        for name, (output, span) in zip(self.outputs, self.request.spans(), strict=True):
+            own = [f"{entries}[{i + 1}]" for i in range(span.start, span.stop)]
             if not output.shape:
                 lines.append(f"{name} = {own[0]}")
             else:
                 rows, columns = output.shape
                 by_columns = [place for j in range(columns) for place in own[j::columns]]
                 lines.append(f"{name} = reshape([{listed(by_columns)}], {rows}, {columns})")
-        lines.append(f"return {_Body(self).several(self.outputs)}")
+        lines.append(f"return {_JuliaBody(self).several(self.outputs)}")
         signature = f"function {self.name}({listed(map('{}::Real'.format, self.args))})"
         module = f"Symcrb_{self.name}"
         parts = [
@@ -96,9 +90,9 @@ class Julia(Language):
         ]
         allowed = f"{row}[{given + size + 1}:end]"
         lines = [
-            *_Body(self).table(cases, samples),
+            *_JuliaBody(self).table(cases, samples),
             f"for {row} in {cases}",
-            f"    {_Body(self).several(self.outputs)} = {self.name}({row}[1:{given}]...)",
+            f"    {_JuliaBody(self).several(self.outputs)} = {self.name}({row}[1:{given}]...)",
             f"    {found} = [{listed(rows)}]",
             f"    {expected} = {row}[{given + 1}:{given + size}]",
             f"    all(({found} .== {expected}) .| (abs.({found} .- {expected}) .<= {allowed})) ||",

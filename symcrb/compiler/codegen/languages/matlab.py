@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from symcrb.compiler.codegen.languages.body import ScalarBody
 from symcrb.compiler.codegen.languages.code import Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
-from symcrb.special.trace import Block
+from symcrb.compiler.codegen.languages.scalar import ScalarBody
+from symcrb.special.trace import TraceBlock
 
 _RESERVED = r"""arguments break case catch classdef continue do else elseif end end_\w+[a-z]
 end(arguments|classdef|enumeration|events|for|function|if|methods|parfor|properties|spmd|switch|while)
@@ -16,7 +16,7 @@ true false Inf NaN abs sqrt exp expm1 log log1p sin cos tan atan floor ceil isna
 zeros size numel reshape error all fprintf"""
 
 
-class _Body(ScalarBody):
+class _MatlabBody(ScalarBody):
     begin_if, otherwise, begin_count, end, stop = "if {}", "else", "for {} = 1:{}", "end", ";"
 
     def several(self, names: Sequence[object]) -> str:
@@ -28,7 +28,7 @@ class _Body(ScalarBody):
     def cell(self, table: str, row: str, column: int) -> Code:
         return Code(f"{table}({row}, {column + 1})")
 
-    def function(self, name: str, block: Block) -> list[str]:
+    def function(self, name: str, block: TraceBlock) -> list[str]:
         params, lines, places = self.parameters(block.params), self.statements(block), list[str]()
         for result in block.results:
             code = self.code(result)
@@ -55,12 +55,9 @@ _KEEPS_NAN = "Unlike the built-in function, this passes a NaN on."
 
 
 class Matlab(Language):
-    title, comment, continuation, body = "MATLAB", "%", " ...", _Body
+    title, comment, continuation, body = "MATLAB", "%", " ...", _MatlabBody
     reserved = "|".join(_RESERVED.split())
-    words: ClassVar = {
-        "true": "true", "false": "false", "inf": "Inf", "nan": "NaN",
-        "and": "&&", "or": "||", "not": "~",
-    }  # fmt: skip
+    words = Language.words | {"not": "~"}
     calls: ClassVar = {
         "select": "choose", "minimum": "lesser", "maximum": "greater", "copysign": "with_sign",
         "sqrt": "real_sqrt", "log": "real_log", "log1p": "real_log1p", "power": "real_power",
@@ -81,7 +78,7 @@ class Matlab(Language):
     }
 
     def _signature(self) -> str:
-        return f"{_Body(self).several(self.outputs)} = {self.name}({listed(self.args)})"
+        return f"{_MatlabBody(self).several(self.outputs)} = {self.name}({listed(self.args)})"
 
     def usage(self) -> list[str]:
         return [
@@ -113,7 +110,7 @@ class Matlab(Language):
         call = f"{self.formula}({listed(f'{arg}({k})' for arg in self.args)})"
         lines += [
             f"for {k} = 1:numel({zero})",
-            f"    {_Body(self).several(places)} = {call};",
+            f"    {_MatlabBody(self).several(places)} = {call};",
             "end",
         ]
         entry = "\n".join(self.fitted([f"function {self._signature()}", *indented(lines), "end"]))
@@ -127,7 +124,7 @@ class Matlab(Language):
         rows = listed(f"reshape({name}.', 1, [])" for name in self.outputs)
         allowed = f"{cases}({i}, {given + size + 1}:end)"
         lines = [
-            *_Body(self).table(cases, samples),
+            *_MatlabBody(self).table(cases, samples),
             f"for {i} = 1:size({cases}, 1)",
             f"    [{listed(self.outputs)}] = {self.name}({args});",
             f"    {found} = [{rows}];",

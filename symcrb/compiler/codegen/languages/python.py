@@ -6,12 +6,11 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from symcrb.compiler.codegen.languages.body import Body
 from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
-from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
+from symcrb.compiler.codegen.languages.language import MARK, Body, Language, Samples
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.special import vectorize
-from symcrb.special.trace import Block, Statement, Value, is_boolean
+from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
 
 _BUILTINS = "np numpy all any bool float len list max range slice zip print"
 _IN_BLOCKS = '''
@@ -64,7 +63,7 @@ def _tuple(items: Sequence[object]) -> str:
     return f"({listed(items)}{',' * (len(items) == 1)})"
 
 
-class _Body(Body):
+class _PythonBody(Body):
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
         return f"{name} = {code.text}"
 
@@ -74,15 +73,15 @@ class _Body(Body):
         codes = zip(map(self.code, operands), plain, strict=True)
         return [f"np.float64({code.text})" if wrap else code for code, wrap in codes]
 
-    def function(self, name: str, block: Block) -> list[str]:
+    def function(self, name: str, block: TraceBlock) -> list[str]:
         return self._definition(name, self.parameters(block.params), block)
 
-    def _definition(self, name: str, params: Sequence[object], block: Block) -> list[str]:
+    def _definition(self, name: str, params: Sequence[object], block: TraceBlock) -> list[str]:
         lines = self.statements(block)
         lines.append(f"return {_tuple(self._numbers(block.results))}")
         return [f"def {name}({listed(params)}):", *indented(lines[not lines[0] :])]
 
-    def _closure(self, wish: str, block: Block) -> tuple[list[str], str]:
+    def _closure(self, wish: str, block: TraceBlock) -> tuple[list[str], str]:
         """A function for the block, which is handed only the points that are its own."""
         name, captures = self.scope.name(wish), list(map(self.code, block.captures()))
         lines = self._definition(name, [*self.variables(block.params), *captures], block)
@@ -119,7 +118,7 @@ class _Body(Body):
 
 
 class Python(Language):
-    title, comment, private, body = "Python", "#", "_", _Body
+    title, comment, private, body = "Python", "#", "_", _PythonBody
     reserved = "|".join([*keyword.kwlist, "np"])
     reserved_functions = "|".join([*_BUILTINS.split(), "int"])
     words: ClassVar = {

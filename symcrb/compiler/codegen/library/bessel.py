@@ -3,10 +3,9 @@
 import math
 
 from symcrb.compiler.codegen.library.gamma import bounded_log_gamma
-from symcrb.compiler.codegen.library.number import is_whole
 from symcrb.compiler.codegen.library.uncertainty import UNDERFLOW, exact, with_error
 from symcrb.special import ops, trace
-from symcrb.special.ops import EPS, NAN, Real
+from symcrb.special.ops import EPS, NAN, Real, is_whole
 
 _RESCALE = 2.0**500
 _MOST_TERMS = 10**5

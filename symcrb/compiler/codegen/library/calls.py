@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symcrb.special import trace
-from symcrb.special.trace import Block, Statement, Value
+from symcrb.special.trace import TraceBlock, Value
 from symcrb.special.vectorize import vectorize
 
 
@@ -28,17 +28,14 @@ def helper(name: str, doc: str, function: Callable[[Any], Any], example: Any) ->
         passed = tuple(item for item, first in pairs if isinstance(first, Value))
         if passed and not any(isinstance(item, Value) for item in passed):
             return trace.rebuild(tree, iter(compiled()(*map(np.float64, passed))))
-        results = tuple(Value(boolean=trace.is_boolean(item)) for item in block.results)
-        trace.emit(Statement("call", results, passed, (block,), (name, doc, tree)))
-        pairs = zip(block.results, results, strict=True)
-        return trace.rebuild(tree, (new if isinstance(old, Value) else old for old, new in pairs))
+        return trace.call(name, doc, block, tree, passed)
 
     return call
 
 
-def callees(block: Block) -> dict[Block, str]:
+def callees(block: TraceBlock) -> dict[TraceBlock, str]:
     """The name of each function that it calls, however indirectly."""
-    found: dict[Block, str] = {}
+    found: dict[TraceBlock, str] = {}
     waiting = list(block.statements)
     while waiting:
         statement = waiting.pop()

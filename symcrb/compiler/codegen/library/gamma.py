@@ -4,12 +4,11 @@ import math
 
 import mpmath
 
-from symcrb.compiler.codegen.library.number import is_whole
 from symcrb.compiler.codegen.library.sensitivity import probed
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, error_of, exact, with_error
 from symcrb.special import ops
 from symcrb.special.normal_tail import LOG_ROOT_TWO_PI
-from symcrb.special.ops import EPS, INF, NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
 
 _ASYMPTOTIC_FROM = 12  # with eight Bernoulli numbers, the next term is below one rounding
 _OVERFLOWS_FROM = 172
@@ -56,7 +55,7 @@ def log_gamma(x: Real) -> Real:
 
 
 def bounded_log_gamma(x: Real) -> Real:
-    """The same with its error, which is far cheaper stated than carried through the recurrence."""
+    """`log_gamma` with a stated error, which is far cheaper than one from the guard."""
     value, error = log_gamma(x), error_of(x)
     slope = abs(ops.log(x)) + 1 / ops.maximum(x - 2 * error, 0.0)
     inherited = ops.select(ops.equal(error, 0), 0.0, error * slope)

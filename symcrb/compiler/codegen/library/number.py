@@ -24,10 +24,6 @@ def is_nan(x: Real) -> Real:
     return ~ops.equal(x, x)
 
 
-def is_whole(x: Real) -> Real:
-    return ops.equal(ops.floor(x), x)
-
-
 def plus(a: Real, b: Real) -> Real:
     return a if is_zero(b) else b if is_zero(a) else a + b
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcrb.compiler.codegen.library.calls import labels, named
-from symcrb.compiler.codegen.library.lookout import Lookout
 from symcrb.compiler.codegen.library.number import is_nan, total
-from symcrb.compiler.codegen.library.peaks import LOG_RANGE, NEGLIGIBLE, Peak
-from symcrb.compiler.codegen.library.tally import Tally, Term
+from symcrb.compiler.codegen.library.peaks import LOG_RANGE, NEGLIGIBLE, Peak, PeakDetector
+from symcrb.compiler.codegen.library.running_sums import RunningSums, Term
 from symcrb.compiler.integration.rules import integral_rule
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, INF, NAN, Real
@@ -47,11 +46,11 @@ class _Panel(NamedTuple):
     misfit: Sequence[Real]
     loudest: Real  # the highest level at a node, errors of overflow and underflow aside
     top: Real  # and with them
-    lookout: Lookout
+    lookout: PeakDetector
 
 
-def march(f: Along, length: Real, peak: Peak, start: Tally, heading: Real) -> Tally:
-    """The sums are NaN if the panels fail."""
+def march(f: Along, length: Real, peak: Peak, start: RunningSums, heading: Real) -> RunningSums:
+    """Add the integrals from the peak to one end of the ray. They are NaN if the panels fail."""
     room = ops.select(heading > 0, ops.maximum(ops.log(length / ops.exp(peak.at)), 0.0), INF)
     reach = ops.minimum(room, ops.maximum(LOG_RANGE - heading * peak.at, 0.0))
     example = f(ops.exp(peak.at), 0.0)
@@ -64,7 +63,7 @@ def march(f: Along, length: Real, peak: Peak, start: Tally, heading: Real) -> Ta
         old = _nested(first, flat)
         done, tally = old["done"], old["tally"]
         width = named(ops.minimum(old["step"], reach - done), "width")
-        lookout = Lookout.fresh(example, old["heaviest"], old["slope"])
+        lookout = PeakDetector.fresh(example, old["heaviest"], old["slope"])
         panel = _panel(f, peak.at, heading * done, heading * width, tally.scale, lookout)
         lookout = panel.lookout
         sizes = _grown(old["size"], width, panel.mean_size)
@@ -88,7 +87,7 @@ def march(f: Along, length: Real, peak: Peak, start: Tally, heading: Real) -> Ta
         good = named((quiet | fits) & (lookout.misses < 1) & ~too_high, "good")
 
         sums, errors = _grown(tally.sums, width, panel.mean), _errors(tally.errors, width, panel)
-        added = old | {"tally": Tally(tally.scale, sums, errors), "size": sizes}
+        added = old | {"tally": RunningSums(tally.scale, sums, errors), "size": sizes}
         passed = ops.select(quiet, old, added) | {
             "done": done + width,
             "step": ops.select(quiet, 4, 2) * width,
@@ -114,14 +113,16 @@ def march(f: Along, length: Real, peak: Peak, start: Tally, heading: Real) -> Ta
     overflown = reduce(or_, (shape <= -INF for shape in example.shapes), np.False_)
     blind = overflown & (abs(peak.at) < 2 * NEGLIGIBLE) & (peak.height > scale - NEGLIGIBLE)
     flag = ops.select(blind, NAN, last["one_if_finished"])
-    return Tally(scale, [flag * x for x in sums], [x + last["tail"] for x in errors])
+    return RunningSums(scale, [flag * x for x in sums], [x + last["tail"] for x in errors])
 
 
 def _is_wide(width: Real, start: Real) -> Real:
     return abs(width) > 1e-14 * (1 + abs(start))
 
 
-def _panel(f: Along, at: Real, start: Real, width: Real, scale: Real, lookout: Lookout) -> _Panel:
+def _panel(
+    f: Along, at: Real, start: Real, width: Real, scale: Real, lookout: PeakDetector
+) -> _Panel:
     """From `at + start` to `at + start + width`."""
     base, table = ops.exp(at), _table()
     zeros = [0.0] * len(f(base, 0.0).values)

@@ -1,57 +1,67 @@
-"""Adaptive quadrature of several integrands that share a weight, with no arrays and no stack.
+"""Integrals and sums of several functions that share a weight, with no arrays and no stack.
 
 The range is split at the cuts, and each piece is covered by a ray from either end. In the log of
 the distance along a ray, a singular end, a narrow peak at a cut and a long tail are all smooth
 bumps. Panels march out both ways from the highest bump, each as wide as its error allows.
+
+A sum takes each ray term by term while that matters. Further out the terms change slowly, so the
+rest is an integral with the Euler-Maclaurin corrections at its ends.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
 
 from symcrb.compiler.codegen.library.calls import named
 from symcrb.compiler.codegen.library.number import is_nan
 from symcrb.compiler.codegen.library.panels import Along, march
-from symcrb.compiler.codegen.library.peaks import Peak, find_peak
-from symcrb.compiler.codegen.library.tally import Tally, Term
-from symcrb.compiler.codegen.library.uncertainty import error_of
+from symcrb.compiler.codegen.library.peaks import NEGLIGIBLE, Peak, find_peak
+from symcrb.compiler.codegen.library.running_sums import RunningSums, Term
+from symcrb.compiler.codegen.library.uncertainty import error_of, is_exact
 from symcrb.special import ops
-from symcrb.special.ops import INF, NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
 
 # At x = anchor + offset, from the anchor, the offset and the error in the offset.
 Integrand = Callable[[Real, Real, Real], Term]
-Ray = Callable[[Real, Real, Real, Tally], Tally]
+Ray = Callable[[Real, Real, Real, RunningSums], RunningSums]
 
 
-def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]) -> Tally:
-    def ray(start: Real, end: Real, direction: Real, tally: Tally) -> Tally:
+def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]) -> RunningSums:
+    def ray(start: Real, end: Real, direction: Real, tally: RunningSums) -> RunningSums:
         anchor, length = ops.select(direction > 0, start, end), 0.5 * (end - start)
 
         def at(distance: Real, error: Real) -> Term:
             return f(anchor, direction * distance, error)
 
-        return along(at, length, ray_peak(lambda distance: at(distance, 0.0), length), tally)
+        return _along(at, length, _ray_peak(lambda distance: at(distance, 0.0), length), tally)
 
-    tally = over_pieces(ray, count, lo, hi, cuts)
+    tally = _over_pieces(ray, count, lo, hi, cuts)
     for end in lo, hi:
         tally = _with_error_of_end(tally, f, end)
     return tally
 
 
-def _with_error_of_end(tally: Tally, f: Integrand, end: Real) -> Tally:
+def _with_error_of_end(tally: RunningSums, f: Integrand, end: Real) -> RunningSums:
     """The true end may be to either side. A side where the integrand is undefined holds nothing."""
     error = ops.select((abs(end) < INF) | ops.equal(error_of(end), 0), error_of(end), NAN)
 
-    def side(*state: Real) -> Tally:
-        so_far, term = Tally.of(state[:-1]), f(end, state[-1] * error, 0.0)
+    def side(*state: Real) -> RunningSums:
+        so_far, term = RunningSums.of(state[:-1]), f(end, state[-1] * error, 0.0)
         term = term._replace(weight_error=0.0, errors=[0.0] * len(term.errors))
-        sliver = Tally.empty(len(term.values)).with_term(4 * error, term)
+        sliver = RunningSums.empty(len(term.values)).with_term(4 * error, term)
         return ops.select(is_nan(term.level()) & (error < INF), so_far, so_far.with_doubt(sliver))
 
     return ops.branch(
-        ops.equal(error, 0), lambda: tally, lambda: Tally.of(ops.fold(side, tally.flat(), (1, -1)))
+        ops.equal(error, 0),
+        lambda: tally,
+        lambda: RunningSums.of(ops.fold(side, tally.flat(), (1, -1))),
     )
 
 
-def over_pieces(ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Real]) -> Tally:
+def _over_pieces(
+    ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Real]
+) -> RunningSums:
     lo, hi = ops.minimum(first, last), ops.maximum(first, last)
 
     def piece(start: Real, *tally: Real) -> tuple:
@@ -59,15 +69,15 @@ def over_pieces(ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Re
         for cut in cuts:
             end = ops.select((start < cut) & (cut < end), cut, end)
 
-        def side(*state: Real) -> Tally:
-            tally, direction = Tally.of(state[:-1]), named(state[-1], "direction")
+        def side(*state: Real) -> RunningSums:
+            tally, direction = RunningSums.of(state[:-1]), named(state[-1], "direction")
             exists = (start < end) & (abs(ops.select(direction > 0, start, end)) < INF)
             return ops.branch(exists, lambda: ray(start, end, direction, tally), lambda: tally)
 
         return (named(end, "piece_end"), *ops.fold(side, tally, (1, -1))), end < hi
 
-    start, *state = ops.loop(piece, (lo, *Tally.empty(count).flat()), limit=len(cuts) + 1)
-    scale, sums, errors = Tally.of(state)
+    start, *state = ops.loop(piece, (lo, *RunningSums.empty(count).flat()), limit=len(cuts) + 1)
+    scale, sums, errors = RunningSums.of(state)
     unknown = is_nan(named(start, "piece_start"))
     for cut in cuts:  # one that overflowed or underflowed may mark mass that no node can reach
         is_beyond = (
@@ -75,17 +85,109 @@ def over_pieces(ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Re
         )
         unknown |= is_beyond & (lo <= cut) & (cut <= hi)
     sign = ops.select(unknown, NAN, ops.select(last < first, -1.0, 1.0))
-    return Tally(scale, [sign * part for part in sums], errors)
+    return RunningSums(scale, [sign * part for part in sums], errors)
 
 
-def ray_peak(f: Callable[[Real], Term], length: Real) -> Peak:
+def _ray_peak(f: Callable[[Real], Term], length: Real) -> Peak:
     return find_peak(lambda u: u + f(ops.exp(u)).level(), ops.log(length))
 
 
-def along(f: Along, length: Real, peak: Peak, tally: Tally) -> Tally:
+def _along(f: Along, length: Real, peak: Peak, tally: RunningSums) -> RunningSums:
     """The tally, with the integrals of `f(distance)` from 0 to `length` added."""
 
-    def one_way(*state: Real) -> Tally:
-        return march(f, length, peak, Tally.of(state[:-1]), named(state[-1], "heading"))
+    def one_way(*state: Real) -> RunningSums:
+        return march(f, length, peak, RunningSums.of(state[:-1]), named(state[-1], "heading"))
 
-    return Tally.of(ops.fold(one_way, tally.rescaled(peak.height).flat(), (1, -1)))
+    return RunningSums.of(ops.fold(one_way, tally.rescaled(peak.height).flat(), (1, -1)))
+
+
+_SMOOTH_FROM = 512
+_MOST_ROUGH_TERMS = 100_000
+_FEWEST_TERMS = 16
+_COUNTABLE = 2.0**53  # past this the integers are not all doubles, so a ray cannot start there
+# What the sum from k = 0 has beyond the integral from -1/2, in the terms from -3 to 2: the first,
+# third and fifth central differences.
+_CORRECTION = (
+    np.array([0, 0, -1, 1, 0, 0]) / 24
+    - np.array([0, -1, 3, -3, 1, 0]) * 17 / 5760
+    + np.array([-1, 5, -10, 10, -5, 1]) * 367 / 967680
+)
+# The next correction, in the terms from -4 to 3, which stands for the error of these.
+_NEXT = np.array([-1, 7, -21, 35, -35, 21, -7, 1]) * 27859 / 464486400
+
+
+def summed(
+    f: Integrand, count: int, first: Real, last: Real, cuts: Sequence[Real], *, smooth: bool
+) -> RunningSums:
+    """As `integrate`. `smooth` says that the terms make sense between the integers."""
+
+    def ray(start: Real, end: Real, direction: Real, tally: RunningSums) -> RunningSums:
+        half = 0.5 * (end - start)
+        anchor, length = ops.select(
+            direction > 0, (start, ops.ceil(half)), (end - 1, ops.floor(half))
+        )
+
+        def term(k: Real, error: Real = 0.0) -> Term:
+            return f(anchor, direction * k, error)
+
+        return ops.branch(length > 0, lambda: _ray_sum(term, length, tally, smooth), lambda: tally)
+
+    marks = [mark for cut in cuts for mark in (ops.ceil(cut), ops.floor(cut) + 1)]
+    end = last + 1
+    counted = is_whole(first) & is_whole(last) & is_exact(first) & is_exact(last)
+    for limit in first, last:
+        counted &= (abs(limit) < _COUNTABLE) | (abs(limit) >= INF)
+    for mark in marks:
+        counted &= ~((abs(mark) >= _COUNTABLE) & (first < mark) & (mark < end))
+    return _over_pieces(ray, count, first, ops.select(counted, end, NAN), marks)
+
+
+def _ray_sum(
+    term: Callable[..., Term], length: Real, tally: RunningSums, smooth: bool
+) -> RunningSums:
+    most = _SMOOTH_FROM if smooth else _MOST_ROUGH_TERMS
+
+    def step(k: Real, quiet: Real, *state: Real) -> tuple:
+        here = term(k)
+        tally, level = RunningSums.of(state).with_term(1.0, here), here.level()
+        least = ops.maximum(reduce(ops.minimum, map(abs, tally.sums)), 1e-100)
+        # Terms that are exactly 0 may only be gaps, where the summand is rough.
+        small = (level < tally.scale + ops.log(least) - NEGLIGIBLE) & ((level > -INF) | smooth)
+        quiet = ops.select(small, quiet + 1, ops.select(level > -INF, 0.0, quiet))
+        go_on = (k + 1 < ops.minimum(length, most)) & (quiet < _FEWEST_TERMS) & (tally.scale < INF)
+        return (k + 1, quiet, tally), go_on
+
+    done, _, *state = ops.loop(step, (0, 0, *tally.flat()), limit=most)
+    tally = RunningSums.of(state)
+
+    def differences(start: RunningSums, weights: np.ndarray) -> RunningSums:
+        """With these multiples of the terms about the start of the rest, less those at its end."""
+
+        def add(*state: Real) -> RunningSums:
+            *flat, far, shift, weight = state
+            k, so_far = ops.select(far > 0, length, done) + shift, RunningSums.of(flat)
+            return ops.branch(k < INF, lambda: so_far.with_term(weight, term(k)), lambda: so_far)
+
+        size = len(weights)
+        shifts = [*range(-size // 2, size // 2)] * 2
+        rows = [0] * size + [1] * size, shifts, [*weights, *-weights]
+        return RunningSums.of(ops.fold(add, start.flat(), *rows))
+
+    def rest() -> RunningSums:
+        peak = _ray_peak(lambda distance: term(done + ops.floor(distance)), length - done)
+
+        def integrated() -> RunningSums:
+            whole = _along(
+                lambda x, e: term(done - 0.5 + x, e + EPS * done), length - done, peak, tally
+            )
+            whole = differences(whole, _CORRECTION)
+            whole = whole.with_doubt(differences(RunningSums.empty(len(tally.sums)), 4 * _NEXT))
+            spike = (peak.width < 0.05) & (peak.width * ops.exp(peak.at) < 8)  # a few terms wide
+            return whole.without(ops.select(spike, peak.height, -INF))
+
+        def left_out() -> RunningSums:
+            return tally.without(ops.select(ops.exp(peak.at) < _COUNTABLE, peak.height, NAN))
+
+        return ops.branch(smooth and ~is_nan(term(done - 0.5).level()), integrated, left_out)
+
+    return ops.branch(done < length, rest, lambda: tally)

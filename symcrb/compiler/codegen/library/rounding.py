@@ -24,7 +24,7 @@ from symcrb.compiler.codegen.library.uncertainty import (
     low_bits,
 )
 from symcrb.special import ops, trace
-from symcrb.special.ops import EPS, INF, NAN, Real
+from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
 from symcrb.special.trace import Value
 
 _LIBM = 4 * EPS
@@ -54,7 +54,7 @@ def _is_product(r: Real, a: Real, b: Real) -> Real:
     return is_short(a) & is_short(b) & ops.equal(a * b, r)
 
 
-class _Rule(NamedTuple):
+class _ErrorRule(NamedTuple):
     """For an operation that is monotonic in each operand."""
 
     rounding: float  # relative
@@ -63,27 +63,25 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    "add": _Rule(EPS),
-    "multiply": _Rule(EPS, _product, _is_product),
-    "divide": _Rule(EPS, _quotient, lambda r, a, b: _is_product(a, r, b) | ops.equal(a, b)),
-    "sqrt": _Rule(
+    "add": _ErrorRule(EPS),
+    "multiply": _ErrorRule(EPS, _product, _is_product),
+    "divide": _ErrorRule(EPS, _quotient, lambda r, a, b: _is_product(a, r, b) | ops.equal(a, b)),
+    "sqrt": _ErrorRule(
         EPS, lambda r, a: times(0.5, over(a.error, r)), lambda r, a: _is_product(a, r, r)
     ),
     # Whole powers of whole numbers are exact in every libm.
-    "power": _Rule(
-        _LIBM, _power, lambda r, a, b: is_short(r) & ops.equal(ops.floor(a), a) & _counts(b)
+    "power": _ErrorRule(
+        _LIBM, _power, lambda r, a, b: is_short(r) & is_whole(a) & (is_whole(b) & (b >= 0))
     ),
-    "exp": _Rule(_LIBM, lambda r, a: times(a.error, r)),
-    "log": _Rule(_LIBM, lambda r, a: over(a.error, a.value), lambda r, a: ops.equal(a, 1)),
-    "log1p": _Rule(_LIBM, lambda r, a: over(a.error, 1 + a.value)),
-    "expm1": _Rule(_LIBM, lambda r, a: times(a.error * (1 + a.error), ops.exp(a.value + a.error))),
-    "atan": _Rule(_LIBM),
-    **dict.fromkeys(("minimum", "maximum", "floor", "ceil"), _Rule(0.0)),
+    "exp": _ErrorRule(_LIBM, lambda r, a: times(a.error, r)),
+    "log": _ErrorRule(_LIBM, lambda r, a: over(a.error, a.value), lambda r, a: ops.equal(a, 1)),
+    "log1p": _ErrorRule(_LIBM, lambda r, a: over(a.error, 1 + a.value)),
+    "expm1": _ErrorRule(
+        _LIBM, lambda r, a: times(a.error * (1 + a.error), ops.exp(a.value + a.error))
+    ),
+    "atan": _ErrorRule(_LIBM),
+    **dict.fromkeys(("minimum", "maximum", "floor", "ceil"), _ErrorRule(0.0)),
 }
-
-
-def _counts(x: Real) -> Real:
-    return ops.equal(ops.floor(x), x) & (x >= 0)
 
 
 def error_after(op: str, result: Real, *operands: Bounded) -> Real:

@@ -1,20 +1,25 @@
-"""The error of a special function: its own, and what the errors of its arguments add."""
+"""How the errors of arguments carry through special functions, comparisons and choices."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
-from symcrb.compiler.codegen.library.number import ZERO, is_nan, is_zero, plus, times
+from symcrb.compiler.codegen.library.number import ZERO, Number, is_nan, is_zero, plus, times
 from symcrb.compiler.codegen.library.uncertainty import (
     UNDERFLOW,
     enclosure,
     error_of,
     exact,
+    has_sure_sign,
+    is_exact,
     widened,
     with_error,
 )
 from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Algorithm, Real
-from symcrb.special.primitive import Estimate
+from symcrb.special.primitive import Stated
 from symcrb.special.trace import Value
 
 _SCALED_UNDERFLOW = 2.0**17 * UNDERFLOW  # a subnormal may grow a little before it is the result
@@ -43,7 +48,7 @@ def estimated(algorithm: Algorithm, *args: Real) -> dict[str, Real]:
     return dict(zip(estimates, map(with_error, values, errors), strict=True))
 
 
-def _own_error(estimate: Estimate) -> Real:
+def _own_error(estimate: Stated) -> Real:
     value, relative, absolute, _ = estimate
     error = plus(times(relative, abs(value)), absolute) + _SCALED_UNDERFLOW
     if is_zero(absolute):
@@ -54,7 +59,7 @@ def _own_error(estimate: Estimate) -> Real:
 
 
 def probed(function: Callable[..., Real], *args: Real) -> Real:
-    """For a function that reads more from its arguments than arithmetic shows, such as a count."""
+    """A value with the error found by moving its arguments, as its loops depend on them."""
     value = function(*map(exact, args))
     changes = (
         _changes(lambda *moved: [function(*moved)], args, position, [value])[0]
@@ -94,3 +99,42 @@ def _changes(
 
 def _change(moved: Real, value: Real) -> Real:
     return ops.select(ops.equal(moved, value), ZERO, abs(moved - value))
+
+
+class Truth(NamedTuple):
+    """A condition under rounding. Near a tie, or if a side is NaN, neither field is true."""
+
+    holds: Real
+    fails: Real
+
+    def negated(self) -> Truth:
+        return Truth(self.fails, self.holds)
+
+    def both(self, other: Truth) -> Truth:
+        return Truth(self.holds & other.holds, self.fails | other.fails)
+
+    def either(self, other: Truth) -> Truth:
+        return Truth(self.holds | other.holds, self.fails & other.fails)
+
+
+def compared(a: Real, relation: str, b: Real) -> Truth:
+    sure = (is_exact(a) & is_exact(b)) | has_sure_sign(a - b)
+    below = Truth(sure & (a < b), sure & (a >= b))
+    above = Truth(sure & (a > b), sure & (a <= b))
+    unequal = below.either(above)
+    return {
+        "<": below, ">": above, "!=": unequal,
+        ">=": below.negated(), "<=": above.negated(), "==": unequal.negated(),
+    }[relation]  # fmt: skip
+
+
+def chosen(truth: Truth, if_true: Number, if_false: Number) -> Number:
+    """If the condition is unsure the error covers both values, so a continuous join is fine."""
+
+    def part(a: Real, b: Real) -> Real:
+        if is_zero(a) and is_zero(b):
+            return ZERO
+        doubt = ops.select(truth.holds | truth.fails, ZERO, abs(a - b) + error_of(a))
+        return widened(ops.select(truth.holds, a, b), doubt)
+
+    return Number(*map(part, if_true, if_false))

@@ -21,7 +21,7 @@ class Term(NamedTuple):
     weight_error: Real
     values: Sequence[Real]
     errors: Sequence[Real]
-    # What shows a narrow peak between two nodes: see `shapes.py`.
+    # What shows a narrow peak between two nodes: see `_peak_indicators` in `totals.py`.
     shapes: Sequence[Real]
     edges: Sequence[Real]
     phases: Sequence[Real]
@@ -35,7 +35,7 @@ class Term(NamedTuple):
         return _level(self.log_weight + self.weight_error, [*self.values, *self.errors])
 
     def without_range_errors(self) -> Term:
-        """An error that is lost or minute comes from overflow or underflow."""
+        """Drop the errors that are infinite or minute: they come from overflow or underflow."""
         doubt, *errors = (
             ops.select((error > 1e-150) & (error < INF), error, 0.0)
             for error in (self.weight_error, *self.errors)
@@ -56,7 +56,7 @@ def _level(log_weight: Real, values: Sequence[Real]) -> Real:
     return ops.select(log_weight <= -INF, -INF, log_weight + ops.log(total(map(abs, values))))
 
 
-class Tally(NamedTuple):
+class RunningSums(NamedTuple):
     """Each total is `exp(scale) * sum`, to within `exp(scale) * error`."""
 
     scale: Real
@@ -64,44 +64,46 @@ class Tally(NamedTuple):
     errors: Sequence[Real]
 
     @staticmethod
-    def empty(count: int) -> Tally:
-        return Tally(_LOWEST, [0.0] * count, [0.0] * count)
+    def empty(count: int) -> RunningSums:
+        return RunningSums(_LOWEST, [0.0] * count, [0.0] * count)
 
     @staticmethod
-    def of(state: Sequence[Real]) -> Tally:
+    def of(state: Sequence[Real]) -> RunningSums:
         """From the flat state of a loop."""
         count = len(state) // 2
         scale, *rest = map(named, state, ["scale", *["total"] * count, *["error"] * count])
-        return Tally(scale, rest[:count], rest[count:])
+        return RunningSums(scale, rest[:count], rest[count:])
 
     def flat(self) -> tuple[Real, ...]:
         return (self.scale, *self.sums, *self.errors)
 
-    def rescaled(self, level: Real) -> Tally:
+    def rescaled(self, level: Real) -> RunningSums:
         """The same, with a scale that is at least `level`."""
         level = ops.maximum(level * (1 + 4 * EPS), level * (1 - 4 * EPS))  # it too was rounded
         top = ops.maximum(self.scale, level)
         shrink = ops.exp(self.scale - top)
-        return Tally(top, *([shrink * x for x in part] for part in (self.sums, self.errors)))
+        return RunningSums(top, *([shrink * x for x in part] for part in (self.sums, self.errors)))
 
-    def with_term(self, weight: Real, term: Term) -> Tally:
-        def added() -> Tally:
+    def with_term(self, weight: Real, term: Term) -> RunningSums:
+        def added() -> RunningSums:
             scale, sums, errors = self.rescaled(level)
             values, doubts = term.scaled(-scale, 4)
             sums = [old + weight * new for old, new in zip(sums, values, strict=True)]
             rows = zip(errors, doubts, sums, strict=True)
-            return Tally(scale, sums, [e + abs(weight) * d + EPS * abs(s) for e, d, s in rows])
+            return RunningSums(
+                scale, sums, [e + abs(weight) * d + EPS * abs(s) for e, d, s in rows]
+            )
 
         level = term.highest_level()
         return ops.branch(level <= -INF, lambda: self, added)
 
-    def with_doubt(self, other: Tally) -> Tally:
+    def with_doubt(self, other: RunningSums) -> RunningSums:
         """With the other's totals counted as errors."""
         scale, sums, errors = self.rescaled(other.scale)
         rows = zip(errors, *other.rescaled(scale)[1:], strict=True)
-        return Tally(scale, sums, [own + abs(size) + error for own, size, error in rows])
+        return RunningSums(scale, sums, [own + abs(size) + error for own, size, error in rows])
 
-    def without(self, level: Real) -> Tally:
+    def without(self, level: Real) -> RunningSums:
         """With the error of leaving out a stretch that is nowhere above this level."""
         count = len(self.sums)
-        return self.with_doubt(Tally(level + _LOG_LONGEST, [1.0] * count, [0.0] * count))
+        return self.with_doubt(RunningSums(level + _LOG_LONGEST, [1.0] * count, [0.0] * count))

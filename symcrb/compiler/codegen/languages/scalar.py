@@ -1,92 +1,16 @@
-"""Print one function of a trace. A value that is used once, nearby, is written where it is used."""
+"""Print branches and loops for the languages that take one point at a time."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
-from collections import Counter
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
+from symcrb.compiler.codegen.languages.code import Code, indented, listed
+from symcrb.compiler.codegen.languages.language import LONGEST_INLINE, Body
 from symcrb.special.ops import NAN
-from symcrb.special.trace import Block, Statement, Value
-
-if TYPE_CHECKING:
-    from symcrb.compiler.codegen.languages.language import Language
-
-_LONGEST_INLINE = 44
-_MIRRORED = {"less": "above", "less_equal": "at_least"}
-
-
-class Body(ABC):
-    def __init__(self, language: Language) -> None:
-        self.language, self.scope = language, language.scope()
-        self.codes: dict[Value, Code] = {}
-
-    def code(self, operand: Any) -> Code:
-        return (
-            self.codes[operand] if isinstance(operand, Value) else self.language.constant(operand)
-        )
-
-    def variables(self, values: Sequence[Value]) -> list[str]:
-        names = [self.scope.name(value.name) for value in values]
-        self.codes.update(zip(values, map(Code, names), strict=True))
-        return names
-
-    def parameters(self, values: Sequence[Value]) -> list[str]:
-        names = self.scope.names([value.name for value in values])
-        self.codes.update(zip(values, map(Code, names), strict=True))
-        return names
-
-    def statements(self, block: Block) -> list[str]:
-        uses = Counter(item for item in block.results if isinstance(item, Value))
-        for statement in block.statements:
-            uses.update(item for item in statement.args if isinstance(item, Value))
-            if statement.op == "polynomial" or _tests_nan(statement):  # these repeat their operand
-                uses.update(statement.reads())
-            for inner in statement.blocks:
-                uses.update(inner.captures() * 2)
-        lines: list[str] = []
-        for statement in block.statements:
-            if statement.blocks or statement.op == "polynomial":
-                lines += getattr(self, statement.op)(statement)
-                continue
-            (result,), code = statement.results, self._elementwise(statement)
-            is_final = any(result is item for item in block.results)
-            fits = len(code.text) <= _LONGEST_INLINE
-            if uses[result] == 1 and (is_final or (fits and not result.name)):
-                self.codes[result] = code
-            else:
-                lines.append(self.define(self.variables([result])[0], code, result.boolean))
-        return lines
-
-    def _elementwise(self, statement: Statement) -> Code:
-        args = list(map(self.code, statement.args))
-        scales = statement.op == "multiply" and not isinstance(statement.args[1], Value)
-        if scales and args[0].binding == Binding.ATOM:
-            args.reverse()
-        if statement.op in _MIRRORED and not isinstance(statement.args[0], Value):
-            return self.language.expression(_MIRRORED[statement.op], args[::-1])
-        return self.language.expression(statement.op, args)
-
-    def callee(self, statement: Statement) -> str:
-        name, doc, _ = statement.data
-        return self.language.helper(name, doc, *statement.blocks)
-
-    @abstractmethod
-    def define(self, name: str, code: Code, boolean: bool = False) -> str: ...
-
-    @abstractmethod
-    def function(self, name: str, block: Block) -> list[str]: ...
-
-
-def _tests_nan(statement: Statement) -> bool:
-    return statement.op == "equal" and statement.args[0] is statement.args[1]
+from symcrb.special.trace import Statement, Value
 
 
 class ScalarBody(Body):
-    """For a language that takes one point at a time, and has `if` and `for`."""
-
     begin_if: ClassVar[str]
     otherwise: ClassVar[str]
     begin_count: ClassVar[str]  # from 1 up to a limit
@@ -127,7 +51,7 @@ class ScalarBody(Body):
         for i, coefficient in enumerate(rest, 1):
             product = x if total.text == "1.0" else apply("multiply", [total, x])
             total = apply("add", [product, coefficient])
-            if i == len(rest) or len(total.text) > _LONGEST_INLINE:
+            if i == len(rest) or len(total.text) > LONGEST_INLINE:
                 lines.append((self.assign if lines else self.define_state)(name, total))
                 total = Code(name)
         return lines

@@ -7,16 +7,80 @@ error is the true value.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mpmath
 from mpmath.libmp import NoConvergence, mpf_abs, mpf_add, mpf_mul, mpf_shift, round_up
 
 from symcrb.errors import AccuracyError
-from symcrb.special.elimination import Ball
 
 ZERO = mpmath.mpf(0)
-LOST, UNDEFINED = Ball(mpmath.nan, mpmath.inf), Ball(mpmath.nan, ZERO)
+
+
+class Ball(NamedTuple):
+    """An mpmath number, and a bound on its absolute error. A plain operand counts as exact."""
+
+    value: Any
+    error: Any = ZERO
+
+    def may_be_zero(self) -> bool:
+        return abs(self.value) <= 4 * self.error
+
+    def __neg__(self) -> Ball:
+        return Ball(-self.value, self.error)
+
+    def __add__(self, other: Any) -> Ball:
+        other = _as_ball(other)
+        return _sum(self, other, mpmath.fadd, self.value + other.value)
+
+    def __sub__(self, other: Any) -> Ball:
+        other = _as_ball(other)
+        return _sum(self, other, mpmath.fsub, self.value - other.value)
+
+    def __mul__(self, other: Any) -> Ball:
+        a, b = self, _as_ball(other)
+        value = a.value * b.value
+        if not _is_finite(size := _size(value)):
+            return LOST if _sign_unknown(a) or _sign_unknown(b) else Ball(value)
+        if _fits(value, mpmath.fmul, a, b):
+            return Ball(value)
+        error = _size(a.error)
+        from_a = mpf_mul(_size(b.value), error, *_ROUGHLY)
+        from_b = mpf_mul(mpf_add(_size(a.value), error, *_ROUGHLY), _size(b.error), *_ROUGHLY)
+        return _with_rounding(value, size, mpf_add(from_a, from_b, *_ROUGHLY))
+
+    def __truediv__(self, other: Any) -> Ball:
+        a, b = self, _as_ball(other)
+        if _sign_unknown(b):
+            return LOST
+        if not b.value:
+            return a * mpmath.inf
+        value = a.value / b.value
+        if mpmath.isinf(b.value) or (not a.error and _fits(a.value, mpmath.fmul, Ball(value), b)):
+            return Ball(value)
+        return rounded(value, 2 * (a.error + abs(value) * b.error) / abs(b.value))
+
+    def __rsub__(self, other: Any) -> Ball:
+        return _as_ball(other) - self
+
+    def __rtruediv__(self, other: Any) -> Ball:
+        return _as_ball(other) / self
+
+    def __pow__(self, exponent: int) -> Any:
+        return self ** (exponent - 1) * self if exponent else 1
+
+    def __radd__(self, other: Any) -> Ball:
+        return self + other
+
+    def __rmul__(self, other: Any) -> Ball:
+        return self * other
+
+
+def _as_ball(number: Any) -> Ball:
+    return number if isinstance(number, Ball) else Ball(mpmath.mpmathify(number))
+
+
+LOST, UNDEFINED, ONE = Ball(mpmath.nan, mpmath.inf), Ball(mpmath.nan), Ball(mpmath.mpf(1))
 
 # Bounds need few digits. They are most of the work, so they are done on mpmath's raw tuples.
 _ROUGHLY = 53, round_up
@@ -44,23 +108,23 @@ def is_lost(a: Ball) -> bool:
 
 
 def is_vast(a: Ball) -> bool:
-    """So large that mpmath would stall on its exponential, in a step that cannot be interrupted."""
+    """Whether mpmath would stall on its exponential, in a step that cannot be interrupted."""
     return mpmath.isfinite(a.value) and mpmath.mag(a.value) > 10_000
 
 
 def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
     """A freshly computed value, whose last `bits` bits may be wrong."""
     if not _is_finite(size := _size(value)):
-        return Ball(value, ZERO)
+        return Ball(value)
     return _with_rounding(value, size, _size(carried), bits)
 
 
 def of_number(number: Any) -> Ball:
     """A float, or a sympy number."""
     if isinstance(number, float):
-        return Ball(mpmath.mpf(number), ZERO)
+        return Ball(mpmath.mpf(number))
     if number.is_Rational:
-        return divide(*(Ball(mpmath.fadd(n, 0, exact=True), ZERO) for n in (number.p, number.q)))
+        return Ball(mpmath.fadd(number.p, 0, exact=True)) / mpmath.fadd(number.q, 0, exact=True)
     return rounded(number._to_mpmath(mpmath.mp.prec, allow_ints=False))
 
 
@@ -73,39 +137,15 @@ def _fits(value: Any, operation: Callable[..., Any], a: Ball, b: Ball) -> bool:
     return operation(a.value, b.value, exact=True) == value
 
 
-def add(a: Ball, b: Ball, subtract: bool = False) -> Ball:
-    value = a.value - b.value if subtract else a.value + b.value
+def _sum(a: Ball, b: Ball, operation: Callable[..., Any], value: Any) -> Ball:
     size = _size(value)
-    if not _is_finite(size) or _fits(value, mpmath.fsub if subtract else mpmath.fadd, a, b):
-        return Ball(value, ZERO)
+    if not _is_finite(size) or _fits(value, operation, a, b):
+        return Ball(value)
     return _with_rounding(value, size, mpf_add(_size(a.error), _size(b.error), *_ROUGHLY))
 
 
 def _sign_unknown(a: Ball) -> bool:
     return bool(a.error) and a.may_be_zero()
-
-
-def multiply(a: Ball, b: Ball) -> Ball:
-    value = a.value * b.value
-    if not _is_finite(size := _size(value)):
-        return LOST if _sign_unknown(a) or _sign_unknown(b) else Ball(value, ZERO)
-    if _fits(value, mpmath.fmul, a, b):
-        return Ball(value, ZERO)
-    error = _size(a.error)
-    from_a = mpf_mul(_size(b.value), error, *_ROUGHLY)
-    from_b = mpf_mul(mpf_add(_size(a.value), error, *_ROUGHLY), _size(b.error), *_ROUGHLY)
-    return _with_rounding(value, size, mpf_add(from_a, from_b, *_ROUGHLY))
-
-
-def divide(a: Ball, b: Ball) -> Ball:
-    if _sign_unknown(b):
-        return LOST
-    if not b.value:
-        return multiply(a, Ball(mpmath.inf, ZERO))
-    value = a.value / b.value
-    if mpmath.isinf(b.value) or (not a.error and _fits(a.value, mpmath.fmul, Ball(value, 0), b)):
-        return Ball(value, ZERO)
-    return rounded(value, 2 * (a.error + abs(value) * b.error) / abs(b.value))
 
 
 def as_real(a: Ball) -> Ball:
@@ -115,15 +155,13 @@ def as_real(a: Ball) -> Ball:
     return Ball(a.value.real, a.error) if abs(a.value.imag) <= a.error else UNDEFINED
 
 
-def call(function: Callable[..., Any], values: Sequence[Any]) -> Any:
+def _call(function: Callable[..., Any], values: Sequence[Any]) -> Any:
     """`function(*values)`, with +inf at a pole, as for 1/0."""
     try:
         return mpmath.mpmathify(function(*values))
     except ZeroDivisionError:
         return mpmath.inf
     except ValueError as error:
-        if "pole" in str(error):
-            return mpmath.inf
         raise NoConvergence from error
     except TypeError as error:
         if all(map(mpmath.isfinite, values)):
@@ -138,7 +176,7 @@ def apply(
     carried through by moving that argument."""
     values = [arg.value for arg in args]
     try:
-        value, carried = call(function, values), ZERO
+        value, carried = _call(function, values), ZERO
         for position, arg in enumerate(args):
             if not arg.error:
                 continue
@@ -149,7 +187,7 @@ def apply(
             if isinstance(arg.value, mpmath.mpc):
                 steps += [step * 1j, -step * 1j]
             moved = ([*values[:position], arg.value + s, *values[position + 1 :]] for s in steps)
-            carried += 2 * max(_distance(call(function, point), value) for point in moved)
+            carried += 2 * max(_distance(_call(function, point), value) for point in moved)
     except (NoConvergence, OverflowError, AccuracyError):
         return LOST
     if mpmath.isinf(carried):
@@ -169,5 +207,5 @@ def snapped(a: Ball) -> Ball:
         return a
     whole = mpmath.nint(a.value.real)
     if abs(a.value - whole) <= 4 * a.error:
-        return Ball(whole, ZERO)
+        return Ball(whole)
     return Ball(a.value.real, a.error) if abs(a.value.imag) <= a.error else a

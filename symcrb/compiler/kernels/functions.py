@@ -191,10 +191,10 @@ def _mp_polygamma(order: Any, x: Any) -> Any:
         return sp.polygamma(order, x)._to_mpmath(mpmath.mp.prec)
     if mpmath.mp.isnpint(x):
         return mpmath.inf
-    if order:
+    if order and x.real < 0:  # mpmath would step from there to the right half plane, one by one
         return (-1) ** (order + 1) * mpmath.factorial(order) * hurwitz_zeta(order + 1, x)
-    with mpmath.extraprec(80):
-        return mpmath.digamma(x)
+    with mpmath.extraprec(80 + int(order) * max(0, mpmath.mag(x) if mpmath.isnormal(x) else 0)):
+        return mpmath.psi(int(order), x)
 
 
 def _lambert(x: Any, branch: Any = np.float64(0)) -> Any:  # noqa: B008

@@ -12,7 +12,7 @@ from sympy.printing.str import StrPrinter
 from symcrb.compiler.codegen.domains import conditions
 from symcrb.compiler.codegen.languages.language import MARK, Language
 from symcrb.compiler.codegen.lower import distinct_parts
-from symcrb.compiler.codegen.names import Namespace, identifier, quoted
+from symcrb.compiler.codegen.names import Identifiers, identifier, quoted
 from symcrb.compiler.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE
 from symcrb.special import InverseTrace, Primitive
 
@@ -51,7 +51,7 @@ class _FormulaPrinter(StrPrinter):
     def __init__(self, names: dict[sp.Basic, str], shared: set[sp.Basic]) -> None:
         super().__init__({"order": "none", "full_prec": False})
         self.names, self.shared, self.definitions = names, shared, list[str]()
-        self.scope = Namespace(set(names.values()).__contains__)
+        self.scope = Identifiers(set(names.values()).__contains__)
 
     def _print(self, expr: Any, **options: Any) -> str:
         if not isinstance(expr, sp.Basic):

@@ -29,7 +29,7 @@ def quoted(text: str) -> str:
     return json.dumps(text).replace("*", r"\u002a").replace("?", r"\u003f")
 
 
-class Namespace:
+class Identifiers:
     """Hands out distinct identifiers."""
 
     def __init__(self, is_reserved: Callable[[str], bool]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from symcrb.compiler.codegen.languages.code import WIDTH, Binding, Code, listed, wrapped
 from symcrb.compiler.codegen.library.calls import callees
-from symcrb.compiler.codegen.names import Namespace, identifier
+from symcrb.compiler.codegen.names import Identifiers, identifier
 from symcrb.compiler.codegen.request import Specification
 from symcrb.errors import ModelError
 from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
@@ -74,13 +74,13 @@ class Language(ABC):
                 f"such as {'crb_' + identifier(str(name))!r}"
             )
 
-    def scope(self) -> Namespace:
+    def scope(self) -> Identifiers:
         def is_reserved(word: str) -> bool:
             is_helper = not self.private and re.sub(r"_v\d+$", "", word) in self._stems
             is_taken = word == self.name or word in self.support
             return is_helper or is_taken or re.fullmatch(self.reserved, word) is not None
 
-        return Namespace(is_reserved)
+        return Identifiers(is_reserved)
 
     def helper(self, stem: str, doc: str | None, block: TraceBlock) -> str:
         """The name of a function that computes the block. Variants of it are numbered."""

@@ -93,7 +93,7 @@ def _ray_peak(f: Callable[[Real], Term], length: Real) -> Peak:
 
 
 def _along(f: Along, length: Real, peak: Peak, tally: RunningSums) -> RunningSums:
-    """The tally, with the integrals of `f(distance)` from 0 to `length` added."""
+    """The running sums, with the integrals of `f(distance)` from 0 to `length` added."""
 
     def one_way(*state: Real) -> RunningSums:
         return march(f, length, peak, RunningSums.of(state[:-1]), named(state[-1], "heading"))

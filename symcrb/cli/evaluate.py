@@ -7,7 +7,6 @@ import click
 
 from symcrb.cli.failures import BadInput, describe, reported
 from symcrb.cli.modelfile import load, model_argument
-from symcrb.cli.targets import require_writable
 from symcrb.errors import ModelError, SymcrbError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -55,19 +54,19 @@ def evaluate(
     """Evaluate the bounds, and the estimator's risk, over a grid."""
     from symcrb.cli.settings import read_settings
     from symcrb.cli.workers import workers
-    from symcrb.report import curves, figure, sweep, table
+    from symcrb.report import figure, sweep, table
 
     with reported(model):
         given = read_settings(settings)
-        require_writable(model, csv, plot)
+        _require_writable(model, csv, plot)
         loaded = load(model)
-        grid = sweep.Grid(loaded.values | given, curves.vector_names(loaded.problem))
+        grid = sweep.Grid(loaded.values | given, loaded.problem.source.vector_names)
         panels = figure.Panels(grid, plot) if plot else None
         with workers(model, jobs, scheduler) as executor:
             columns, failures = sweep.compare(
                 loaded.problem, loaded.estimator, grid, executor=executor, **options
             )
-        reasons = {title: describe(error, model) for title, error in failures.items()}
+        reasons = {bound.title: describe(error, model) for bound, error in failures.items()}
         if not columns:
             raise BadInput("\n".join(dict.fromkeys(reasons.values())))
         if csv:  # before the table, whose reader may close the pipe early
@@ -81,3 +80,22 @@ def evaluate(
             isinstance(e, ModelError) or not isinstance(e, SymcrbError) for e in failures.values()
         ):
             raise click.exceptions.Exit(BadInput.exit_code)
+
+
+def _require_writable(model: Path, *targets: Path | None) -> None:
+    """Find out before the long computation, and leave every file as it is."""
+    named = [target for target in targets if target is not None]
+    if len({target.resolve() for target in named}) < len(named):
+        raise ModelError(f"two outputs would both be written to {named[0]}: give each its own file")
+    for target in named:
+        existed = target.exists()
+        if target.suffix == ".py" or (existed and target.samefile(model)):
+            raise ModelError(f"refusing to write to {target}: a model file is never overwritten")
+        if target.is_fifo():  # opening and closing it would end its reader
+            continue
+        try:
+            target.open("a").close()
+        except OSError as error:
+            raise ModelError(f"cannot write {target}: {error.strerror}") from None
+        if not existed:
+            target.resolve().unlink()

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from symcrb.bounds import reported
 from symcrb.compiler.codegen import identifier
 from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
+from symcrb.moments.estimates import Estimator
+from symcrb.moments.result import KINDS
+from symcrb.problem import Problem
 from symcrb.special import InverseTrace
 
 _MOST_CELLS = 32
-_CELL, _ERRORS = ("probability", "log_probability", "fim"), ("msse", "mse")
+_CELL = ("probability", "log_probability", "fim")
 
 
 class Export(NamedTuple):
@@ -28,7 +32,7 @@ class _Source(NamedTuple):
 
 
 def formulas(
-    problem: Any, estimator: Any, only: Sequence[str]
+    problem: Problem, estimator: Estimator | None, only: Sequence[str]
 ) -> tuple[list[Export], dict[str, str]]:
     """What has formulas; and by title, why each of the rest has none."""
     left_out: dict[str, str] = {}
@@ -38,7 +42,10 @@ def formulas(
         cells = {}
         if not only or "cells" in only:
             left_out["the cells"] = str(error)
-    sources = cells | _bounds(problem, estimator)
+    sources = cells | {
+        bound.part: _Source(f"the {bound.title}", partial(problem.errors, bound), KINDS)
+        for bound in reported(estimator)
+    }
     if unknown := [part for part in only if part not in (*sources, "cells")]:
         raise ModelError(f"this model has no part {unknown[0]}; it has {', '.join(sources)}")
     exports = []
@@ -63,30 +70,18 @@ def _summary(title: str, fields: tuple[str, ...]) -> str:
     return f"For {title}. The msse counts the errors of the selected parameters, the mse of all."
 
 
-def _cells(problem: Any) -> Iterator[tuple[str, _Source]]:
-    rule = getattr(problem, "rule", None)  # a linear problem lists its candidates only on demand
-    if (rule.count() if rule else len(problem.regions)) > _MOST_CELLS:
+def _cells(problem: Problem) -> Iterator[tuple[str, _Source]]:
+    if problem.source.count > _MOST_CELLS:
         raise NoFormulaError(f"there are over {_MOST_CELLS}; pass those you need to sc.generate")
-    if problem.select_function is not None:
+    if not problem.source.count:
         raise NoFormulaError("the selection rule is a Python function")
     taken = set()
-    for number, support in enumerate(rule.candidates() if rule else problem.regions):
+    for number, support in enumerate(problem.source.candidates()):
         members = "_".join(identifier(problem.params[m].name) for m in support) or "none"
         part = f"cell_{members if len(members) < 25 and members not in taken else number}"
         taken.add(members)
         title = f"the cell that selects {problem.label(support)}"
         yield part, _Source(title, partial(problem.given, *support), _CELL)
-
-
-def _bounds(problem: Any, estimator: Any) -> dict[str, _Source]:
-    makers = {
-        "bound": ("the unbiased selective CRB", problem.bound),
-        "oracle": ("the oracle CRB", problem.oracle_bound),
-    }
-    if estimator is not None:
-        makers["risk"] = ("the estimator's risk", partial(problem.risk, estimator))
-        makers["biased_bound"] = ("the biased selective CRB", partial(problem.bound, estimator))
-    return {part: _Source(*maker, _ERRORS) for part, maker in makers.items()}
 
 
 def _real_outputs(name: str, formula: Any) -> dict[str, Any]:
@@ -107,7 +102,7 @@ def _is_complex(expr: sp.Basic) -> bool:
     return expr is sp.I or any(map(_is_complex, expr.args))
 
 
-def arguments(problem: Any, exports: Sequence[Export]) -> list[sp.Symbol]:
+def arguments(problem: Problem, exports: Sequence[Export]) -> list[sp.Symbol]:
     """The parameters in their order, and then the other symbols by name."""
     held = (formula.free_symbols for export in exports for formula in export.outputs.values())
     by_name = {symbol.name: symbol for symbol in set().union(*held)}

@@ -6,11 +6,15 @@ from contextlib import redirect_stdout
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from symcrb.errors import ModelError
+
+if TYPE_CHECKING:
+    from symcrb.moments.estimates import Estimator
+    from symcrb.problem import Problem
 
 MODULE = "symcrb_model"  # its `__name__`, so a main block does not run
 
@@ -20,16 +24,17 @@ model_argument = click.argument(
 
 
 class ModelFile(NamedTuple):
-    problem: Any
-    estimator: Any  # None if it defines none
+    problem: "Problem"
+    estimator: "Estimator | None"  # None if it defines none
     values: dict[str, Any]  # by name
     namespace: dict[str, Any]
 
 
 def load(path: Path) -> ModelFile:
     """Run the file. As with a script, it may import the modules beside it."""
+    from symcrb.compiler.kernels.binding import name_of
+    from symcrb.estimators import optional_estimator
     from symcrb.problem import Problem
-    from symcrb.report.curves import name_of
 
     spec = ModuleSpec(MODULE, SourceFileLoader(MODULE, str(path)))
     module = sys.modules[MODULE] = module_from_spec(spec)  # so that its functions can be pickled
@@ -53,4 +58,4 @@ def load(path: Path) -> ModelFile:
     named = {name_of(key): value for key, value in values.items()}
     if len(named) < len(values):
         raise ModelError(f"`values` in {path} gives one name twice: give each once")
-    return ModelFile(problem, namespace.get("estimator"), named, namespace)
+    return ModelFile(problem, optional_estimator(namespace.get("estimator")), named, namespace)

@@ -1,8 +1,7 @@
 """Declarations, read into plain real symbols and checked."""
 
-from symcrb.model.estimators import CML, MSL
 from symcrb.model.sample import Sample
 from symcrb.model.selection import otherwise
 from symcrb.model.vectors import ComplexGaussianVector, GaussianVector
 
-__all__ = ["CML", "MSL", "ComplexGaussianVector", "GaussianVector", "Sample", "otherwise"]
+__all__ = ["ComplexGaussianVector", "GaussianVector", "Sample", "otherwise"]

@@ -1,12 +1,12 @@
 """Users' Python functions of batches, called with their constants and checked."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
 
-from symcrb.errors import ModelError
+from symcrb.errors import ModelError, MovingRegionError
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _BATCHES = {"rule": ("observations",), "estimator": ("observations", "mask")}
@@ -75,3 +75,11 @@ class BatchFunction:
         if result.dtype.kind not in "biufc":
             raise ModelError(f"{self.title} returned an array of {result.dtype}, not of numbers")
         return result
+
+
+def require_known(function: Callable[..., Any], role: str, unknowns: Container[str]) -> None:
+    for name in (name for name in constants_of(function, role) if name in unknowns):
+        raise (MovingRegionError if role == "rule" else ModelError)(
+            f"the {role} {_name(function)} names the unknown parameter {name}, but it may use "
+            "only observations and known constants"
+        )

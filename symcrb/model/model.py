@@ -1,7 +1,7 @@
 """The observations and the parameters, read from a declaration."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from symcrb.algebra.matrices import entrywise
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, RegularityError
 from symcrb.model.families import arguments, plain_symbol, read_scalar
+from symcrb.model.functions import constants_of, require_known
 from symcrb.model.gaussian import read_gaussian, real_parts
 from symcrb.model.names import Names, exact
 from symcrb.model.observation import Observation
@@ -123,6 +124,12 @@ class Model:
         for symbol in outside.intersection(s for sample in samples for s in sample.symbols):
             raise ModelError(f"{symbol} has many copies: use it in sample.sum(...) or sample.mean")
         return expr
+
+    def with_constants(self, names: Names, function: Callable[..., Any], role: str) -> Names:
+        """Also knowing the constants that only this rule or estimator names."""
+        require_known(function, role, {symbol.name for symbol in self.params + self.nuisance})
+        taken = {symbol.name for symbol in names.twins}
+        return names.including(sp.Symbol(n) for n in constants_of(function, role) if n not in taken)
 
     def _check_parameters(self, free: Sequence[Observation]) -> None:
         present = set().union(*(observation.inputs for observation in free))

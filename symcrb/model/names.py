@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 import sympy as sp
+from numpy.typing import ArrayLike
+from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.parts import is_nothing, parts
@@ -14,6 +16,7 @@ from symcrb.compiler.kernels.integrand import replaced
 from symcrb.errors import ModelError
 from symcrb.model.observation import Observation
 
+Given = Mapping[Any, ArrayLike | sp.Expr]  # values, by symbol or by name
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers
 _MOST_COMPARED = 12  # symbols in an inequality that sympy may try to decide, which is slow
 
@@ -124,3 +127,17 @@ def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:
     if not is_nothing(imaginary):
         raise ModelError(f"{expr} is complex, where a real quantity is needed: use re, im or abs")
     return real
+
+
+def as_statistic(g: Any) -> Any:
+    """An expression or a matrix. A condition becomes its indicator."""
+    g = (
+        sp.ImmutableMatrix(g)
+        if isinstance(g, sp.MatrixBase | list | tuple)
+        else as_sympy(g, "an expectation's argument")
+    )
+    if isinstance(g, Boolean) and not g.is_Symbol:
+        g = sp.Piecewise((1, g), (0, True))
+    if not isinstance(g, sp.Expr):
+        raise ModelError(f"an expectation needs an expression or a matrix, not {g!r}")
+    return g

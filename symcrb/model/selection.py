@@ -1,9 +1,9 @@
 """Supports, and the regions that select them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -12,6 +12,8 @@ from sympy.logic.boolalg import Boolean
 from symcrb.errors import ModelError
 
 Support = tuple[int, ...]  # sorted positions among the parameters
+Members: TypeAlias = sp.Symbol | int | Iterable[sp.Symbol | int]  # a support, as users write it
+_MOST_NAMED = 12  # members of a support, or candidates, in a message
 
 
 class _Otherwise:
@@ -81,10 +83,14 @@ def read_regions(select: Mapping[Any, Any], params: Sequence[sp.Symbol]) -> dict
     return {support: rest if region is otherwise else region for support, region in regions.items()}
 
 
-def require_nested(supports: Iterable[Support], label: Callable[[Support], str]) -> None:
-    for smaller, larger in pairwise(sorted(supports, key=len)):
-        if not set(smaller) < set(larger):
-            raise ModelError(
-                f"the SMS bound needs nested candidates, but neither of {label(smaller)} and "
-                f"{label(larger)} contains the other. Use bound() instead"
-            )
+def label(support: Support, params: Sequence[sp.Symbol]) -> str:
+    names = [params[position].name for position in support[:_MOST_NAMED]]
+    return "{" + ", ".join(names + ["..."] * (len(support) > _MOST_NAMED)) + "}"
+
+
+def not_a_candidate(
+    support: Support, candidates: Iterable[Support], params: Sequence[sp.Symbol]
+) -> ModelError:
+    known = [label(candidate, params) for candidate in islice(candidates, _MOST_NAMED + 1)]
+    listed = ", ".join(known[:_MOST_NAMED] + ["..."] * (len(known) > _MOST_NAMED))
+    return ModelError(f"{label(support, params)} is not a candidate support; they are {listed}")

@@ -3,15 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symcrb.deadline import Expiries, noting
 from symcrb.errors import SymcrbError
-from symcrb.moments.quadrature.numbers import Estimate
+
+
+class Estimate(NamedTuple):
+    """Batch axes come first."""
+
+    value: np.ndarray
+    error: np.ndarray
+
 
 Field = Estimate | Callable[[], Estimate]
+Fields = Mapping[str, Field]
+KINDS = ("msse", "mse")
 METHODS = ("formula", "quadrature", "sampling")
 _IF_EXACT = {"converged": True, "draws": 0, "covered": 1.0}  # what sampling reports beside a result
 
@@ -24,13 +33,28 @@ class Result:
 
     expired: tuple[str, ...] = ()  # a sentence for each time limit that was reached on the way
 
-    def __init__(self, method: str, fields: Mapping[str, Field], **extras: Any) -> None:
+    def __init__(self, method: str, fields: Fields, **extras: Any) -> None:
         self.method, self._fields = method, dict(fields)
         self.__dict__.update(extras)
 
     @property
     def error(self) -> "_Errors":
         return _Errors(self)
+
+    def mapped(self, change: Callable[[str, Estimate], Estimate]) -> "Result":
+        """With each field changed, as late as it would have been computed."""
+
+        def changed(name: str) -> Estimate:
+            return change(name, self._estimate(name))
+
+        fields: Fields = {
+            name: partial(changed, name) if callable(field) else changed(name)
+            for name, field in self._fields.items()
+        }
+        extras = {name: value for name, value in vars(self).items() if name != "_fields"}
+        if "plug_in" in extras:
+            extras["plug_in"] = extras["plug_in"].mapped(change)
+        return Result(fields=fields, **extras)
 
     def _estimate(self, name: str) -> Estimate:
         if name.startswith("_") or name not in self._fields:
@@ -65,6 +89,16 @@ class Result:
             )
             lines.append(f"{name}: {shown}")
         return "\n".join(lines + [f"expired: {sentence}" for sentence in self.expired])
+
+
+def with_traces(fields: Fields) -> Fields:
+    """Each diagonal comes after its sum."""
+    traced: dict[str, Field] = {}
+    for kind in KINDS:
+        if isinstance(diagonal := fields.get(f"{kind}_diagonal"), Estimate):
+            trace = Estimate(*(part.sum(axis=-1) for part in diagonal))
+            traced |= {f"{kind}_trace": trace, f"{kind}_diagonal": diagonal}
+    return {**traced, **fields}
 
 
 def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:

@@ -106,6 +106,7 @@ def width(expr: sp.Basic) -> float:
     if isinstance(expr, sp.And | sp.Or):
         return parts + (_OPERATOR + _BRACKETS) * len(expr.args)
     name = 0 if isinstance(expr, Applied | sp.Tuple) else min(len(type(expr).__name__), 6)
+    name -= isinstance(expr, MatrixEntry)
     return parts + name + _BRACKETS + len(expr.args)
 
 

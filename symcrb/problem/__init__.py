@@ -1,5 +1,7 @@
-"""Problems, cells and bounds as users hold them, and the choice of method."""
+"""Problems, cells and bounds as users hold them."""
 
-from symcrb.problem.problem import Problem
+from symcrb.problem.cell import Cell
+from symcrb.problem.error_matrix import ErrorMatrix
+from symcrb.problem.problem import Problem, as_declared, linear_problem
 
-__all__ = ["Problem"]
+__all__ = ["Cell", "ErrorMatrix", "Problem", "as_declared", "linear_problem"]

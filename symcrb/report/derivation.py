@@ -1,27 +1,33 @@
 """The derivation of a problem's bounds, step by step."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import sympy as sp
 
+from symcrb.bounds import reported
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError
+from symcrb.estimators import EstimatorLike, optional_estimator
+from symcrb.model.selection import Support
+from symcrb.moments.bound import Bound
+from symcrb.moments.declared import quantities
+from symcrb.moments.estimates import Estimator
 from symcrb.notation import Equation, Letters, Sheet, estimate, write_out
-from symcrb.report.curves import estimator_class
+from symcrb.problem import Cell, Problem
 from symcrb.report.document import Block, Display, Document, Heading, Paragraph, listed
 from symcrb.report.steps import Found, Step, derived
-from symcrb.report.subject import Subject
+from symcrb.report.subject import Declaration
 
 Item = Heading | Paragraph | Step
 
 
-def derivation(problem: Any, estimator: Any = None, *, name: str) -> Document:
+def derivation(problem: Problem, estimator: EstimatorLike | None = None, *, name: str) -> Document:
     """What has no formula, or is too long to read, is left out with its reason."""
-    subject = Subject(problem)
-    plan = [*subject.description(), *_cells(subject, estimator), *_bounds(problem, estimator)]
+    subject, read = Declaration(problem), optional_estimator(estimator)
+    plan = [*subject.description(), *_cells(subject, read), *_bounds(problem, read)]
     items = list(derived(plan))
     parts = (p for item in items for p in ([item.value] if isinstance(item, Found) else item.parts))
     symbols = {s for part in parts if not isinstance(part, str) for s in part.atoms(sp.Symbol)}
@@ -29,42 +35,45 @@ def derivation(problem: Any, estimator: Any = None, *, name: str) -> Document:
     return Document(f"The selective CRB for {name}", blocks, symbols)
 
 
-def _cells(subject: Subject, estimator: Any) -> Iterator[Item]:
+def _cells(subject: Declaration, estimator: Estimator | None) -> Iterator[Item]:
     if subject.supports:
         yield Heading(["Cells"])
         yield Paragraph(list(_cell_legend(subject, estimator)))
     for number, support in enumerate(subject.supports, 1):
         yield Heading([f"Cell {number} selects ", *(subject.named(support) or ["nothing"])])
         yield from _cell(subject, support, number, estimator)
-    if subject.count > len(subject.supports) > 0:
-        yield Paragraph([f"These are the first {len(subject.supports)} of {subject.count} cells."])
+    if subject.source.count > len(subject.supports) > 0:
+        yield Paragraph(
+            [f"These are the first {len(subject.supports)} of {subject.source.count} cells."]
+        )
 
 
-def _cell(subject: Subject, support: Any, number: int, estimator: Any) -> Iterator[Step]:
+def _cell(
+    subject: Declaration, support: Support, number: int, estimator: Estimator | None
+) -> Iterator[Step]:
     cell = subject.problem.given(*support)
 
-    def step(what: str, role: str, derive: Callable[[], Any]) -> Step:
-        return Step(what, (role, number), derive, what)
+    def steps(**roles: quantities.Quantity) -> Iterator[Step]:
+        for role, quantity in roles.items():
+            if subject.shows_observations or not quantity.mentions_observations:
+                given = estimator if quantity.parameter_axes else None
+                derive = partial(cell.formula, quantity, given)
+                yield Step(quantity.title, (role, number), derive, quantity.title)
 
-    if not subject.is_linear:
-        yield step("region", "region", lambda: cell.condition)
-    yield step("probability", "pi", lambda: cell.probability)
+    yield from steps(region=quantities.CONDITION, pi=quantities.PROBABILITY)
     if not support:
         return
-    if not subject.is_linear:
-        yield step("score", "score", lambda: cell.score)
-    yield step("FIM", "J", lambda: cell.fim)
+    yield from steps(score=quantities.SCORE, J=quantities.FIM)
     if estimator is None:
         return
-    for position in () if subject.is_linear else support:
+    for position in support if subject.shows_observations else ():
         label = estimate(subject.problem.params[position])
         yield Step("estimate", label, partial(_estimate, cell, estimator, position), "estimate")
-    yield step("bias", "bias", lambda: cell.bias(estimator))
-    yield step("bias gradient", "gradient", lambda: cell.bias_gradient(estimator))
+    yield from steps(bias=quantities.BIAS, gradient=quantities.BIAS_GRADIENT)
 
 
-def _cell_legend(subject: Subject, estimator: Any) -> Iterator[str]:
-    if subject.is_linear:
+def _cell_legend(subject: Declaration, estimator: Estimator | None) -> Iterator[str]:
+    if not subject.shows_observations:
         yield "Each cell lists its probability, and then"
     else:
         yield "Each cell lists its region and its probability, and then the conditional score and"
@@ -73,27 +82,22 @@ def _cell_legend(subject: Subject, estimator: Any) -> Iterator[str]:
         yield " The estimator's selective bias and the gradient of that bias follow."
 
 
-def _estimate(cell: Any, estimator: Any, position: int) -> sp.Expr:
-    estimates = cell.estimates(estimator)
-    return estimates.names.outward(estimates.column[position])
+def _estimate(cell: Cell, estimator: Estimator, position: int) -> sp.Expr:
+    return cell.formula(quantities.ESTIMATE, estimator)[position]
 
 
-def _bounds(problem: Any, estimator: Any) -> Iterator[Item]:
-    makers = {"unbiased selective CRB": problem.bound}
-    if estimator is not None:
-        makers["biased selective CRB"] = partial(problem.bound, estimator)
-        makers["estimator's risk"] = partial(problem.risk, estimator)
-    makers["oracle CRB"] = problem.oracle_bound
-    for title, make in makers.items():
-        whom, made = estimator_class(title), cache(make)
-        yield Heading([f"The {title}"])
-        yield Paragraph([f"A lower bound {whom}." if whom else "Its actual error."])
-        for kind in ("MSE",) if title == "oracle CRB" else ("MSSE", "MSE"):
-            yield Step(kind, sp.Symbol(kind), partial(_matrix, made, kind), title)
+def _bounds(problem: Problem, estimator: Estimator | None) -> Iterator[Item]:
+    for bound in sorted(reported(estimator), key=lambda each: (not each.uses_rule, each.is_risk)):
+        yield Heading([f"The {bound.title}"])
+        yield Paragraph(
+            ["Its actual error." if bound.is_risk else f"A lower bound {bound.audience}."]
+        )
+        for kind in ("MSSE", "MSE") if bound.uses_rule else ("MSE",):
+            yield Step(kind, sp.Symbol(kind), partial(_matrix, problem, bound, kind), bound.title)
 
 
-def _matrix(make: Callable[[], Any], kind: str) -> Any:
-    return getattr(make(), kind.lower())
+def _matrix(problem: Problem, bound: Bound, kind: str) -> sp.ImmutableMatrix:
+    return getattr(problem.errors(bound), kind.lower())
 
 
 def _written(items: Sequence[Any], letters: Letters) -> Iterator[Block]:

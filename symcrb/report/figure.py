@@ -7,14 +7,20 @@ from importlib import import_module
 from math import ceil, prod
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
 
+from symcrb.compiler.kernels.binding import name_of
 from symcrb.errors import ModelError, SymcrbError
+from symcrb.model.names import Given
+from symcrb.moments.bound import Bound
+from symcrb.moments.result import Result
 from symcrb.notation.spelling import latex_name, literal
-from symcrb.report.curves import estimator_class, is_risk, name_of, own_values
-from symcrb.report.sweep import Grid
+from symcrb.problem import ErrorMatrix
+from symcrb.report.sweep import Grid, own_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,19 +33,19 @@ _MOST_PANELS = 12
 
 class Series(NamedTuple):
     label: str
-    title: str
+    is_risk: bool
     value: np.ndarray
     error: np.ndarray | None  # standard errors, if it was sampled
 
 
 def plot(
-    curves: Mapping[str, Any] | Iterable[Any],
-    values: Mapping[Any, Any],
+    curves: Mapping[str, ErrorMatrix] | Iterable[ErrorMatrix] | ErrorMatrix,
+    values: Given,
     *,
-    over: Any,
-    x: Any = None,
+    over: sp.Symbol | str,
+    x: ArrayLike | None = None,
     xlabel: str | None = None,
-    quantity: str = "mse",
+    quantity: Literal["mse", "msse"] = "mse",
     parameters: Iterable[int] | None = None,
     log: bool = True,
     ax: Axes | None = None,
@@ -60,7 +66,7 @@ def plot(
         else [(getattr(curve, "title", None), curve) for curve in curves]
     )
     for _, curve in labelled:
-        if not (hasattr(curve, "title") and hasattr(curve, "evaluate")):
+        if not isinstance(curve, ErrorMatrix):
             raise ModelError(
                 f"plot draws bounds and risks, such as problem.bound(), not {curve!r}. For one "
                 "cell's term, use problem.bound(supports=[support])"
@@ -83,7 +89,7 @@ def plot(
     for label, curve in labelled:
         own = own_values(curve, (other for _, other in labelled), values)
         result = curve.evaluate(own, **evaluate_options)
-        series.append(_series(str(label), curve.title, result, quantity, positions))
+        series.append(_series(str(label), curve.bound, result, quantity, positions))
         if series[-1].value.shape not in ((), axis.shape):
             raise ModelError(
                 f"{label} has shape {series[-1].value.shape}, but the axis has {len(axis)} points: "
@@ -119,11 +125,11 @@ class Panels:
         if path.suffix[1:].lower() not in self.figure.canvas.get_supported_filetypes():
             raise ModelError(f"cannot tell the plot's format from {path}: use .png, .pdf or .svg")
 
-    def save(self, results: Mapping[str, Any], quantity: str) -> None:
+    def save(self, results: Mapping[Bound, Result], quantity: str) -> None:
         grid, x = self.grid, self.grid.sweeps[self.over]
         rows = np.arange(grid.size).reshape(grid.shape)
         panels = np.moveaxis(rows, list(grid.sweeps).index(self.over), -1).reshape(-1, len(x))
-        whole = [_series(title, title, result, quantity) for title, result in results.items()]
+        whole = [_series(bound.title, bound, result, quantity) for bound, result in results.items()]
         for number, panel in enumerate(panels, 1):
             ax = self.figure.add_subplot(*self.layout, number)
             parts = (
@@ -156,7 +162,7 @@ def _matplotlib(module: str) -> Any:
 
 
 def _series(
-    label: str, title: str, result: Any, quantity: str, positions: Sequence[int] | None = None
+    label: str, bound: Bound, result: Result, quantity: str, positions: Sequence[int] | None = None
 ) -> Series:
     def total(source: Any) -> np.ndarray:
         if positions is None:
@@ -169,22 +175,22 @@ def _series(
         return diagonal[..., positions].sum(axis=-1)
 
     sampled = result.method == "sampling"
-    remarks = [estimator_class(title), "not converged" * (sampled and not np.all(result.converged))]
+    remarks = [bound.audience, "not converged" * (sampled and not np.all(result.converged))]
     if remark := "; ".join(filter(None, remarks)):
         label = f"{label} ({remark})"
-    return Series(label, title, total(result), total(result.error) if sampled else None)
+    return Series(label, bound.is_risk, total(result), total(result.error) if sampled else None)
 
 
 def _draw(ax: Axes, x: np.ndarray, series: Sequence[Series], log: bool) -> None:
     if log and any(((each.value > 0) & np.isfinite(each.value)).any() for each in series):
         ax.set_yscale("log", nonpositive="mask")
     risks = bounds = 0
-    for label, title, value, error in series:
+    for label, is_risk, value, error in series:
         style: dict[str, Any] = {"linestyle": _DASHES[bounds % len(_DASHES)]}
-        if is_risk(title):
+        if is_risk:
             style = {"linestyle": "none", "marker": _MARKERS[risks % len(_MARKERS)], "zorder": 3}
             style |= {"fillstyle": "none", "markevery": ceil(len(x) / _MOST_MARKERS)}
-        risks, bounds = risks + is_risk(title), bounds + (not is_risk(title))
+        risks, bounds = risks + is_risk, bounds + (not is_risk)
         value = np.broadcast_to(value, x.shape)
         finite = np.where(np.isfinite(value), value, np.nan)
         infinite = np.isposinf(value)

@@ -6,11 +6,11 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.errors import SymcrbError
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
-from symcrb.report.curves import vector_names
+from symcrb.problem import Problem
 from symcrb.report.document import Heading, Paragraph, listed
 from symcrb.report.steps import Label, Step
 
@@ -22,16 +22,12 @@ def _given(what: str, label: Label, value: Any) -> Step:
     return Step(what, label, lambda: value, what)
 
 
-class Subject:
-    def __init__(self, problem: Any) -> None:
-        self.problem, self.is_linear = problem, bool(vector_names(problem))
-        self.true = problem.true if self.is_linear else problem.model.true
-        self.count = problem.rule.count() if self.is_linear else len(problem.regions)
-        supports = problem.rule.candidates() if self.is_linear else problem.regions
-        try:
-            self.supports = list(islice(supports, MOST_CELLS))
-        except SymcrbError:  # a rule whose candidates cannot be listed
-            self.supports = []
+class Declaration:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.source = problem, problem.source
+        self.supports = list(islice(self.source.candidates(), MOST_CELLS))
+        # A linear model may have any number of rows, so formulas in them are left out.
+        self.shows_observations = not isinstance(self.source.model, LinearModel)
 
     def named(self, positions: Any) -> list[Any]:
         shown = [self.problem.params[m] for m in islice(positions, _MOST_NAMED + 1)]
@@ -39,33 +35,32 @@ class Subject:
 
     def description(self) -> Iterator[Heading | Paragraph | Step]:
         yield Heading(["Model"])
-        if self.is_linear:
-            yield from self._design()
+        if isinstance(model := self.source.model, LinearModel):
+            yield from self._design(model)
         else:
-            for observation in self.problem.model.free:
+            for observation in model.free:
                 yield from self._observation(observation)
         yield Paragraph(list(self._parameters()))
 
-    def _design(self) -> Iterator[Paragraph | Step]:
-        design = self.problem.design
+    def _design(self, model: LinearModel) -> Iterator[Paragraph | Step]:
+        design = model.design
         kind = "circular complex normal" if design.parts == 2 else "normal"
         yield Paragraph(
             [
                 f"The observations are a {design.rows} by {design.size} design matrix times the "
                 f"parameters, plus white {kind} noise of standard deviation ",
-                self.problem.sigma,
-                f". The rule is {self.problem.rule!r}.",
+                model.sigma,
+                f". The rule is {model.rule!r}.",
             ]
         )
         if design.exact is not None:
             yield _given("design", sp.Symbol("design"), design.exact)
 
     def _parameters(self) -> Iterator[Any]:
-        problem = self.problem
-        nuisance = problem.nuisance if self.is_linear else problem.model.nuisance
+        problem, nuisance = self.problem, self.source.nuisance
         yield from ("Parameters: ", *self.named(range(len(problem.params))), ".")
-        if len(self.true) < len(problem.params):
-            true = self.named(self.true) or ["none"]
+        if len(self.source.true) < len(problem.params):
+            true = self.named(self.source.true) or ["none"]
             yield from (" True parameters: ", *true, ". The others are null, that is zero.")
         if nuisance:
             yield from (" Nuisance parameters: ", *listed(nuisance), ".")

@@ -1,14 +1,19 @@
 """A problem's usual bounds, and an estimator's risk, over a grid of values."""
 
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from symcrb.bounds import reported
+from symcrb.compiler.kernels.binding import as_numbers, name_of
 from symcrb.errors import LimitError, ModelError
-from symcrb.report.curves import own_values
+from symcrb.model.names import Given
+from symcrb.moments.bound import Bound
+from symcrb.moments.estimates import Estimator
+from symcrb.moments.result import Result
+from symcrb.problem import ErrorMatrix, Problem
 
 MOST_POINTS = 10_000_000
 
@@ -50,43 +55,37 @@ class Grid:
 
 
 def compare(
-    problem: Any, estimator: Any, grid: Grid, **options: Any
-) -> tuple[dict[str, Any], dict[str, Exception]]:
-    """Results by title, and the error for each that has none."""
-    makers = {"unbiased selective CRB": problem.bound, "oracle CRB": problem.oracle_bound}
-    if estimator is not None:
-        makers["estimator's risk"] = partial(problem.risk, estimator)
-        makers["biased selective CRB"] = partial(problem.bound, estimator)
-    curves, results, failures = {}, {}, {}
-    for title, make in makers.items():
+    problem: Problem, estimator: Estimator | None, grid: Grid, **options: Any
+) -> tuple[dict[Bound, Result], dict[Bound, Exception]]:
+    """Each one's result, or else its error."""
+    curves, results, failures = [], {}, {}
+    for bound in reported(estimator):
         try:
-            curves[title] = make()
+            curves.append(problem.errors(bound))
         except Exception as error:
-            failures[title] = error
-    for title, curve in curves.items():
+            failures[bound] = error
+    for curve in curves:
         try:
-            results[title] = curve.evaluate(
-                own_values(curve, curves.values(), grid.values), **options
-            )
+            results[curve.bound] = curve.evaluate(own_values(curve, curves, grid.values), **options)
         except Exception as error:  # whatever it is, the other results are still worth having
-            failures[title] = error
+            failures[curve.bound] = error
     return results, failures
+
+
+def own_values(curve: ErrorMatrix, curves: Iterable[ErrorMatrix], values: Given) -> Given:
+    """Without the constants that only other curves know. A name that none knows stays an error."""
+
+    def known(each: ErrorMatrix) -> set[str]:
+        return {symbol.name for symbol in each.names.twins} | each.source.vector_names
+
+    foreign = set().union(*map(known, curves)) - known(curve)
+    return {key: value for key, value in values.items() if name_of(key) not in foreign}
 
 
 def _points(name: str, value: Any, is_vector: bool) -> np.ndarray:
     """The points of a sweep along the first axis; a fixed value is a sweep of one."""
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind not in "biufcO":
-            raise TypeError
-        array = array.astype(complex)
-    except (TypeError, ValueError):
-        raise ModelError(f"the value of {name} must be a number, or a list of numbers") from None
-    if not array.size:
+    if not (array := as_numbers(name, value, complex_=True, vector=is_vector)).size:
         raise ModelError(f"the value of {name} is empty: give at least one number")
-    array = array if array.imag.any() else array.real
-    if is_vector and array.ndim == 2 and hasattr(value, "is_Matrix") and 1 in array.shape:
-        array = array.ravel()
     point = np.atleast_1d(array).shape[-1:] if is_vector else ()
     if sum(length > 1 for length in array.shape[: array.ndim - len(point)]) > 1:
         raise ModelError(

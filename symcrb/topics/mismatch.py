@@ -1,27 +1,25 @@
 """The regret of MMSE estimation with a wrong gain, in the channel Y = a X + V."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.probe import vanishes
 from symcrb.compiler.kernels import bind
 from symcrb.errors import ModelError
-from symcrb.model.names import Names, as_sympy, exact
+from symcrb.model.names import Given, Names, as_sympy, exact
 from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.normals import normal_match
 from symcrb.moments.formula.unsolved import is_closed
-from symcrb.moments.quadrature.numbers import Estimate, Wanted, numbers
-from symcrb.moments.request import Request, first_that_applies
-from symcrb.moments.result import Field, Result
-from symcrb.problem.derived import published
+from symcrb.moments.quadrature.numbers import Wanted, numbers
+from symcrb.moments.request import Options, Request, first_that_applies
+from symcrb.moments.result import Estimate, Field, Result
+from symcrb.problem.display import published
 from symcrb.topics.factoring import shortened
 from symcrb.topics.posterior import LikelihoodTerm, posterior_of
 from symcrb.topics.priors import atoms_of, checks_of, components, read_variable, whole_law
@@ -91,9 +89,7 @@ class Mismatch:
         self._gains = {true: a, wrong: b}
         self._channel = Channel(law, self.output, true, wrong, noise)
 
-    def evaluate(
-        self, values: Mapping[sp.Symbol | str, ArrayLike], *, rtol: float | None = None
-    ) -> Result:
+    def evaluate(self, values: Given, *, rtol: float | None = None) -> Result:
         """Every average over the output, by its name. Each is computed when it is read."""
         bound = bind((), values, optional=list(self._names.twins.values()))
         if not all(np.isfinite(array).all() for array in bound.values()):
@@ -108,7 +104,7 @@ class Mismatch:
             fields: dict[str, Field] = {name: partial(field, name, request) for name in _AVERAGES}
             return Result(request.method, fields)
 
-        return first_that_applies({"quadrature": compute}, "auto", rtol, 0, None)
+        return first_that_applies({"quadrature": compute}, Options(rtol=rtol))
 
     def _derived(self, name: str) -> sp.Expr:
         return getattr(self._channel, name).xreplace(self._gains)

@@ -12,7 +12,7 @@ from symcrb.compiler.codegen.covariances import Covariance, covariances
 from symcrb.compiler.codegen.library.calls import helper
 from symcrb.compiler.codegen.library.number import ZERO, Number, is_nan, total
 from symcrb.compiler.codegen.library.quadrature import integrate, summed
-from symcrb.compiler.codegen.library.running_sums import Term
+from symcrb.compiler.codegen.library.running_sums import Summand
 from symcrb.compiler.codegen.library.uncertainty import (
     UNDERFLOW,
     error_of,
@@ -70,7 +70,7 @@ class SharedTotals:
         if self._logs_hold():  # then what does not vary need not be computed at each node
             constant, varying = varying.as_independent(x, as_Add=True)
 
-        def at_node(nest: Mapping[str, Any]) -> Term:
+        def at_node(nest: Mapping[str, Any]) -> Summand:
             known = {symbol: nest["known"][symbol.name] for symbol in symbols}
             return self._term(varying, outer, known, nest["anchor"], nest["offset"])
 
@@ -79,7 +79,7 @@ class SharedTotals:
             doc = "Its values at anchor + offset, each as exp(log_weight) * value."
             call = helper("summand" if self.discrete else "integrand", doc, at_node, example)
 
-            def f(anchor: Real, offset: Real, error: Real) -> Term:
+            def f(anchor: Real, offset: Real, error: Real) -> Summand:
                 return call(
                     {**example, "anchor": exact(anchor), "offset": with_error(offset, error)}
                 )
@@ -112,7 +112,7 @@ class SharedTotals:
 
     def _term(
         self, weight: sp.Expr, outer: Any, known: dict[Any, Real], anchor: Real, offset: Real
-    ) -> Term:
+    ) -> Summand:
         x, a, d = self.limit[0], sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
         place = known | {a: anchor, d: offset, x: anchor + offset}
         inner = outer.inside(place)
@@ -145,7 +145,7 @@ class SharedTotals:
         shapes, edges, phases = ([value(sign).re for sign in kind] for kind in signs)
         shapes = [ops.select((s <= -INF) & is_exact(s), NAN, s) for s in shapes]  # a part is absent
         swing = total(abs(value(extreme).re - log_weight) for extreme in _at_extremes(weight, x))
-        return Term(log_weight, doubt, rests, errors, shapes, edges, phases, swing)
+        return Summand(log_weight, doubt, rests, errors, shapes, edges, phases, swing)
 
 
 def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, SharedTotals]]:

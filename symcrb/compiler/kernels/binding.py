@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Callable, Iterable, Mapping
+import reprlib
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,23 @@ _ASSUMPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def bind(
-    symbols: Iterable[sp.Symbol], values: Mapping[Any, Any], optional: Iterable[sp.Symbol] = ()
+    symbols: Iterable[sp.Symbol],
+    values: Mapping[Any, Any],
+    optional: Iterable[sp.Symbol] = (),
+    axes: Mapping[sp.Symbol, int] = {},
+    complex_: Container[sp.Symbol] = (),
 ) -> dict[sp.Symbol, np.ndarray]:
     """Float64 arrays for the symbols, from values keyed by symbol or by name.
 
-    The arrays can be broadcast, but are not yet. Symbols in `optional` may be left out.
+    The arrays can be broadcast, but are not yet. Symbols in `optional` may be left out, those in
+    `axes` have that many last axes of their own, and those in `complex_` may be complex.
     """
-    bound = {s: _as_floats(s, value) for s, value in match(symbols, values, optional).items()}
+    given = match(symbols, values, optional).items()
+    bound = {s: as_numbers(s.name, value, s in complex_, axes.get(s) == 1) for s, value in given}
     try:
-        shape = np.broadcast_shapes(*(array.shape for array in bound.values()))
+        shape = np.broadcast_shapes(
+            *(a.shape[: max(a.ndim - axes.get(s, 0), 0)] for s, a in bound.items())
+        )
     except ValueError:
         shapes = ", ".join(
             f"{s} has shape {array.shape}" for s, array in bound.items() if array.ndim
@@ -46,6 +55,7 @@ def bind(
         raise ModelError(
             f"the values do not broadcast: {shapes}. For a grid, give each its own axis, "
             "as in values[:, None]"
+            + "".join(f". The last axes of {s} are its own" for s in axes if s in bound)
         ) from None
     limit_points(shape)
     for symbol, array in bound.items():
@@ -70,7 +80,7 @@ def match(
     symbols, optional = list(symbols), list(optional)
     named, given = by_name([*symbols, *optional]), {}
     for key, value in values.items():
-        name = getattr(key, "name", str(key))
+        name = name_of(key)
         if name not in named:
             close = difflib.get_close_matches(name, named, n=1, cutoff=0.5)
             close = [known for known in named if known.lower() == name.lower()] or close
@@ -82,6 +92,10 @@ def match(
     if missing := [s.name for s in symbols if s not in given and s not in optional]:
         raise ModelError(f"no value is given for {', '.join(missing)}")
     return {symbol: given[symbol] for symbol in named.values() if symbol in given}
+
+
+def name_of(key: object) -> str:
+    return getattr(key, "name", str(key))
 
 
 def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:
@@ -109,19 +123,24 @@ def _check(symbol: sp.Symbol, array: np.ndarray) -> None:
             )
 
 
-def _as_floats(symbol: sp.Symbol, value: Any) -> np.ndarray:
+def as_numbers(name: str, value: Any, complex_: bool = False, vector: bool = False) -> np.ndarray:
+    """Floats, unless they may be complex and are. A `vector` may be a sympy column."""
     try:
         array = np.asarray(value)
-        limit_points(array.shape)  # a broadcast view may be far larger than its memory
+        limit_points(array.shape[: array.ndim - vector])  # a view may be far larger than its memory
+        if vector and isinstance(value, sp.MatrixBase) and 1 in value.shape:
+            array = array.ravel()
+        if array.dtype.kind == "O" and not any(isinstance(x, str | None) for x in array.flat):
+            array = array.astype(complex)
         if array.dtype.kind == "c" and not array.imag.any():
             array = array.real
         if array.dtype.kind in "biuf":
             return array.astype(float, copy=False)
-        if array.dtype.kind == "O" and not any(isinstance(x, str | None) for x in array.flat):
-            return array.astype(float)
+        if array.dtype.kind == "c" and complex_:
+            return array.astype(complex, copy=False)
     except (TypeError, ValueError, OverflowError):
         pass
     raise ModelError(
-        f"the value of {symbol} must be a real number that fits a double, or an array of them, "
-        f"not {value!r}"
+        f"the value of {name} must be a {'real ' * (not complex_)}number that fits a double, or an "
+        f"array of numbers, not {reprlib.repr(value)}"
     )

@@ -12,7 +12,7 @@ from mpmath.libmp import NoConvergence
 from symcrb.special import ball
 from symcrb.special.ball import Ball
 
-Term = Callable[[Any, Any], Ball]
+Summand = Callable[[Any, Any], Ball]
 _SLACK_BITS = 55  # fewer than the least that a caller adds to the precision that it needs
 _MOST_TERMS = 100_000
 _SHORT = 2032  # terms that are always summed in full; a run ends here
@@ -34,7 +34,7 @@ def _edges(lo: Any, hi: Any, marks: Sequence[Any]) -> list[Any]:
     return sorted({lo, hi, *(mark for mark in marks if lo < mark < hi)})
 
 
-def series(at: Term, first: Ball, last: Ball, marks: Sequence[Any], *, rough: bool) -> Ball:
+def series(at: Summand, first: Ball, last: Ball, marks: Sequence[Any], *, rough: bool) -> Ball:
     """A sum. As in sympy, one that runs backwards is minus the sum of the terms in between.
 
     Long stretches are walked from the marks until the terms no longer count, unless it is `rough`.
@@ -59,7 +59,7 @@ def series(at: Term, first: Ball, last: Ball, marks: Sequence[Any], *, rough: bo
     return Ball(value if first.value <= last.value else -value, error)
 
 
-def _ray(at: Term, origin: Any, step: int, length: Any, *, size: Any, rough: bool) -> list[Ball]:
+def _ray(at: Summand, origin: Any, step: int, length: Any, *, size: Any, rough: bool) -> list[Ball]:
     """Sums of runs of terms, each up to twice as long as the last."""
 
     def term(k: Any) -> Ball:
@@ -125,7 +125,7 @@ class _Node(NamedTuple):
     weight: Any
 
 
-def integral(at: Term, ceiling: Ceiling, first: Ball, last: Ball, marks: Sequence[Any]) -> Ball:
+def integral(at: Summand, ceiling: Ceiling, first: Ball, last: Ball, marks: Sequence[Any]) -> Ball:
     """Tanh-sinh quadrature between the marks, halving the step until two levels agree."""
     if last.value < first.value:
         return -integral(at, ceiling, last, first, marks)
@@ -152,7 +152,7 @@ def integral(at: Term, ceiling: Ceiling, first: Ball, last: Ball, marks: Sequenc
 class _Piece:
     """The trapezoid rule in t, with a step of 2**-level, on one stretch of the range."""
 
-    def __init__(self, at: Term, lo: Any, hi: Any) -> None:
+    def __init__(self, at: Summand, lo: Any, hi: Any) -> None:
         self.at, self.lo, self.hi = at, lo, hi
         self.level, self.change = 1, mpmath.inf
         self.map: Map = _finite if mpmath.isfinite(hi - lo) else _fading
@@ -265,7 +265,7 @@ def _fading(t: float) -> tuple[Any, Any]:
     return distance, distance * (1 + pull)
 
 
-def is_odd(at: Term, first: Ball, last: Ball, marks: Sequence[Any]) -> bool:
+def is_odd(at: Summand, first: Ball, last: Ball, marks: Sequence[Any]) -> bool:
     """Whether the integral vanishes by symmetry, which quadrature would take minutes to show."""
     lo, hi = sorted((first.value, last.value))
     inner = _edges(lo, hi, marks)[1:-1]

@@ -26,7 +26,7 @@ def pairs(vectors: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(vectors).view(float) if np.iscomplexobj(vectors) else vectors
 
 
-class Span:
+class ColumnSpace:
     """The rank is judged on unit columns, so that a short column is not taken for a zero."""
 
     def __init__(self, columns: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import norm as sparse_norm
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.model.linear.column_space import EPS, Span, lengths
+from symcrb.model.linear.column_space import EPS, ColumnSpace, lengths
 from symcrb.model.selection import Support
 
 MOST_MATRIX_ROWS = 4096  # of a full M x M result, or of a Gram matrix
@@ -36,8 +36,8 @@ class Design:
         self.matrix, self.exact = matrix, exact  # an array or a CSC array; as declared in sympy
         self.rows, self.size = matrix.shape
         self.parts = 2 if matrix.dtype.kind == "c" else 1
-        self._spans: dict[Support, Span] = {}
-        self._lone_spans: dict[Support, Span] = {}
+        self._spans: dict[Support, ColumnSpace] = {}
+        self._lone_spans: dict[Support, ColumnSpace] = {}
 
     def at(self, values: Mapping[str, float]) -> "Design":
         return self
@@ -82,7 +82,7 @@ class Design:
         columns = self.columns(range(self.size))
         scales = lengths(columns)
         basis, reduced = np.linalg.qr(columns / scales)
-        span = Span(reduced)
+        span = ColumnSpace(reduced)
         if span.rank < len(reduced):
             basis, reduced = basis @ span.basis, span.basis.conj().T @ reduced
         return basis, reduced * scales
@@ -106,16 +106,16 @@ class Design:
         """`A^H A`."""
         return self.reduced.conj().T @ self.reduced
 
-    def span(self, support: Support) -> Span:
+    def span(self, support: Support) -> ColumnSpace:
         """Of these columns of `reduced`. It is kept, so this is not for countless supports."""
         if support not in self._spans:
-            self._spans[support] = Span(self.reduced[:, list(support)])
+            self._spans[support] = ColumnSpace(self.reduced[:, list(support)])
         return self._spans[support]
 
-    def span_alone(self, support: Support) -> Span:
+    def span_alone(self, support: Support) -> ColumnSpace:
         """Of these columns of A itself, for when the others need no factorising."""
         if support not in self._lone_spans:
-            self._lone_spans[support] = Span(self.columns(support))
+            self._lone_spans[support] = ColumnSpace(self.columns(support))
         return self._lone_spans[support]
 
 

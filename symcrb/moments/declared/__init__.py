@@ -1,1 +1,1 @@
-"""The moments of a problem that is declared by its densities and its regions."""
+"""Problems that are declared by their densities and their regions."""

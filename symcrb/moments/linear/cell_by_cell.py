@@ -1,63 +1,50 @@
-"""The routes that find each cell's moments: which engine, at which points, how finely."""
+"""Find each cell's moments in turn: by which engine, at which points, and how finely."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
-from symcrb.moments.linear.cell_moments import Share
+from symcrb.moments.bound import Bound
+from symcrb.moments.estimates import CellQuery
+from symcrb.moments.linear.cell_moments import CellMoments
 from symcrb.moments.linear.closed_forms import independent_thresholds, one_candidate, two_models
-from symcrb.moments.linear.correlated_cells import FlatCells, curved_cells
+from symcrb.moments.linear.correlated_cells import curved_cells, ranking_cells, threshold_cells
 from symcrb.moments.linear.largest import independent_largest
 from symcrb.moments.linear.nested_gic import nested_chain
-from symcrb.moments.linear.noise_coordinates import Cells
-from symcrb.moments.linear.refinement import Entry, Fields, checked, first_willing, joined, refined
+from symcrb.moments.linear.noise_coordinates import CellEngine
+from symcrb.moments.linear.refinement import Entry, checked, joined, refined
 from symcrb.moments.linear.totals import total
-from symcrb.moments.quadrature.numbers import Estimate
-from symcrb.moments.request import Request
-from symcrb.problem.errormatrix import KINDS
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
-    from symcrb.moments.linear.results import LinearCell, LinearErrors
+from symcrb.moments.request import Request, first_willing
+from symcrb.moments.result import KINDS, Estimate, Fields
 
 # In order. Each declines with its reason.
-_ENGINES: dict[str, list[Callable[[LinearProblem, Design], Cells]]] = {
+_ENGINES: dict[str, list[Callable[[LinearModel, Design], CellEngine]]] = {
     "formula": [one_candidate, two_models, independent_thresholds],
-    "quadrature": [nested_chain, independent_largest, FlatCells, curved_cells],
+    "quadrature": [nested_chain, independent_largest, threshold_cells, ranking_cells, curved_cells],
 }
 MOST_CELLS = 1024
 _ENTRIES = 2**21  # of matrices held at once, unless the user asks for them
 _SECONDS_BEFORE_PROGRESS = 2
 
 
-def _engine(problem: LinearProblem, design: Design, method: str) -> Cells:
-    if (method, design) not in problem.engines:
-        try:
-            engine = first_willing(partial(make, problem, design) for make in _ENGINES[method])
-        except NoFormulaError as reason:
-            raise NoFormulaError(
-                str(reason) or f"there is no {method} for {problem.rule!r}"
-            ) from None
-        if design is not problem.design:  # a symbolic design's values are not seen again
-            return engine
-        problem.engines[method, design] = engine
-    return problem.engines[method, design]
+def engine_for(model: LinearModel, design: Design, method: str) -> CellEngine:
+    return first_willing(partial(make, model, design) for make in _ENGINES[method])
 
 
-def _shares(
-    problem: LinearProblem, cells: Cells, points: Points, supports: Sequence[Support], level: int
-) -> Iterator[Share]:
-    for support, moments in zip(supports, cells(points, supports, level), strict=False):
-        yield Share(problem, points, support, moments)
+def _moments(
+    engine: CellEngine, points: Points, supports: Sequence[Support], level: int
+) -> Iterator[CellMoments]:
+    for support, moments in zip(supports, engine.cells(points, supports, level), strict=False):
+        yield CellMoments(points, support, moments)
 
 
 def _over_points(
@@ -75,33 +62,26 @@ def _over_points(
         yield refined(partial(entries, points.part(start, start + 1)), request.rtol)
 
 
-def listed_cell(cell: LinearCell, with_bias: bool, points: Points, request: Request) -> Fields:
-    cells = _engine(cell.problem, points.design, request.method)
-
+def listed_cell(query: CellQuery, engine: CellEngine, points: Points, request: Request) -> Fields:
     def entries(part: Points, level: int) -> dict[str, Entry]:
-        (share,) = _shares(cell.problem, cells, part, [cell.support], level)
-        return share.cell_entries(with_bias)
+        (cell,) = _moments(engine, part, [query.support], level)
+        return cell.cell_entries(query.estimator is not None)
 
     parts = list(_over_points(points, request, entries))
     return {name: joined(part[name] for part in parts) for name in parts[0]}
 
 
-def listed_errors(errors: LinearErrors, points: Points, request: Request) -> Fields:
-    problem, size = errors.problem, points.design.size
-    if errors.kind == "oracle":
-        raise NoFormulaError("the oracle CRB has a closed form")
-    cells = _engine(problem, points.design, request.method)
-    supports = errors.supports
-    if supports is None and isinstance(cells, FlatCells):
-        supports = list(cells.pieces)
-    elif supports is None:
-        if problem.rule.count() > MOST_CELLS:
+def listed_errors(bound: Bound, engine: CellEngine, points: Points, request: Request) -> Fields:
+    rule, size = points.model.rule, points.design.size
+    supports = engine.supports if bound.supports is None else bound.supports
+    if supports is None:
+        if rule.count() > MOST_CELLS:
             raise NoFormulaError(f"there are more than {MOST_CELLS} cells to sum")
-        supports = list(problem.rule.candidates())
+        supports = list(rule.candidates())
 
     def entries(part: Points, level: int) -> dict[str, Entry]:
-        found = total(errors, part, _shares(problem, cells, part, supports, level))
-        if errors.diagonal_only:
+        found = total(bound, part, _moments(engine, part, supports, level))
+        if bound.diagonal_only:
             return {kind: Entry(*(_diagonal(a)[..., None] for a in found[kind])) for kind in KINDS}
         return found
 
@@ -111,7 +91,7 @@ def listed_errors(errors: LinearErrors, points: Points, request: Request) -> Fie
             return list(_over_points(points, request, entries))
 
     def diagonals(part: dict[str, Estimate]) -> dict[str, Estimate]:
-        take = (lambda a: a[..., 0]) if errors.diagonal_only else _diagonal
+        take = (lambda a: a[..., 0]) if bound.diagonal_only else _diagonal
         return {kind: Estimate(*map(take, part[kind])) for kind in KINDS}
 
     small = len(points) * size**2 <= _ENTRIES

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from symcrb.errors import RegularityError
 from symcrb.model.linear.column_space import (
     EPS,
-    Span,
+    ColumnSpace,
     folded,
     pairs,
     real_form,
@@ -19,13 +19,10 @@ from symcrb.model.linear.column_space import (
     with_infinities,
 )
 from symcrb.model.linear.points import Points
-from symcrb.model.selection import Support
-from symcrb.moments.linear.noise_coordinates import Moments
+from symcrb.model.selection import Support, label
+from symcrb.moments.estimates import Estimator
+from symcrb.moments.linear.noise_coordinates import NoiseMoments
 from symcrb.moments.linear.refinement import Entry, symmetric_entry
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
-
 
 _LONG_SUMS = 2e-13  # what rounding in a quadrature may add, alike at every level
 
@@ -35,40 +32,60 @@ def squares(root: np.ndarray) -> np.ndarray:
     return np.einsum("...ij,...ij->...i", root, root)
 
 
-class Share:
-    """One cell at n points, over the real parts of the parameters.
+class Weight(NamedTuple):
+    """An event's probability, and the relative error of a term that it weighs."""
+
+    probability: np.ndarray
+    doubt: np.ndarray
+
+    @property
+    def weight(self) -> Weight:
+        return self
+
+
+class CovarianceRoot(NamedTuple):
+    """A stack of matrices, each `root @ root.mT`."""
+
+    root: np.ndarray
+    scale: np.ndarray | float = 0.0  # added to the diagonal, when its rounding is judged
+    is_unbiased: bool = False  # if so, it is infinite along what the true columns confuse
+
+
+class CellMoments:
+    """One cell at n points, over the real parts of the parameters. Its estimator is least squares.
 
     A cell that is not empty has a positive definite covariance. So its FIM is singular just when
     the true columns are dependent, and then in the same directions, which `truth.null` holds.
     """
 
-    def __init__(
-        self, problem: LinearProblem, points: Points, support: Support, moments: Moments
-    ) -> None:
-        self.problem, self.points, self.support, self.moments = problem, points, support, moments
+    is_empty = False  # though at some points it may be
+
+    def __init__(self, points: Points, support: Support, moments: NoiseMoments) -> None:
+        self.model = model = points.model
+        self.points, self.support, self.moments = points, support, moments
         self.design = design = points.design
-        self.truth = design.span(problem.true)
+        self.truth = design.span(model.true)
         self.size = design.parts * len(design.reduced)
         self.selected = np.zeros(design.size, bool)
         self.selected[list(support)] = True
         self.occupied = ~np.isneginf(moments.log_probability)
         self._noise = points.noise[:, None, None]
         # Rounding moves the mean of the data, which matters as far as the rule bends the noise.
-        reach = np.abs(points.theta) @ (design.norms * problem.rule.contested) / points.noise
+        reach = np.abs(points.theta) @ (design.norms * model.contested) / points.noise
         bend = np.sqrt(squares(moments.mean[:, : self.size]))
         self.doubt = moments.doubt + _LONG_SUMS + 4 * EPS * self.truth.condition
         self.doubt += 4 * EPS * reach * np.minimum(bend, 1)
         self.probability_doubt = self.doubt + 4 * EPS * (reach + bend) * bend
 
     @cached_property
-    def fitted(self) -> Span:
-        span = Span(self.design.reduced[:, list(self.support)])
+    def fitted(self) -> ColumnSpace:
+        span = ColumnSpace(self.design.reduced[:, list(self.support)])
         self.doubt = self.doubt + 4 * EPS * span.condition
         return span
 
     def _scores(self, columns: np.ndarray) -> np.ndarray:
         """A root of the covariance of the noise along these columns, and then of q."""
-        along = block_diag(real_form(columns), *[[[1.0]]] * len(self.problem.nuisance))
+        along = block_diag(real_form(columns), *[[[1.0]]] * len(self.model.nuisance))
         return along.T @ self.moments.root
 
     @cached_property
@@ -87,10 +104,6 @@ class Share:
         whole[list(support)] = rows
         return real_form(whole * self.selected[:, None])
 
-    def unbiased_root(self) -> np.ndarray:
-        solver = self._padded(self.truth.solver, self.problem.true)
-        return self._noise * (solver @ self._factors[1][:, : solver.shape[1]])
-
     @cached_property
     def _least_squares(self) -> np.ndarray:
         return self._noise * self._padded(self.fitted.pseudo_inverse, self.support)
@@ -99,17 +112,25 @@ class Share:
     def estimate_root(self) -> np.ndarray:
         return self._least_squares @ self.moments.root[:, : self.size]
 
-    def biased_root(self) -> np.ndarray:
-        """The part of the estimate that the score explains."""
-        return self.estimate_root @ self._factors[0]
+    def covariance(self, estimator: Estimator) -> CovarianceRoot:
+        return CovarianceRoot(self.estimate_root)
 
-    def ordinary_root(self) -> np.ndarray:
+    def least_covariance(self, estimator: Estimator | None) -> CovarianceRoot:
+        if estimator is None:
+            solver = self._padded(self.truth.solver, self.model.true)
+            return CovarianceRoot(
+                self._noise * (solver @ self._factors[1][:, : solver.shape[1]]), 0.0, True
+            )
+        # The part of the estimate that the score explains. For a null parameter it may be zero.
+        return CovarianceRoot(self.estimate_root @ self._factors[0], squares(self.estimate_root))
+
+    def ordinary_crb(self) -> CovarianceRoot:
         if not self.fitted.independent:
             raise RegularityError(
                 f"the SMS bound does not exist here: the columns of the candidate "
-                f"{self.problem.label(self.support)} are dependent, so its FIM is singular"
+                f"{label(self.support, self.model.params)} are dependent, so its FIM is singular"
             )
-        return self._least_squares
+        return CovarianceRoot(self._least_squares)
 
     @cached_property
     def _leak(self) -> np.ndarray:
@@ -118,22 +139,22 @@ class Share:
         leak[:, list(self.support)] = -self.fitted.null
         return self._padded(leak, self.support)
 
-    @cached_property
-    def bias(self) -> np.ndarray:
+    def bias(self, estimator: Estimator | None = None) -> np.ndarray:
         shift = self._least_squares @ self.moments.mean[:, : self.size, None]
         return self._leak @ pairs(self.points.theta)[..., None] + shift
 
     @property
-    def missed(self) -> np.ndarray:
-        return pairs(self.points.theta * ~self.selected)[..., None]
+    def weight(self) -> Weight:
+        """Read it last, since each factorisation adds to the doubt."""
+        return Weight(np.exp(self.moments.log_probability), self.doubt + self.probability_doubt)
 
     def cell_entries(self, with_bias: bool) -> dict[str, Entry]:
         """What a cell's `evaluate` returns."""
-        problem, parts, log = self.problem, self.design.parts, self.moments.log_probability
-        rates = np.repeat(1 / self._noise, parts * len(problem.true), axis=1)
-        if problem.nuisance:
-            rates = np.concatenate([rates, problem.noise_rate(self.points)[:, None, None]], axis=1)
-        scores = rates * self._scores(self.design.reduced[:, list(problem.true)])
+        model, parts, log = self.model, self.design.parts, self.moments.log_probability
+        rates = np.repeat(1 / self._noise, parts * len(model.true), axis=1)
+        if model.nuisance:
+            rates = np.concatenate([rates, self.points.noise_rate[:, None, None]], axis=1)
+        scores = rates * self._scores(self.design.reduced[:, list(model.true)])
         solver = real_form(self.truth.solver)
         least = self._noise * (solver @ self._factors[1][:, : solver.shape[1]])
         crb = folded(least @ least.mT, parts)
@@ -156,18 +177,18 @@ class Share:
         }
 
     def _bias_entries(self, scores: np.ndarray) -> dict[str, Entry]:
-        parts, true = self.design.parts, self.problem.true
+        parts, true = self.design.parts, self.model.true
         selector = self._padded(np.eye(len(true), dtype=self.design.matrix.dtype), true)
         gradient = self.estimate_root @ scores.mT
         gradient[..., : selector.shape[1]] -= selector
-        spread = np.sqrt(squares(self.estimate_root))[..., None]
+        bias, spread = self.bias(), np.sqrt(squares(self.estimate_root))[..., None]
         scales = (
-            spread + np.abs(self.bias),
+            spread + np.abs(bias),
             spread * np.sqrt(squares(scores))[:, None, :] + np.abs(gradient),
         )
         entries = {}
         for name, value, scale in zip(
-            ("bias", "bias_gradient"), (self.bias, gradient), scales, strict=True
+            ("bias", "bias_gradient"), (bias, gradient), scales, strict=True
         ):
             scale = np.abs(unpaired(scale, parts))
             entries[name] = Entry(unpaired(value, parts), scale, self.doubt[:, None, None] * scale)

@@ -15,7 +15,7 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from symcrb.errors import AccuracyError
 from symcrb.moments.linear.slices import gauss_rule
-from symcrb.moments.linear.truncated_normal_blocks import Side, ball, shell
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments, ball, shell
 
 _NODES = (11, 15, 20, 27, 36)  # in a panel, at each level
 _WIDEST = 2.5  # panel, in the root of the slack
@@ -87,7 +87,7 @@ class Walks:
 
     def down(
         self, dimensions: Sequence[int], lengths: np.ndarray, scale: float, highest: int
-    ) -> dict[int, Side]:
+    ) -> dict[int, BlockMoments]:
         """For each order up to `highest`, the event that it beats all smaller ones."""
         grid, state = self._below, self._start(1)
         found = {0: _event(state, 0.0)}
@@ -101,7 +101,7 @@ class Walks:
 
     def up(
         self, dimensions: Sequence[int], lengths: np.ndarray, scale: float, lowest: int
-    ) -> dict[int, Side]:
+    ) -> dict[int, BlockMoments]:
         """For each order down to `lowest`, the event that it beats all larger ones."""
         grid, last = self._above, len(self.rises)
         targets = grid.targets(0, last, 0)
@@ -111,7 +111,10 @@ class Walks:
             rest = shell(dimensions[-1], lengths[-1], radius, True)
             second = rest.cov + rest.mean[:, None] * rest.mean[..., None]
             log_density = rest.log_probability - np.log(2 * radius)
-            state, centres = Side(log_density, rest.mean, second, rest.across[:, None]), [0.0]
+            state, centres = (
+                BlockMoments(log_density, rest.mean, second, rest.across[:, None]),
+                [0.0],
+            )
         found = {last: _reversed(_event(state, centres), self.spread)}
         for k in range(last - 1, lowest - 1, -1):
             # A strong block is held far from its mean, so its moments are taken about its bar.
@@ -122,21 +125,23 @@ class Walks:
             found[k] = _reversed(_event(state, centres), self.spread)
         return found
 
-    def _start(self, count: int) -> Side:
+    def _start(self, count: int) -> BlockMoments:
         slots = int(self.spread)
-        return Side(*(np.zeros((count, *axes)) for axes in ((), (slots,), (slots, slots), (0,))))
+        return BlockMoments(
+            *(np.zeros((count, *axes)) for axes in ((), (slots,), (slots, slots), (0,)))
+        )
 
     def _step(
         self,
         grid: _Grid,
-        state: Side,
+        state: BlockMoments,
         sources: tuple[int, int],
         targets: np.ndarray,
         block: tuple[int, float],
         scale: float,
         centre: float,
-        tail: Side | None,
-    ) -> Side:
+        tail: BlockMoments | None,
+    ) -> BlockMoments:
         """One more block. A state's `cov` holds raw second moments, which interpolate linearly."""
         panels = slice(*grid.first_panel[list(sources)])
         lagrange = grid.lagrange[targets, panels]
@@ -174,27 +179,27 @@ class Walks:
             merge = np.delete(np.eye(mean.shape[1]), -3, axis=0)
             merge[-1, -3] = 1
             mean, second = mean @ merge.T, merge @ second @ merge.T
-        return Side(top + np.log(total), mean, second, np.c_[plain @ old.across, across])
+        return BlockMoments(top + np.log(total), mean, second, np.c_[plain @ old.across, across])
 
 
 def _after_one(mean: np.ndarray) -> np.ndarray:
     return np.concatenate([np.ones_like(mean[..., :1]), mean], axis=-1)
 
 
-def _second(side: Side) -> np.ndarray:
+def _second(side: BlockMoments) -> np.ndarray:
     return side.cov + side.mean[..., None] * side.mean[..., None, :]
 
 
-def _event(state: Side, centres: list[float] | float) -> Side:
+def _event(state: BlockMoments, centres: list[float] | float) -> BlockMoments:
     """At the last target, which is the order's own bar."""
     log_probability, mean, second, across = state.take(-1)
     shift = np.zeros(len(mean))
     shift[: len(across)] = centres
-    return Side(log_probability, mean + shift, second - np.outer(mean, mean), across)
+    return BlockMoments(log_probability, mean + shift, second - np.outer(mean, mean), across)
 
 
-def _reversed(side: Side, spread: bool) -> Side:
+def _reversed(side: BlockMoments, spread: bool) -> BlockMoments:
     blocks = len(side.across)
     order = np.array([*range(blocks)[::-1], *[blocks] * spread], int)
     cov = side.cov[np.ix_(order, order)]
-    return Side(side.log_probability, side.mean[order], cov, side.across[::-1])
+    return BlockMoments(side.log_probability, side.mean[order], cov, side.across[::-1])

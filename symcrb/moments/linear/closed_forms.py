@@ -3,47 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import EPS
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
 from symcrb.moments.linear.nested_gic import nested
-from symcrb.moments.linear.noise_coordinates import Cells, Frame, Moments, column_blocks
-from symcrb.moments.linear.rules import Threshold
-from symcrb.moments.linear.truncated_normal_blocks import PRIMITIVE_ERROR, Side, ball, side_by_side
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
+from symcrb.moments.linear.noise_coordinates import CellEngine, Frame, NoiseMoments, column_blocks
+from symcrb.moments.linear.truncated_normal_blocks import (
+    PRIMITIVE_ERROR,
+    BlockMoments,
+    ball,
+    side_by_side,
+)
 
 MOST_ORTHOGONAL_COLUMNS = 256  # for routes that hold the covariance of all of them
 
 
-def one_candidate(problem: LinearProblem, design: Design) -> Cells:
-    if problem.rule.count() != 1:
-        raise NoFormulaError("")
-    spread = len(problem.nuisance)
+def one_candidate(model: LinearModel, design: Design) -> CellEngine:
+    if model.rule.count() != 1:
+        raise NoFormulaError("there are several candidates")
+    spread = len(model.nuisance)
 
-    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
-        certain = Side(np.zeros(()), np.zeros(spread), np.zeros((spread, spread)), np.zeros(0))
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
+        certain = BlockMoments(
+            np.zeros(()), np.zeros(spread), np.zeros((spread, spread)), np.zeros(0)
+        )
         yield Frame(points, [], bool(spread)).moments(certain, EPS)
 
-    return cells
+    return CellEngine(cells)
 
 
-def two_models(problem: LinearProblem, design: Design) -> Cells:
+def two_models(model: LinearModel, design: Design) -> CellEngine:
     """The larger model wins outside a sphere in the directions that it adds."""
-    chain = nested(problem, design)
-    if problem.nuisance:
+    chain = nested(model, design)
+    if model.nuisance:
         raise NoFormulaError("with sigma unknown, the criterion is an F test")
     if len(chain.order) != 2 or not chain.steps[0].dimensions:
         raise NoFormulaError("only two nested models, of different ranks, have a closed form")
 
-    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
         frame = Frame(points, chain.steps, False)
         rise = np.diff(chain.penalties(points))[:, 0]
         radius = np.sqrt(design.parts * np.maximum(rise, 0))
@@ -52,27 +55,28 @@ def two_models(problem: LinearProblem, design: Design) -> Cells:
             side = ball(chain.steps[0].dimensions, frame.lengths[:, 0], radius, larger, False)
             yield frame.moments(side, PRIMITIVE_ERROR + chain.error)
 
-    return cells
+    return CellEngine(cells)
 
 
-def independent_thresholds(problem: LinearProblem, design: Design) -> Cells:
+def independent_thresholds(model: LinearModel, design: Design) -> CellEngine:
     """For an unknown sigma, whose score ties together the entries of orthogonal columns."""
-    rule = problem.rule
-    if not isinstance(rule, Threshold) or not design.orthogonal or not problem.nuisance:
-        raise NoFormulaError("")
+    model.rule.threshold(design.orthogonal)
+    if not design.orthogonal:
+        raise NoFormulaError("the columns are correlated")
+    if not model.nuisance:
+        raise NoFormulaError("with sigma known, thresholding is summed only entry by entry")
     if design.size > MOST_ORTHOGONAL_COLUMNS:
         raise NoFormulaError(f"sigma is unknown, with over {MOST_ORTHOGONAL_COLUMNS} columns")
     blocks = column_blocks(design)
 
-    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
         frame = Frame(points, blocks, True)
-        radii = (rule.level(points.constants) / points.noise)[:, None] / design.norms
         sides = [
-            ball(design.parts, frame.lengths.T, radii.T, outside, True, guarded=True)
+            ball(design.parts, frame.lengths.T, points.radii.T, outside, True, guarded=True)
             for outside in (False, True)
         ]
         for support in supports:
             parts = [sides[m in support].take(m) for m in range(design.size)]
             yield frame.moments(side_by_side(parts, True), PRIMITIVE_ERROR)
 
-    return cells
+    return CellEngine(cells)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,31 +11,26 @@ from scipy.special import logsumexp
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import EPS
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
 from symcrb.moments.linear.closed_forms import MOST_ORTHOGONAL_COLUMNS
-from symcrb.moments.linear.noise_coordinates import Cells, Frame, Moments, column_blocks
-from symcrb.moments.linear.rules import Largest
+from symcrb.moments.linear.noise_coordinates import CellEngine, Frame, NoiseMoments, column_blocks
 from symcrb.moments.linear.slices import gauss_rule
-from symcrb.moments.linear.truncated_normal_blocks import Side, ball, shell, window
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments, ball, shell, window
 
 _REACH = 40  # standard deviations; a probability beyond them is below the smallest double
 
 
-def independent_largest(problem: LinearProblem, design: Design) -> Cells:
-    rule, spread = problem.rule, bool(problem.nuisance)
-    if not isinstance(rule, Largest):
-        raise NoFormulaError("")
+def independent_largest(model: LinearModel, design: Design) -> CellEngine:
+    rule, spread = model.rule.ranking(), bool(model.nuisance)
     if not design.orthogonal:
         raise NoFormulaError("the columns are correlated")
     if design.size > MOST_ORTHOGONAL_COLUMNS:
         raise NoFormulaError(f"there are more than {MOST_ORTHOGONAL_COLUMNS} columns")
     blocks, norms = column_blocks(design), design.norms
 
-    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
         frame = Frame(points, blocks, spread, turn=not rule.signed)
         means = frame.lengths[0]
         nodes, weights = _nodes(means * norms, norms, rule.signed, level)
@@ -55,7 +49,7 @@ def independent_largest(problem: LinearProblem, design: Design) -> Cells:
             side = _cell(np.isin(np.arange(design.size), support), below, above, edge)
             yield frame.moments(side, 20 * EPS)
 
-    return cells
+    return CellEngine(cells)
 
 
 def _nodes(
@@ -77,13 +71,15 @@ def _nodes(
     return (edges[:-1, None] + lengths * unit).ravel(), (lengths * weights).ravel()
 
 
-def _point(u: np.ndarray, spread: bool) -> Side:
+def _point(u: np.ndarray, spread: bool) -> BlockMoments:
     mean = np.stack([u, u**2 - 1][: 1 + spread], axis=-1)
     log_density = -(u**2 + np.log(2 * np.pi)) / 2
-    return Side(log_density, mean, np.zeros((*mean.shape, 1 + spread)), 0 * u)
+    return BlockMoments(log_density, mean, np.zeros((*mean.shape, 1 + spread)), 0 * u)
 
 
-def _cell(selected: np.ndarray, below: Side, above: Side, edge: Side) -> Side:
+def _cell(
+    selected: np.ndarray, below: BlockMoments, above: BlockMoments, edge: BlockMoments
+) -> BlockMoments:
     """The arrays run over the nodes, then the columns. One selected column sits at the node."""
     product = np.where(selected, above.log_probability, below.log_probability).sum(axis=1)
     hazards = (edge.log_probability - above.log_probability)[:, selected]
@@ -111,4 +107,4 @@ def _cell(selected: np.ndarray, below: Side, above: Side, edge: Side) -> Side:
     if jump.shape[-1] == 2:  # each column's q goes into one
         merge = np.vstack([np.eye(len(mean))[::2], np.arange(len(mean)) % 2])
         mean, cov = merge @ mean, merge @ cov @ merge.T
-    return Side(np.asarray(total), mean, cov, across)
+    return BlockMoments(np.asarray(total), mean, cov, across)

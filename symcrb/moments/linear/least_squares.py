@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from symcrb.model.linear.column_space import Span
+from symcrb.model.linear.column_space import ColumnSpace
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.rules.rule import Data
 from symcrb.moments.sampling.cell_index import keys_of
 
 _WORST_INFLATION = 1e7  # of a variance; past it the normal equations give way to the SVD
@@ -11,8 +12,9 @@ _UNEQUAL = 1e-2
 _NUMBERS_AT_ONCE = 1 << 21
 
 
-def least_squares(design: Design, projections: np.ndarray, selected: np.ndarray) -> np.ndarray:
+def least_squares(data: Data, selected: np.ndarray) -> np.ndarray:
     """(n, M), from each `a_m^H x`. A support that recurs is factorised once."""
+    design, projections = data.design, data.projections
     if design.orthogonal:
         return np.where(selected, projections / design.norms**2, 0)
     estimates, sizes = np.zeros_like(projections), selected.sum(axis=1)
@@ -45,7 +47,7 @@ def _solvers(design: Design, columns: np.ndarray) -> np.ndarray:
         # Beside a long column, a short one would pass for rounding.
         norms = design.norms[columns[doubtful]]
         for k in np.flatnonzero(norms.min(axis=1) < _UNEQUAL * norms.max(axis=1)):
-            half[k] = Span(chosen[k]).pseudo_inverse
+            half[k] = ColumnSpace(chosen[k]).pseudo_inverse
         solvers[doubtful] = half @ half.conj().mT
     return solvers
 

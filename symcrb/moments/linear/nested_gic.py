@@ -2,7 +2,7 @@
 
 Each step up the chain adds a block of independent normals, whose squared length is the fall in
 RSS. Order k wins when the steps down from it and the steps up from it each pass a series of tests
-on their partial sums. The two are independent, and `walks` finds each for every k in one pass.
+on their partial sums. The two are independent, and one pass finds each for every k.
 
 With sigma unknown, fix the winning value of `RSS exp(penalty / N)`. Then every candidate's RSS
 has a fixed bar to clear, so the same walks serve, inside one more integral over that value.
@@ -12,38 +12,41 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from symcrb.errors import AccuracyError, NoFormulaError
 from symcrb.model.linear.column_space import DEPENDENT, EPS
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
+from symcrb.model.linear.rules.rule import Criterion
 from symcrb.model.selection import Support
 from symcrb.moments.linear.chi_square_partial_sums import Walks
 from symcrb.moments.linear.noise_coordinates import (
     Block,
-    Cells,
+    CellEngine,
     Frame,
-    Moments,
+    NoiseMoments,
     block,
     complement,
     nothing,
 )
-from symcrb.moments.linear.rules import GIC
-from symcrb.moments.linear.truncated_normal_blocks import Side, mixture, side_by_side, stacked
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
+from symcrb.moments.linear.truncated_normal_blocks import (
+    BlockMoments,
+    mixture,
+    side_by_side,
+    stacked,
+)
 
 MOST_CANDIDATES = 41
 _MOST_OUTER_NODES = 600
 _NEGLIGIBLE = np.log(1e-14)
 
 
-class Chain(NamedTuple):
-    rule: GIC
+class NestedModels(NamedTuple):
+    rule: Criterion
     order: list[int]  # of the rule's candidates, by rank
     steps: list[Block]  # what each candidate adds to the one before, which may be nothing
     residual: Block  # all that the last one leaves
@@ -58,15 +61,13 @@ class Chain(NamedTuple):
         return np.broadcast_to(penalties, (len(points), len(self.order)))
 
 
-def nested(problem: LinearProblem, design: Design) -> Chain:
+def nested(model: LinearModel, design: Design) -> NestedModels:
     """The candidates as a chain. It is their spans that must be nested."""
-    rule = problem.rule
-    if not isinstance(rule, GIC):
-        raise NoFormulaError("")
-    if rule.count() > MOST_CANDIDATES:
+    rule = model.rule.criterion()
+    if len(rule.supports) > MOST_CANDIDATES:
         raise NoFormulaError(f"there are more than {MOST_CANDIDATES} candidates")
     rule.require_residual(design)
-    order = sorted(range(rule.count()), key=lambda k: design.span(rule.supports[k]).rank)
+    order = sorted(range(len(rule.supports)), key=lambda k: design.span(rule.supports[k]).rank)
     spans = [design.span(rule.supports[k]) for k in order]
     condition = max(span.condition for span in spans)
     steps, inert = [], set(rule.supports[order[0]])
@@ -79,15 +80,15 @@ def nested(problem: LinearProblem, design: Design) -> Chain:
         inert |= set(rule.supports[k])
     rest = block(design, complement(spans[-1].basis), sorted(inert))
     rest = rest._replace(hidden=design.parts * (design.rows - len(design.reduced)))
-    return Chain(rule, order, steps, rest, 4 * EPS * condition)
+    return NestedModels(rule, order, steps, rest, 4 * EPS * condition)
 
 
-def nested_chain(problem: LinearProblem, design: Design) -> Cells:
-    chain, unknown = nested(problem, design), bool(problem.nuisance)
+def nested_chain(model: LinearModel, design: Design) -> CellEngine:
+    chain, unknown = nested(model, design), bool(model.nuisance)
     # The residual's log density is a difference of terms of the size of N log N.
     error = chain.error + 20 * EPS + unknown * EPS * design.rows * np.log(design.rows + 1)
 
-    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[Moments]:
+    def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
         penalties = chain.penalties(points)[0]
         alive = _contenders(chain, penalties)
         blocks = [_merged(chain.steps[a:b]) for a, b in pairwise(alive)]
@@ -109,10 +110,10 @@ def nested_chain(problem: LinearProblem, design: Design) -> Cells:
             side = found[place[support]] if support in place else nothing(len(blocks) + unknown)
             yield frame.moments(side, error)
 
-    return cells
+    return CellEngine(cells)
 
 
-def _contenders(chain: Chain, penalties: np.ndarray) -> list[int]:
+def _contenders(chain: NestedModels, penalties: np.ndarray) -> list[int]:
     """Without each candidate that another beats always, by fitting as well at no more cost."""
     ranks = np.cumsum([0, *(step.dimensions for step in chain.steps)])
     keys = [(cost, -rank, k) for cost, rank, k in zip(penalties, ranks, chain.order, strict=True)]
@@ -130,7 +131,7 @@ def _merged(blocks: Sequence[Block]) -> Block:
 
 def _winners(
     walks: Walks, dimensions: list[int], lengths: np.ndarray, scale: float, asked: list[int]
-) -> list[Side]:
+) -> list[BlockMoments]:
     """Each asked order's event, with the statistics in the order of the blocks."""
     below = walks.down(dimensions, lengths, scale, asked[-1])
     above = walks.up(dimensions, lengths, scale, asked[0])
@@ -139,7 +140,7 @@ def _winners(
 
 def _profiled(
     dimensions: list[int], lengths: np.ndarray, costs: np.ndarray, asked: list[int], level: int
-) -> list[Side]:
+) -> list[BlockMoments]:
     """The trapezoid rule in the log of the first candidate's bar, outward from its usual size."""
     bars = np.exp(costs[0] - costs)
     signal = np.cumsum(lengths[::-1] ** 2)[::-1]
@@ -148,7 +149,7 @@ def _profiled(
     # The bar's logarithm has about this curvature at its peak, and the step follows it.
     curvature = sum(dimensions) + 4 + max(signal[asked[-1]], min(signal[0], usual))
     step = 1.1 * 0.8**level / np.sqrt(curvature)
-    nodes: list[Side] = []
+    nodes: list[BlockMoments] = []
     totals = np.full(len(asked), -np.inf)
     for indices in (count(), count(-1, -1)):
         for index in indices:

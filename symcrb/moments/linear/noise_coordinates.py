@@ -9,10 +9,10 @@ from symcrb.model.linear.column_space import EPS, pairs, real_form
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
-from symcrb.moments.linear.truncated_normal_blocks import Side
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments
 
 
-class Moments(NamedTuple):
+class NoiseMoments(NamedTuple):
     """A cell at n points. Its statistics are the unit noise in the real form of `design.basis`,
     and then, if sigma is unknown, the noise's squared length less its mean."""
 
@@ -22,8 +22,11 @@ class Moments(NamedTuple):
     doubt: np.ndarray  # the relative error that rounding leaves in these
 
 
-# For some points, supports and a level of refinement, the cell of each support in turn.
-Cells = Callable[[Points, Sequence[Support], int], Iterator[Moments]]
+class CellEngine(NamedTuple):
+    """For some points, supports and a level of refinement, `cells` gives each cell in turn."""
+
+    cells: Callable[[Points, Sequence[Support], int], Iterator[NoiseMoments]]
+    supports: Sequence[Support] | None = None  # if it knows which are not empty
 
 
 def square_root(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +103,7 @@ class Frame:
         self._across, self._owners = np.concatenate(across, axis=-1), np.array(owners, int)
         self._free = design.parts * design.rows - sum(part.dimensions for part in blocks)
 
-    def moments(self, side: Side, error: float) -> Moments:
+    def moments(self, side: BlockMoments, error: float) -> NoiseMoments:
         """`side` has a statistic for each block, then q, each to the relative `error`."""
         count, size, blocks = self._along.shape
         log_probability = np.broadcast_to(side.log_probability, count)
@@ -121,11 +124,11 @@ class Frame:
         outer[:, :size] = self._across * stretch[:, None, :]
         root = np.concatenate([turn @ inner, outer], axis=-1)
         doubt = error * condition + 0 * (mean.sum(axis=1) + stretch.sum(axis=1))  # NaN carries over
-        return Moments(
+        return NoiseMoments(
             log_probability, (turn @ mean[..., None])[..., 0], np.nan_to_num(root), doubt
         )
 
 
-def nothing(slots: int) -> Side:
+def nothing(slots: int) -> BlockMoments:
     """An empty event."""
-    return Side(np.array(-np.inf), np.zeros(slots), np.eye(slots), np.ones(slots))
+    return BlockMoments(np.array(-np.inf), np.zeros(slots), np.eye(slots), np.ones(slots))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,26 +12,20 @@ from symcrb.model.linear.column_space import EPS, pairs, unpaired
 from symcrb.model.linear.design import require_full_size
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
-from symcrb.moments.linear.refinement import Entry, Fields, checked, symmetric_entry
-from symcrb.moments.linear.rules import Everything, Threshold
+from symcrb.moments.estimates import CellQuery, EntryMoments, Estimator
+from symcrb.moments.linear.refinement import Entry, checked, symmetric_entry
 from symcrb.moments.linear.truncated_normal_blocks import PRIMITIVE_ERROR, ball
-from symcrb.moments.quadrature.numbers import Estimate
 from symcrb.moments.request import Request
-from symcrb.moments.result import Field
-from symcrb.problem.errormatrix import KINDS
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
-    from symcrb.moments.linear.results import LinearCell, LinearErrors
+from symcrb.moments.result import KINDS, Estimate, Field, Fields
 
 
-class _Entries:
+class _OneSide:
     """Every entry on one side of its threshold, as arrays (points, M)."""
 
-    def __init__(self, points: Points, level: np.ndarray, selected: bool) -> None:
+    def __init__(self, points: Points, selected: bool) -> None:
         design, size = points.design, np.abs(points.theta)
         self.scale = points.noise[:, None] / design.norms  # of the estimate's real parts
-        length, radius = size / self.scale, (level / points.noise)[:, None] / design.norms
+        length, radius = size / self.scale, points.radii
         side = ball(design.parts, length, radius, selected, False)
         self.log_probability, held = side.log_probability, ~np.isneginf(side.log_probability)
         self.direction = np.where(size > 0, points.theta / size, 1)
@@ -50,14 +43,19 @@ class _Entries:
         )
 
 
-def _sides(problem: LinearProblem, points: Points) -> tuple[_Entries, _Entries]:
-    rule = problem.rule
-    if not isinstance(rule, Threshold | Everything):
-        raise NoFormulaError("")
+def _entries(
+    points: Points, request: Request, estimator: Estimator | None
+) -> tuple[_OneSide, _OneSide, EntryMoments | None]:
+    """Below the threshold and above it; and the estimator's moments, unless it is least squares."""
+    points.model.rule.threshold(points.design.orthogonal)
     if not points.design.orthogonal:
-        raise NoFormulaError("the columns are correlated" * isinstance(rule, Threshold))
-    level = rule.level(points.constants) if isinstance(rule, Threshold) else np.zeros(())
-    return _Entries(points, level, False), _Entries(points, level, True)
+        raise NoFormulaError("the columns are correlated")
+    found = None
+    if estimator is None or estimator.is_least_squares:
+        request.require("formula", "thresholding entry by entry")
+    else:
+        found = estimator.thresholded(points, request)
+    return _OneSide(points, False), _OneSide(points, True), found
 
 
 def _mask(size: int, support: Support) -> np.ndarray:
@@ -66,74 +64,81 @@ def _mask(size: int, support: Support) -> np.ndarray:
     return mask
 
 
-def _cell_log(below: _Entries, above: _Entries, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cell_log(below: _OneSide, above: _OneSide, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A cell's log probability, and its absolute error."""
     log = np.where(mask, above.log_probability, below.log_probability).sum(axis=1)
     doubt = np.where(mask, above.log_doubt, below.log_doubt).sum(axis=1) - 20 * EPS * log
     return log, np.where(np.isneginf(log), 0.0, doubt + EPS)
 
 
-def separable_errors(
-    errors: LinearErrors,
-    points: Points,
-    request: Request,
-    estimated: Callable[[_Entries], tuple[np.ndarray, np.ndarray]] | None = None,
-) -> Fields:
-    """For an estimator other than MSL, `estimated` gives its spread, over `scale^2`, and bias."""
-    problem, parts = errors.problem, points.declared.parts
-    coupled = problem.nuisance and errors.kind != "risk" and isinstance(problem.rule, Threshold)
-    if errors.kind not in ("bound", "risk") or coupled:
-        raise NoFormulaError("")
-    below, above = _sides(problem, points)
-    theta, size = points.theta, points.design.size
-    if estimated is not None:
-        spread, bias = estimated(above)
-    elif errors.estimator is None:
-        spread, bias = 1 / above.along + (parts - 1) / above.across, 0 * theta
-    else:
-        spread, bias = above.along + (parts - 1) * above.across, above.bias
-    spread = above.scale**2 * spread * (problem.is_true | (errors.kind == "risk"))
-    selected_error = spread + np.abs(bias) ** 2
+class ThresholdedEntries:
+    """Each entry's moments, given that it is selected. With no estimator, it is unbiased."""
 
-    def groups() -> Iterator[tuple[np.ndarray, ...]]:
-        """Sets of cells in which the entries are independent: the weight of each, its doubt, and
-        each entry's chances of being selected and dropped."""
-        if errors.supports is None:
-            chances = np.exp(above.log_probability), np.exp(below.log_probability)
-            yield np.ones((len(points), 1)), np.zeros((len(points), 1)), *chances
-        for support in errors.supports or ():
-            mask = _mask(size, support)
-            log, doubt = _cell_log(below, above, mask)
-            yield np.exp(log)[:, None], doubt[:, None], mask, ~mask
+    def __init__(self, points: Points, request: Request, estimator: Estimator | None) -> None:
+        self.points, self.rtol, parts = points, request.rtol, points.design.parts
+        self.below, above, found = _entries(points, request, estimator)
+        self.above = above
+        self.bias, variance = above.bias, above.along + (parts - 1) * above.across
+        least = variance
+        if estimator is None:
+            self.bias, least = 0 * points.theta, 1 / above.along + (parts - 1) / above.across
+        elif found is not None:
+            above.doubt = above.doubt + found.error
+            self.bias = above.scale * found.bias * above.direction * (points.theta != 0)
+            variance, least = found.square - found.bias**2, found.gradient**2 / above.along
+        self.variance, self._least = above.scale**2 * variance, above.scale**2 * least
 
-    sums, roundings = np.zeros((2, 2, *theta.shape))
-    for weight, doubt, kept, dropped in groups():
-        terms = weight * kept * selected_error, weight * dropped * np.abs(theta) ** 2
-        for k, (term, side) in enumerate(zip(terms, (above, below), strict=True)):
-            sums[k:] += term
-            roundings[k:] += term * (doubt + side.doubt + side.log_doubt)
+    def least_variance(self) -> np.ndarray:
+        model = self.points.model
+        if model.nuisance and model.rule.count() > 1:
+            raise NoFormulaError("the score of the unknown sigma ties the entries together")
+        return self._least * model.is_true
 
-    def whole(k: int) -> Estimate:
-        require_full_size(size, f"the full {KINDS[k]}", f"Use {KINDS[k]}_diagonal")
-        matrix = np.zeros((*theta.shape, size), theta.dtype)
-        for weight, _, kept, dropped in groups():
-            mean = kept * bias - k * dropped * theta
-            matrix += (weight * mean)[..., None] * mean[:, None, :].conj()
-        np.einsum("...ii->...i", matrix)[...] = sums[k]
-        return checked(symmetric_entry(matrix, sums[k], roundings[k]), request.rtol)
+    def summed(self, variance: np.ndarray, supports: Sequence[Support] | None) -> Fields:
+        """Over these cells, or all."""
+        points, below, above, bias = self.points, self.below, self.above, self.bias
+        theta, size = points.theta, points.design.size
+        selected_error = variance + np.abs(bias) ** 2
 
-    return {
-        f"{kind}_diagonal": checked(Entry(sums[k], sums[k], roundings[k]), request.rtol)
-        for k, kind in enumerate(KINDS)
-    } | {kind: partial(whole, k) for k, kind in enumerate(KINDS)}
+        def groups() -> Iterator[tuple[np.ndarray, ...]]:
+            """Sets of cells in which the entries are independent: the weight of each, its doubt,
+            and each entry's chances of being selected and dropped."""
+            if supports is None:
+                chances = np.exp(above.log_probability), np.exp(below.log_probability)
+                yield np.ones((len(points), 1)), np.zeros((len(points), 1)), *chances
+            for support in supports or ():
+                mask = _mask(size, support)
+                log, doubt = _cell_log(below, above, mask)
+                yield np.exp(log)[:, None], doubt[:, None], mask, ~mask
+
+        sums, roundings = np.zeros((2, 2, *theta.shape))
+        for weight, doubt, kept, dropped in groups():
+            terms = weight * kept * selected_error, weight * dropped * np.abs(theta) ** 2
+            for k, (term, side) in enumerate(zip(terms, (above, below), strict=True)):
+                sums[k:] += term
+                roundings[k:] += term * (doubt + side.doubt + side.log_doubt)
+
+        def whole(k: int) -> Estimate:
+            require_full_size(size, f"the full {KINDS[k]}", f"Use {KINDS[k]}_diagonal")
+            matrix = np.zeros((*theta.shape, size), theta.dtype)
+            for weight, _, kept, dropped in groups():
+                mean = kept * bias - k * dropped * theta
+                matrix += (weight * mean)[..., None] * mean[:, None, :].conj()
+            np.einsum("...ii->...i", matrix)[...] = sums[k]
+            return checked(symmetric_entry(matrix, sums[k], roundings[k]), self.rtol)
+
+        return {
+            f"{kind}_diagonal": checked(Entry(sums[k], sums[k], roundings[k]), self.rtol)
+            for k, kind in enumerate(KINDS)
+        } | {kind: partial(whole, k) for k, kind in enumerate(KINDS)}
 
 
-def separable_cell(cell: LinearCell, with_bias: bool, points: Points, request: Request) -> Fields:
-    problem, parts = cell.problem, points.declared.parts
-    if problem.nuisance:
-        raise NoFormulaError("")
-    below, above = _sides(problem, points)
-    mask, true = _mask(points.design.size, cell.support), np.flatnonzero(problem.is_true)
+def thresholded_cell(query: CellQuery, points: Points, request: Request) -> Fields:
+    model, parts, estimator = points.model, points.design.parts, query.estimator
+    if model.nuisance:
+        raise NoFormulaError("the score of the unknown sigma ties the entries together")
+    below, above, found = _entries(points, request, estimator)
+    mask, true = _mask(points.design.size, query.support), np.flatnonzero(model.is_true)
     log, log_doubt = _cell_log(below, above, mask)
     along, across, doubt = (
         np.where(mask, getattr(above, name), getattr(below, name))[:, true]
@@ -148,13 +153,13 @@ def separable_cell(cell: LinearCell, with_bias: bool, points: Points, request: R
         return Estimate(np.where(empty, np.nan, value), np.where(empty, 0.0, error))
 
     def diagonal(
-        blocks: np.ndarray, what: str, rows: np.ndarray, height: int, floor: float = 0
+        blocks: np.ndarray, what: str, rows: np.ndarray, height: int, floor: np.ndarray | float = 0
     ) -> Estimate:
-        """A matrix from one block for each true parameter."""
+        """A matrix from one block for each true parameter. `floor` adds to each block's error."""
         require_full_size(max(height, len(true)), what, "Use a bound's diagonal")
-        sizes = np.abs(blocks).max(axis=(-2, -1), keepdims=True) + floor
+        errors = doubt * np.abs(blocks).max(axis=(-2, -1)) + floor
         tables = []
-        for part in (blocks, np.broadcast_to(doubt[..., None, None] * sizes, blocks.shape)):
+        for part in (blocks, np.broadcast_to(errors[..., None, None], blocks.shape)):
             table = np.zeros(
                 (len(points), height, part.shape[-2], len(true), part.shape[-1]), part.dtype
             )
@@ -172,11 +177,17 @@ def separable_cell(cell: LinearCell, with_bias: bool, points: Points, request: R
         "fim": partial(diagonal, cov / scale[..., None, None] ** 2, "the FIM", *own),
         "crb": partial(diagonal, crb[..., None, None], "the CRB", *own),
     }
-    if not with_bias:
+    if estimator is None:
         return fields
-    bias_error = mask * above.doubt * (np.abs(above.bias) + above.scale)
-    gradient = unpaired(cov - np.eye(parts), parts) * mask[true, None, None]
+    bias, bias_error = above.bias, above.doubt * (np.abs(above.bias) + above.scale)
+    gradient, floor = unpaired(cov - np.eye(parts), parts), doubt
+    if found is not None:
+        bias = above.scale * found.bias * np.sign(points.theta)
+        bias_error = above.scale * found.error * np.sqrt(found.square)
+        gradient = (found.gradient - 1)[:, true, None, None]
+        floor = (found.error * (1 + found.square) * mask)[:, true]
+    gradient, bias_error = gradient * mask[true, None, None], mask * bias_error
     return fields | {
-        "bias": estimate((mask * above.bias)[..., None], bias_error[..., None]),
-        "bias_gradient": partial(diagonal, gradient, "the bias gradient", true, len(mask), 1.0),
+        "bias": estimate((mask * bias)[..., None], bias_error[..., None]),
+        "bias_gradient": partial(diagonal, gradient, "the bias gradient", true, len(mask), floor),
     }

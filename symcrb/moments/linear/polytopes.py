@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from symcrb.moments.linear.noise_coordinates import complement
 from symcrb.moments.linear.slices import REACH, Slices, gauss_rule, generic_rotation, lost, rotated
-from symcrb.moments.linear.truncated_normal_blocks import Side, mixture, stacked
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments, mixture, stacked
 
 _NODES = (24, 32, 42, 58, 80)  # in a panel, at each level
 _SLACK = 1e-7  # by which a corner may miss a face; a corner too many does no harm
@@ -46,7 +46,7 @@ def witnesses(planes: Polytope) -> np.ndarray:
     return points[margins > _FLAT * (1 + np.linalg.norm(points, axis=1))] @ rotation.T
 
 
-def union_moments(pieces: list[Polytope], spread: bool, level: int) -> Side:
+def union_moments(pieces: list[Polytope], spread: bool, level: int) -> BlockMoments:
     """Of a standard normal, over disjoint polytopes that are not empty."""
     modes = [_mode(piece) for piece in pieces]
     nearest = min(mode @ mode for mode in modes)
@@ -69,7 +69,7 @@ def _mode(piece: Polytope) -> np.ndarray:
     return np.linalg.lstsq(piece.normals[active], piece.levels[active])[0]
 
 
-def _moments(piece: Polytope, mode: np.ndarray, spread: bool, level: int) -> Side:
+def _moments(piece: Polytope, mode: np.ndarray, spread: bool, level: int) -> BlockMoments:
     """The segments run along the mode, in which the density falls fastest, inside a box."""
     size, distance = len(mode), np.linalg.norm(mode)
     rotation = generic_rotation(size)

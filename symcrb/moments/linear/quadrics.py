@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polypow
 
 from symcrb.moments.linear.slices import REACH, Slices, gauss_rule, generic_rotation, lost, rotated
-from symcrb.moments.linear.truncated_normal_blocks import Side, mixture, stacked
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments, mixture, stacked
 
 _NODES = (32, 42, 56, 76, 104)  # in a panel, at each level
 _SLACK = 1e-5  # the distance by which a cut may miss the region; a cut too many does no harm
@@ -19,7 +19,7 @@ _BATCH = 64  # slices at a time
 _STARTS, _STEPS = 48, 40  # of Newton's method
 
 
-class Region:
+class QuadricRegion:
     """Only the part inside a ball about the mean counts, sized to hold all but a trace of it.
 
     The region's own features lie within about `extent` of the origin. Its algebra is done there,
@@ -53,7 +53,7 @@ class Region:
             found = min(found, np.sqrt(squares.min(initial=np.inf)))
         return found
 
-    def moments(self, level: int) -> Side:
+    def moments(self, level: int) -> BlockMoments:
         parts = [slices.moments(lo, hi, False) for slices, lo, hi in self._segments(_NODES[level])]
         if not any(part.log_probability > -np.inf for part in parts):
             return lost(self._nearest, self.size)

@@ -2,22 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from symcrb.errors import AccuracyError, NoFormulaError
+from symcrb.errors import AccuracyError
 from symcrb.model.linear.points import Points
-from symcrb.moments.quadrature.numbers import Estimate
-from symcrb.moments.result import Field, Result
+from symcrb.moments.result import Estimate, Field, Fields, Result, with_traces
 
 LEVELS = 4
 # Rounding is stated in `.error`. Past this share of the result, and past rtol, it is refused.
 _MOST_ROUNDING = 1e-6
 _UNDERFLOW = 1e-300
-
-Fields = Mapping[str, Field]
-T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -89,23 +85,7 @@ def as_result(method: str, points: Points, groups: list[Fields]) -> Result:
         found = joined(computed(group[name]) for group in groups)
         return Estimate(*(part.reshape(points.shape + part.shape[1:])[()] for part in found))
 
-    fields: dict[str, Field] = {}
-    for name, field in groups[0].items():
-        if name.endswith("_diagonal"):
-            diagonal = whole(name)
-            trace = Estimate(*(part.sum(axis=-1) for part in diagonal))
-            fields |= {name.replace("diagonal", "trace"): trace, name: diagonal}
-        else:
-            fields[name] = partial(whole, name) if callable(field) else whole(name)
-    return Result(method, fields)
-
-
-def first_willing(attempts: Iterable[Callable[[], T]]) -> T:
-    """An attempt declines with its reason, or with none if it is for another kind of problem."""
-    reasons = []
-    for attempt in attempts:
-        try:
-            return attempt()
-        except NoFormulaError as reason:
-            reasons.append(str(reason))
-    raise NoFormulaError(", and ".join(dict.fromkeys(filter(None, reasons))))
+    fields: Fields = {
+        n: partial(whole, n) if callable(f) else whole(n) for n, f in groups[0].items()
+    }
+    return Result(method, with_traces(fields))

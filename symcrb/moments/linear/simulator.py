@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -12,28 +11,21 @@ from scipy.stats import qmc
 
 from symcrb.model.linear.column_space import pairs
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.rules.rule import Data
 from symcrb.model.selection import Support
-from symcrb.moments.linear.rules import Data
 from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 
 _MOST_SOBOL_DIMENSIONS, _FEWEST_SOBOL_POINTS, _SOBOL_BITS = 16, 1024, 32
 _PILOT_NUMBERS = 1 << 14
 
 
-class Seen(NamedTuple):
-    """A batch. `x` is the observations only if the simulator is `observed`."""
-
-    x: np.ndarray
-    data: Data
-
-
 @dataclass(frozen=True)
-class Readers:
-    """What to make of a batch."""
+class BatchFunctions:
+    """What to make of a batch. Its `x` is the observations only if `observed`."""
 
-    select: Callable[[Seen], np.ndarray]
-    estimate: Callable[[Seen, np.ndarray], np.ndarray] | None = None
-    statistics: Callable[[Seen], np.ndarray] | None = None
+    select: Callable[[Data], np.ndarray]
+    estimate: Callable[[Data, np.ndarray], np.ndarray] | None = None
+    statistics: Callable[[Data], np.ndarray] | None = None
     observed: bool = False  # whether any of them reads x
     uses_residual: bool = False
     may_miss: bool = True
@@ -62,7 +54,7 @@ class LinearSimulator(Simulator):
     def __init__(
         self,
         design: Design,
-        readers: Readers,
+        functions: BatchFunctions,
         theta: np.ndarray,
         sigmas: np.ndarray,
         constants: Mapping[str, float],
@@ -70,7 +62,12 @@ class LinearSimulator(Simulator):
         scored: Support,
         noise_rate: float | None,
     ) -> None:
-        self.design, self.readers, self.sigmas, self.constants = design, readers, sigmas, constants
+        self.design, self.functions, self.sigmas, self.constants = (
+            design,
+            functions,
+            sigmas,
+            constants,
+        )
         self.noise_rate, self.mean, parts = noise_rate, design.matrix @ theta, design.parts
         self.scored, self.dimension = np.array(scored, int), parts * design.matrix.shape[0]
         self.mean_projections = self._project(self.mean[None])
@@ -79,7 +76,7 @@ class LinearSimulator(Simulator):
             true,
             parts * len(scored) + (noise_rate is not None),
             parts,
-            readers.may_miss,
+            functions.may_miss,
             score_scales=(sigmas[0] / sigmas) ** 2,
         )
         # The highest level's rare cells lie furthest out, and no other level reaches them.
@@ -87,8 +84,8 @@ class LinearSimulator(Simulator):
         self.sources = np.r_[sigmas, [beyond] * (len(sigmas) // 3)]
         self.width = self.dimension + parts * design.size + len(sigmas)
         count = 1 << int(np.clip(np.log2(_PILOT_NUMBERS / self.width), 0, 8))
-        sizes = readers.select(self._observe(np.random.default_rng(0), count)[0]).sum(axis=1)
-        solves = (readers.solves_once + readers.solves_each * sizes) * (not design.orthogonal)
+        sizes = functions.select(self._observe(np.random.default_rng(0), count)[0]).sum(axis=1)
+        solves = (functions.solves_once + functions.solves_each * sizes) * (not design.orthogonal)
         entries = design.matrix.size * parts**2
         self.cost = self.width + entries // 64 + int(np.mean(solves * (self.width + 2 * sizes**2)))
         self.width += int(np.mean(np.minimum(solves, 1) * sizes**2 + solves * design.size))
@@ -106,38 +103,42 @@ class LinearSimulator(Simulator):
 
     def _observe(
         self, generator: np.random.Generator, count: int
-    ) -> tuple[Seen, np.ndarray, np.ndarray]:
+    ) -> tuple[Data, np.ndarray, np.ndarray]:
         """A batch, with the projections of its noise and the noise's whole squared length."""
-        design, readers, parts = self.design, self.readers, self.design.parts
+        design, functions, parts = self.design, self.functions, self.design.parts
         noise, uniform = self._normals(generator, count)
         scales = self.sources / np.sqrt(parts)
         noise *= scales[(uniform * len(scales)).astype(int), None]
         energy = np.einsum("ij,ij->i", noise, noise)
         noise = noise.view(design.matrix.dtype)
         residual = np.zeros(count)
-        if readers.observed and readers.uses_residual:
+        if functions.observed and functions.uses_residual:
             residual = energy - np.square(np.abs(noise @ design.basis.conj())).sum(axis=1)
         elif (hidden := parts * design.rows - self.dimension) and self.noise_rate is not None:
             residual = scales[0] ** 2 * generator.chisquare(hidden, count)
             energy += residual
         projected = self._project(noise)
         projections = self.mean_projections + projected
-        data = Data(design, projections, residual, self.sigmas[0], self.constants)
-        return Seen(self.mean + noise if readers.observed else noise, data), projected, energy
+        x = self.mean + noise if functions.observed else noise
+        return (
+            Data(design, projections, residual, self.sigmas[0], self.constants, x),
+            projected,
+            energy,
+        )
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
-        readers, parts = self.readers, self.design.parts
+        functions, parts = self.functions, self.design.parts
         seen, projected, energy = self._observe(generator, count)
         variances = self.sources**2 / parts
         scores = pairs(projected[:, self.scored]) / variances[0]
         if self.noise_rate is not None:
             excess = energy / variances[0] - parts * self.design.rows
             scores = np.c_[scores, self.noise_rate * excess]
-        selected, errors = readers.select(seen), None
-        if readers.estimate is not None:
-            errors = pairs(readers.estimate(seen, selected)) - self.layout.truth
+        selected, errors = functions.select(seen), None
+        if functions.estimate is not None:
+            errors = pairs(functions.estimate(seen, selected)) - self.layout.truth
             errors *= np.repeat(selected, parts, axis=1) if parts > 1 else selected
-        statistics = None if readers.statistics is None else readers.statistics(seen)
+        statistics = None if functions.statistics is None else functions.statistics(seen)
         return Draws(selected, scores, self._weights(energy, variances), errors, statistics)
 
     def _weights(self, energy: np.ndarray, variances: np.ndarray) -> np.ndarray:

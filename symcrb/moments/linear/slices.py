@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from symcrb.moments.linear.truncated_normal_blocks import Side, mixture, window
+from symcrb.moments.linear.truncated_normal_blocks import BlockMoments, mixture, window
 
 REACH = 8.5  # a region counts out to where the density is exp(-REACH^2 / 2) of its greatest
 
@@ -48,7 +48,7 @@ class Slices:
     def take(self, rows: np.ndarray | slice) -> "Slices":
         return Slices(self.points[rows], self.logs[rows])
 
-    def moments(self, lo: np.ndarray, hi: np.ndarray, spread: bool) -> Side:
+    def moments(self, lo: np.ndarray, hi: np.ndarray, spread: bool) -> BlockMoments:
         """Of the coordinates and q, over one segment of the last coordinate at each node."""
         slices = self.take(lo < hi)
         inner = window(lo[lo < hi], hi[lo < hi], spread)
@@ -57,18 +57,18 @@ class Slices:
             mean[:, -1] += (slices.points**2 - 1).sum(axis=1)
         # Only the last statistics vary along a segment, so only their covariance is averaged.
         flat = inner.cov.reshape(len(mean), (1 + spread) ** 2)
-        total = mixture(Side(logs, mean, np.zeros(len(mean)), flat))
+        total = mixture(BlockMoments(logs, mean, np.zeros(len(mean)), flat))
         total.cov[-1 - spread :, -1 - spread :] += total.across.reshape(1 + spread, -1)
         return total._replace(across=np.zeros(0))
 
 
-def lost(distance: float, slots: int) -> Side:
+def lost(distance: float, slots: int) -> BlockMoments:
     """A region that rounding hides. It is refused, unless it is too far away to count."""
     unknown = np.full((slots, slots), np.nan)
-    return Side(np.array(-(distance**2) / 2), unknown[0], unknown, np.zeros(0))
+    return BlockMoments(np.array(-(distance**2) / 2), unknown[0], unknown, np.zeros(0))
 
 
-def rotated(side: Side, rotation: np.ndarray) -> Side:
+def rotated(side: BlockMoments, rotation: np.ndarray) -> BlockMoments:
     """From coordinates along the columns of `rotation`. It leaves q as it is."""
     turn = np.eye(len(side.mean))
     turn[: len(rotation), : len(rotation)] = rotation

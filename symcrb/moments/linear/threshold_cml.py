@@ -6,39 +6,15 @@ its length t comes from the MSL's length y and bias b: `t + b(t) = y`, or steps 
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
-
 import numpy as np
 
 from symcrb.compiler.integration import Nodes, Pieces, integrate
-from symcrb.errors import AccuracyError, NoFormulaError
-from symcrb.model.estimators import as_cml
-from symcrb.model.linear.design import require_full_size
+from symcrb.errors import AccuracyError
 from symcrb.model.linear.points import Points
-from symcrb.moments.linear.orthogonal_threshold import separable_cell, separable_errors
-from symcrb.moments.linear.refinement import Fields
-from symcrb.moments.linear.rules import Everything, Threshold
+from symcrb.moments.estimates import EntryMoments
 from symcrb.moments.linear.truncated_normal_blocks import ball
-from symcrb.moments.quadrature.numbers import Estimate
-from symcrb.moments.request import Request
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.problem import LinearProblem
-    from symcrb.moments.linear.results import LinearCell, LinearErrors
 
 _MOST_ITERATIONS = 100
-
-
-def is_entrywise(problem: LinearProblem, points: Points) -> bool:
-    thresholded = isinstance(problem.rule, Threshold | Everything) and not problem.nuisance
-    return thresholded and points.design.orthogonal
-
-
-def radii(problem: LinearProblem, points: Points) -> np.ndarray:
-    """(points, M): the threshold, in each entry's units."""
-    level = problem.rule.level(points.constants) if isinstance(problem.rule, Threshold) else 0.0
-    return (level / points.noise)[:, None] / points.design.norms
 
 
 def _bias(parts: int, length: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,22 +45,10 @@ def shrunk(parts: int, seen: np.ndarray, radius: np.ndarray, steps: int | None) 
     raise AccuracyError("the conditional likelihood equation did not settle at these values")
 
 
-class _Moments(NamedTuple):
-    """Given that the entry is selected, as arrays (points, M), for a positive true value."""
-
-    bias: np.ndarray
-    square: np.ndarray  # of the error
-    gradient: np.ndarray  # of the estimate's mean
-    doubt: np.ndarray  # the error of each, relative to its natural size
-
-
-def _moments(problem: LinearProblem, estimator: Any, points: Points, rtol: float) -> _Moments:
-    if (cml := as_cml(estimator)) is None:
-        raise NoFormulaError("")
-    if not is_entrywise(problem, points) or points.design.parts == 2:
-        raise NoFormulaError("CML is integrated only for thresholding of real, orthogonal columns")
+def entry_moments(points: Points, steps: int | None, rtol: float) -> EntryMoments:
+    """For real columns."""
     lengths = np.abs(points.theta) * points.design.norms / points.noise[:, None]
-    table = np.stack([lengths.ravel(), radii(problem, points).ravel()])
+    table = np.stack([lengths.ravel(), points.radii.ravel()])
     (length, radius), where = np.unique(table, axis=1, return_inverse=True)
     shift, peak = _bias(1, length, radius)[0], np.maximum(length, radius)
 
@@ -95,7 +59,7 @@ def _moments(problem: LinearProblem, estimator: Any, points: Points, rtol: float
         log_weight = -(anchor - peak[rows] + offset) * (noise + (peak - length)[rows]) / 2
         near = log_weight > -800
         size = np.abs(seen)
-        size[near] = shrunk(1, size[near], radius[rows][near], cml.steps)
+        size[near] = shrunk(1, size[near], radius[rows][near], steps)
         error = np.sign(seen) * size - length[rows]
         values = np.array([np.ones_like(error), error, error**2, error * (noise - shift[rows])])
         return Nodes(log_weight, values, 1e-15 * np.abs(log_weight), 1e-13 * np.abs(values))
@@ -107,42 +71,4 @@ def _moments(problem: LinearProblem, estimator: Any, points: Points, rtol: float
     if not (doubt <= rtol).all():
         raise AccuracyError(f"quadrature cannot reach a relative error of {rtol:g} for CML here")
     columns = (*(totals.value[1:] / totals.value[0]), doubt)
-    return _Moments(*(column[where.reshape(lengths.shape)] for column in columns))
-
-
-def conditional_errors(errors: LinearErrors, points: Points, request: Request) -> Fields:
-    found = _moments(errors.problem, errors.estimator, points, request.rtol)
-
-    def estimated(above: Any) -> tuple[np.ndarray, np.ndarray]:
-        above.doubt = above.doubt + found.doubt
-        risk, bound = found.square - found.bias**2, found.gradient**2 / above.along
-        bias = above.scale * found.bias * above.direction * (points.theta != 0)
-        return risk if errors.kind == "risk" else bound, bias
-
-    return separable_errors(errors, points, request, estimated)
-
-
-def conditional_cell(
-    cell: LinearCell, estimator: Any, expect: Any, points: Points, request: Request
-) -> Fields:
-    problem = cell.problem
-    if cell.event is not None or expect is not None:
-        raise NoFormulaError("")
-    found = _moments(problem, estimator, points, request.rtol)
-    mask, true = np.isin(np.arange(points.design.size), cell.support), list(problem.true)
-    fields = separable_cell(cell, False, points, request)
-    empty: Any = fields["log_probability"]
-    mask = np.where(np.isneginf(empty.value)[:, None], np.nan, mask)
-    scale = mask * points.noise[:, None] / points.design.norms
-    bias = scale * found.bias * np.sign(points.theta), scale * found.doubt * np.sqrt(found.square)
-
-    def gradient(*diagonals: np.ndarray) -> Estimate:
-        require_full_size(points.design.size, "the bias gradient", "Use a bound's diagonal")
-        selector = np.eye(points.design.size)[:, true]
-        return Estimate(*((mask * diagonal)[..., None] * selector for diagonal in diagonals))
-
-    return {
-        **fields,
-        "bias": Estimate(*(part[..., None] for part in bias)),
-        "bias_gradient": partial(gradient, found.gradient - 1, found.doubt * (1 + found.square)),
-    }
+    return EntryMoments(*(column[where.reshape(lengths.shape)] for column in columns))

@@ -19,7 +19,7 @@ _UNDERFLOW = 700  # in the logarithm
 _MOST_BESSEL_DIMENSIONS = 24  # above it, the scaled Bessel function underflows near zero
 
 
-class Side(NamedTuple):
+class BlockMoments(NamedTuple):
     """Any batch axes, then one or two over the statistics."""
 
     log_probability: np.ndarray
@@ -27,18 +27,18 @@ class Side(NamedTuple):
     cov: np.ndarray
     across: np.ndarray
 
-    def take(self, index: Any) -> "Side":
-        return Side(*(part[index] for part in self))
+    def take(self, index: Any) -> "BlockMoments":
+        return BlockMoments(*(part[index] for part in self))
 
 
-def window(lo: Any, hi: Any, spread: bool) -> Side:
+def window(lo: Any, hi: Any, spread: bool) -> BlockMoments:
     """A unit normal u, given `lo <= u <= hi`."""
     return _side(*_normal(NormalWindow, spread).plain(0.0, lo, hi))
 
 
 def ball(
     dimensions: int, length: Any, radius: Any, outside: bool, spread: bool, guarded: bool = False
-) -> Side:
+) -> BlockMoments:
     """`length` is |m|. The moments of q may cancel unless `guarded`, which is slower."""
     if dimensions == 1:
         program = _normal(NormalGap if outside else NormalWindow, spread)
@@ -54,7 +54,7 @@ def ball(
     return _side(*(np.where(cut, part, uncut) for part, uncut in pairs))
 
 
-def shell(dimensions: int, length: Any, radius: Any, spread: bool) -> Side:
+def shell(dimensions: int, length: Any, radius: Any, spread: bool) -> BlockMoments:
     """Given `|z| = radius`, with the density of |z| in place of a probability."""
     log_mean, bend, bend_variance, sine_squared = _direction(dimensions, length * radius)
     gap, half = radius - length, dimensions / 2
@@ -69,7 +69,7 @@ def shell(dimensions: int, length: Any, radius: Any, spread: bool) -> Side:
     return _side(log_density, across, mean, variance, *of_q)
 
 
-def mixture(parts: Side) -> Side:
+def mixture(parts: BlockMoments) -> BlockMoments:
     """Disjoint events, along the first axis, as one. `across` may have a further axis."""
     top = parts.log_probability.max(initial=-np.inf)
     parts = parts.take(~(parts.log_probability <= top - _UNDERFLOW))
@@ -79,14 +79,14 @@ def mixture(parts: Side) -> Side:
     mean = weights @ parts.mean
     apart = parts.mean - mean
     cov = np.tensordot(weights, parts.cov, 1) + (apart.T * weights) @ apart
-    return Side(np.asarray(total), mean, cov, weights @ parts.across)
+    return BlockMoments(np.asarray(total), mean, cov, weights @ parts.across)
 
 
-def stacked(sides: list[Side]) -> Side:
-    return Side(*map(np.stack, zip(*sides, strict=True)))
+def stacked(sides: list[BlockMoments]) -> BlockMoments:
+    return BlockMoments(*map(np.stack, zip(*sides, strict=True)))
 
 
-def side_by_side(parts: list[Side], spread: bool) -> Side:
+def side_by_side(parts: list[BlockMoments], spread: bool) -> BlockMoments:
     """Independent events as one. Their statistics are joined, with a single q at the end."""
     count = sum(part.mean.shape[-1] - spread for part in parts)
     batch = np.broadcast_shapes(*(np.shape(part.log_probability) for part in parts))
@@ -100,15 +100,15 @@ def side_by_side(parts: list[Side], spread: bool) -> Side:
         start = stop
     across = [np.reshape(part.across, (*batch, -1)) for part in parts]
     total = np.asarray(sum(part.log_probability for part in parts))
-    return Side(total, mean, cov, np.concatenate(across, axis=-1))
+    return BlockMoments(total, mean, cov, np.concatenate(across, axis=-1))
 
 
-def _side(log: Any, across: Any, mean: Any, variance: Any, *of_q: Any) -> Side:
+def _side(log: Any, across: Any, mean: Any, variance: Any, *of_q: Any) -> BlockMoments:
     if not of_q:
-        return Side(log, mean[..., None], variance[..., None, None], across)
+        return BlockMoments(log, mean[..., None], variance[..., None, None], across)
     q, both, q_variance = of_q
     cov = np.stack([variance, both, both, q_variance], -1).reshape(*np.shape(mean), 2, 2)
-    return Side(log, np.stack([mean, q], -1), cov, across)
+    return BlockMoments(log, np.stack([mean, q], -1), cov, across)
 
 
 @cache

@@ -18,16 +18,10 @@ from symcrb.errors import AccuracyError, ModelError, SymcrbError
 from symcrb.moments.formula.unsolved import depth, folded
 from symcrb.moments.quadrature.quadrature import Diagonals, Formulas
 from symcrb.moments.quadrature.special_points import Values, as_typed
+from symcrb.moments.result import Estimate
 
 _FORMULA_RTOL = 1e-10
 _BLOCK = 256  # points between two updates of the progress bar
-
-
-class Estimate(NamedTuple):
-    """Batch axes come first."""
-
-    value: np.ndarray
-    error: np.ndarray
 
 
 class Wanted(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from symcrb.model.selection import Support
-from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.result import Estimate
 from symcrb.moments.sampling.buckets import Buckets
 from symcrb.moments.sampling.cell_index import CellIndex, keys_of
 from symcrb.moments.sampling.errors import HEAVY_TAILS, ErrorQuestion
@@ -139,22 +139,3 @@ def _widened(safe: Estimate, upper: Estimate, wander: float) -> Estimate:
     return Estimate(
         safe.value, np.hypot(safe.error, np.where(np.isfinite(gap), wander * gap / 4, 0.0))
     )
-
-
-@dataclass(frozen=True)
-class InclusionQuestion(BoundQuestion):
-    """The buckets are the events that each true parameter is selected. They overlap."""
-
-    def taught(self, strangers: np.ndarray) -> Self:
-        return self
-
-    def _bucket_sums(self, draws: Draws) -> Tally:
-        chosen, events = self.chosen(draws), draws.selected[:, list(self.layout.true)].T
-        packed = self.packing.pack(draws.scores, chosen)
-        sums = np.stack([(events * weight) @ packed for weight in draws.weights])
-        self.packing.own(sums)[...] *= np.repeat(np.eye(len(events)), self.layout.parts, axis=1)
-        return Tally({"buckets": sums, "noise": np.square(draws.weights) @ events.T})
-
-    def _buckets(self, evidence: Evidence) -> Buckets:
-        events = np.arange(len(self.layout.true))
-        return Buckets(self.packing, evidence, events, events >= 0, self.full)

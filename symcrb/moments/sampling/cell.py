@@ -7,7 +7,7 @@ import numpy as np
 
 from symcrb.errors import ModelError
 from symcrb.model.selection import Support
-from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.result import Estimate
 from symcrb.moments.sampling.errors import HEAVY_TAILS
 from symcrb.moments.sampling.inverse import SURE_DRAWS, Solved, solve, with_infinite
 from symcrb.moments.sampling.question import (

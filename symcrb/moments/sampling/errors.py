@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from symcrb.model.selection import Support
-from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.result import KINDS, Estimate
 from symcrb.moments.sampling.inverse import with_infinite
 from symcrb.moments.sampling.question import SPREAD, Answer, Fields, Question, average, relative
 from symcrb.moments.sampling.simulator import Draws
 
-KINDS = ("msse", "mse")
 NOTHING_SELECTED = "no draw selected a parameter that counts"
 HEAVY_TAILS = (
     "the estimator's tails are too heavy for a standard error, and the value may be infinite"

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from symcrb.moments.quadrature.numbers import Estimate
+from symcrb.moments.result import Estimate
 from symcrb.moments.sampling.simulator import Draws, Layout
 from symcrb.moments.sampling.tails import Tails
 from symcrb.moments.sampling.tally import Tally

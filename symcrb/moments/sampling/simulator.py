@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symcrb.errors import RegularityError
 from symcrb.model.selection import Support
 from symcrb.moments.sampling.tails import Outliers
 
@@ -38,6 +39,14 @@ class Layout:
     @property
     def size(self) -> int:
         return len(self.truth) // self.parts
+
+    def require_means(self) -> None:
+        if self.meanless:
+            raise RegularityError(
+                f"the estimate of parameter {self.meanless[0]} runs off to infinity at the edge of "
+                "its region, so it has no mean, no bias and no biased bound, and its risk is "
+                "infinite"
+            )
 
     def coordinates(self, positions: Support | range) -> np.ndarray:
         return (self.parts * np.array(positions, int)[:, None] + np.arange(self.parts)).ravel()

@@ -6,19 +6,19 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.terms import tidy
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
+from symcrb.model.names import Given
 from symcrb.moments.formula.law import where
 from symcrb.moments.formula.unsolved import is_closed
-from symcrb.moments.linear.declared import as_declared
-from symcrb.moments.quadrature.numbers import Estimate, Wanted, numbers
-from symcrb.moments.request import Request, first_that_applies
-from symcrb.moments.result import Field, Result
-from symcrb.problem import Problem
-from symcrb.problem.derived import Values, published
+from symcrb.moments.quadrature.numbers import Wanted, numbers
+from symcrb.moments.quadrature.special_points import Values
+from symcrb.moments.request import Options, Request, first_that_applies
+from symcrb.moments.result import Estimate, Field, Result
+from symcrb.problem import Problem, as_declared
+from symcrb.problem.display import published
 from symcrb.topics.bayes.estimate_formulas import ESTIMATORS, estimate_formula, require_defined
 from symcrb.topics.bayes.joint_law import JointLaw
 from symcrb.topics.bayes.numerical_estimates import NumericalEstimates, flattened
@@ -83,9 +83,7 @@ class Bayes:
         require_defined(estimator, self._joint.prior)
         return BayesRisk(self._joint, estimator, loss)
 
-    def evaluate(
-        self, values: Mapping[sp.Symbol | str, ArrayLike], *, rtol: float | None = None
-    ) -> Result:
+    def evaluate(self, values: Given, *, rtol: float | None = None) -> Result:
         """`.mmse`, `.mmae`, `.map`, `.variance` and `.log_evidence`, each computed when read.
 
         `values` holds the constants, and each observation's data under its name.
@@ -109,7 +107,7 @@ class Bayes:
 
         closed = formulas.keys() >= set(ESTIMATORS) and all(map(is_closed, formulas.values()))
         method = "formula" if closed else "quadrature"
-        return first_that_applies({method: compute}, "auto", rtol, 0, None)
+        return first_that_applies({method: compute}, Options(rtol=rtol))
 
     def _formula(self, what: str, derive: Callable[[Posterior], sp.Expr]) -> sp.Expr:
         joint = self._joint

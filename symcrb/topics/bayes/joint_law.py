@@ -7,16 +7,16 @@ from math import prod
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.families import read_scalar
+from symcrb.model.names import Given
 from symcrb.model.observation import Constraint
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.formula.unsolved import is_closed
-from symcrb.problem import Problem
 from symcrb.topics.posterior import LikelihoodTerm, Posterior, averaged_over, posterior_of
 from symcrb.topics.priors import atoms_of, checks_of, components, read_variable, signed_symbol
 
@@ -32,9 +32,12 @@ class JointLaw:
     """
 
     def __init__(
-        self, problem: Problem, priors: Mapping[sp.Symbol, RandomSymbol], wanted: sp.Symbol | None
+        self,
+        source: DeclaredSource,
+        priors: Mapping[sp.Symbol, RandomSymbol],
+        wanted: sp.Symbol | None,
     ) -> None:
-        self.problem, self.model, self.names = problem, problem.model, problem.names
+        self.source, self.model, self.names = source, source.model, source.names
         unknowns = {self.names.outward(twin): twin for twin in self.model.unknowns}
         if not isinstance(priors, Mapping) or set(priors) != set(unknowns):
             raise ModelError(
@@ -84,9 +87,9 @@ class JointLaw:
     def with_data(self, formula: sp.Expr) -> sp.Expr:
         return formula.xreplace({dummy: part for part, dummy in self.stand_ins.items()})
 
-    def bind(self, values: Mapping[sp.Symbol | str, ArrayLike]) -> dict[sp.Symbol, np.ndarray]:
+    def bind(self, values: Given) -> dict[sp.Symbol, np.ndarray]:
         """Checked arrays for the constants."""
-        bound = self.problem.bind(values, self.names)
+        bound = self.source.bind(values, self.names)
         for unknown in bound.keys() & set(self.model.unknowns):
             raise ModelError(f"{unknown} has a prior, so it takes no value")
         self._checks.check_values(bound)

@@ -16,7 +16,7 @@ from symcrb.moments.formula.unsolved import UnsolvedLaw
 from symcrb.moments.quadrature.cuts import Cuts
 from symcrb.moments.quadrature.quadrature import Formulas
 from symcrb.moments.quadrature.roots import Arrays, row_function
-from symcrb.problem.derived import Values
+from symcrb.moments.quadrature.special_points import Values
 from symcrb.topics.posterior import Posterior
 
 _TOLERANCE = 1e-12

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
 from symcrb.compiler.kernels import Program
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.names import Given
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
@@ -23,7 +23,7 @@ _MOST_MEMBERS = 200  # of a sample that has no sufficient sums, and so is writte
 class ObservedData:
     """A vector's entries lie on the last axis, and a sample's members on the axis before them."""
 
-    def __init__(self, joint: JointLaw, values: Mapping[sp.Symbol | str, ArrayLike]) -> None:
+    def __init__(self, joint: JointLaw, values: Given) -> None:
         self.joint, self.log_likelihood = joint, joint.log_likelihood
         rest = {getattr(key, "name", key): value for key, value in values.items()}
         columns = {o: _columns(o, rest) for o in joint.model.observations}

@@ -1,25 +1,26 @@
 """The Bayes risk of a posterior's mean, median or mode."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
 from symcrb.compiler.integration import Nodes, Pieces, integrate
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError
+from symcrb.model.names import Given
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.unsolved import is_closed
-from symcrb.moments.quadrature.numbers import Estimate, Wanted, numbers
+from symcrb.moments.quadrature.numbers import Wanted, numbers
 from symcrb.moments.quadrature.quadrature import Formulas
 from symcrb.moments.quadrature.roots import Arrays
-from symcrb.moments.request import Request, first_that_applies
-from symcrb.moments.result import Result
-from symcrb.problem.derived import Values, published
+from symcrb.moments.quadrature.special_points import Values
+from symcrb.moments.request import Options, Request, first_that_applies
+from symcrb.moments.result import Estimate, Result
+from symcrb.problem.display import published
 from symcrb.topics.bayes.estimate_formulas import estimate_formula
 from symcrb.topics.bayes.joint_law import JointLaw
 from symcrb.topics.bayes.numerical_estimates import NumericalEstimates, WeightedDensity, flattened
@@ -45,9 +46,7 @@ class BayesRisk:
     def formula(self) -> sp.Expr:
         return published("the Bayes risk", self._joint.names, lambda: self._derived)
 
-    def evaluate(
-        self, values: Mapping[sp.Symbol | str, ArrayLike], *, rtol: float | None = None
-    ) -> Result:
+    def evaluate(self, values: Given, *, rtol: float | None = None) -> Result:
         bound = self._joint.bind(values)
         formula = None
         with suppress(NoFormulaError):
@@ -70,7 +69,7 @@ class BayesRisk:
             return Result(request.method, {"risk": integral.evaluate(bound, request.rtol)})
 
         routes = {"formula": directly, "quadrature": by_quadrature}
-        return first_that_applies(routes, "auto", rtol, 0, None)
+        return first_that_applies(routes, Options(rtol=rtol))
 
     @property
     def _is_coupled(self) -> bool:

@@ -7,17 +7,15 @@ from typing import TypeAlias
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb import bounds
 from symcrb.errors import ModelError, NoFormulaError
-from symcrb.model.names import Names
+from symcrb.model.names import Names, as_statistic
 from symcrb.model.ranges import with_range
 from symcrb.model.selection import read_condition
 from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.information import least_spread
 from symcrb.moments.formula.likelihood import maximum_likelihood
-from symcrb.moments.linear.declared import as_declared
-from symcrb.problem import Problem
-from symcrb.problem.cell import as_statistic
-from symcrb.problem.derived import published
+from symcrb.problem import Problem, as_declared
+from symcrb.problem.display import published
 from symcrb.topics import sufficiency
 from symcrb.topics.classical.rao_blackwell import rao_blackwell
 from symcrb.topics.factoring import shortened
@@ -34,8 +32,8 @@ class Classical:
     """
 
     def __init__(self, problem: Problem) -> None:
-        problem = as_declared(problem, "Classical")
-        self._model, self._names = problem.model, problem.names
+        source = as_declared(problem, "Classical")
+        self._model, self._names = source.model, source.names
         self._declared = self._model.observations, self._model.unknowns
         self._law = Conditioned(self._model.observations, sp.true, True)
 
@@ -73,7 +71,7 @@ class Classical:
         gradient = sufficiency.jacobian(sp.ImmutableMatrix([goal]), unknowns)
 
         def derive() -> sp.Expr | sp.ImmutableMatrix:
-            least = bounds.least_spread(gradient, self._law.information(unknowns))
+            least = least_spread(gradient, self._law.information(unknowns))
             return least.applyfunc(shortened) if goal.is_Matrix else shortened(least[0])
 
         return published("the CRB", names, derive)

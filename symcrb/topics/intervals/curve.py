@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
 from symcrb.algebra.spans import Span, spans
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError, NoFormulaError
-from symcrb.model.names import Names
-from symcrb.moments.quadrature.numbers import Estimate
-from symcrb.moments.result import Result
-from symcrb.problem.problem import Problem
+from symcrb.model.names import Given, Names
+from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.result import Estimate, Result
 
 Between = tuple[float, float] | None
 
@@ -81,13 +79,13 @@ class ParameterLines:
 
     def __init__(
         self,
-        problem: Problem,
+        source: DeclaredSource,
         names: Names,
-        values: Mapping[sp.Symbol | str, ArrayLike],
+        values: Given,
         between: Between,
     ):
-        self.model, self.between = problem.model, _read_between(between)
-        self.given = problem.bind(values, names)
+        self.model, self.between = source.model, _read_between(between)
+        self.given = source.bind(values, names)
         free = [symbol for symbol in self.model.unknowns if symbol not in self.given]
         if len(free) != 1:
             raise ModelError(

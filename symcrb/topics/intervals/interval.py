@@ -1,6 +1,6 @@
 """A confidence interval after selection, and its coverage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,26 +8,30 @@ from numbers import Real
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 from scipy import optimize
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned
 from symcrb.errors import LimitError, ModelError, NoFormulaError
+from symcrb.estimators import EstimatorLike
+from symcrb.model.names import Given
+from symcrb.moments.declared.exact import Exact
+from symcrb.moments.declared.regions import Region
+from symcrb.moments.declared.simulation import sample_cell
+from symcrb.moments.declared.sweep import Route, Sweep
+from symcrb.moments.estimates import CellQuery
 from symcrb.moments.formula.unsolved import is_closed
-from symcrb.moments.quadrature.numbers import Estimate, Wanted
-from symcrb.moments.request import Request
-from symcrb.moments.result import Result
-from symcrb.problem.cell import Cell
-from symcrb.problem.derived import Exact, Values, notebook, published
+from symcrb.moments.quadrature.numbers import Wanted
+from symcrb.moments.quadrature.special_points import Values
+from symcrb.moments.request import Method, Options, Request
+from symcrb.moments.result import Estimate, Result
+from symcrb.problem.display import notebook, published
 from symcrb.problem.problem import Problem
-from symcrb.problem.sweep import Route, Sweep
 from symcrb.topics.intervals.change_points import ChangePoints
 from symcrb.topics.intervals.curve import Between, Curve, ParameterLine, ParameterLines, Worst
 from symcrb.topics.intervals.infimum import lowest
 from symcrb.topics.intervals.jumps import BUDGETS, Jumps
 from symcrb.topics.intervals.rule import (
-    Estimator,
     IntervalRule,
     read_rule,
     read_target,
@@ -51,16 +55,16 @@ class ConfidenceInterval:
     def __init__(
         self,
         problem: Problem,
-        estimator: Estimator | None,
+        estimator: EstimatorLike | None,
         rule: IntervalRule,
         *,
         param: sp.Symbol | None = None,
     ) -> None:
-        problem = with_regions(problem)
-        position = read_target(problem, param)
-        self.problem, self.param = problem, problem.params[position]
-        self._ends, self._names = read_rule(problem, estimator, rule, position)
-        self._target = target = problem.model.truth[position]
+        source = with_regions(problem)
+        position = read_target(source, param)
+        self._source, self.param = source, source.params[position]
+        self._ends, self._names = read_rule(source, estimator, rule, position)
+        self._target = target = source.model.truth[position]
         self._events = [
             region & (lower <= target) & (target <= upper) for region, lower, upper in self._ends
         ]
@@ -73,37 +77,32 @@ class ConfidenceInterval:
 
     def evaluate(
         self,
-        values: Mapping[sp.Symbol | str, ArrayLike],
+        values: Given,
         *,
-        method: str = "auto",
+        method: Method = "auto",
         rtol: float | None = None,
         seed: int = 0,
         executor: Executor | None = None,
     ) -> Result:
         """`.coverage` at the values, which broadcast."""
-        bound = self.problem.bind(values, self._names)
+        bound = self._source.bind(values, self._names)
 
-        def sampled(part: Values, request: Request, _: Pinned) -> Result:
-            found = self._cell(sp.Or(*self._events)).evaluate(
-                part, method="sampling", rtol=request.rtol, seed=seed, executor=executor
-            )
+        def sampled(part: Values, request: Request, pinned: Pinned) -> Result:
+            covers = self._cell(sp.Or(*self._events))
+            found = sample_cell(covers, CellQuery(covers.support), None, part, request, pinned)
             coverage = Estimate(found.probability, found.error.probability)
             return Result("sampling", {"coverage": coverage})
 
         exact = partial(self._exact, offset=0)
-        routes: dict[str, Route] = {"formula": exact, "quadrature": exact, "sampling": sampled}
-        sweep = Sweep(routes, self.problem.model.divisors, method, rtol, seed, executor)
-        return sweep.evaluate(bound)
+        return self._source.sweep(exact, sampled, bound, Options(method, rtol, seed, executor))
 
-    def infimum(
-        self, values: Mapping[sp.Symbol | str, ArrayLike], *, between: Between = None
-    ) -> Result:
+    def infimum(self, values: Given, *, between: Between = None) -> Result:
         """The lowest `.coverage`, over the one parameter that `values` leaves out.
 
         It is attained at `.at` if `.side` is 0, and else approached from above (1) or below (-1).
         `between=(low, high)` narrows the parameter's range. The other values broadcast.
         """
-        return ParameterLines(self.problem, self._names, values, between).each(
+        return ParameterLines(self._source, self._names, values, between).each(
             self._lowest, "coverage"
         )
 
@@ -111,7 +110,7 @@ class ConfidenceInterval:
         self,
         width: sp.Symbol | str,
         level: float,
-        values: Mapping[sp.Symbol | str, ArrayLike],
+        values: Given,
         *,
         between: Between = None,
     ) -> Result:
@@ -133,7 +132,7 @@ class ConfidenceInterval:
 
             return _least_width(infimum, float(level), constant.name), methods[-1]
 
-        return ParameterLines(self.problem, self._names, values, between).each(search, "value")
+        return ParameterLines(self._source, self._names, values, between).each(search, "value")
 
     def _exact(self, values: Values, request: Request, pinned: Pinned, offset: int) -> Result:
         """An `offset` of 1 makes the tolerance absolute, which spares mpmath the far tails."""
@@ -149,16 +148,14 @@ class ConfidenceInterval:
         exact.pass_on(np.isnan(value))
         return Result(request.method, {"coverage": Estimate(value - offset, error)})
 
-    def _searched(self, values: Mapping[sp.Symbol | str, ArrayLike], method: str) -> Estimate:
+    def _searched(self, values: Given, method: str) -> Estimate:
         routes: dict[str, Route] = {method: partial(self._exact, offset=1)}
-        sweep = Sweep(routes, self.problem.model.divisors, method, None, 0, None)
-        found = sweep.evaluate(self.problem.bind(values, self._names))
+        sweep = Sweep(routes, self._source.model.divisors, Options(method))
+        found = sweep.evaluate(self._source.bind(values, self._names))
         return Estimate(found.coverage, found.error.coverage)
 
-    def _constant(
-        self, width: sp.Symbol | str, values: Mapping[sp.Symbol | str, ArrayLike]
-    ) -> sp.Symbol:
-        used = sp.Tuple(*self._statistics).free_symbols - self.problem.model.inputs
+    def _constant(self, width: sp.Symbol | str, values: Given) -> sp.Symbol:
+        used = sp.Tuple(*self._statistics).free_symbols - self._source.model.inputs
         constants = {s.name: s for s in self._names.twins.values() if s in used}
         if str(width) not in constants:
             raise ModelError(f"{width} is not among the interval's constants, {sorted(constants)}")
@@ -171,7 +168,7 @@ class ConfidenceInterval:
         curve(change_points.grid(line)[:1])  # finds the method, and any value that is missing
         marks = np.r_[change_points.crossings(line), change_points.kinks(line)]
         # Along any other parameter the event stands still, so its probability is smooth.
-        source = self._jumps if line.symbol == self._target else Jumps(self.problem.model, [])
+        source = self._jumps if line.symbol == self._target else Jumps(self._source.model, [])
         jumps, runs = source.on(line, BUDGETS[curve.method], marks)
         if len(jumps) <= _FEW_JUMPS:
             marks = np.r_[marks, jumps.mean(axis=1)]
@@ -181,7 +178,7 @@ class ConfidenceInterval:
 
     @cached_property
     def _change_points(self) -> ChangePoints:
-        shapes = sp.Tuple(*self.problem.regions.values(), *self._statistics)
+        shapes = sp.Tuple(*self._source.regions.values(), *self._statistics)
         try:
             formula = self._formula()
         except NoFormulaError as reason:
@@ -189,19 +186,21 @@ class ConfidenceInterval:
                 f"an infimum needs a formula or quadrature, but {reason}"
             ) from None
         return ChangePoints(
-            self.problem.model, shapes, formula if is_closed(formula) else sp.S.Zero
+            self._source.model, shapes, formula if is_closed(formula) else sp.S.Zero
         )
 
     @cached_property
     def _jumps(self) -> Jumps:
-        return Jumps(self.problem.model, self._statistics)
+        return Jumps(self._source.model, self._statistics)
 
     @property
     def _statistics(self) -> list[sp.Expr]:
         return [end for _, lower, upper in self._ends for end in (lower, upper)]
 
-    def _cell(self, event: Boolean) -> Cell:
-        return Cell(self.problem, tuple(range(len(self.problem.params))), event, self._names)
+    def _cell(self, event: Boolean) -> Region:
+        return Region(
+            self._source.model, tuple(range(len(self._source.params))), event, self._names
+        )
 
     def _formula(self) -> sp.Expr:
         return sp.Add(*(cell.moments(True).probability for cell in self._cells))

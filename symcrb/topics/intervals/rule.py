@@ -7,16 +7,14 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, NoFormulaError
-from symcrb.model import MSL
+from symcrb.estimators import EstimatorLike, read_estimator
 from symcrb.model.names import Names, as_sympy
-from symcrb.model.selection import Support, otherwise, read_support
-from symcrb.moments.linear.declared import as_declared
-from symcrb.problem.estimates import Estimates
+from symcrb.model.selection import Support, label, otherwise, read_support
+from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.estimates import Estimates
+from symcrb.problem import as_declared
 from symcrb.problem.problem import Problem
 
-Estimator: TypeAlias = (
-    MSL | type[MSL] | sp.Expr | sp.MatrixBase | Sequence[sp.Expr] | Mapping[Any, Any]
-)
 Bounds: TypeAlias = sp.Expr | float | Sequence[sp.Expr | float]  # a half-width, or the two ends
 IntervalRule: TypeAlias = Bounds | Mapping[Any, Bounds]
 
@@ -29,61 +27,63 @@ class Ends(NamedTuple):
     upper: sp.Expr
 
 
-def with_regions(problem: Problem) -> Problem:
-    problem = as_declared(problem, "an interval or a worst case", selecting=True)
-    if problem.select_function is not None:
+def with_regions(problem: Problem) -> DeclaredSource:
+    source = as_declared(problem, "an interval or a worst case", selecting=True)
+    if source.function is not None:
         raise NoFormulaError(
             "intervals and worst cases need the regions as conditions, but the selection rule is "
             "a Python function"
         )
-    return problem
+    return source
 
 
-def read_target(problem: Problem, param: sp.Symbol | None) -> int:
+def read_target(source: DeclaredSource, param: sp.Symbol | None) -> int:
     """The position of the parameter that the interval is for."""
-    if param is None and len(problem.params) == 1:
+    if param is None and len(source.params) == 1:
         return 0
-    if param is None or len(found := read_support(param, problem.params, "param")) != 1:
-        raise ModelError(f"an interval is for one of {problem.params}: name it with param=")
+    if param is None or len(found := read_support(param, source.params, "param")) != 1:
+        raise ModelError(f"an interval is for one of {source.params}: name it with param=")
     return found[0]
 
 
 def read_rule(
-    problem: Problem, estimator: Estimator | None, rule: IntervalRule, target: int
+    source: DeclaredSource, estimator: EstimatorLike | None, rule: IntervalRule, target: int
 ) -> tuple[list[Ends], Names]:
     """Also the names, which now know the constants of the estimator and of the rule."""
-    names, cells = problem.names, []
-    for support, entry in _by_support(problem, rule).items():
-        region, is_pair = problem.regions[support], isinstance(entry, tuple | list)
-        declared = _expressions(entry if is_pair else [entry], problem.label(support))
+    names, cells = source.names, []
+    for support, entry in _by_support(source, rule).items():
+        region, is_pair = source.regions[support], isinstance(entry, tuple | list)
+        declared = _expressions(entry if is_pair else [entry], label(support, source.params))
         if len(declared) != 2 and is_pair:
             raise ModelError(f"an interval is a half-width or a pair (lower, upper), not {entry}")
         names = names.covering(declared)
-        parts = [problem.model.read(part, names) for part in declared]
-        _require_observable(problem, parts)
+        parts = [source.model.read(part, names) for part in declared]
+        _require_observable(source, parts)
         if not is_pair:
             if estimator is None:
                 raise ModelError("a half-width needs an estimator; without one give (lower, upper)")
-            estimates = Estimates(problem.model, estimator, support, names, region)
+            estimates = Estimates(source.model, read_estimator(estimator), support, names, region)
             names, centre = estimates.names, _centre(estimates, target)
             parts = [centre - parts[0], centre + parts[0]]
         if (parts[1] - parts[0]).is_extended_negative:
-            raise ModelError(f"the interval for {problem.label(support)} ends before it starts")
+            raise ModelError(
+                f"the interval for {label(support, source.params)} ends before it starts"
+            )
         cells.append(Ends(region, *parts))
     return cells, names
 
 
-def _by_support(problem: Problem, rule: IntervalRule) -> dict[Support, Any]:
+def _by_support(source: DeclaredSource, rule: IntervalRule) -> dict[Support, Any]:
     table = rule if isinstance(rule, Mapping) else {otherwise: rule}
     named = {
-        problem.given(*read_support(key, problem.params, "the interval rule")).support: entry
+        source.candidate(read_support(key, source.params, "the interval rule")): entry
         for key, entry in table.items()
         if key is not otherwise
     }
-    for support in problem.regions:
+    for support in source.regions:
         if support not in named and otherwise not in table:
-            raise ModelError(f"the interval rule has no entry for {problem.label(support)}")
-    return {support: named.get(support, table.get(otherwise)) for support in problem.regions}
+            raise ModelError(f"the interval rule has no entry for {label(support, source.params)}")
+    return {support: named.get(support, table.get(otherwise)) for support in source.regions}
 
 
 def _expressions(entries: Any, label: str) -> list[sp.Expr]:
@@ -93,8 +93,8 @@ def _expressions(entries: Any, label: str) -> list[sp.Expr]:
     return found
 
 
-def _require_observable(problem: Problem, parts: list[sp.Expr]) -> None:
-    for unknown in problem.model.params + problem.model.nuisance:
+def _require_observable(source: DeclaredSource, parts: list[sp.Expr]) -> None:
+    for unknown in source.model.params + source.model.nuisance:
         if any(part.has(unknown) for part in parts):
             raise ModelError(
                 f"the interval uses the unknown parameter {unknown}, but it may use only "

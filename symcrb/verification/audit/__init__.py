@@ -5,7 +5,5 @@ a mistake in shared code would appear on both sides, and cancel.
 """
 
 from symcrb.verification.audit.course import audit
-from symcrb.verification.audit.declared import Declared
-from symcrb.verification.audit.linear import Linear
 
-__all__ = ["Declared", "Linear", "audit"]
+__all__ = ["audit"]

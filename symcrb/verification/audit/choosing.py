@@ -7,7 +7,7 @@ import numpy as np
 
 from symcrb.errors import SymcrbError
 from symcrb.verification.audit.moments import cell_weights
-from symcrb.verification.audit.subject import Draws, Support, Unauditable, Values
+from symcrb.verification.audit.subject import Support, Unauditable, Values, WeightedDraws
 from symcrb.verification.audit.variations import Variation, Variations
 from symcrb.verification.exploring import Assessment, find
 
@@ -79,7 +79,7 @@ class Chooser:
         self.trials.append(_Trial(fault, values, support, weight >= _LIKELIEST))
         return self.trials[-1]
 
-    def _blindness(self, values: Values, draws: Draws) -> float:
+    def _blindness(self, values: Values, draws: WeightedDraws) -> float:
         """Far from a pulse the FIM is tiny, in some unit. It is then so tiny that a step which
         the data could barely show changes it out of all proportion, and that has no unit."""
         shaped = [
@@ -124,11 +124,11 @@ class Chooser:
             )
 
 
-def _information(draws: Draws) -> np.ndarray:
+def _information(draws: WeightedDraws) -> np.ndarray:
     return draws.weights @ np.square(draws.scores)
 
 
-def _remoteness(draws: Draws) -> float:
+def _remoteness(draws: WeightedDraws) -> float:
     """How far the rule's thresholds lie from the draws, in the log of standard deviations."""
     if draws.margins is None:
         return 0.0

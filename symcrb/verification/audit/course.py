@@ -1,23 +1,28 @@
 """The course of an audit: a full look at a few points, and then a hunt among many others."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from symcrb.deadline import TimeLimit
+from symcrb.model.linear.model import LinearModel
+from symcrb.moments.estimates import Estimator
+from symcrb.verification.audit.declared import Declared
 from symcrb.verification.audit.inspection import Inspection
+from symcrb.verification.audit.linear import Linear
 from symcrb.verification.audit.points import given_rows, is_complete
-from symcrb.verification.audit.subject import Subject, Unauditable, Values
+from symcrb.verification.audit.subject import Unauditable, Values
 from symcrb.verification.verdict import Verdict
 
 
-def audit(make_subject: Callable[[], Subject], values: Mapping[Any, Any] | None) -> Verdict:
+def audit(problem: Any, estimator: Estimator | None, values: Mapping[Any, Any] | None) -> Verdict:
+    kind = Linear if isinstance(problem.source.model, LinearModel) else Declared
     inspections: list[Inspection] = []
 
     def work() -> Verdict:
-        inspections.append(inspection := Inspection(make_subject()))
+        inspections.append(inspection := Inspection(kind(problem, estimator)))
         enough = time.thread_time() + TimeLimit.AUDIT.seconds / 3
         with np.errstate(all="ignore"):
             for refuted in _looks(inspection, given_rows(inspection.subject, values)):

@@ -9,20 +9,21 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.errors import NoFormulaError
+from symcrb.estimators.formulas import FormulaEstimator
 from symcrb.model import Sample
-from symcrb.model.estimators import declared_estimates, is_function
-from symcrb.model.functions import BatchFunction, constants_of
+from symcrb.model.functions import BatchFunction
+from symcrb.moments.estimates import Estimator
 from symcrb.verification.audit.arrays import evaluator
 from symcrb.verification.audit.laws import Sampler, ScalarLaw, VectorLaw
 from symcrb.verification.audit.moments import cell_weights
 from symcrb.verification.audit.subject import (
     MOST_NUMBERS,
     QUICK,
-    Draws,
     Subject,
     Support,
     Unauditable,
     Values,
+    WeightedDraws,
     uniforms,
 )
 from symcrb.verification.audit.thresholds import placed
@@ -33,12 +34,11 @@ _PILOT_DRAWS = 128
 
 
 class Declared(Subject):
-    """`observations` and `regions` are as the user wrote them."""
+    """It reads the observations and the regions as the user wrote them."""
 
-    def __init__(
-        self, problem: Any, observations: Any, regions: Mapping[Support, Any], estimator: Any
-    ) -> None:
-        model = problem.model
+    def __init__(self, problem: Any, estimator: Estimator | None) -> None:
+        self.source, model = problem.source, problem.source.model
+        observations, regions = self.source.as_written
         self.problem, self.regions, self.estimator, self.notes = problem, regions, estimator, []
         self.size, self.true = len(problem.params), model.true
         self.unknowns = [symbol.name for symbol in model.unknowns]
@@ -46,7 +46,7 @@ class Declared(Subject):
             np.array([[p.name == u for u in self.unknowns] for p in problem.params]) * 1.0
         )
         self.selects = len(regions) != 1
-        self.has_formulas = problem.select_function is None
+        self.has_formulas = self.source.function is None
         self.null = {symbol.name: 0.0 for symbol in model.null}
         self.names = problem.bound(estimator).names
         self.symbols = self._symbols()
@@ -66,16 +66,7 @@ class Declared(Subject):
     def _symbols(self) -> dict[str, sp.Symbol]:
         twins = self.names.twins
         self.originals = {symbol.name: symbol for symbol in twins}
-        optional = set()
-        for function, role in (
-            (self.problem.select_function, "rule"),
-            (self.estimator, "estimator"),
-        ):
-            if is_function(function):
-                optional |= {
-                    name for name, needed in constants_of(function, role).items() if not needed
-                }
-        optional -= {symbol.name for symbol in self.problem.model.names.twins}
+        optional = self.optional(self.source.function)
         return {t.name: t for t in twins.values() if t.name not in {*self.null, *optional}}
 
     def _law(self, observation: Any, as_read: Any) -> ScalarLaw | VectorLaw:
@@ -89,7 +80,7 @@ class Declared(Subject):
 
     def _whole(self) -> set[str]:
         """A symbol may need to be whole without being declared so, as a binomial's n does."""
-        demands = sp.Tuple(*(c for o in self.problem.model.free for c, _ in o.constraints))
+        demands = sp.Tuple(*(c for o in self.source.model.free for c, _ in o.constraints))
         floored = {symbol.name for call in demands.atoms(sp.floor) for symbol in call.free_symbols}
         return {n for n, symbol in self.symbols.items() if symbol.is_integer or n in floored}
 
@@ -111,7 +102,7 @@ class Declared(Subject):
                     movable.remove(name)
         return values
 
-    def pilot(self, values: Values) -> Draws:
+    def pilot(self, values: Values) -> WeightedDraws:
         observed, scores = self._few(values)
         values = values | self.null
         value, shape = evaluator(values | _with_parts(observed)), (len(scores), 1)
@@ -120,14 +111,14 @@ class Declared(Subject):
         return draws._replace(margins=np.hstack(margins) if margins else None)
 
     def _few(self, values: Values) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        self.problem.bind(values, self.names)
+        self.source.bind(values, self.names)
         draw, width = self._sampler(values | self.null, is_rough=True)
         if width * _PILOT_DRAWS > MOST_NUMBERS:
             raise Unauditable(f"one draw needs {width:,} numbers, which is too many to sample")
         return draw(np.random.default_rng(0).uniform(1e-9, 1, (_PILOT_DRAWS, width)))
 
-    def draws(self, values: Values, seed: int, effort: float) -> Iterator[Draws]:
-        self.problem.bind(values, self.names)
+    def draws(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
+        self.source.bind(values, self.names)
         values = values | self.null
         return (
             self._integrated(values, effort)
@@ -135,7 +126,7 @@ class Declared(Subject):
             else self._sampled(values, seed, effort)
         )
 
-    def _integrated(self, values: Values, effort: float) -> Iterator[Draws]:
+    def _integrated(self, values: Values, effort: float) -> Iterator[WeightedDraws]:
         (law,) = self.laws
         assert isinstance(law, ScalarLaw)
         regions = sp.Tuple(*self.regions.values())
@@ -143,7 +134,7 @@ class Declared(Subject):
         bases = [p.base for p in regions.atoms(sp.Pow)] + [a.args[0] for a in regions.atoms(sp.Abs)]
         parts = [*regions.atoms(sp.Rel), *(sp.Gt(base, 0, evaluate=False) for base in bases)]
 
-        def at(x: np.ndarray) -> Draws:
+        def at(x: np.ndarray) -> WeightedDraws:
             density, scores = law.density(values, x), law.columns(law.score, values, x)
             live = (density > 0) & np.isfinite(scores).all(axis=1)
             inside = np.where(live, x, x[live][0] if live.any() else x)  # rules see valid data only
@@ -170,7 +161,7 @@ class Declared(Subject):
             draws = draws._replace(curvatures=law.columns(curvature, values, places))
         return iter([draws._replace(weights=fine), draws._replace(weights=coarse)])
 
-    def _sampled(self, values: Values, seed: int, effort: float) -> Iterator[Draws]:
+    def _sampled(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
         draw, width = self._sampler(values, is_rough=False)
         blur = None
         for uniform in uniforms(width, seed, effort, width):
@@ -194,7 +185,9 @@ class Declared(Subject):
 
         return draw, sum(widths)
 
-    def _judged(self, values: Values, observed: dict[str, np.ndarray], scores: np.ndarray) -> Draws:
+    def _judged(
+        self, values: Values, observed: dict[str, np.ndarray], scores: np.ndarray
+    ) -> WeightedDraws:
         count = len(scores)
         value = evaluator(values | _with_parts(observed))
 
@@ -208,15 +201,15 @@ class Declared(Subject):
             return np.hstack([block.reshape(count, -1) for block in blocks])
 
         selected = np.zeros((count, self.size), bool)
-        if (rule := self.problem.select_function) is not None:
+        if (rule := self.source.function) is not None:
             selected = BatchFunction(rule, "rule", values, self.size).select(rows())
         for support, region in reversed(list(self.regions.items())):
             selected[column(region).astype(bool)] = np.isin(range(self.size), support)
 
-        draws = Draws(np.full(count, 1 / count), selected, scores, None)
+        draws = WeightedDraws(np.full(count, 1 / count), selected, scores, None)
         estimates = None if self.estimator is None else np.zeros(selected.shape)
-        if is_function(self.estimator):
-            function = BatchFunction(self.estimator, "estimator", values, self.size)
+        if self.estimator and self.estimator.function:
+            function = BatchFunction(self.estimator.function, "estimator", values, self.size)
             estimates = function.estimate(rows(), selected, False)
         elif estimates is not None:
             for support in cell_weights(draws):
@@ -228,10 +221,12 @@ class Declared(Subject):
     def _formulas(self, support: Support) -> Mapping[int, sp.Expr]:
         if not support:
             return {}
-        if isinstance(self.estimator, Mapping):
-            return declared_estimates(self.estimator, support, self.problem.params)
+        if isinstance(
+            self.estimator, FormulaEstimator
+        ):  # as written, and not as the library reads them
+            return self.estimator.of(support, self.problem.params)
         try:  # the moments of the library's solution are checked, but not the solution itself
-            column = self.problem.given(support).estimates(self.estimator).column
+            column = self.source.region(support).estimates(self.estimator).column
         except NoFormulaError as reason:
             raise Unauditable(f"{reason}: check without this estimator") from None
         return {position: column[position] for position in support}

@@ -7,7 +7,7 @@ import numpy as np
 
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError, RegularityError
-from symcrb.verification.audit.moments import BLURS, Moments, cell_weights
+from symcrb.verification.audit.moments import BLURS, DirectMoments, cell_weights
 from symcrb.verification.audit.readings import Reading, Readings
 from symcrb.verification.audit.subject import QUICK, Subject, Values
 from symcrb.verification.verdict import Verdict
@@ -36,13 +36,13 @@ class Inspection:
 
     def visit(self, values: Values) -> Verdict | None:
         """A refutation, if there is one at these values."""
-        moments = Moments(self.subject, values, self.points, 1)
+        moments = DirectMoments(self.subject, values, self.points, 1)
         self.points += 1
         return self.confirmed(self._differences(moments, values), values)
 
     def glance(self, values: Values) -> list[Difference]:
         """The main results alone, and roughly. Nothing if the audit distrusts its own numbers."""
-        moments = Moments(self.subject, values, self.points, QUICK)
+        moments = DirectMoments(self.subject, values, self.points, QUICK)
         if not moments.is_sound:
             return []
         self.points += 1
@@ -53,14 +53,18 @@ class Inspection:
         if not (suspects := {found.job for found in differences if found.excess.max() > 1}):
             return None
         self.in_doubt = True
-        moments = Moments(self.subject, values, 1000 + self.points, _SECOND_EFFORT)
+        moments = DirectMoments(self.subject, values, 1000 + self.points, _SECOND_EFFORT)
         again = self._differences(moments, values, suspects)
         self.in_doubt = False
         wrong = (found for found in again if found.excess.max() > 1)
         return next((self._refuted(d.reading, d.excess > 1, values) for d in wrong), None)
 
     def _differences(
-        self, moments: Moments, values: Values, only: set[str] | None = None, is_quick: bool = False
+        self,
+        moments: DirectMoments,
+        values: Values,
+        only: set[str] | None = None,
+        is_quick: bool = False,
     ) -> list[Difference]:
         likeliest = max(cell_weights(moments.first).values())
         chooses = likeliest < _SURE or self.subject.is_integrated or not self.subject.selects

@@ -53,7 +53,7 @@ class ScalarLaw:
 
     def rule(
         self, values: Values, probe: nodes.Probe, panels: int, negligible: float
-    ) -> nodes.Rule:
+    ) -> nodes.NodeRule:
         """Its weights include the density."""
         value = evaluator(values)
         low, high = float(value(self.domain.lo)), float(value(self.domain.hi))
@@ -61,7 +61,7 @@ class ScalarLaw:
             raise Unauditable(f"the domain of {self.name} is empty")
         if self.domain.table:
             places = np.unique([float(value(at)) for at, _ in self.domain.table])
-            rule = nodes.Rule(places, np.ones(len(places)), np.ones(len(places)))
+            rule = nodes.NodeRule(places, np.ones(len(places)), np.ones(len(places)))
         else:
             whole = np.round if self.domain.discrete else np.asarray
             top = nodes.peak(
@@ -86,7 +86,7 @@ class ScalarLaw:
             raise Unauditable(
                 f"the audit finds a total probability of {fine.sum():.9g} for {self.name}"
             )
-        return nodes.Rule(places, fine, coarse)
+        return nodes.NodeRule(places, fine, coarse)
 
     def sampler(self, values: Values, is_rough: bool) -> Sampler:
         def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

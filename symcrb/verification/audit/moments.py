@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcrb.verification.audit.subject import QUICK, REPLICATES, Draws, Subject, Support, Values
+from symcrb.verification.audit.subject import (
+    QUICK,
+    REPLICATES,
+    Subject,
+    Support,
+    Values,
+    WeightedDraws,
+)
 
 Key = tuple[Any, str]  # a support or the name of a bound, and a field
 Tallies = Mapping[
@@ -27,7 +34,7 @@ class Measured(NamedTuple):
     scale: np.ndarray  # what a small difference is small against
 
 
-def cell_weights(draws: Draws) -> Counter[Support]:
+def cell_weights(draws: WeightedDraws) -> Counter[Support]:
     packed = np.packbits(draws.selected, axis=1)
     codes = packed[:, 0] if packed.shape[1] == 1 else packed.view(f"V{packed.shape[1]}")[:, 0]
     _, first, which = np.unique(codes, True, True)
@@ -35,7 +42,7 @@ def cell_weights(draws: Draws) -> Counter[Support]:
     return Counter(dict(zip(supports, np.bincount(which, draws.weights), strict=True)))
 
 
-class Moments:
+class DirectMoments:
     """`cells` are the likeliest supports, so far as they are likely enough to measure."""
 
     def __init__(self, subject: Subject, values: Values, seed: int, effort: float) -> None:
@@ -64,7 +71,7 @@ class Moments:
         slack = 1e-5 if self.subject.is_integrated else 1e-3
         return bool(np.isfinite(error).all() and (np.abs(mean) <= 6 * error + slack * size).all())
 
-    def _tallies(self, draws: Draws) -> Tallies:
+    def _tallies(self, draws: WeightedDraws) -> Tallies:
         errors = draws.selected * (0 if draws.estimates is None else draws.estimates - self.truth)
         z = np.column_stack([np.ones(len(errors)), draws.scores, errors])
         z = z if draws.curvatures is None else np.hstack([z, draws.curvatures])

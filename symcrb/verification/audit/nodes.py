@@ -26,7 +26,7 @@ _FINE, _COARSE = _weights(_NODES), np.zeros(len(_NODES))
 _COARSE[::2] = _weights(_NODES[::2])
 
 
-class Rule(NamedTuple):
+class NodeRule(NamedTuple):
     places: np.ndarray  # rising
     fine: np.ndarray
     coarse: np.ndarray
@@ -48,10 +48,10 @@ def peak(log_density: Curve, low: float, high: float, is_rough: bool) -> float:
     return float(top)
 
 
-def for_sum(low: float, high: float, centre: float) -> Rule:
+def for_sum(low: float, high: float, centre: float) -> NodeRule:
     places = np.arange(max(low, centre - _HALF_WINDOW), min(high, centre + _HALF_WINDOW) + 1)
     near = np.abs(places - centre) <= _HALF_WINDOW // 8
-    return Rule(places, np.ones(len(places)), near.astype(float))
+    return NodeRule(places, np.ones(len(places)), near.astype(float))
 
 
 def for_integral(
@@ -61,7 +61,7 @@ def for_integral(
     landmarks: Iterable[float],
     panels: int,
     negligible: float,
-) -> Rule:
+) -> NodeRule:
     """No panel holds more than about 1 / `panels` of the integral. A `negligible` share of it
     is not worth refining."""
     edges = _edges(low, high, landmarks)
@@ -96,7 +96,7 @@ def for_integral(
     inner = np.abs(places) < _COARSE_REACH[1]
     for end in filter(np.isfinite, (low, high)):
         inner &= np.abs(places - end) > max(1e-13 * abs(end), _COARSE_REACH[0])
-    return Rule(places.ravel(), (half * _FINE).ravel(), (half * _COARSE * inner).ravel())
+    return NodeRule(places.ravel(), (half * _FINE).ravel(), (half * _COARSE * inner).ravel())
 
 
 def _places(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

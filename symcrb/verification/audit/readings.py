@@ -1,16 +1,20 @@
 """What the problem itself says at one point: by `evaluate`, by its formulas, and by identities."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from symcrb.bounds import audited
+from symcrb.bounds.selective import UnbiasedBound
 from symcrb.compiler.kernels import kernel
 from symcrb.errors import NoFormulaError
+from symcrb.moments.bound import Bound
 from symcrb.special import explicit
-from symcrb.verification.audit.moments import Key, Measured, Moments
+from symcrb.verification.audit.moments import DirectMoments, Key, Measured
 from symcrb.verification.audit.subject import Support, Values
 
 _MAIN_CELLS, _CELLS_BY_FORMULA = 2, 4
@@ -30,7 +34,7 @@ Job = Callable[[], list[Reading]]
 
 
 class Readings:
-    def __init__(self, moments: Moments, values: Values) -> None:
+    def __init__(self, moments: DirectMoments, values: Values) -> None:
         self.moments, self.subject, self.values = moments, moments.subject, values
         self.problem, self.estimator = self.subject.problem, self.subject.estimator
 
@@ -39,43 +43,27 @@ class Readings:
         problem, cells = self.problem, self.moments.cells
         for support in cells[: _MAIN_CELLS if only_main else None]:
             yield f"the cell {problem.label(support)}", partial(self._cell, support)
-        names = ["unbiased"] * bool(cells)
-        if not only_main:
-            names = ["oracle", "inclusion", *names]
-            names += ["risk", *["biased"] * bool(cells)] * (self.estimator is not None)
-        for name in names:
-            result = self._result(name, cells)
-            yield f"the {result.title}", partial(self._errors, name, result)
+        for bound in [UnbiasedBound()] if only_main else audited(self.estimator):
+            if bound.uses_every_cell and not bound.is_risk:  # only these cells have enough draws
+                bound = replace(bound, supports=tuple(sorted(cells)))
+            if bound.supports != ():
+                yield f"the {bound.title}", partial(self._errors, bound)
         if self.subject.has_formulas and not only_main:
             yield "the formulas", self._all_formulas
-
-    def _result(self, name: str, cells: Sequence[Support]) -> Any:
-        """It is kept, since it derives its formulas when first evaluated."""
-        problem, supports = self.problem, tuple(sorted(cells))
-        make = {
-            "oracle": problem.oracle_bound,
-            "inclusion": problem.inclusion_bound,
-            "risk": partial(problem.risk, self.estimator),
-            "unbiased": partial(problem.bound, supports=supports),
-            "biased": partial(problem.bound, self.estimator, supports=supports),
-        }[name]
-        if (key := (name, supports if name.endswith("biased") else ())) not in self.subject.results:
-            self.subject.results[key] = make()
-        return self.subject.results[key]
 
     def _all_formulas(self) -> list[Reading]:
         cells = self.moments.cells
         readings = [r for support in cells[:_CELLS_BY_FORMULA] for r in self._formulas(support)]
-        is_whole = 1 < len(cells) == len(getattr(self.problem, "regions", ()))
+        is_whole = 1 < len(cells) == self.problem.source.count
         return readings + (self._totals() if is_whole else [])
 
-    def _given_to(self, *holders: Any) -> Values:
+    def _given_to(self, holder: Any) -> Values:
         """A result refuses the constants that only an estimator names."""
-        known = {symbol.name for holder in holders for symbol in holder.names.twins}
+        known = {symbol.name for symbol in holder.names.twins}
         return {n: v for n, v in self.values.items() if n in known or n not in self.subject.symbols}
 
     def _reading(self, title: str, key: Key, value: Any, error: Any = 0.0) -> Reading:
-        return Reading(title, value, error, self.moments.measured[key], key[0] != "oracle")
+        return Reading(title, value, error, self.moments.measured[key])
 
     def _cell(self, support: Support) -> list[Reading]:
         cell, fields = self.problem.given(support), ["probability", "log_probability", "fim"]
@@ -85,7 +73,7 @@ class Readings:
             result = cell.evaluate(self._given_to(cell))
         else:
             result = cell.evaluate(
-                self._given_to(self._result("biased", [support])),
+                self._given_to(self.problem.bound(self.estimator, supports=[support])),
                 estimator=self.estimator,
             )
             fields += ["bias", "bias_gradient"]
@@ -99,8 +87,12 @@ class Readings:
             for field in fields
         ]
 
-    def _errors(self, name: str, errors: Any) -> list[Reading]:
-        fields = ("msse_diagonal", "mse_diagonal")
+    def _errors(self, bound: Bound) -> list[Reading]:
+        name, errors, fields = (
+            bound.name,
+            self.problem.errors(bound),
+            ("msse_diagonal", "mse_diagonal"),
+        )
         if not np.isfinite(self.moments.measured[name, fields[0]].value).any():
             return []
         result, readings = errors.evaluate(self._given_to(errors)), []
@@ -110,8 +102,9 @@ class Readings:
                 error = error + _SAMPLING_RTOL * np.abs(value).sum() / 4
             if result.method != "sampling" or np.all(getattr(result, "converged", True)):
                 title = f"the {field} of the {errors.title}, by {result.method}"
+                measured = self.moments.measured[name, field]
                 readings.append(
-                    self._reading(title, (name, field), value, error)._replace(method=result.method)
+                    Reading(title, value, error, measured, bound.uses_rule, result.method)
                 )
         return readings
 
@@ -120,29 +113,31 @@ class Readings:
         if (log := _closed(cell)) is None:
             return []
         slope = self._gradient(sp.ImmutableMatrix([log])).T
-        formulas = {
+        written = {
             "probability": ("the written-out probability", _written_out(cell.probability)),
             "fim": ("the written-out FIM", _written_out(cell.fim)),
-            "score_mean": ("the identity grad log pi = E[s]", slope),
         }
+        formulas = written | {"score_mean": ("the identity grad log pi = E[s]", slope)}
         if (support, "hessian") in self.moments.measured:
             formulas["hessian"] = (
                 "the identity hess log pi = J + E[hess log f]",
                 self._gradient(slope),
             )
-        if self.estimator is not None and support and not callable(self.estimator):
+        if self.estimator is not None and support and self.estimator.function is None:
             bias = _unless_none(lambda: cell.bias(self.estimator))
             if bias is not None and not bias.has(sp.Integral, sp.Sum):
                 title = "the identity D + grad b = Cov(estimate, s)"
                 formulas["bias_gradient"] = title, self._gradient(bias)
-        readings = [
-            self._reading(f"{title} of {label}", (support, field), self._number(formula))
-            for field, (title, formula) in formulas.items()
-        ]
-        # Differentiating can leave a 0/0, which is no fault in the formula that was differentiated.
-        for reading in [r for r in readings if "identity" in r.title and np.isnan(r.value).any()]:
-            readings = [other for other in readings if other is not reading]
-            self.subject.notes.append(f"{reading.title}: not checked, as the derivative is NaN")
+        readings = []
+        for field, (title, formula) in formulas.items():
+            value = self._number(formula)
+            # Differentiating can leave a 0/0, which is no fault in what was differentiated.
+            if field not in written and np.isnan(value).any():
+                self.subject.notes.append(
+                    f"{title} of {label}: not checked, as the derivative is NaN"
+                )
+            else:
+                readings.append(self._reading(f"{title} of {label}", (support, field), value))
         return readings + (self._pointwise(support) if self.subject.is_integrated else [])
 
     def _pointwise(self, support: Support) -> list[Reading]:

@@ -1,15 +1,18 @@
 """What the audit needs of each kind of problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from symcrb.model.functions import constants_of
+from symcrb.model.selection import Support
+from symcrb.moments.estimates import Estimator
+
 Values = dict[str, Any]  # one point, by name
-Support = tuple[int, ...]
 
 REPLICATES = 16
 QUICK = 1 / 32  # the effort of a first look
@@ -24,7 +27,7 @@ class Unauditable(Exception):
     """The audit has no way to check this; that says nothing against the problem."""
 
 
-class Draws(NamedTuple):
+class WeightedDraws(NamedTuple):
     """Weighted observations: the nodes of a quadrature rule, or random draws."""
 
     weights: np.ndarray  # (n,), summing to 1
@@ -42,7 +45,7 @@ class Subject(ABC):
     """A problem and an estimator, as declared."""
 
     problem: Any
-    estimator: Any
+    estimator: Estimator | None
     size: int  # M
     true: Support
     unknowns: list[str]
@@ -58,24 +61,31 @@ class Subject(ABC):
     declared: Sequence[sp.Basic] = ()  # the laws' arguments and the regions, as written
     law_parts: Sequence[sp.Expr] = ()  # log densities, and the entries of means and covariances
 
-    @cached_property
-    def results(self) -> dict[Any, Any]:
-        """The problem's bounds and risks, so far as they have been asked for."""
-        return {}
-
     @abstractmethod
     def truth(self, values: Values) -> np.ndarray:
         """The parameter vector."""
 
     @abstractmethod
-    def draws(self, values: Values, seed: int, effort: float) -> Iterator[Draws]:
+    def draws(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
         """With an `effort` of 1 as the usual."""
 
     @abstractmethod
     def completed(self, values: Values, fixed: set[str], seed: int) -> Values:
         """Suited to each other, so far as the symbols that are not `fixed` allow."""
 
-    def pilot(self, values: Values) -> Draws:
+    def optional(self, rule: Callable[..., Any] | None) -> set[str]:
+        """The constants for which the user's functions have defaults, unless a law needs them."""
+        functions = {"rule": rule, "estimator": self.estimator and self.estimator.function}
+        named = (constants_of(f, role).items() for role, f in functions.items() if f)
+        return {name for each in named for name, needed in each if not needed} - {
+            symbol.name for symbol in self.problem.source.model.names.twins
+        }
+
+    def read(self, given: Values) -> Values:
+        """The user's values, in the form that the audit works with."""
+        return given
+
+    def pilot(self, values: Values) -> WeightedDraws:
         """A few draws, to judge the values by."""
         return next(self.draws(values, 0, QUICK))
 

@@ -5,7 +5,7 @@ import pytest
 import sympy as sp
 
 import symcrb as sc
-from symcrb.moments.linear.rules import Data
+from symcrb.model.linear.rules.rule import Data
 from tests.moments.linear.definitions import Simulation, above, largest, least_criterion
 
 SIGMA = 0.8
@@ -106,8 +106,8 @@ def test_exact_routes_agree_with_the_definitions(name):
 
     x = truth.x[:2000]
     residual = (np.abs(x - x @ (design @ np.linalg.pinv(design)).T) ** 2).sum(axis=1)
-    data = Data(problem.design, x @ design.conj(), residual, SIGMA, {})
-    np.testing.assert_array_equal(problem.rule.label(data), truth.masks[:2000])
+    data = Data(problem.source.model.design, x @ design.conj(), residual, SIGMA, {})
+    np.testing.assert_array_equal(problem.source.model.rule.label(data), truth.masks[:2000])
 
 
 SLOWEST = ("not nested, three dimensions", "chain, sigma unknown")

@@ -51,7 +51,7 @@ def test_formulas_give_the_numbers(design, rule, values):
     for item in [*items, problem.oracle_bound()]:
         expected = item.evaluate(values).mse.squeeze()
         np.testing.assert_allclose(at(item.mse, values), expected, rtol=1e-8, atol=1e-14)
-    cell = problem.given(list(problem.rule.candidates())[-1])
+    cell = problem.given(list(problem.source.candidates())[-1])
     result = cell.evaluate(values, estimator=sc.MSL)
     formulas = {name: getattr(cell, name) for name in ("probability", "fim", "crb")}
     formulas |= {name: getattr(cell, name)(sc.MSL) for name in ("bias", "bias_gradient")}

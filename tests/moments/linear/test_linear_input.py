@@ -9,7 +9,7 @@ import sympy as sp
 from scipy import sparse
 
 import symcrb as sc
-from symcrb.moments.linear.rules import Data
+from symcrb.model.linear.rules.rule import Data
 
 sigma, c = sp.symbols("sigma c", positive=True)
 ROWS, PAIR = [[1, 0], [1, 1], [1, 3]], [[0], [0, 1]]
@@ -149,7 +149,9 @@ def test_the_first_of_two_candidates_with_one_span_wins():
     design = np.outer([1, 2, 0.3], [1, 0.7])
     problem = sc.linear_problem(np.c_[design, [0, 1, 1]], 1, sc.AIC([[1], [0], [2]]))
     x = np.random.default_rng(0).normal(size=(500, 3))
-    masks = problem.rule.label(Data(problem.design, x @ problem.design.matrix, None, 1.0, {}))
+    masks = problem.source.model.rule.label(
+        Data(problem.source.model.design, x @ problem.source.model.design.matrix, None, 1.0, {})
+    )
     assert masks[:, 1].any() and not masks[:, 0].any()
     assert problem.given(0).evaluate({"theta": [1, 1, 1]}).probability == 0
 

@@ -73,7 +73,7 @@ def test_a_rotation_of_the_observations_changes_nothing(model):
 def test_cells_add_up_to_the_bound_which_is_above_the_inclusion_bound(model):
     design, theta, sigma, rule = model
     problem, values = sc.linear_problem(design, sigma, rule), {"theta": theta}
-    supports, whole = list(problem.rule.candidates()), problem.bound().evaluate(values)
+    supports, whole = list(problem.source.candidates()), problem.bound().evaluate(values)
     halves = (problem.bound(supports=supports[k::2]).evaluate(values).mse for k in (0, 1))
     assert_same(sum(halves), whole.mse)
     inclusion = problem.inclusion_bound().evaluate(values)

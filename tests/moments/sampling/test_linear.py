@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import lars_path, orthogonal_mp
 
 import symcrb as sc
+from symcrb.model.linear.rules.rule import Data
 from symcrb.moments.linear.least_squares import least_squares
-from symcrb.moments.linear.rules import Data
 from tests.moments.sampling.common import (
     assert_methods_agree,
     assert_within_errors,
@@ -72,7 +72,9 @@ def test_expressions_in_the_observations():
 
 def labels(rule, A, x):
     problem = sc.linear_problem(A, 1, rule)
-    return problem.rule.label(Data(problem.design, x @ A.conj(), None, 1.0, {}))
+    return problem.source.model.rule.label(
+        Data(problem.source.model.design, x @ A.conj(), None, 1.0, {})
+    )
 
 
 def batch(shape):
@@ -107,7 +109,9 @@ def test_least_squares_has_minimum_norm():
     A = A + 1j * A[::-1] ** 2
     A[:, 1] = 2 * A[:, 0]
     masks = np.random.default_rng(2).random((len(x), 7)) < 0.5
-    found = least_squares(sc.linear_problem(A, 1).design, x @ A.conj(), masks)
+    found = least_squares(
+        Data(sc.linear_problem(A, 1).source.model.design, x @ A.conj(), None, 1.0, {}), masks
+    )
     expected = [
         np.linalg.lstsq(A * mask, row, 1e-12)[0] for mask, row in zip(masks, x, strict=True)
     ]

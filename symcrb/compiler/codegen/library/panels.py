@@ -14,12 +14,12 @@ import numpy as np
 from symcrb.compiler.codegen.library.calls import labels, named
 from symcrb.compiler.codegen.library.number import is_nan, total
 from symcrb.compiler.codegen.library.peaks import LOG_RANGE, NEGLIGIBLE, Peak, PeakDetector
-from symcrb.compiler.codegen.library.running_sums import RunningSums, Term
+from symcrb.compiler.codegen.library.running_sums import RunningSums, Summand
 from symcrb.compiler.integration.rules import integral_rule
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, INF, NAN, Real
 
-Along = Callable[[Real, Real], Term]  # of the distance along a ray, and the error in that
+Along = Callable[[Real, Real], Summand]  # of the distance along a ray, and the error in that
 
 _TOLERANCE = 1e-12
 _MOST_PANELS = 1000

@@ -16,7 +16,7 @@ import numpy as np
 
 from symcrb.compiler.codegen.library.calls import named
 from symcrb.compiler.codegen.library.number import is_nan, total
-from symcrb.compiler.codegen.library.running_sums import Term
+from symcrb.compiler.codegen.library.running_sums import Summand
 from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Real
 
@@ -91,11 +91,11 @@ class PeakDetector(NamedTuple):
     rise: Sequence[Real]  # their changes from the node before
 
     @staticmethod
-    def fresh(example: Term, heaviest: Real, slope: Real) -> PeakDetector:
+    def fresh(example: Summand, heaviest: Real, slope: Real) -> PeakDetector:
         unknown = [NAN] * (1 + len(example.shapes) + len(example.edges) + len(example.phases))
         return PeakDetector(heaviest, slope, 0.0, NAN, NAN, unknown, unknown)
 
-    def after(self, term: Term, u: Real, stride: Real, is_wide: Real) -> PeakDetector:
+    def after(self, term: Summand, u: Real, stride: Real, is_wide: Real) -> PeakDetector:
         """With the next node, at u. A jump is never resolved, so it counts only while `is_wide`."""
         edges = [-_EDGE_STEEPNESS * ops.log(abs(edge)) for edge in term.edges]
         seen = [term.log_weight + u, *term.shapes, *edges, *term.phases]
@@ -137,7 +137,7 @@ class PeakDetector(NamedTuple):
         """The log of a bound on the rest of the ray, with room for a slope that flattens."""
         return self.last[0] + self.last_size + ops.log(-10 / self.slope)
 
-    def sees_more(self, example: Term) -> Real:
+    def sees_more(self, example: Summand) -> Real:
         """Whether a shape or an edge is still on its way up to a peak."""
         peaked = slice(1, 1 + len(example.shapes) + len(example.edges))
         pairs = zip(self.last[peaked], self.rise[peaked], strict=True)

@@ -17,13 +17,13 @@ from symcrb.compiler.codegen.library.calls import named
 from symcrb.compiler.codegen.library.number import is_nan
 from symcrb.compiler.codegen.library.panels import Along, march
 from symcrb.compiler.codegen.library.peaks import NEGLIGIBLE, Peak, find_peak
-from symcrb.compiler.codegen.library.running_sums import RunningSums, Term
+from symcrb.compiler.codegen.library.running_sums import RunningSums, Summand
 from symcrb.compiler.codegen.library.uncertainty import error_of, is_exact
 from symcrb.special import ops
 from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
 
 # At x = anchor + offset, from the anchor, the offset and the error in the offset.
-Integrand = Callable[[Real, Real, Real], Term]
+Integrand = Callable[[Real, Real, Real], Summand]
 Ray = Callable[[Real, Real, Real, RunningSums], RunningSums]
 
 
@@ -31,7 +31,7 @@ def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]
     def ray(start: Real, end: Real, direction: Real, tally: RunningSums) -> RunningSums:
         anchor, length = ops.select(direction > 0, start, end), 0.5 * (end - start)
 
-        def at(distance: Real, error: Real) -> Term:
+        def at(distance: Real, error: Real) -> Summand:
             return f(anchor, direction * distance, error)
 
         return _along(at, length, _ray_peak(lambda distance: at(distance, 0.0), length), tally)
@@ -88,7 +88,7 @@ def _over_pieces(
     return RunningSums(scale, [sign * part for part in sums], errors)
 
 
-def _ray_peak(f: Callable[[Real], Term], length: Real) -> Peak:
+def _ray_peak(f: Callable[[Real], Summand], length: Real) -> Peak:
     return find_peak(lambda u: u + f(ops.exp(u)).level(), ops.log(length))
 
 
@@ -127,7 +127,7 @@ def summed(
             direction > 0, (start, ops.ceil(half)), (end - 1, ops.floor(half))
         )
 
-        def term(k: Real, error: Real = 0.0) -> Term:
+        def term(k: Real, error: Real = 0.0) -> Summand:
             return f(anchor, direction * k, error)
 
         return ops.branch(length > 0, lambda: _ray_sum(term, length, tally, smooth), lambda: tally)
@@ -143,7 +143,7 @@ def summed(
 
 
 def _ray_sum(
-    term: Callable[..., Term], length: Real, tally: RunningSums, smooth: bool
+    term: Callable[..., Summand], length: Real, tally: RunningSums, smooth: bool
 ) -> RunningSums:
     most = _SMOOTH_FROM if smooth else _MOST_ROUGH_TERMS
 

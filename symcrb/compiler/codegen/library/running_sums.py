@@ -14,7 +14,7 @@ _LOWEST = -1e308
 _LOG_LONGEST = 14.0  # what a stretch of the range can hold, as against its highest level
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """The functions at one point, each as `exp(log_weight) * value`."""
 
     log_weight: Real
@@ -34,7 +34,7 @@ class Term(NamedTuple):
     def highest_level(self) -> Real:
         return _level(self.log_weight + self.weight_error, [*self.values, *self.errors])
 
-    def without_range_errors(self) -> Term:
+    def without_range_errors(self) -> Summand:
         """Drop the errors that are infinite or minute: they come from overflow or underflow."""
         doubt, *errors = (
             ops.select((error > 1e-150) & (error < INF), error, 0.0)
@@ -84,7 +84,7 @@ class RunningSums(NamedTuple):
         shrink = ops.exp(self.scale - top)
         return RunningSums(top, *([shrink * x for x in part] for part in (self.sums, self.errors)))
 
-    def with_term(self, weight: Real, term: Term) -> RunningSums:
+    def with_term(self, weight: Real, term: Summand) -> RunningSums:
         def added() -> RunningSums:
             scale, sums, errors = self.rescaled(level)
             values, doubts = term.scaled(-scale, 4)

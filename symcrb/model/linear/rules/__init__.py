@@ -1,0 +1,1 @@
+"""The named selection rules, one to a file."""

@@ -1,0 +1,135 @@
+"""Information criteria over listed candidates."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import ModelError
+from symcrb.model.constants import read_constant
+from symcrb.model.linear.rules.rule import (
+    Criterion,
+    Data,
+    Observed,
+    Rss,
+    Rule,
+)
+from symcrb.model.linear.symbols import Numbered
+from symcrb.model.selection import Members, Support
+
+Penalty: TypeAlias = float | sp.Expr | Callable[[int, int], float | sp.Expr]
+
+
+class GIC(Rule):
+    """`GIC(supports, tau)` selects the candidate with the least `RSS / sigma^2 + tau * size`.
+
+    `tau` is a number, an expression or a function `f(N, size)`. If sigma is a nuisance parameter,
+    the criterion is `N log RSS + tau * size`.
+    """
+
+    def __init__(self, supports: Iterable[Members], tau: Penalty) -> None:
+        if not isinstance(supports, Iterable) or not (listed := list(supports)):
+            raise ModelError(f"GIC needs a list of candidate supports, not {supports!r}")
+        self._declared = [tuple(s) if isinstance(s, Iterator) else s for s in listed]
+        is_function = isinstance(tau, sp.Lambda) or (callable(tau) and not isinstance(tau, sp.Expr))
+        self.tau: Any = (
+            tau if is_function else sp.Lambda(sp.symbols("n k", cls=sp.Dummy), _tau(tau))
+        )
+
+    def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
+        self.supports = [params.support(s, "a candidate support") for s in self._declared]
+        if len(set(self.supports)) < len(self.supports):
+            raise ModelError("GIC lists a candidate support twice")
+        try:
+            inspect.signature(self.tau).bind(rows, 1)
+        except (TypeError, ValueError):
+            raise ModelError("a function for tau must take (N, size)") from None
+        self.expressions = tuple(
+            len(s) * _tau(self.tau(rows, len(s))) if s else sp.S.Zero for s in self.supports
+        )
+        self.rows, self.uses_sigma, self.uses_residual = rows, sigma is not None, sigma is None
+        self._criterion = Criterion(self.supports, self.expressions, self.uses_residual)
+
+    def label(self, data: Data) -> np.ndarray:
+        design = data.design
+        self._criterion.require_residual(design)
+        coordinates = data.projections @ design.span(tuple(range(self.size))).pseudo_inverse.conj()
+        criteria = np.empty((len(self.supports), len(coordinates)))
+        masks = np.zeros((len(self.supports), self.size), bool)
+        alike: dict[bytes, np.ndarray] = {}
+        for k, support in enumerate(self.supports):
+            basis = design.span(support).basis
+            if design.rank < design.size:  # equal spans must tie, whatever the rounding
+                basis = alike.setdefault(((basis @ basis.conj().T).round(12) + 0).tobytes(), basis)
+            unexplained = coordinates - (coordinates @ basis.conj()) @ basis.T
+            criteria[k] = np.einsum("ij,ij->i", unexplained, unexplained.conj()).real
+            masks[k, list(support)] = True
+        if self.uses_residual:
+            assert data.residual is not None
+            criteria = design.rows * np.log(criteria + data.residual)
+        else:
+            criteria /= np.square(data.sigma)
+        return masks[np.argmin(criteria.T + self._criterion.penalties(data.constants), axis=1)]
+
+    def by_definition(self, seen: Observed) -> np.ndarray:
+        masks = np.array([np.isin(range(self.size), support) for support in self.supports])
+        criteria = []
+        for mask in masks:
+            rss, size = seen.rss(np.tile(mask, (len(seen.x), 1))), int(mask.sum())
+            misfit = self.rows * np.log(rss) if seen.sigma is None else rss / seen.sigma**2
+            criteria.append(misfit + (size and size * seen.number(self.tau(self.rows, size))))
+        return masks[np.argmin(criteria, axis=0)]
+
+    def criterion(self) -> Criterion:
+        return self._criterion
+
+    def always_selected(self) -> Support:
+        return tuple(set.intersection(*map(set, self.supports)))
+
+    def allows(self, support: Support) -> bool:
+        return support in self.supports
+
+    def count(self) -> int:
+        return len(self.supports)
+
+    def candidates(self) -> Iterator[Support]:
+        return iter(self.supports)
+
+    def condition(self, support: Support, projections: list[sp.Expr], rss: Rss) -> sp.Basic:
+        k, tests = self.supports.index(support), []
+        for j, other in enumerate(self.supports):
+            # Each pair is compared the same way round in both cells, so that they are complements.
+            first, second = sorted((j, k))
+            rise = self.expressions[second] - self.expressions[first]
+            before, after = rss(self.supports[first]), rss(self.supports[second])
+            if self.uses_residual:
+                wins = sp.expand(before - after) > (sp.exp(rise / self.rows) - 1) * after
+            else:
+                wins = sp.expand(before - after) > rise
+            if other != support:
+                tests.append(wins if k == second else ~wins)
+        return sp.And(*tests)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} over {len(self._declared)} candidates"
+
+
+class AIC(GIC):
+    """`AIC(supports)`: GIC with `tau = 2`."""
+
+    def __init__(self, supports: Iterable[Members]) -> None:
+        super().__init__(supports, 2)
+
+
+class MDL(GIC):
+    """`MDL(supports)`, also called BIC: GIC with `tau = log N`."""
+
+    def __init__(self, supports: Iterable[Members]) -> None:
+        rows, size = sp.symbols("n k", cls=sp.Dummy)
+        super().__init__(supports, sp.Lambda((rows, size), sp.log(rows)))
+
+
+def _tau(value: object) -> sp.Expr:
+    return read_constant(value, "the penalty tau")

@@ -1,0 +1,46 @@
+"""Keeping the largest projections."""
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import ModelError
+from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Rss, squared
+from symcrb.model.linear.symbols import Numbered
+from symcrb.model.selection import Support
+
+
+class Largest(FixedSize):
+    """`Largest(k)` selects the k largest `abs(a_m'x)`; with `signed`, the k largest `a_m'x`."""
+
+    def __init__(self, k: int, signed: bool = False) -> None:
+        super().__init__(k)
+        self.signed = bool(signed)
+
+    def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
+        if self.k > self.size:
+            raise ModelError(f"{self!r} cannot select from the {self.size} columns of A")
+        if self.signed and not params[0].is_real:
+            raise ModelError("complex projections have no order: use Largest(k) with signed=False")
+
+    def label(self, data: Data) -> np.ndarray:
+        return Ranking(self.k, self.signed).label(data.projections)
+
+    def by_definition(self, seen: Observed) -> np.ndarray:
+        projections = seen.x @ seen.A.conj()
+        sizes = projections.real if self.signed else np.abs(projections)
+        return np.argsort(np.argsort(-sizes, axis=1, kind="stable"), axis=1) < self.k
+
+    def ranking(self) -> Ranking:
+        return Ranking(self.k, self.signed)
+
+    def condition(self, support: Support, projections: list[sp.Expr], rss: Rss) -> sp.Basic:
+        sizes = [p if self.signed else squared(p) if p.has(sp.I) else abs(p) for p in projections]
+        others = [m for m in range(self.size) if m not in support]
+        return sp.And(*(_beats(sizes[m], sizes[j], m < j) for m in support for j in others))
+
+    def __repr__(self) -> str:
+        return f"Largest({self.k}{', signed=True' * self.signed})"
+
+
+def _beats(size: sp.Expr, other: sp.Expr, wins_ties: bool) -> sp.Basic:
+    return size >= other if wins_ties else size > other

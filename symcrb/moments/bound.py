@@ -1,0 +1,122 @@
+"""What a bound or a risk is: a term for each cell, made of that cell's conditional moments.
+
+The moments are sympy matrices on one route and stacks of arrays on another. A bound only says
+which of them to take, so it is written once.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import sympy as sp
+
+from symcrb.errors import NoFormulaError, RegularityError
+from symcrb.model.linear.points import Points
+from symcrb.model.selection import Support
+from symcrb.moments.estimates import Estimator
+from symcrb.moments.request import Request
+from symcrb.moments.result import Estimate, Fields
+from symcrb.moments.sampling.errors import ErrorQuestion
+from symcrb.moments.sampling.simulator import Layout
+
+Matrix = TypeVar("Matrix", sp.ImmutableMatrix, np.ndarray)
+
+
+class CellView(Protocol):
+    """Given one cell. Each matrix has a row for every parameter, zero outside the support."""
+
+    support: Support
+
+    @property
+    def is_empty(self) -> bool:
+        """If so, at any values; and then it has no moments."""
+
+    def bias(self, estimator: Estimator) -> Any: ...
+
+    def covariance(self, estimator: Estimator) -> Any: ...
+
+    def least_covariance(self, estimator: Estimator | None) -> Any:
+        """`H inv(J) H'`, for H the gradient of this estimator's mean, or of an unbiased one's."""
+
+    def ordinary_crb(self) -> Any:
+        """Of the selected model, as if there had been no selection."""
+
+
+class Cells(Protocol):
+    """The cells to sum over."""
+
+    true: Support
+
+    def __iter__(self) -> Iterator[CellView]: ...
+
+    def selecting(self, position: int) -> Iterable[CellView]:
+        """The one event that this parameter is selected, as a cell that selects it alone."""
+
+    def dropping(self, position: int) -> Any:
+        """The opposite event, which has only a probability."""
+
+
+class Term(NamedTuple):
+    """For each unit of the event's probability. What is None is zero."""
+
+    event: Any
+    covariance: Any = None
+    bias: Any = None
+    missed: Support | None = None  # the parameters set to 0, if not all those outside the support
+
+
+def second_moments(covariance: Matrix, bias: Matrix, missed: Matrix) -> tuple[Matrix, Matrix]:
+    """A term's selected error and whole error, as `E[e e']`. Arrays may be stacks."""
+
+    def outer(column: Matrix) -> Matrix:
+        return column @ (column.mT if isinstance(column, np.ndarray) else column.T)
+
+    return covariance + outer(bias), covariance + outer(bias - missed)
+
+
+@dataclass(frozen=True)
+class Bound(ABC):
+    """A bound or a risk, apart from any problem. `supports` are the cells to sum, if not all."""
+
+    estimator: Estimator | None = None
+    supports: tuple[Support, ...] | None = None
+
+    title: ClassVar[str]
+    audience: ClassVar[str]  # whom it bounds
+    name: ClassVar[str]  # in the columns of a CSV file, and in the audit
+    part: ClassVar[str]  # in the names of generated functions
+
+    is_risk: ClassVar[bool] = False  # an actual error, which is not sampled from below
+    diagonal_only: ClassVar[bool] = False  # if so, `msse` and `mse` are columns
+    uses_rule: ClassVar[bool] = True  # if not, its one cell always selects the true support
+    uses_every_cell: ClassVar[bool] = False  # then their probabilities can be added up for free
+    scores_nulls: ClassVar[bool] = False  # it needs the scores of the null parameters too
+    is_entrywise: ClassVar[bool] = False  # independent entries have terms of their own
+
+    @abstractmethod
+    def terms(self, cells: Cells) -> Iterator[Term]:
+        """Its formula."""
+
+    @abstractmethod
+    def question(self, layout: Layout) -> ErrorQuestion:
+        """What sampling tallies for it."""
+
+    def linear_shortcut(self, points: Points, request: Request) -> Fields:
+        """Its value in a linear model, where that can be had without listing the cells."""
+        raise NoFormulaError(f"the {self.title} is summed cell by cell")
+
+    def require_candidates(  # noqa: B027
+        self, candidates: Iterable[Support], size: int, label: Callable[[Support], str]
+    ) -> None:
+        """Refuse a rule that it is not defined for. There may be countless candidates."""
+
+    def with_divergence(self, diagonal: Estimate) -> Estimate:
+        """After quadrature, NaN can only come of a moment that diverges."""
+        if np.isnan(diagonal.value).any():
+            raise RegularityError(
+                f"the {self.title} does not exist at these values: the estimator has no mean, or "
+                "the score has no variance"
+            )
+        return diagonal

@@ -1,0 +1,90 @@
+"""The sampling route of declared problems: which simulator each cell, bound and risk needs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.algebra.singular import Pinned, pinned_to
+from symcrb.moments.declared.regions import Region
+from symcrb.moments.declared.sums import CellSum
+from symcrb.moments.declared.sweep import SpecialPoints
+from symcrb.moments.estimates import CellQuery, Estimates
+from symcrb.moments.quadrature.special_points import Values, special_groups
+from symcrb.moments.request import Request
+from symcrb.moments.result import Result
+from symcrb.moments.sampled import Simulators, sampled_cell, sampled_errors
+from symcrb.moments.sampling.declared.estimators import Piece
+from symcrb.moments.sampling.declared.simulator import Blueprint, DeclaredSimulator
+
+Function = Callable[..., Any] | None  # the rule, if it is one
+
+
+def sample_cell(
+    region: Region,
+    query: CellQuery,
+    function: Function,
+    values: Values,
+    request: Request,
+    pinned: Pinned,
+) -> Result:
+    # The draws outside the event must select something else.
+    regions = {region.support: region.event, () if region.support else (0,): None}
+    estimator, statistic = query.estimator, query.statistic
+    blueprint = Blueprint.of(
+        region.model.pinned(pinned),
+        (region.event is None and function) or regions,
+        pieces=_pieces([region.estimates(estimator)], False, values, pinned) if estimator else None,
+        partial=True,
+        statistics=None if statistic is None else list(sp.Matrix([statistic])),
+    )
+    refusal = region.require_fixed if region.moves else None
+    return sampled_cell(*_simulators(blueprint, values), request, query, refusal)
+
+
+def sample_errors(
+    total: CellSum, function: Function, values: Values, request: Request, pinned: Pinned
+) -> Result:
+    model, bound, score, pieces = total.model, total.bound, None, None
+    rule = function or {region.support: region.event for region in total.partition}
+    if bound.scores_nulls:
+        score = [
+            pinned_to(sp.Add(*(o.score(p) for o in model.free)), (*model.null.items(), *pinned))
+            for p in model.params + model.nuisance
+        ]
+    partial = bound.supports is not None
+    if bound.estimator is not None:
+        subsets = (
+            bool(function) and not partial and bound.estimator.supports(model.declared_params)[1]
+        )
+        pieces = _pieces(total.estimates, subsets, values, pinned)
+    blueprint = Blueprint.of(
+        model.pinned(pinned),
+        rule if bound.uses_rule else {model.true: sp.true},
+        pieces=pieces,
+        partial=partial,
+        score=score,
+    )
+    return sampled_errors(*_simulators(blueprint, values), request, bound)
+
+
+def _pieces(
+    cells: Iterable[Estimates], subsets: bool, values: Values, pinned: Pinned
+) -> list[Piece]:
+    special = [estimates.pinned(pinned) for estimates in cells if estimates.support]
+    pieces = [estimates.estimator.piece(estimates, subsets) for estimates in special]
+    if groups := special_groups(set().union(*(e.provisos for e in special)), values):
+        raise SpecialPoints(groups)
+    return pieces
+
+
+def _simulators(blueprint: Blueprint, values: Values) -> tuple[Simulators, tuple[int, ...]]:
+    shape = np.broadcast_shapes(*(array.shape for array in values.values()))
+
+    def simulators() -> Iterator[tuple[tuple[int, ...], DeclaredSimulator]]:
+        for place, index in enumerate(np.ndindex(shape)):
+            point = {s: np.asarray(np.broadcast_to(a, shape)[index]) for s, a in values.items()}
+            yield (place,), DeclaredSimulator(blueprint, point)
+
+    return simulators, shape

@@ -1,0 +1,284 @@
+"""A linear model as a source of moments: by its own routes, or else as a general problem."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symcrb.deadline import kept
+from symcrb.errors import LimitError, ModelError, NoFormulaError
+from symcrb.model import GaussianVector
+from symcrb.model.linear.design import Design
+from symcrb.model.linear.model import LinearModel
+from symcrb.model.linear.points import THETA, Points, bind_points
+from symcrb.model.names import Names
+from symcrb.model.selection import Members, Support, not_a_candidate
+from symcrb.moments.bound import Bound
+from symcrb.moments.declared import quantities
+from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.estimates import CellQuery, Estimator
+from symcrb.moments.linear import algebra, simulation
+from symcrb.moments.linear.cell_by_cell import engine_for, listed_cell, listed_errors
+from symcrb.moments.linear.equivalent import MOST_CELLS, MOST_COLUMNS, Equivalent
+from symcrb.moments.linear.noise_coordinates import CellEngine
+from symcrb.moments.linear.orthogonal_threshold import thresholded_cell
+from symcrb.moments.linear.refinement import as_result
+from symcrb.moments.request import Options, Request, first_that_applies, first_willing
+from symcrb.moments.result import Fields, Result
+
+Exact = Callable[[Points, Request], Fields]  # for points that share a design
+Whole = Callable[[Points, Request], Result]
+_MOST_TOPIC_ROWS = 256
+_NORM = sp.Symbol("_norm", positive=True)
+
+
+class LinearSource:
+    vector_names = frozenset({THETA.name})
+
+    def __init__(self, model: LinearModel) -> None:
+        self.model, self.true, self.nuisance = model, model.true, model.nuisance
+        self.params: Sequence[sp.Symbol] = model.params
+        self.observations: Sequence[sp.Symbol] = model.observations
+        self.names = model.names
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what it has derived, which holds closures."""
+        return LinearSource, (self.model,)
+
+    @property
+    def count(self) -> int:
+        return 0 if self.model.rule.function else self.model.rule.count()
+
+    def candidates(self) -> Iterator[Support]:
+        return self.model.rule.candidates() if self.count else iter(())
+
+    def candidate(self, members: Members) -> Support:
+        if not self.model.rule.allows(support := self.model.params.support(members)):
+            raise not_a_candidate(support, self.candidates(), self.params)
+        return support
+
+    def describe(self, support: Support) -> str:
+        return repr(self.model.rule)
+
+    def cell_names(self, query: CellQuery) -> Names:
+        written = (part for part in (query.event, query.statistic) if part is not None)
+        symbols = set().union(*(part.free_symbols for part in written))
+        return self.model.names_with(
+            symbols | (query.estimator.symbols if query.estimator else set())
+        )
+
+    def bound_names(self, bound: Bound) -> Names:
+        return self.model.names_with(bound.estimator.symbols if bound.estimator else set())
+
+    def cell_formula(self, query: CellQuery, quantity: quantities.Quantity) -> Any:
+        general = self._for_cell(query, quantity.mentions_observations)
+        formula = general.source.cell_formula(general.query(query), quantity)
+        return general.outward(formula, quantity.parameter_axes)
+
+    def bound_formula(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
+        if self._is_entrywise(bound):
+            return self._entry_by_entry(bound, kind)
+        general = self._for_bound(bound)
+        matrix = general.source.bound_formula(general.bound(bound), kind)
+        if not bound.diagonal_only:
+            return general.outward(matrix, 2)
+        return general.outward(
+            matrix.reshape(len(self.params), general.parts) * sp.ones(general.parts, 1)
+        )
+
+    def evaluate_cell(
+        self, query: CellQuery, values: Mapping[Any, Any], options: Options
+    ) -> Result:
+        def in_general(points: Points, request: Request) -> Result:
+            _require_worthwhile(query.estimator, request)
+            general = self._for_cell(query, False)
+            asked = general.query(query)
+            known = general.values(points, general.source.cell_names(asked))
+            return general.result(general.source.evaluate_cell(asked, known, Options(*request)))
+
+        points = bind_points(self.model, values, self.cell_names(query).twins)
+        own: list[Exact] = []
+        is_plain = query.event is None and query.statistic is None
+        if is_plain:
+            own.append(partial(thresholded_cell, query))
+        if is_plain := is_plain and _knows(query.estimator):
+            own.append(partial(self._listed, partial(listed_cell, query)))
+        sampled = partial(simulation.sample_cell, query)
+        return _evaluate(points, own, None if is_plain else in_general, sampled, options)
+
+    def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
+        def in_general(points: Points, request: Request) -> Result:
+            _require_worthwhile(bound.estimator, request)
+            general = self._for_bound(bound)
+            asked = general.bound(bound)
+            known = general.values(points, general.source.bound_names(asked))
+            return general.result(general.source.evaluate_bound(asked, known, Options(*request)))
+
+        points = bind_points(self.model, values, self.bound_names(bound).twins)
+        own: list[Exact] = [bound.linear_shortcut]
+        if (is_plain := _knows(bound.estimator)) and bound.uses_rule:
+            own.append(partial(self._listed, partial(listed_errors, bound)))
+        sampled = partial(simulation.sample_errors, bound)
+        return _evaluate(points, own, None if is_plain else in_general, sampled, options)
+
+    def declared(self, topic: str, selecting: bool) -> DeclaredSource:
+        model, design, regions = self.model, self.model.design, None
+        if design.parts == 2:
+            raise ModelError(
+                f"{topic} needs real parameters. Declare a complex linear model with Problem and "
+                "ComplexGaussianVector, in the real and imaginary parts of theta"
+            )
+        if design.size > MOST_COLUMNS or design.rows > _MOST_TOPIC_ROWS:
+            raise LimitError(
+                f"{topic} works with formulas, so it takes a design of at most {_MOST_TOPIC_ROWS} "
+                f"rows and {MOST_COLUMNS} columns"
+            )
+        mean = self.names.outward(algebra.entries(design)) * sp.Matrix(self.params[:])
+        x = GaussianVector("x", mean, model.sigma**2 * sp.eye(design.rows))
+        if selecting and model.rule.count() > 1:
+            supports = tuple(islice(model.rule.candidates(), MOST_CELLS + 1))
+            if len(supports) > MOST_CELLS:
+                raise LimitError(
+                    f"{topic} takes a rule with at most {MOST_CELLS} candidate supports"
+                )
+            regions = {s: self.cell_formula(CellQuery(s), quantities.CONDITION) for s in supports}
+        return DeclaredSource([x], self.params[:], regions, self.true, self.nuisance)
+
+    @cached_property
+    def _equivalent(self) -> Callable[[tuple[Support, ...], bool], Equivalent]:
+        return kept(partial(Equivalent, self.model))
+
+    @cached_property
+    def _engine(self) -> Callable[[Design, str], CellEngine]:
+        return lru_cache(2)(partial(engine_for, self.model))
+
+    def _listed(
+        self,
+        route: Callable[[CellEngine, Points, Request], Fields],
+        points: Points,
+        request: Request,
+    ) -> Fields:
+        return route(self._engine(points.design, request.method), points, request)
+
+    def _for_cell(self, query: CellQuery, observed: bool) -> Equivalent:
+        observed |= query.statistic is not None or _reads_x(query.estimator)
+        if query.event is None:
+            return self._equivalent((query.support,), observed)
+        return self._equivalent((), True)
+
+    def _for_bound(self, bound: Bound) -> Equivalent:
+        listed = self.model.rule.candidates() if bound.supports is None else bound.supports
+        supports = tuple(islice(listed, MOST_CELLS + 1)) if bound.uses_rule else ()
+        if len(supports) > MOST_CELLS:
+            raise NoFormulaError(f"formulas are summed over at most {MOST_CELLS} cells")
+        return self._equivalent(supports, _reads_x(bound.estimator))
+
+    def _is_entrywise(self, bound: Bound) -> bool:
+        design = self.model.design
+        try:
+            self.model.rule.threshold(True)
+        except NoFormulaError:
+            return False
+        most = 16 * MOST_COLUMNS if isinstance(design, Design) else MOST_COLUMNS
+        return (
+            bound.is_entrywise
+            and _knows(bound.estimator)
+            and bound.supports is None
+            and not self.nuisance
+            and self.count > 2
+            and design.size <= most
+            and (
+                design.orthogonal
+                if isinstance(design, Design)
+                else algebra.gram(design)[0].is_diagonal()
+            )
+        )
+
+    def _entry_by_entry(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
+        """Derive one column's formulas, and give each of the independent entries a copy."""
+        model, single = self.model, self._one_column
+        (theta,), alone = single.params, single.bound_formula(bound, kind)[0]
+        kept, dropped = (
+            single.cell_formula(CellQuery(support), quantities.PROBABILITY)
+            for support in ((0,), ())
+        )
+        shift = -dropped * theta if kind == "mse" else sp.S.Zero
+        if bound.estimator is not None:
+            shift += (
+                kept
+                * single.cell_formula(CellQuery((0,), None, bound.estimator), quantities.BIAS)[0]
+            )
+        squares = self.names.outward(algebra.gram(model.design)[0].diagonal())
+
+        def copy(formula: sp.Expr, m: int) -> sp.Expr:
+            value = self.params[m] if model.is_true[m] else sp.S.Zero
+            return formula.xreplace({theta: value, _NORM: sp.sqrt(squares[m])})
+
+        everyone = range(len(squares))
+        diagonal = [copy(alone, m) if model.is_true[m] or bound.is_risk else 0 for m in everyone]
+        if bound.diagonal_only:
+            return sp.ImmutableMatrix(diagonal)
+        mean = [copy(shift, m) if model.is_true[m] else sp.S.Zero for m in everyone]
+        mirror = list(map(_conjugate, mean))
+        return sp.ImmutableMatrix(
+            [[diagonal[i] if i == j else mean[i] * mirror[j] for j in everyone] for i in everyone]
+        )
+
+    @cached_property
+    def _one_column(self) -> "LinearSource":
+        column = sp.Matrix([_NORM * sp.I ** (self.model.design.parts - 1)])
+        return LinearSource(LinearModel(column, self.model.sigma, self.model.rule, "all", ()))
+
+    def __repr__(self) -> str:
+        design = self.model.design
+        return f"<linear Problem, {design.rows} x {design.size}, with {self.model.rule!r}>"
+
+
+def _knows(estimator: Estimator | None) -> bool:
+    """Whether the cells' own moments give this estimator's."""
+    return estimator is None or estimator.is_least_squares
+
+
+def _require_worthwhile(estimator: Estimator | None, request: Request) -> None:
+    """A closed form is not sought at length before the model's own quadrature has had its turn."""
+    if request.method == "formula" and estimator is not None and estimator.is_conditional:
+        raise NoFormulaError(f"the moments of {estimator.title} have no closed form")
+
+
+def _reads_x(estimator: Estimator | None) -> bool:
+    if estimator is not None and estimator.function is not None:
+        raise NoFormulaError("the estimator is a Python function")
+    return estimator is not None and estimator.uses_observations
+
+
+def _evaluate(
+    points: Points, own: Sequence[Exact], in_general: Whole | None, sampled: Whole, options: Options
+) -> Result:
+    """Each method tries the model's own routes, and then the general problem's."""
+
+    def exact(points: Points, request: Request) -> Result:
+        with np.errstate(all="ignore"):
+            groups = [
+                first_willing(partial(route, group, request) for route in own)
+                for group in points.by_design()
+            ]
+        return as_result(request.method, points, groups)
+
+    def turn(first: Whole | None, request: Request) -> Result:
+        return first_willing(
+            partial(route, points, request) for route in (first, in_general) if route
+        )
+
+    exactly = partial(turn, exact if own else None)
+    routes = {"formula": exactly, "quadrature": exactly, "sampling": partial(turn, sampled)}
+    return first_that_applies(routes, options)
+
+
+def _conjugate(entry: sp.Expr) -> sp.Expr:
+    """Its only complex parts are the imaginary unit and the bare parameters."""
+    whole = {part: part for part in entry.atoms(sp.re, sp.im)}
+    bare = {s: sp.conjugate(s) for s in entry.free_symbols if s.is_complex and not s.is_real}
+    return entry.xreplace({**whole, **bare, sp.I: -sp.I})

@@ -1,0 +1,141 @@
+"""The sampling route, for any kind of problem that can make simulators."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from symcrb.errors import LimitError, ModelError
+from symcrb.moments.bound import Bound
+from symcrb.moments.estimates import CellQuery
+from symcrb.moments.request import Request
+from symcrb.moments.result import KINDS, Estimate, Field, Result
+from symcrb.moments.sampling.cell import CellQuestion
+from symcrb.moments.sampling.engine import Job, Outcome, solve
+from symcrb.moments.sampling.question import Fields, Question
+from symcrb.moments.sampling.simulator import Layout, Simulator
+
+# Each simulator, with the places in the flattened sweep that it serves. It is called for each pass.
+Simulators = Callable[[], Iterable[tuple[tuple[int, ...], Simulator]]]
+_MOST_EAGER_ROWS, _MOST_MATRIX_ROWS = 16, 1024
+
+
+def sampled_cell(
+    simulators: Simulators,
+    shape: tuple[int, ...],
+    request: Request,
+    query: CellQuery,
+    require_fixed: Callable[[], Any] | None,
+) -> Result:
+    """For an event that moves, `require_fixed` raises the reason why it has no FIM."""
+
+    def ask(layout: Layout) -> Question:
+        layout.require_means()
+        shape = getattr(query.statistic, "shape", ())
+        return CellQuestion(layout, query.support, require_fixed is None, shape)
+
+    outcomes = _outcomes(simulators, shape, request, ask)
+    fields: dict[str, Field] = {**_stacked([o.answer.fields for o in outcomes], shape)}
+    if require_fixed is not None:
+        fields |= dict.fromkeys(("fim", "crb"), require_fixed)
+    return Result(request.method, fields, **_status(outcomes, shape, request))
+
+
+def sampled_errors(
+    simulators: Simulators,
+    shape: tuple[int, ...],
+    request: Request,
+    bound: Bound,
+) -> Result:
+    def ask(layout: Layout, on_demand: bool = False) -> Question:
+        question = bound.question(layout)
+        if on_demand and max(len(question.rows), layout.size // 4) > _MOST_MATRIX_ROWS:
+            raise LimitError(
+                f"a sampled {layout.size} x {layout.size} matrix is past the limit on size. "
+                "Use .msse_diagonal and .mse_diagonal"
+            )
+        small = layout.size <= _MOST_EAGER_ROWS and prod(shape) == 1
+        return replace(question, full=not bound.diagonal_only and (small or on_demand))
+
+    outcomes = _outcomes(simulators, shape, request, ask)
+
+    @cache
+    def again() -> list[Outcome]:
+        """The same draws, with whole matrices kept. The executor may be shut down by now."""
+        alone = request._replace(executor=None)
+        return _outcomes(simulators, shape, alone, partial(ask, on_demand=True))
+
+    def fields(part: str) -> dict[str, Field]:
+        def stacked(found: list[Outcome]) -> Fields:
+            return _stacked([getattr(outcome.answer, part) for outcome in found], shape)
+
+        def whole(name: str) -> Estimate:
+            if bound.diagonal_only:
+                return Estimate(*(column[..., None] for column in known[f"{name}_diagonal"]))
+            return stacked(again())[name]
+
+        known = stacked(outcomes)
+        return {**known, **{name: partial(whole, name) for name in KINDS if name not in known}}
+
+    extras = _status(outcomes, shape, request)
+    if not bound.is_risk:
+        extras["plug_in"] = Result(request.method, fields("plug_in"))
+        extras["covered"] = np.reshape([o.answer.covered for o in outcomes], shape)[()]
+    return Result(request.method, fields("fields"), **extras)
+
+
+def _outcomes(
+    simulators: Simulators,
+    shape: tuple[int, ...],
+    request: Request,
+    ask: Callable[[Layout], Question],
+) -> list[Outcome]:
+    seed, executor = request.seed, request.executor
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise ModelError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    if executor is not None and (
+        hasattr(executor, "get_executor") or not hasattr(executor, "submit")
+    ):
+        raise ModelError(
+            f"executor must be a concurrent.futures executor, not {executor!r}. For Dask, pass "
+            "client.get_executor()"
+        )
+    if not prod(shape):
+        raise ModelError("the values hold no points")
+    jobs: Iterator[Job] = (Job(at, made, ask(made.layout)) for at, made in simulators())
+    return solve(jobs, prod(shape), request.rtol, int(seed), executor)
+
+
+def _stacked(points: Sequence[Fields], shape: tuple[int, ...]) -> Fields:
+    def stack(parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.reshape(parts, shape + np.shape(parts[0]))[()]
+
+    return {
+        name: Estimate(*map(stack, zip(*(point[name] for point in points), strict=True)))
+        for name in points[0]
+    }
+
+
+def _status(
+    outcomes: Sequence[Outcome], shape: tuple[int, ...], request: Request
+) -> dict[str, Any]:
+    """Warns if the cap on work ended any run."""
+    if short := [outcome for outcome in outcomes if not outcome.converged]:
+        where = f" at {len(short)} of {len(outcomes)} points" if shape else ""
+        warnings.warn(
+            f"sampling reached its cap on work before rtol = {request.rtol:g} was met{where}: "
+            f"after {short[0].draws:,} draws, {short[0].answer.obstacle}. See .converged",
+            stacklevel=2,
+        )
+    converged = np.reshape([outcome.converged for outcome in outcomes], shape)
+    return {
+        "converged": converged if shape else bool(converged),
+        "draws": np.reshape([outcome.draws for outcome in outcomes], shape)[()],
+    }

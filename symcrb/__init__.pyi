@@ -18,6 +18,7 @@ from .model.linear.rules.gic import MDL as MDL
 from .model.linear.rules.largest import Largest as Largest
 from .model.linear.rules.lasso import Lasso as Lasso
 from .model.linear.rules.omp import OMP as OMP
+from .model.linear.rules.stepwise import Stepwise as Stepwise
 from .model.linear.rules.threshold import Threshold as Threshold
 from .problem import Problem as Problem
 from .problem import linear_problem as linear_problem

@@ -18,6 +18,8 @@ from symcrb.model.observation import Observation
 
 Given = Mapping[Any, ArrayLike | sp.Expr]  # values, by symbol or by name
 _SHORT = 5  # significant digits; longer decimals would make huge exact powers
+# For longer ones. Derivations round at this, and a 0/0 that is missed by one ulp magnifies that.
+_DIGITS, _DIGITS_SHOWN = 100, 30
 _MOST_COMPARED = 12  # symbols in an inequality that sympy may try to decide, which is slow
 
 
@@ -26,14 +28,24 @@ def exact(expr: Any) -> Any:
 
     def read(number: sp.Float) -> sp.Expr:
         if not 1e-300 < abs(number) < 1e300:  # as exp(t - 1000.5) leaves outside
-            return sp.Float(number, 30) if number else sp.S.Zero
+            return sp.Float(number, _DIGITS) if number else sp.S.Zero
         text = repr(float(number)) if number._prec <= 53 else str(number)
         decimal = Decimal(text).normalize()
         if len(decimal.as_tuple().digits) <= _SHORT or decimal == decimal.to_integral_value():
             return sp.Rational(text)
-        return sp.Float(text, max(30, len(text)))
+        return sp.Float(text, max(_DIGITS, len(text)))
 
     return expr.xreplace({number: read(number) for number in expr.atoms(sp.Float)})
+
+
+def shortened(expr: Any) -> Any:
+    """With fewer digits in its decimals, unless one is in a sum that it divides by."""
+    if not (numbers := expr.atoms(sp.Float)):
+        return expr
+    divisors = (power.base for power in expr.atoms(sp.Pow) if power.exp.is_negative)
+    if any(divisor.is_Add and divisor.has(sp.Float) for divisor in divisors):
+        return expr
+    return expr.xreplace({number: sp.Float(number, _DIGITS_SHOWN) for number in numbers})
 
 
 def as_sympy(value: Any, what: str) -> Any:

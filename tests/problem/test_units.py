@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from click.testing import CliRunner
+from scipy.special import spherical_jn
 from scipy.stats import ncx2, norm
 from sympy import stats
 
@@ -137,3 +138,17 @@ def test_the_radar_derivation_from_the_command_line(tmp_path):
         msse = chance * after_energy_detection(mean, mean * lag / 4, 30) * 1e-18
         close(float(row["unbiased_msse"]), msse, 1e-7)
     assert len(rows) == 7
+
+
+@pytest.mark.parametrize(("step", "start"), [(1.2345678e-6, -1000), (1234567.8, 50)])
+def test_a_sinc_pulse_whose_delay_is_a_sample_time_up_to_rounding(step, start):
+    x = sc.GaussianVector(
+        "x", [2 * sp.sinc(k - (t1 - start * step) / step) for k in range(5)], sp.eye(5)
+    )
+    cell, values = detector([x], [t1], x.dot(x) > 7).given(t1), {"t1": (start + 1) * step}
+    lag = np.arange(5.0) - 1
+    slope = 2 * spherical_jn(1, np.abs(lag)) * np.sign(lag)
+    expected = after_energy_detection(2 * np.sinc(lag / np.pi), slope, 7)
+    for method in ("formula", "quadrature"):
+        close(cell.evaluate(values, method=method).crb / step**2, [[expected]])
+    close(sc.kernel(cell.crb)(**values) / step**2, [[expected]])

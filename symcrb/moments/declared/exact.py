@@ -10,7 +10,7 @@ import sympy as sp
 
 from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError
-from symcrb.model.names import Names
+from symcrb.model.names import Names, shortened
 from symcrb.model.ranges import with_range
 from symcrb.moments.declared.sweep import SpecialPoints
 from symcrb.moments.formula.unsolved import as_integrals, is_closed, without_fallbacks
@@ -25,7 +25,7 @@ Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]
 
 def outward(formula: Any, names: Names) -> Any:
     """In the user's own symbols, with integrals where there is no closed form."""
-    return with_range(names.outward(as_integrals(formula)), names)
+    return with_range(shortened(names.outward(as_integrals(formula))), names)
 
 
 class Exact:

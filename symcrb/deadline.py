@@ -35,6 +35,7 @@ class TimeLimit(Enum):
     DERIVATION = 30, "deriving a moment"
     HURRIED_DERIVATION = 5, "deriving a moment, where sampling would do,"
     LIKELIHOOD = 10, "solving the likelihood equations"
+    PEAK_SEARCH = 10, "seeking a likelihood's maximum at 1,024 nodes"
     LINEAR_REGIONS = 20, "writing the regions of a linear problem"
     DOUBLE_INTEGRAL = 8, "the first point of a double integral"
     QUADRATURE_POINT = 60, "one point of quadrature in mpmath"

@@ -53,6 +53,9 @@ class CML(Estimator):
             estimate = {p: start[p] - bias[p].xreplace(estimate) for p in moved}
         return dict(zip(estimates.support, map(estimate.get, selected), strict=True))
 
+    def maximised_within(self, estimates: Estimates) -> Mapping[sp.Symbol, sp.Tuple] | None:
+        return {} if self.steps is None else None
+
     def piece(self, estimates: Estimates, subsets: bool) -> Piece:
         if self.steps is not None:
             return super().piece(estimates, subsets)

@@ -74,6 +74,9 @@ class MSL(Estimator):
         found = estimates.maximum(estimates.selected, _ranges(estimates))
         return dict(zip(estimates.support, map(found.get, estimates.selected), strict=True))
 
+    def maximised_within(self, estimates: Estimates) -> Mapping[sp.Symbol, sp.Tuple]:
+        return _ranges(estimates)
+
     def piece(self, estimates: Estimates, subsets: bool) -> Piece:
         if not subsets or len(estimates.support) == 1:  # else too many supports to solve each
             with suppress(NoFormulaError):

@@ -14,7 +14,8 @@ from sympy.functions.elementary.trigonometric import TrigonometricFunction
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned, pinned_to
-from symcrb.deadline import kept
+from symcrb.algebra.spans import Span, spans
+from symcrb.deadline import TimeLimit, kept
 from symcrb.errors import MovingRegionError, NoFormulaError
 from symcrb.model.linear.points import Points
 from symcrb.model.linear.rules.rule import Data
@@ -25,6 +26,7 @@ from symcrb.model.selection import Support
 from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.likelihood import maximum_likelihood
 from symcrb.moments.formula.unsolved import depth
+from symcrb.moments.quadrature.argmax import argmax
 from symcrb.moments.request import Request
 from symcrb.moments.sampling.declared.estimators import Explicit, Piece
 from symcrb.moments.sampling.declared.expressions import Statistics
@@ -79,6 +81,10 @@ class Estimator(ABC):
     @abstractmethod
     def formulas(self, estimates: Estimates) -> Mapping[int, sp.Expr]:
         """For the positions of a support that is not empty."""
+
+    def maximised_within(self, estimates: Estimates) -> Mapping[sp.Symbol, sp.Tuple] | None:
+        """If it is the maximum of a likelihood, the ranges that it keeps to."""
+        return None
 
     def piece(self, estimates: Estimates, subsets: bool) -> Piece:
         """How to compute it on draws in this cell; with `subsets`, in smaller ones too."""
@@ -158,6 +164,30 @@ class Estimates:
         return tuple(solved.get(m, sp.S.Zero) for m in range(len(self.model.params)))
 
     @cached_property
+    def integrands(self) -> tuple[sp.Expr, ...]:
+        """The column, in which a maximum in one unknown may be left to each quadrature node."""
+        try:
+            return self.column
+        except NoFormulaError:
+            within = self.estimator.maximised_within(self)
+            if within is None or len(self.selected) + len(self.model.nuisance) != 1:
+                raise
+        (unknown,), x = self.selected, sp.Dummy(real=True)
+        self._require_aperiodic()
+        domain = domain_of(self.observations, [unknown]).xreplace({unknown: x})
+        signs = [x >= 0] * bool(unknown.is_nonnegative) + [x <= 0] * bool(unknown.is_nonpositive)
+        allowed = spans(sp.And(domain, *signs), x, Span(-sp.oo, sp.oo), False)
+        if len(allowed) != 1:
+            raise NoFormulaError(f"the range of {unknown} is not one interval")
+        low, high = within.get(unknown, (-sp.oo, sp.oo))
+        ends = sp.Max(allowed[0].lo, low), sp.Min(allowed[0].hi, high)
+        height = sp.Add(*(o.log_density for o in self.observations))
+        selection = self.law.log_probability if self.estimator.is_conditional else sp.S.Zero
+        solve = partial(argmax, height, selection, unknown, ends, self.observed)
+        peak = TimeLimit.LIKELIHOOD.require(solve)
+        return tuple(peak if selected else sp.S.Zero for selected in self.mask)
+
+    @cached_property
     def _solved(self) -> Callable[[], Mapping[int, sp.Expr]]:
         is_zero = not self.support and self.estimator.function is None
         return dict if is_zero else kept(partial(self.estimator.formulas, self))
@@ -204,10 +234,13 @@ class Estimates:
     ) -> dict[sp.Symbol, sp.Expr]:
         """Of the selected model's ordinary likelihood, as formulas."""
         others = [p for p in self.model.nuisance if p not in wanted]
+        self._require_aperiodic()
+        return maximum_likelihood(self.observations, wanted, others, within)
+
+    def _require_aperiodic(self) -> None:
         laws = sp.Tuple(*(o.log_density for o in self.observations))
         if any(node.has(*self.selected) for node in laws.atoms(TrigonometricFunction)):
             raise NoFormulaError("the likelihood may be periodic, so its maximum is searched for")
-        return maximum_likelihood(self.observations, wanted, others, within)
 
 
 @dataclass(frozen=True)

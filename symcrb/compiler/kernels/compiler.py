@@ -96,6 +96,8 @@ class _Compiler:
             return self._apply(operations.UNARY.get(kind) or FUNCTIONS[kind], *expr.args)
         if isinstance(expr, InverseForm | InverseEntry):
             return self._form(expr)
+        if isinstance(expr, operations.Implicit):
+            return self._apply(expr.operation, *expr.args)
         if isinstance(expr, Primitive):
             return self._primitive(expr)
         if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:

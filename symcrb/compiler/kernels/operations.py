@@ -48,6 +48,13 @@ class Operation:
         return 1
 
 
+class Implicit(sp.Function):
+    """A real function with no formula. A subclass brings the operation that solves for it."""
+
+    is_real = True
+    operation: ClassVar[Operation]
+
+
 @dataclass(eq=False)
 class Node:
     operation: Operation

@@ -129,7 +129,7 @@ class RegionMoments:
 
     def _column(self, estimator: Estimator) -> tuple[sp.Expr, ...]:
         special = self.region.estimates(estimator).pinned(self.law.pinned)
-        column = special.column
+        column = special.integrands
         self.law.assume(special.provisos)
         return column
 

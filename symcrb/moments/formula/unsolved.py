@@ -16,6 +16,7 @@ from symcrb.algebra.singular import nodes
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends
 from symcrb.compiler.kernels.integrand import replaced
+from symcrb.compiler.kernels.operations import Implicit
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.law import Law, where
@@ -178,7 +179,7 @@ def _is_elementary_number(expr: sp.Expr) -> bool:
 
 
 def is_closed(expr: Any) -> bool:
-    return not expr.has(Measure)
+    return not expr.has(Measure, Implicit)
 
 
 def depth(expr: sp.Basic) -> int:
@@ -191,6 +192,8 @@ def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
     expr = expr.xreplace({node: sp.Integral(*node.args) for node in outermost(expr, Fallback)})
     if is_closed(expr):
         return expr
+    if expr.has(Implicit):
+        raise NoFormulaError("the estimate is a maximum that is found numerically")
     expr = expr.xreplace(dict.fromkeys(expr.atoms(Occupied), sp.true))
     taken |= {symbol.name for symbol in expr.free_symbols}
     return expr.xreplace({node: _written(node, taken) for node in outermost(expr, Unsolved)})

@@ -13,8 +13,9 @@ from sympy.logic.boolalg import Boolean
 from tqdm import tqdm
 
 from symcrb.algebra.singular import Pinned
+from symcrb.compiler.kernels.operations import Implicit
 from symcrb.deadline import HURRIED, TimeLimit
-from symcrb.errors import AccuracyError, ModelError, SymcrbError
+from symcrb.errors import AccuracyError, ModelError, NoFormulaError, SymcrbError
 from symcrb.moments.formula.unsolved import depth, folded
 from symcrb.moments.quadrature.quadrature import Diagonals, Formulas
 from symcrb.moments.quadrature.special_points import Values, as_typed
@@ -122,6 +123,12 @@ class _Quadrature:
     def __post_init__(self) -> None:
         # With an inner variable's law at each node, mpmath costs more than a derivation.
         self.derive_first = any(group.measure.has_inner_law for group in self.formulas.groups)
+        # An implicit estimate has no mpmath form, and sampling can take over where it falls short.
+        leaves = sp.Tuple(*self.formulas.leaves)
+        self.failure = NoFormulaError if leaves.has(Implicit) else AccuracyError
+        self.derive_first |= leaves.has(Implicit)
+        if leaves.has(Implicit) and depth(leaves) > 1:
+            raise NoFormulaError("a maximum at each node of a double integral is too slow")
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         zero, *arrays = np.broadcast_arrays(0.0, *arrays)
@@ -153,7 +160,7 @@ class _Quadrature:
             self.derive_first = True  # the next point is likely to need it too
             return table
         named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
-        raise AccuracyError(
+        raise self.failure(
             f"quadrature cannot reach a relative error of {self.rtol:g}{named and ' at '}{named}. "
             "Either a score or an estimate is undefined on part of the region, or a tail falls too "
             "slowly, or the information is nearly singular. Check the declaration, or raise rtol"

@@ -12,6 +12,7 @@ import sympy as sp
 from symcrb.compiler.integration import Nodes, Pieces, Totals, integrate, locate_peak
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.integrand import anchored, replaced
+from symcrb.compiler.kernels.operations import Implicit
 from symcrb.moments.formula.unsolved import Measure, Occupied, Unsolved, outermost
 from symcrb.moments.quadrature.cuts import Cuts, is_jagged
 from symcrb.moments.quadrature.roots import Arrays
@@ -153,6 +154,7 @@ class MeasureMoments:
         self.wanted = [tuple(map(statistics.index, group)) for group in wanted]
         self.columns = _columns_for(self.wanted)
         self.functions = [measure.log_weight, *statistics]
+        self.explicit = [i for i, f in enumerate(self.functions) if not f.has(Implicit)]
         self.args = list(sp.ordered(sp.Tuple(measure, *statistics).free_symbols - {x}))
         self.cuts = Cuts(measure, statistics, self.args)
         self.jagged = is_jagged(measure.condition, measure)
@@ -172,15 +174,24 @@ class MeasureMoments:
         return replaced(outer, {s: leaf.xreplace(self.node) for leaf, s in held.items()})
 
     @cached_property
+    def _explicit(self) -> Formulas:
+        if len(self.explicit) == len(self.functions):
+            return self.at_node
+        at_node = [self._at_node(self.functions[i]) for i in self.explicit]
+        return Formulas(at_node, [*self.args, *self.place])
+
+    @cached_property
     def _from_peak(self) -> Formulas:
-        first, *rest = (f.xreplace(self.node) - f for f in self.functions)
+        """Of the explicit functions, which are those that mpmath can evaluate."""
+        functions = (self.functions[i] for i in self.explicit)
+        first, *rest = (f.xreplace(self.node) - f for f in functions)
         return Formulas([first - _LIFT, *rest], [*self.args, *self.place, self.measure.variable])
 
     def _changes(self, inputs: Arrays, rtol: float) -> np.ndarray:
         """The differences from the peak, by mpmath if need be, which is slow on an exact zero."""
         distinct, where = np.unique(inputs, axis=1, return_inverse=True)
         moved = (distinct[-3] != distinct[-1]) | (distinct[-2] != 0)
-        table = np.zeros((2, len(self.functions), moved.size))
+        table = np.zeros((2, len(self.explicit), moved.size))
         table[..., moved] = self._from_peak.run(list(distinct[:, moved]), rtol, 1e-13)
         table[0, 0, moved] += _LIFT
         return table[..., where.ravel()]
@@ -213,16 +224,17 @@ class MeasureMoments:
         unseen = np.isnan(peak)  # such a row has no mass, or float64 cannot find it
         centre = np.zeros((len(self.functions), count))
         at_peak = _at([*arrays, peak, np.zeros(count)], ~unseen)
-        centre[:, ~unseen] = self.at_node.run(at_peak, rtol, 1e-15 if careful else None)[0]
+        centre[:, ~unseen] = self.at_node.run(at_peak, rtol)[0]
+        if careful:
+            centre[np.ix_(self.explicit, ~unseen)] = self._explicit.run(at_peak, rtol, 1e-15)[0]
 
         def integrand(rows: np.ndarray, *place: np.ndarray) -> Nodes:
             inputs = self._inputs(arrays, rows, *place)
             value, error = self._run(self.at_node, inputs, rows, top, rtol)
             value -= centre[:, rows]
             if careful and (redo := ~(value[0] + error[0] < _UNDERFLOWED)).any():
-                value[:, redo], error[:, redo] = self._changes(
-                    _at([*inputs, peak[rows]], redo), rtol
-                )
+                part = np.ix_(self.explicit, redo)
+                value[part], error[part] = self._changes(_at([*inputs, peak[rows]], redo), rtol)
             return self._nodes(value, error, inputs, self.columns)
 
         totals = integrate(integrand, pieces.where(~unseen), len(self.columns), rtol)

@@ -17,8 +17,8 @@ K = np.arange(N)
 
 
 def risk(problem, values, estimator=sc.MSL, rtol=0.1):
-    result = problem.risk(estimator).evaluate(values, rtol=rtol)
-    assert result.method != "sampling" or np.all(result.converged)
+    result = problem.risk(estimator).evaluate(values, method="sampling", rtol=rtol)
+    assert np.all(result.converged)
     return result
 
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symcrb.compiler.kernels.binding import name_of
 from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.model import Model
 from symcrb.model.names import as_sympy
@@ -55,7 +57,7 @@ class MSL(Estimator):
             {},
         )
         for key, ends in (self.within or {}).items():
-            if (place := places.get(getattr(key, "name", key))) is None:
+            if (place := places.get(name_of(key))) is None:
                 raise ModelError(f"within names {key}, which is not a parameter of the problem")
             if place in found:
                 raise ModelError(f"within gives two ranges for {key}")
@@ -69,6 +71,12 @@ class MSL(Estimator):
                     f"the range of {unknown} in within may use only numbers and known constants, "
                     f"but it is {ends}"
                 )
+
+    def check_linear(self, model: LinearModel) -> None:
+        for key in (key for key in self.within or () if name_of(key) not in model):
+            raise ModelError(f"within names {key}, which is not a parameter of the problem")
+        if self.within and model.design.parts == 2:
+            raise ModelError("within needs a real design: a complex parameter has no range")
 
     def formulas(self, estimates: Estimates) -> Mapping[int, sp.Expr]:
         found = estimates.maximum(estimates.selected, _ranges(estimates))
@@ -97,8 +105,6 @@ class MSL(Estimator):
         parts: int,
         inward: Callable[[Any], Any],
     ) -> Estimator:
-        if self.within and parts == 2:
-            raise ModelError("within needs a real design: a complex parameter has no range")
         return MSL({key: inward(ends) for key, ends in (self.within or {}).items()})
 
 

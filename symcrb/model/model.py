@@ -9,22 +9,17 @@ from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
-from sympy.stats.rv import RandomSymbol
 
-from symcrb.algebra.matrices import entrywise
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, RegularityError
-from symcrb.model.families import arguments, plain_symbol, read_scalar
+from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.functions import constants_of, require_known
-from symcrb.model.gaussian import read_gaussian, real_parts
-from symcrb.model.names import Names, exact
+from symcrb.model.gaussian import real_parts
+from symcrb.model.names import Names
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated, Sample, SampleSum, summed
+from symcrb.model.sample import Repeated, SampleSum, summed
 from symcrb.model.scalar import Scalar
 from symcrb.model.selection import read_support
-from symcrb.model.vectors import ComplexGaussianVector, GaussianVector
-
-_VECTORS = (GaussianVector, ComplexGaussianVector)
 
 
 class Model:
@@ -35,7 +30,7 @@ class Model:
     """
 
     def __init__(self, observations: Any, params: Any, true_support: Any, nuisance: Any) -> None:
-        declared = _listed(observations, (RandomSymbol, Sample, *_VECTORS))
+        declared = list(map(declaration_of, _listed(observations, sp.MatrixBase)))
         self.declared_params = _symbols(params, "params")
         declared_nuisance = _symbols(nuisance, "nuisance")
         everything = self.declared_params + declared_nuisance
@@ -48,8 +43,8 @@ class Model:
         self.true = read_support(true, self.declared_params, "true_support")
 
         self.declared_symbols, names = _observed(declared)
-        inputs = set(everything).union(*map(_inputs, declared))
-        self.names = names.including(inputs, _must_be_positive(declared))
+        inputs = set(everything).union(*(each.inputs for each in declared))
+        self.names = names.including(inputs, set().union(*(each.positive for each in declared)))
         self.params = tuple(self.names.twins[symbol] for symbol in self.declared_params)
         self.nuisance = tuple(self.names.twins[symbol] for symbol in declared_nuisance)
         self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
@@ -62,7 +57,7 @@ class Model:
     @cached_property
     def free(self) -> tuple[Observation, ...]:
         """Read on first use, which for a large model may come after its declaration."""
-        free = tuple(_read(observation, self.names) for observation in self._declared)
+        free = tuple(each.read(self.names) for each in self._declared)
         self._check_parameters(free)
         return free
 
@@ -164,65 +159,17 @@ def _symbols(symbols: Any, what: str) -> tuple[sp.Symbol, ...]:
     return tuple(listed)
 
 
-def _variable(observation: Any) -> Any:
-    variable = observation.rv if isinstance(observation, Sample) else observation
-    if not isinstance(variable, (RandomSymbol, *_VECTORS)):
-        raise ModelError(
-            f"{observation!r} is not an observation. Give a sympy.stats random variable, a Sample "
-            "or a GaussianVector; a function of one belongs in a region or an estimator"
-        )
-    return variable
-
-
-def _observed(declared: Sequence[Any]) -> tuple[tuple[sp.Symbol, ...], Names]:
+def _observed(declared: Sequence[Declaration]) -> tuple[tuple[sp.Symbol, ...], Names]:
     symbols: list[sp.Symbol] = []
     observed: dict[Any, sp.Expr] = {}
     parts: dict[sp.Symbol, sp.Expr] = {}
-    for variable in map(_variable, declared):
-        for symbol in variable if isinstance(variable, _VECTORS) else [plain_symbol(variable)]:
+    for declaration in declared:
+        observed |= declaration.variables
+        for symbol, meaning in declaration.meanings.items():
             if symbol.name in observed:
                 raise ModelError(f"two observations are named {symbol}: give each its own name")
             symbols.append(symbol)
-            observed[symbol.name] = symbol
-            if isinstance(variable, RandomSymbol):
-                observed[variable] = symbol
-            elif isinstance(variable, ComplexGaussianVector):
-                real, imaginary = real_parts(symbol)
-                observed[symbol.name] = real + sp.I * imaginary
-                parts |= {real: sp.re(symbol), imaginary: sp.im(symbol)}
+            observed[symbol.name] = meaning
+            if meaning != symbol:
+                parts |= dict(zip(real_parts(symbol), (sp.re(symbol), sp.im(symbol)), strict=True))
     return tuple(symbols), Names({}, observed, parts)
-
-
-def _inputs(observation: Any) -> set[sp.Symbol]:
-    if isinstance(observation, Sample):
-        return _inputs(observation.rv) | observation.n.free_symbols
-    if isinstance(observation, _VECTORS):
-        return sp.Tuple(*{*observation.mean.values(), *observation.cov.values()}).free_symbols
-    return sp.Tuple(*arguments(observation)).free_symbols
-
-
-def _must_be_positive(declared: Sequence[Any]) -> set[sp.Expr]:
-    variables = (v for v in map(_variable, declared) if isinstance(v, RandomSymbol))
-    scalars = [read_scalar(v) for v in variables if any(arg.is_Symbol for arg in arguments(v))]
-    demands = [c.canonical for s in scalars for c, _ in s.constraints if c.is_Relational]
-    sizes = {observation.n for observation in declared if isinstance(observation, Sample)}
-    return sizes | {d.lhs for d in demands if isinstance(d, sp.Gt) and d.rhs == 0}
-
-
-def _read(observation: Any, names: Names) -> Observation:
-    if isinstance(observation, Sample):
-        return Repeated(_read(observation.rv, names), observation.n.xreplace(names.twins))
-    if isinstance(observation, _VECTORS):
-        mean, cov = (
-            entrywise(matrix, lambda entry: exact(entry.xreplace(names.twins)))
-            for matrix in (observation.mean, observation.cov)
-        )
-        circular = isinstance(observation, ComplexGaussianVector)
-        return read_gaussian(observation.name, observation, mean, cov, circular)
-    scalar = read_scalar(observation)
-    if scalar.density.has(sp.DiracDelta):
-        raise ModelError(
-            f"the density of {observation} has an atom, a DiracDelta, which an observation may not "
-            "have. Declare the variable before it is censored, and the censoring as a region"
-        )
-    return scalar.xreplace(names.twins)

@@ -9,8 +9,9 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.algebra.parts import parts
 from symcrb.algebra.terms import terms
 from symcrb.errors import ModelError
+from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.families import plain_symbol
-from symcrb.model.names import as_sympy, exact
+from symcrb.model.names import Names, as_sympy, exact
 from symcrb.model.observation import Constraint, Observation
 from symcrb.model.vectors import ComplexGaussianVector, GaussianVector
 
@@ -97,8 +98,37 @@ class Sample:
         """The sample mean."""
         return self.sum(self.rv) / self.n
 
+    @property
+    def declaration(self) -> Declaration:
+        return _Copies(declaration_of(self.rv), self.n)
+
     def __repr__(self) -> str:
         return f"Sample({self.rv.name}, {self.n})"
+
+
+@dataclass(frozen=True)
+class _Copies(Declaration):
+    member: Declaration
+    size: sp.Expr
+
+    @property
+    def meanings(self) -> dict[sp.Symbol, sp.Expr]:
+        return self.member.meanings
+
+    @property
+    def variables(self) -> dict[RandomSymbol, sp.Symbol]:
+        return self.member.variables
+
+    @property
+    def inputs(self) -> set[sp.Symbol]:
+        return self.member.inputs | self.size.free_symbols
+
+    @property
+    def positive(self) -> set[sp.Expr]:
+        return self.member.positive | {self.size}
+
+    def read(self, names: Names) -> Observation:
+        return Repeated(self.member.read(names), self.size.xreplace(names.twins))
 
 
 @dataclass(frozen=True)

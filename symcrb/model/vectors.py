@@ -6,7 +6,12 @@ from typing import Any, Self
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.matrices import entrywise
 from symcrb.errors import ModelError
+from symcrb.model.declaration import Declaration
+from symcrb.model.gaussian import read_gaussian, real_parts
+from symcrb.model.names import Names, exact
+from symcrb.model.observation import Observation
 
 
 class _Vector(sp.ImmutableDenseMatrix):
@@ -45,6 +50,10 @@ class _Vector(sp.ImmutableDenseMatrix):
     def func(self) -> type:
         return sp.ImmutableMatrix
 
+    @property
+    def declaration(self) -> Declaration:
+        return _Entries(self)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self), (self.name, self.mean, self.cov)
 
@@ -62,6 +71,28 @@ class ComplexGaussianVector(_Vector):
     """A circular complex normal vector, with `cov = E[(x - mean)(x - mean)^H]`."""
 
     _assumptions_of_entries = {"complex": True}  # noqa: RUF012
+
+
+class _Entries(Declaration):
+    def __init__(self, vector: _Vector) -> None:
+        self.vector, self.circular = vector, isinstance(vector, ComplexGaussianVector)
+
+    @property
+    def meanings(self) -> dict[sp.Symbol, sp.Expr]:
+        if not self.circular:
+            return {entry: entry for entry in self.vector}
+        return {entry: re + sp.I * im for entry in self.vector for re, im in [real_parts(entry)]}
+
+    @property
+    def inputs(self) -> set[sp.Symbol]:
+        return sp.Tuple(*{*self.vector.mean.values(), *self.vector.cov.values()}).free_symbols
+
+    def read(self, names: Names) -> Observation:
+        mean, cov = (
+            entrywise(matrix, lambda entry: exact(entry.xreplace(names.twins)))
+            for matrix in (self.vector.mean, self.vector.cov)
+        )
+        return read_gaussian(self.vector.name, self.vector, mean, cov, self.circular)
 
 
 def _matrix(entries: Any, what: str) -> sp.ImmutableMatrix:

@@ -17,6 +17,7 @@ from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.algebra.spans import Span, spans
 from symcrb.deadline import TimeLimit, kept
 from symcrb.errors import MovingRegionError, NoFormulaError
+from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.linear.rules.rule import Data
 from symcrb.model.model import Model
@@ -73,6 +74,9 @@ class Estimator(ABC):
 
     def check(self, estimates: Estimates) -> None:  # noqa: B027
         """Refuse what is wrong with its declaration."""
+
+    def check_linear(self, model: LinearModel) -> None:  # noqa: B027
+        """The same, for a linear model."""
 
     def supports(self, params: Sequence[sp.Symbol]) -> tuple[list[Support], bool]:
         """Supports that bring out the whole of it, and whether each serves for its subsets."""

@@ -19,14 +19,14 @@ from symcrb.notation import Equation, Letters, Sheet, estimate, write_out
 from symcrb.problem import Cell, Problem
 from symcrb.report.document import Block, Display, Document, Heading, Paragraph, listed
 from symcrb.report.steps import Found, Step, derived
-from symcrb.report.subject import Declaration
+from symcrb.report.subject import Description
 
 Item = Heading | Paragraph | Step
 
 
 def derivation(problem: Problem, estimator: EstimatorLike | None = None, *, name: str) -> Document:
     """What has no formula, or is too long to read, is left out with its reason."""
-    subject, read = Declaration(problem), optional_estimator(estimator)
+    subject, read = Description(problem), optional_estimator(estimator)
     plan = [*subject.description(), *_cells(subject, read), *_bounds(problem, read)]
     items = list(derived(plan))
     parts = (p for item in items for p in ([item.value] if isinstance(item, Found) else item.parts))
@@ -35,7 +35,7 @@ def derivation(problem: Problem, estimator: EstimatorLike | None = None, *, name
     return Document(f"The selective CRB for {name}", blocks, symbols)
 
 
-def _cells(subject: Declaration, estimator: Estimator | None) -> Iterator[Item]:
+def _cells(subject: Description, estimator: Estimator | None) -> Iterator[Item]:
     if subject.supports:
         yield Heading(["Cells"])
         yield Paragraph(list(_cell_legend(subject, estimator)))
@@ -49,7 +49,7 @@ def _cells(subject: Declaration, estimator: Estimator | None) -> Iterator[Item]:
 
 
 def _cell(
-    subject: Declaration, support: Support, number: int, estimator: Estimator | None
+    subject: Description, support: Support, number: int, estimator: Estimator | None
 ) -> Iterator[Step]:
     cell = subject.problem.given(*support)
 
@@ -72,7 +72,7 @@ def _cell(
     yield from steps(bias=quantities.BIAS, gradient=quantities.BIAS_GRADIENT)
 
 
-def _cell_legend(subject: Declaration, estimator: Estimator | None) -> Iterator[str]:
+def _cell_legend(subject: Description, estimator: Estimator | None) -> Iterator[str]:
     if not subject.shows_observations:
         yield "Each cell lists its probability, and then"
     else:

@@ -22,7 +22,7 @@ def _given(what: str, label: Label, value: Any) -> Step:
     return Step(what, label, lambda: value, what)
 
 
-class Declaration:
+class Description:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.source = problem, problem.source
         self.supports = list(islice(self.source.candidates(), MOST_CELLS))

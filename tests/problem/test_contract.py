@@ -129,8 +129,9 @@ def test_cml_is_integrated():
 
 def test_the_topics_take_it(problem):
     np.testing.assert_allclose(number(sc.Classical(problem).crb(theta)), SIGMA**2)
+    data = "x" if problem.source.vector_names else "x_0"  # a vector goes under its own name
     posterior = sc.Bayes(problem, {theta: Normal("prior", 0, 1)}).evaluate(
-        {"x_0": 2, "sigma": SIGMA}
+        {data: [2], "sigma": SIGMA}
     )
     assert posterior.mmse == pytest.approx(2 / (1 + SIGMA**2))
 

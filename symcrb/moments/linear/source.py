@@ -64,14 +64,16 @@ class LinearSource:
         return repr(self.model.rule)
 
     def cell_names(self, query: CellQuery) -> Names:
-        written = (part for part in (query.event, query.statistic) if part is not None)
-        symbols = set().union(*(part.free_symbols for part in written))
-        return self.model.names_with(
-            symbols | (query.estimator.symbols if query.estimator else set())
-        )
+        return self._names(query.estimator, query.event, query.statistic)
 
     def bound_names(self, bound: Bound) -> Names:
-        return self.model.names_with(bound.estimator.symbols if bound.estimator else set())
+        return self._names(bound.estimator)
+
+    def _names(self, estimator: Estimator | None, *written: sp.Basic | None) -> Names:
+        symbols = set().union(*(part.free_symbols for part in written if part is not None))
+        if estimator is not None:
+            estimator.check_linear(self.model)
+        return self.model.names_with(symbols | (estimator.symbols if estimator else set()))
 
     def cell_formula(self, query: CellQuery, quantity: quantities.Quantity) -> Any:
         general = self._for_cell(query, quantity.mentions_observations)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, boxed, is_boxed, unboxed
 from symcrb.errors import LimitError, ModelError
 
 MOST_POINTS = 10**8
@@ -36,14 +37,27 @@ def bind(
     optional: Iterable[sp.Symbol] = (),
     axes: Mapping[sp.Symbol, int] = {},
     complex_: Container[sp.Symbol] = (),
+    arrays: Shapes = {},
 ) -> dict[sp.Symbol, np.ndarray]:
     """Float64 arrays for the symbols, from values keyed by symbol or by name.
 
     The arrays can be broadcast, but are not yet. Symbols in `optional` may be left out, those in
     `axes` have that many last axes of their own, and those in `complex_` may be complex.
+    Those named in `arrays` come back boxed, and a length that is not given is read from them.
     """
-    given = match(symbols, values, optional).items()
-    bound = {s: as_numbers(s.name, value, s in complex_, axes.get(s) == 1) for s, value in given}
+    symbols, optional = list(symbols), list(optional)
+    lengths = {symbol.name for symbol in length_symbols(arrays)}
+    readable = [symbol for symbol in symbols if symbol.name in lengths]
+    bound = {
+        s: _as_array(s, value, arrays[s.name], s in complex_)
+        if s.name in arrays
+        else as_numbers(s.name, value, s in complex_, axes.get(s) == 1)
+        for s, value in match(symbols, values, [*optional, *readable]).items()
+    }
+    if arrays:
+        named = {symbol.name: array for symbol, array in bound.items()}
+        named |= _lengths(arrays, named)
+        bound = {s: named[s.name] for s in (*symbols, *optional) if s.name in named}
     try:
         shape = np.broadcast_shapes(
             *(a.shape[: max(a.ndim - axes.get(s, 0), 0)] for s, a in bound.items())
@@ -56,11 +70,90 @@ def bind(
             f"the values do not broadcast: {shapes}. For a grid, give each its own axis, "
             "as in values[:, None]"
             + "".join(f". The last axes of {s} are its own" for s in axes if s in bound)
+            + "".join(f". That leaves out the own axes of {s}" for s in bound if s.name in arrays)
         ) from None
     limit_points(shape)
     for symbol, array in bound.items():
-        _check(symbol, array)
+        _check(symbol, unboxed(array))
     return bound
+
+
+def length_symbols(arrays: Shapes) -> set[sp.Symbol]:
+    """The symbols that can be read from the arrays."""
+    lengths = (axis.length for shape in arrays.values() for axis in shape.axes)
+    return {symbol for length in lengths if length is not None for symbol in length.free_symbols}
+
+
+def _as_array(symbol: sp.Symbol, value: Any, shape: ArrayShape, complex_: bool) -> np.ndarray:
+    name, count = symbol.name, len(shape.axes)
+    is_table = hasattr(value, "columns") or isinstance(value, sp.MatrixBase)
+    if hasattr(value, "isna"):  # pandas, whose own mark for a gap is not a number
+        gaps = np.asarray(value.isna())
+        value = np.where(gaps, np.nan, np.asarray(value, dtype=object)) if gaps.any() else value
+    elif isinstance(value, np.ma.MaskedArray):
+        value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    try:
+        value = unboxed(value) if is_boxed(value) else np.asarray(value)
+    except ValueError:
+        raise ModelError(f"the rows of the array {name} have different lengths") from None
+    array = as_numbers(name, value, complex_=True)
+    if array.dtype.kind == "c" and not (complex_ or shape.is_matrix or is_complex(symbol)):
+        raise ModelError(
+            f"the array {name} is given complex numbers: declare it as "
+            f'IndexedBase("{name}", complex=True)'
+        )
+    if is_table and count == 1 and array.ndim == 2:
+        if 1 not in array.shape:
+            raise ModelError(f"{name} has one index, but is given a table: pick one of its columns")
+        array = array.ravel()
+    if shape.is_matrix and shape.axes[1].length == 1 and array.shape[1:][-1:] != (1,):
+        array = array[..., None]
+    if array.ndim < count:
+        raise ModelError(
+            f"the array {name} needs {count} {'axis' if count == 1 else 'axes'}, one for each "
+            f"index, but its value has shape {array.shape}"
+        )
+    if (gaps := np.isnan(array)).any():
+        place = ", ".join(map(str, np.argwhere(gaps)[0]))
+        raise ModelError(f"the array {name} holds NaN, at [{place}]: drop or fill in that entry")
+    if not array.size:
+        raise ModelError(f"the array {name} is empty")
+    return boxed(array, count)
+
+
+def _lengths(arrays: Shapes, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The values of the symbols that are lengths. Every array and given value must agree."""
+    found: dict[sp.Expr, tuple[str, int]] = {}
+    for name, shape in arrays.items():
+        sizes = given[name].flat[0].shape if name in given else ()
+        for position, (axis, size) in enumerate(zip(shape.axes, sizes, strict=False)):
+            has = f"{name} has length {size}" + f" along axis {position}" * (len(sizes) > 1)
+            if size < axis.least:
+                raise ModelError(f"{has}, but its entry {axis.least - 1} is used, counting from 0")
+            if axis.length is None:
+                continue
+            offset, symbol = axis.length.as_coeff_Add()
+            other, count = found.setdefault(symbol or offset, (has, size - int(offset)))
+            if count != size - offset:
+                raise ModelError(f"arrays of different lengths share an index: {other}, but {has}")
+    lengths = {}
+    for length, (has, count) in found.items():
+        if length.is_Integer:
+            if count:
+                raise ModelError(f"{has}, but its index runs over {length} values")
+        elif length.name not in given:
+            lengths[length.name] = np.array(float(count))
+        elif (wrong := given[length.name] != count).any():
+            raise ModelError(
+                f"{length} is given as {given[length.name][wrong].flat[0]:g}, but {has}: leave "
+                f"{length} out, and it is read from the arrays"
+            )
+    return lengths
+
+
+def is_complex(symbol: sp.Symbol) -> bool:
+    """Whether it is declared as complex, and not as real."""
+    return bool(symbol.is_complex and not symbol.is_real)
 
 
 def limit_points(shape: tuple[int, ...]) -> None:

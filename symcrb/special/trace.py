@@ -10,6 +10,7 @@ constant. A statement's `op` is a key of `ELEMENTWISE`, or one of these:
                 data: the most passes allowed, after which every result is NaN
     fold        args: the first state; the block maps (*state, *row) to the next state;
                 data: the rows of constants
+    sum         in generated code only. args (first, last); the block maps an index to its terms
 """
 
 from __future__ import annotations
@@ -191,7 +192,7 @@ def _narrow(statement: Statement, wanted: list[int]) -> Statement:
             part = callee.narrowed[key] = prune(callee, pick(callee.results))
             part.narrowed[tuple(range(len(key)))] = part
         return replace(statement, results=pick(statement.results), blocks=(callee.narrowed[key],))
-    if statement.op == "branch":
+    if statement.op in ("branch", "sum"):
         blocks = tuple(prune(block, pick(block.results)) for block in statement.blocks)
         return replace(statement, results=pick(statement.results), blocks=blocks)
 

@@ -37,7 +37,7 @@ def bind(
     optional: Iterable[sp.Symbol] = (),
     axes: Mapping[sp.Symbol, int] = {},
     complex_: Container[sp.Symbol] = (),
-    arrays: Shapes = {},
+    arrays: Mapping[str, ArrayShape] = {},
 ) -> dict[sp.Symbol, np.ndarray]:
     """Float64 arrays for the symbols, from values keyed by symbol or by name.
 

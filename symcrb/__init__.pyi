@@ -9,6 +9,7 @@ from .errors import SymcrbError as SymcrbError
 from .estimators import CML as CML
 from .estimators import MSL as MSL
 from .model import ComplexGaussianVector as ComplexGaussianVector
+from .model import ComplexNormal as ComplexNormal
 from .model import GaussianVector as GaussianVector
 from .model import Sample as Sample
 from .model import otherwise as otherwise

@@ -111,7 +111,7 @@ class Model:
         def standard(node: SampleSum) -> sp.Expr:
             for sample in samples:
                 if node.args[2].free_symbols == set(sample.symbols) and node.args[1] == sample.size:
-                    return summed(node.body, sample.size, sample.symbols)
+                    return summed(node.body, sample.size, sample.symbols, node.index)
             raise ModelError(f"{node} is a sum over a Sample that is not among the observations")
 
         expr = expr.replace(lambda node: isinstance(node, SampleSum), standard)

@@ -12,6 +12,7 @@ from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.parts import is_nothing, parts
+from symcrb.compiler.kernels import symbols_of
 from symcrb.compiler.kernels.integrand import replaced
 from symcrb.errors import ModelError
 from symcrb.model.observation import Observation
@@ -69,9 +70,10 @@ class Names:
     laws: Iterable[Observation] = ()  # which give the symbols their range
 
     def including(self, symbols: Iterable[sp.Symbol], positive: Any = ()) -> "Names":
-        twins = dict(self.twins)
+        """An array, as `t[k]` or a MatrixSymbol, is known by a symbol of its name."""
+        twins, whole = dict(self.twins), [s for s in symbols if not isinstance(s, sp.Indexed)]
         taken = {symbol.name: symbol for symbol in twins}
-        for symbol in sorted(set(symbols) - set(twins), key=sp.default_sort_key):
+        for symbol in sorted(symbols_of(*whole) - set(twins), key=sp.default_sort_key):
             if not isinstance(symbol, sp.Symbol):
                 raise ModelError(f"{symbol} is not a plain Symbol: give each constant its own")
             if symbol.name in taken or symbol.name in self.observed:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.algebra.index_sums import index_sum
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
 from symcrb.algebra.terms import linear_roots, spanned
@@ -93,7 +94,8 @@ class Conditioned(Law):
     def _usual_information(self, observation: Observation, unknowns: tuple[sp.Symbol, ...]) -> Any:
         if isinstance(observation, Repeated):
             size = pinned_to(observation.size, self.pinned)
-            return size * self._usual_information(observation.copy, unknowns)
+            member = self._usual_information(observation.copy, unknowns)
+            return member.applyfunc(lambda entry: index_sum(entry, observation.index, size))
         if isinstance(observation, Gaussian):
             return pinned_to(observation.information(unknowns), self.pinned)
         alone = Conditioned([observation], sp.true, self.closed, self.pinned)
@@ -161,6 +163,8 @@ class Conditioned(Law):
                 one_copy = Conditioned([observation.copy], sp.true, self.closed)
                 self._used.append((one_copy, {}))
                 reductions.append(Reduction([], [sums.PlainSums(observation, one_copy)]))
+            elif isinstance(observation, Repeated) and observation.index is not None:
+                raise NoFormulaError("the law of a sum over an indexed sample is not known")
             elif self._is_normal(observation):
                 normals.append(observation)
             elif isinstance(observation, Repeated):

@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from symcrb.algebra.index_sums import index_sum
 from symcrb.algebra.terms import terms
 from symcrb.errors import NoFormulaError
 from symcrb.model.sample import Repeated, SampleSum
@@ -33,10 +34,13 @@ class PlainSums(Law):
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         constant, term = self._split(g)
-        return constant + self.sample.size * self.one_copy.mean(term)
+        return constant + self._total(self.one_copy.mean(term))
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
-        return self.sample.size * self.one_copy.covariance(self._split(g)[1], self._split(h)[1])
+        return self._total(self.one_copy.covariance(self._split(g)[1], self._split(h)[1]))
+
+    def _total(self, term: sp.Expr) -> sp.Expr:
+        return index_sum(term, self.sample.index, self.sample.size)
 
     def _split(self, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         if not is_plain_sum(self.sample, g):

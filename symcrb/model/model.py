@@ -1,7 +1,7 @@
 """The observations and the parameters, read from a declaration."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -9,9 +9,11 @@ from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
+from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, RegularityError
+from symcrb.model.constants import read_constant
 from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.functions import constants_of, require_known
 from symcrb.model.gaussian import real_parts
@@ -26,11 +28,26 @@ class Model:
     """Its attributes are in the twin symbols of `names`, except where they say `declared`.
 
     `free` holds the observations with every parameter free, and `observations` those with the null
-    parameters at zero. Gradients are taken in `unknowns`: the true parameters, then the nuisance.
+    parameters at their values in `null`. `nulls` has every parameter's value when it is not
+    selected. Gradients are taken in `unknowns`: the true parameters, then the nuisance.
     """
 
-    def __init__(self, observations: Any, params: Any, true_support: Any, nuisance: Any) -> None:
-        declared = list(map(declaration_of, _listed(observations, sp.MatrixBase)))
+    def __init__(
+        self,
+        observations: Any,
+        params: Any,
+        true_support: Any,
+        nuisance: Any,
+        null: Any = None,
+        hidden: Any = (),
+    ) -> None:
+        declared: list[Declaration] = []
+        listed = _listed(observations, sp.MatrixBase)
+        known = {observation for observation in listed if isinstance(observation, RandomSymbol)}
+        for observation in listed:
+            declared.append(declaration_of(observation, known))
+            known.update(declared[-1].variables)
+        unseen = list(map(declaration_of, _listed(hidden, sp.MatrixBase)))
         self.declared_params = _symbols(params, "params")
         declared_nuisance = _symbols(nuisance, "nuisance")
         everything = self.declared_params + declared_nuisance
@@ -42,13 +59,22 @@ class Model:
         true = range(len(self.declared_params)) if everyone else true_support
         self.true = read_support(true, self.declared_params, "true_support")
 
-        self.declared_symbols, names = _observed(declared)
+        self.hidden = {s for each in unseen for m in each.meanings.values() for s in m.free_symbols}
+        declared += unseen
+        symbols, names = _observed(declared)
+        self.declared_symbols = symbols[: len(symbols) - sum(len(each.meanings) for each in unseen)]
         inputs = set(everything).union(*(each.inputs for each in declared))
+        nulls = _read_null(null, self.declared_params, everything)
+        inputs |= sp.Tuple(*nulls).free_symbols
+        inputs -= {s for s in symbols if s not in everything}  # a second stage mentions the first
         self.names = names.including(inputs, set().union(*(each.positive for each in declared)))
         self.params = tuple(self.names.twins[symbol] for symbol in self.declared_params)
         self.nuisance = tuple(self.names.twins[symbol] for symbol in declared_nuisance)
         self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
-        self.null = {symbol: sp.S.Zero for symbol in self.params if symbol not in self.unknowns}
+        self.nulls = {
+            p: value.xreplace(self.names.twins) for p, value in zip(self.params, nulls, strict=True)
+        }
+        self.null = {p: value for p, value in self.nulls.items() if p not in self.unknowns}
         self.names, self._declared = replace(self.names, laws=self), declared
 
     def __iter__(self) -> Iterator[Observation]:
@@ -57,6 +83,9 @@ class Model:
     @cached_property
     def free(self) -> tuple[Observation, ...]:
         """Read on first use, which for a large model may come after its declaration."""
+        return self._laws()
+
+    def _laws(self) -> tuple[Observation, ...]:
         free = tuple(each.read(self.names) for each in self._declared)
         self._check_parameters(free)
         return free
@@ -100,13 +129,15 @@ class Model:
 
     @property
     def truth(self) -> sp.ImmutableMatrix:
-        """The parameter vector, with its null entries zero."""
+        """The parameter vector, with the null ones at their values."""
         return sp.ImmutableMatrix(self.params).xreplace(self.null)
 
     def read(self, expr: Any, names: Names) -> Any:
         """A user's expression or condition, in the model's own symbols."""
-        expr = names.inward(expr)
-        samples = [o for o in self.observations if isinstance(o, Repeated)]
+        return self._with_standard_sums(names.inward(expr), self.observations)
+
+    def _with_standard_sums(self, expr: Any, observations: Sequence[Observation]) -> Any:
+        samples = [o for o in observations if isinstance(o, Repeated)]
 
         def standard(node: SampleSum) -> sp.Expr:
             for sample in samples:
@@ -136,15 +167,31 @@ class Model:
                 )
             if symbol.is_integer:
                 raise RegularityError(f"the parameter {symbol} is an integer, so it has no score")
-        for symbol in self.null:
+        for symbol, value in self.null.items():
             for law in (observation.single for observation in free):
-                null = law.with_null([symbol]) if symbol in law.inputs else law
+                null = law.with_null({symbol: value}) if symbol in law.inputs else law
                 if (null.log_density if isinstance(null, Scalar) else null.formulas).has(
                     sp.zoo, sp.nan
                 ):
                     raise ModelError(
-                        f"{symbol} cannot be null: {law.symbols[0]} has no density when it is zero"
+                        f"{symbol} cannot be null: {law.symbols[0]} has no density when it is "
+                        f"{value or 'zero'}"
                     )
+
+
+def _read_null(
+    null: Any, params: Sequence[sp.Symbol], unknowns: Sequence[sp.Symbol]
+) -> list[sp.Expr]:
+    if not isinstance(null, Mapping | None):
+        raise ModelError(f"null must be {{parameter: value}}, not {null!r}")
+    values = [sp.S.Zero] * len(params)
+    for key, given in (null or {}).items():
+        value = read_constant(given, f"the null value of {key}")
+        if value.has(*unknowns):
+            raise ModelError(f"the null value of {key} must be known, but {value} has a parameter")
+        for position in read_support(key, params, "null"):
+            values[position] = value
+    return values
 
 
 def _listed(items: Any, single: Any) -> list[Any]:

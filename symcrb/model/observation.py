@@ -40,6 +40,16 @@ class Observation(ABC):
         """One copy, if this is a sample."""
         return self
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether all of it is seen. If not, its law is not its likelihood."""
+        return self.single is self or self.single.is_whole
+
+    @property
+    def log_likelihood(self) -> sp.Expr:
+        """Of what is seen, up to a term without parameters. `score` is its gradient."""
+        return self.log_density
+
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         return derivative(self.log_density, parameter)
 
@@ -68,9 +78,9 @@ class Observation(ABC):
             )
         return law
 
-    def with_null(self, parameters: Iterable[sp.Symbol]) -> Self:
-        """With these at zero, as a limit if it divides by one of them."""
-        null = dict.fromkeys(parameters, sp.S.Zero)
+    def with_null(self, null: Mapping[sp.Symbol, sp.Expr] | Iterable[sp.Symbol]) -> Self:
+        """With these at their null values, or at zero; as a limit if it then divides by zero."""
+        null = null if isinstance(null, Mapping) else dict.fromkeys(null, sp.S.Zero)
         if any(divisor.xreplace(null) == 0 for divisor in (self.divisors if null else ())):
             with suppress(ModelError):
                 return self.pinned(tuple(null.items()))

@@ -67,20 +67,29 @@ def read_condition(condition: Any, what: str) -> Boolean:
     return condition.replace(sp.Contains, lambda element, members: members.as_relational(element))
 
 
-def read_regions(select: Mapping[Any, Any], params: Sequence[sp.Symbol]) -> dict[Support, Boolean]:
-    """Each candidate's region, in the order declared, with `otherwise` written out."""
-    regions: dict[Support, Any] = {}
-    for members, condition in select.items():
-        support = read_support(members, params)
-        if support in regions:
-            raise ModelError(f"the support {members} is listed twice: join its regions with |")
-        what = f"the region of {members}"
-        regions[support] = condition if condition is otherwise else read_condition(condition, what)
-    named = [condition for condition in regions.values() if condition is not otherwise]
-    if not regions or len(regions) - len(named) > 1:
+def read_cells(
+    select: Mapping[Any, Any] | Sequence[Any], params: Sequence[sp.Symbol]
+) -> list[tuple[Support, Boolean]]:
+    """Each cell's support and region, in the order declared, with `otherwise` written out."""
+    cells: list[tuple[Support, Any]] = []
+    for cell in select.items() if isinstance(select, Mapping) else select:
+        if not isinstance(cell, tuple | list) or len(cell) != 2:
+            raise ModelError(f"a list for select holds pairs (support, condition), not {cell!r}")
+        members, condition = cell
+        support, what = read_support(members, params), f"the region of {members}"
+        if isinstance(select, Mapping) and support in dict(cells):
+            raise ModelError(
+                f"the support {members} is listed twice: join its regions with |, or give select "
+                "as a list of (support, condition) to keep them apart"
+            )
+        cells.append(
+            (support, condition if condition is otherwise else read_condition(condition, what))
+        )
+    named = [condition for _, condition in cells if condition is not otherwise]
+    if not cells or len(cells) - len(named) > 1:
         raise ModelError("select needs at least one support, and at most one may be `otherwise`")
     rest = sp.And(*(~condition for condition in named))
-    return {support: rest if region is otherwise else region for support, region in regions.items()}
+    return [(support, rest if region is otherwise else region) for support, region in cells]
 
 
 def label(support: Support, params: Sequence[sp.Symbol]) -> str:

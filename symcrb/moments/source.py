@@ -38,8 +38,11 @@ class Source(Protocol):
 
     def candidate(self, members: Members) -> Support: ...
 
-    def describe(self, support: Support) -> str:
-        """What selects this support, for a cell's repr."""
+    def queries(self) -> list[CellQuery]:
+        """One for each of the rule's cells."""
+
+    def describe(self, query: CellQuery) -> str:
+        """What selects this cell, for its repr."""
 
     def cell_names(self, query: CellQuery) -> Names: ...
 

@@ -13,7 +13,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.errors import MovingRegionError
 from symcrb.estimators import EstimatorLike, optional_estimator, read_estimator
 from symcrb.model.names import Given, as_statistic
-from symcrb.model.selection import Support, label
+from symcrb.model.selection import label
 from symcrb.moments.declared import quantities
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.request import Method, Options
@@ -32,8 +32,8 @@ class Cell:
     complex, and `crb` is `E[e e^H]`.
     """
 
-    def __init__(self, source: Source, support: Support, event: Boolean | None = None) -> None:
-        self.source, self.support, self._query = source, support, CellQuery(support, event)
+    def __init__(self, source: Source, query: CellQuery) -> None:
+        self.source, self.support, self._query = source, query.support, query
         self.names = source.cell_names(self._query)
 
     @cached_property
@@ -120,5 +120,5 @@ class Cell:
 
     def __repr__(self) -> str:
         event = self._query.event
-        chosen_by = self.source.describe(self.support) if event is None else event
+        chosen_by = self.source.describe(self._query) if event is None else event
         return f"Cell({label(self.support, self.source.params)}: {chosen_by})"

@@ -16,7 +16,7 @@ from symcrb.bounds.oracle import OracleBound
 from symcrb.bounds.risk import Risk
 from symcrb.bounds.selective import BiasedBound, UnbiasedBound
 from symcrb.bounds.sms import SmsBound
-from symcrb.errors import ModelError
+from symcrb.errors import ModelError, NoFormulaError
 from symcrb.estimators import EstimatorLike, optional_estimator, read_estimator
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.rules.rule import Rule
@@ -25,6 +25,7 @@ from symcrb.model.sample import Sample
 from symcrb.model.selection import Members, Support, label, read_condition
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.estimates import CellQuery
 from symcrb.moments.linear.source import LinearSource
 from symcrb.moments.source import Source
 from symcrb.problem.cell import Cell
@@ -33,7 +34,7 @@ from symcrb.problem.error_matrix import ErrorMatrix
 if TYPE_CHECKING:
     from symcrb.verification import Verdict
 
-Observable: TypeAlias = RandomSymbol | Sample | sp.ImmutableMatrix
+Observable: TypeAlias = RandomSymbol | sp.Expr | Sample | sp.ImmutableMatrix
 Symbols: TypeAlias = sp.Symbol | Iterable[sp.Symbol]
 TrueSupport: TypeAlias = Members | Literal["all"] | None
 BatchRule = Callable[..., np.ndarray]
@@ -44,7 +45,8 @@ class Problem:
 
     `select` maps each candidate support, a tuple of parameters, to the region that selects it;
     `otherwise` stands for what is left. It may instead be a function from a batch of observations
-    (n, L) to a mask (n, M). Parameters outside `true_support` are null, that is zero.
+    (n, L) to a mask (n, M). Parameters outside `true_support` are null: zero, or as in `null`.
+    A list of pairs lets cells share a support. The regions may use `hidden` variables too.
     `nuisance` parameters are unknown and in every model, but their errors do not count.
     """
 
@@ -54,12 +56,20 @@ class Problem:
         self,
         observations: Observable | Iterable[Observable],
         params: Symbols,
-        select: Mapping[Any, Boolean] | BatchRule | None = None,
+        select: Mapping[Any, Boolean]
+        | Sequence[tuple[Members, Boolean]]
+        | Rule
+        | BatchRule
+        | None = None,
         *,
         true_support: TrueSupport = None,
         nuisance: Symbols = (),
+        null: Mapping[sp.Symbol, float | sp.Expr] | None = None,
+        hidden: Observable | Iterable[Observable] = (),
     ) -> None:
-        self.source = DeclaredSource(observations, params, select, true_support, nuisance)
+        self.source = DeclaredSource(
+            observations, params, select, true_support, nuisance, null, hidden
+        )
 
     @classmethod
     def of(cls, source: Source) -> Problem:
@@ -80,15 +90,22 @@ class Problem:
     def names(self) -> Names:
         return self.source.names
 
+    @property
+    def cells(self) -> list[Cell]:
+        """In the order declared."""
+        if not self.source.count:
+            raise NoFormulaError("a rule that is a Python function does not list its cells")
+        return [Cell(self.source, query) for query in self.source.queries()]
+
     def given(self, *support: Members) -> Cell:
         """The cell that selects these parameters or positions; `given()` selects none."""
         members = support[0] if len(support) == 1 and isinstance(support[0], Iterable) else support
-        return Cell(self.source, self.source.candidate(members))
+        return Cell(self.source, CellQuery(self.source.candidate(members)))
 
     def where(self, condition: Boolean) -> Cell:
         """The cell of any event, with every parameter selected."""
         everything = tuple(range(len(self.params)))
-        return Cell(self.source, everything, read_condition(condition, "the event"))
+        return Cell(self.source, CellQuery(everything, read_condition(condition, "the event")))
 
     def bound(
         self, estimator: EstimatorLike | None = None, *, supports: Iterable[Members] | None = None

@@ -54,7 +54,7 @@ DECLARATIONS = [
     (lambda: sc.Problem([x], [sp.Symbol("theta")]), "two different symbols are named theta"),
     (lambda: sc.Problem([x], [theta, a]), "depends on the parameter a"),
     (lambda: sc.Problem([x], ["theta"]), "must hold sympy Symbols"),
-    (lambda: sc.Problem([2 * x], [theta]), "not an observation"),
+    (lambda: sc.Problem([theta + 1], [theta]), "not an observation"),
     (lambda: sc.Problem([x, stats.Normal("x", theta, 1)], [theta]), "two observations are named"),
     (lambda: sc.Problem([stats.Normal("z", w, 1)], [theta]), "density of its own"),
     (lambda: sc.Problem([x], [theta, sigma], true_support=[theta]), "sigma cannot be null"),

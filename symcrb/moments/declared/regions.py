@@ -13,9 +13,9 @@ from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.algebra.terms import tidy
 from symcrb.deadline import kept
 from symcrb.errors import MovingRegionError, NoFormulaError
-from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.selection import Support
+from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import Estimates, Estimator
 from symcrb.moments.formula.conditioned import Conditioned
@@ -34,7 +34,7 @@ class Region:
 
     def __init__(
         self,
-        model: Model,
+        model: SeenModel,
         support: Support,
         event: Boolean | None,
         names: Names,
@@ -57,7 +57,9 @@ class Region:
     @property
     def condition(self) -> Boolean:
         if self.event is None:
-            raise NoFormulaError("the selection rule is a Python function")
+            raise NoFormulaError(
+                "the selection rule is a Python function, or needs a numerical fit"
+            )
         return self.event
 
     @property
@@ -103,7 +105,10 @@ class RegionMoments:
     @property
     def fim(self) -> sp.ImmutableMatrix:
         self.region.require_fixed()
-        return self.law.information(self.model.unknowns)
+        if not self.model.is_linked:
+            return self.law.information(self.model.unknowns)
+        score = self.model.score
+        return symmetric(len(score), lambda i, j: self.law.covariance(score[i], score[j]))
 
     @cached_property
     def crb(self) -> sp.ImmutableMatrix:
@@ -114,6 +119,8 @@ class RegionMoments:
         return self.law.possible is sp.false
 
     def density(self) -> sp.Expr:
+        if not self.model.is_whole:
+            raise NoFormulaError("part of the data is not seen")
         density, domain = self.model.density
         return where(self.region.condition & domain, density / self.probability)
 
@@ -122,8 +129,8 @@ class RegionMoments:
         return statistic.applyfunc(mean) if statistic.is_Matrix else mean(statistic)
 
     def missed(self, positions: Support | None = None) -> sp.ImmutableMatrix:
-        """The true values at these positions, or else at those outside the support."""
-        truth = self.model.truth
+        """How far from null the parameters are: at these positions, or outside the support."""
+        truth = self.model.truth - sp.ImmutableMatrix([*self.model.nulls.values()])
         missed = set(range(self.size)) - set(self.support) if positions is None else positions
         return sp.ImmutableMatrix([truth[m] if m in missed else 0 for m in range(self.size)])
 
@@ -134,8 +141,10 @@ class RegionMoments:
         return column
 
     def bias(self, estimator: Estimator) -> sp.ImmutableMatrix:
-        errors = sp.ImmutableMatrix(self._column(estimator)) - self.model.truth + self.missed()
-        return errors.applyfunc(lambda error: tidy(self.law.mean(error)))
+        errors = sp.ImmutableMatrix(self._column(estimator)) - self.model.truth
+        return sp.ImmutableMatrix(
+            [tidy(self.law.mean(errors[m])) if m in self.support else 0 for m in range(self.size)]
+        )
 
     def mean_gradient(self, estimator: Estimator) -> sp.ImmutableMatrix:
         """The gradient of the estimate's conditional mean: its covariance with the score."""
@@ -161,6 +170,11 @@ class RegionMoments:
     def ordinary_crb(self) -> sp.ImmutableMatrix:
         model, support = self.model, self.support
         unknowns = (*(model.params[position] for position in support), *model.nuisance)
-        fim = Conditioned(model.free, sp.true, self.closed, self.pinned).information(unknowns)
+        law = Conditioned(model.free, sp.true, self.closed, self.pinned)
+        if model.is_linked:
+            score = [sp.Add(*(each.score(p) for each in model.free)) for p in unknowns]
+            fim = symmetric(len(score), lambda i, j: law.covariance(score[i], score[j]))
+        else:
+            fim = law.information(unknowns)
         padding = selector(support, support, self.size, len(unknowns))
         return least_spread(padding, pinned_to(fim, tuple(model.null.items())))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -11,23 +13,27 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.compiler.kernels import bind
+from symcrb.compiler.kernels import bind, unboxed
 from symcrb.deadline import TimeLimit
-from symcrb.errors import ModelError, MovingRegionError
-from symcrb.model.model import Model
+from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
+from symcrb.model.constants import value_of
 from symcrb.model.names import Names
+from symcrb.model.observation import Constraint
+from symcrb.model.sample import arrays_in
 from symcrb.model.scalar import Scalar
-from symcrb.model.selection import Support, label, not_a_candidate, read_regions, read_support
+from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.exact import outward
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
+from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.simulation import sample_cell, sample_errors
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import Route, Sweep
 from symcrb.moments.declared.validation.regularity import check_regular
 from symcrb.moments.declared.validation.suite import Checks
-from symcrb.moments.estimates import CellQuery
+from symcrb.moments.estimates import CellQuery, Estimator
+from symcrb.moments.formula.law import provided
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Options
 from symcrb.moments.result import Result
@@ -36,117 +42,200 @@ _MOST_KEPT = 64  # events and bounds, with what has been derived of them
 
 
 class DeclaredSource:
-    function: Callable[..., Any] | None = None  # the rule, if it is one; then `regions` is empty
+    function: Any = None  # a rule with no regions: a Python function, or a criterion's fits
+    criterion: Any = None
     params: Sequence[sp.Symbol]
     observations: Sequence[sp.Symbol]
     vector_names = frozenset[str]()
 
     def __init__(
-        self, observations: Any, params: Any, select: Any, true_support: Any, nuisance: Any
+        self,
+        observations: Any,
+        params: Any,
+        select: Any,
+        true_support: Any,
+        nuisance: Any,
+        null: Any = None,
+        hidden: Any = (),
     ) -> None:
         if isinstance(observations, Iterator):
             observations = list(observations)
-        self._model = model = Model(observations, params, true_support, nuisance)
+        self._model = model = SeenModel(observations, params, true_support, nuisance, null, hidden)
         self.params, self.observations = model.declared_params, model.declared_symbols
         self.true, self.nuisance = model.true, model.nuisance
-        if isinstance(select, Mapping) or select is None:
-            declared = read_regions(
-                {tuple(range(len(self.params))): sp.true} if select is None else select, self.params
-            )
-            self.names = model.names.covering(declared.values())
+        self.written_cells: list[tuple[Support, Boolean]] = []
+        if select is None:
+            select = {tuple(range(len(self.params))): sp.true}
+        if isinstance(select, Mapping | list | tuple):
+            self.written_cells = read_cells(select, self.params)
+            self.names = model.names.covering(region for _, region in self.written_cells)
+        elif hasattr(select, "bound_to") and not isinstance(select, type):
+            self.criterion = select.bound_to(self.model)
+            self.names = model.names.including(self.criterion.symbols)
         elif callable(select) and not isinstance(select, type):
-            declared, self.function = {}, select
-            self.names = model.with_constants(model.names, select, "rule")
+            self.function, self.names = select, model.with_constants(model.names, select, "rule")
         else:
             raise ModelError(
-                "select must be a dictionary {support: condition} or a function of batches, not "
-                f"{select!r}. Named rules are for linear_problem"
+                "select must be {support: condition}, a list of such pairs, GIC, AIC, MDL or a "
+                f"function of batches, not {select!r}. The other named rules are for linear_problem"
             )
-        self.as_written, self.count = (observations, declared), len(declared)
+        if model.hidden and not self.written_cells:
+            raise ModelError("hidden variables are for a rule that is written as conditions")
+        self.as_written, self.written_hidden = (observations, _joined(self.written_cells)), hidden
         # Mistakes should show at once, but a large model is read the rest of the way when used.
-        TimeLimit.DECLARATION.attempt(lambda: self.checks)
+        TimeLimit.DECLARATION.attempt(lambda: self.checks if self.written_cells else self.model)
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> SeenModel:
         for law in (observation.single for observation in self._model.free):
             if isinstance(law, Scalar):
                 check_regular(law, self._model.params + self._model.nuisance)
         return self._model
 
     @cached_property
+    def cells(self) -> list[tuple[Support, Boolean]]:
+        """In the model's own symbols. There are none if the rule has no formula."""
+        if self.criterion is not None:
+            with suppress(NoFormulaError):
+                return list(self.criterion.regions().items())
+        return [(support, self._fixed(support, region)) for support, region in self.written_cells]
+
+    @cached_property
     def regions(self) -> dict[Support, Boolean]:
-        declared = self.as_written[1]
-        return {support: self._fixed(support, region) for support, region in declared.items()}
+        return _joined(self.cells)
+
+    @property
+    def count(self) -> int:
+        return len(self.criterion.supports if self.criterion else self.as_written[1])
 
     @cached_property
     def checks(self) -> Checks:
-        model = self.model
-        labelled = {label(support, self.params): region for support, region in self.regions.items()}
+        model, labelled = self.model, dict[str, Boolean]()
+        for number, (support, region) in enumerate(self.cells):
+            name = label(support, self.params)
+            labelled[f"{name} (cell {number})" if name in labelled else name] = region
+            self.model.require_seen(region, f"the region of {name}", may_hide=True)
         return Checks(model.observations, labelled, model.unknowns).check_declaration()
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
+        if not (selecting or self.model.is_whole):
+            raise ModelError(f"{topic} needs observations that are seen whole, and none hidden")
         return self
 
     def candidates(self) -> Iterator[Support]:
-        return iter(self.as_written[1])
+        return iter(self.criterion.supports if self.criterion else self.as_written[1])
 
     def candidate(self, members: Any) -> Support:
         support = read_support(members, self.params)
-        if self.function is None and support not in self.regions:
-            raise not_a_candidate(support, self.regions, self.params)
+        if self.count and support not in self.candidates():
+            raise not_a_candidate(support, self.candidates(), self.params)
         return support
+
+    def queries(self) -> list[CellQuery]:
+        if not self.written_cells:
+            return list(map(CellQuery, self.candidates()))
+        uses = Counter(support for support, _ in self.written_cells)
+        return [CellQuery(s, event if uses[s] > 1 else None) for s, event in self.written_cells]
 
     def cell_names(self, query: CellQuery) -> Names:
         return self._read(query)[2]
 
     def cell_formula(self, query: CellQuery, quantity: Quantity) -> Any:
         region, query, names = self._read(query)
-        if quantity.integrates:
-            self.checks.require_normalised()
-        return outward(quantity.derive(region, query), names)
+        if not quantity.integrates:
+            return outward(quantity.derive(region, query), names)
+        self.checks.require_normalised()
+        needs = [need.condition for need in self._needs([region], query.estimator)]
+        return outward(provided(needs, quantity.derive(region, query)), names)
 
     def evaluate_cell(
         self, query: CellQuery, values: Mapping[Any, Any], options: Options
     ) -> Result:
         region, query, names = self._read(query)
-        bound = self.bind(values, names)
+        written = [part for part in (region.event, query.statistic) if part is not None]
+        written += region.estimates(query.estimator).written.values() if query.estimator else ()
+        bound = self.bind(values, names, self._needs([region], query.estimator), written)
         if region.checks is not None:
             region.checks.check_values(bound)
         exact = partial(exact_cell, region, query)
-        return self.sweep(exact, partial(sample_cell, region, query, self.function), bound, options)
+        return self.sweep(exact, partial(sample_cell, region, query, self._rule), bound, options)
 
     def bound_names(self, bound: Bound) -> Names:
+        self._needs(self.sums(bound).regions, bound.estimator)
         return self.sums(bound).names
 
     def bound_formula(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
         self.checks.require_normalised()
         total = self.sums(bound)
-        return outward(total.matrices(True, ())[kind].formula, total.names)
+        needs = [need.condition for need in self._needs(total.regions, bound.estimator)]
+        return outward(provided(needs, total.matrices(True, ())[kind].formula), total.names)
 
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
         total = self.sums(bound)
-        sampled = partial(sample_errors, total, self.function)
-        return self.sweep(total.exact, sampled, self.bind(values, total.names), options)
+        written = (part for cell in total.estimates for part in cell.written.values())
+        given = self.bind(values, total.names, self._needs(total.regions, bound.estimator), written)
+        sampled = partial(sample_errors, total, self._rule if bound.uses_rule else self.function)
+        return self.sweep(total.exact, sampled, given, options)
 
     def sweep(self, exact: Route, sampled: Route, values: Values, options: Options) -> Result:
         routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
         return Sweep(routes, self.model.divisors, options).evaluate(values)
 
-    def bind(self, values: Mapping[Any, Any], names: Names) -> dict[sp.Symbol, np.ndarray]:
+    def bind(
+        self,
+        values: Mapping[Any, Any],
+        names: Names,
+        needs: Sequence[Constraint] = (),
+        written: Iterable[sp.Basic] = (),
+    ) -> dict[sp.Symbol, np.ndarray]:
         """Checked arrays for the symbols that are given. Each result asks for those it needs."""
         nulls = {symbol: sp.Symbol(symbol.name) for symbol in self.model.null}
-        bound = bind((), values, optional=[nulls.get(twin, twin) for twin in names.twins.values()])
+        known = [nulls.get(twin, twin) for twin in names.twins.values()]
+        arrays = arrays_in(self.model.observations, *(event for _, event in self.cells), *written)
+        bound = bind((), values, known, arrays=arrays)
+        named = {symbol.name: array for symbol, array in bound.items()}
+        for symbol, null in self.model.null.items():
+            if symbol.name in named and (named[symbol.name] != value_of(null, named)).any():
+                raise ModelError(f"{symbol} is outside true_support, so its value must be {null}")
         for symbol, array in bound.items():
-            if symbol in nulls.values() and array.any():
-                raise ModelError(f"{symbol} is outside true_support, so its value must be 0")
-            if symbol in self.model.inputs and np.isinf(array).any():
+            if symbol in self.model.inputs and np.isinf(unboxed(array)).any():
                 raise ModelError(f"the value of {symbol} must be finite")
+        for condition, fault in needs:
+            if not value_of(sp.Piecewise((1, condition), (0, True)), named).all():
+                raise ModelError(f"at these values, {fault}")
         self.checks.check_values(bound)
         # Copied, because some of a result's fields are computed later.
         return {symbol: array.copy() for symbol, array in bound.items()}
 
     def region(self, support: Support) -> Region:
-        return self._partition.get(support) or Region(self.model, support, None, self.names)
+        if len(found := self._selecting(support)) > 1:
+            name = label(support, self.params)
+            raise ModelError(f"{len(found)} cells select {name}: take one of problem.cells")
+        return found[0]
+
+    def _selecting(self, support: Support) -> list[Region]:
+        found = [region for region in self._partition if region.support == support]
+        return found or [Region(self.model, support, None, self.names)]
+
+    @property
+    def _rule(self) -> Any:
+        """What sampling applies, where there are no regions."""
+        return None if self.cells else self.criterion or self.function
+
+    def _needs(self, regions: Sequence[Region], estimator: Estimator | None) -> list[Constraint]:
+        """What the constants must obey, for the regions and the estimator to be of what is seen."""
+        needs: list[Constraint] = []
+        for region in () if self.model.is_whole else regions:
+            if region.event is not None:
+                what = f"the region of {label(region.support, self.params)}"
+                needs += self.model.require_seen(region.event, what, may_hide=True)
+            if estimator is not None and estimator.is_conditional and self.model.has_telling:
+                raise NoFormulaError(
+                    "CML is not found where a hidden variable's law has a parameter"
+                )
+            for written in region.estimates(estimator).written.values() if estimator else ():
+                needs += self.model.require_seen(written, "the estimator")
+        return needs
 
     @cached_property
     def sums(self) -> Callable[[Bound], CellSum]:
@@ -157,27 +246,40 @@ class DeclaredSource:
         return lru_cache(_MOST_KEPT)(self._event)
 
     @cached_property
-    def _partition(self) -> dict[Support, Region]:
-        return {s: Region(self.model, s, event, self.names) for s, event in self.regions.items()}
+    def _partition(self) -> list[Region]:
+        return [Region(self.model.in_cells([e]), s, e, self.names) for s, e in self.cells]
 
     def __getstate__(self) -> dict[str, Any]:
         """Derivations hold closures, and are made again."""
         return {name: kept for name, kept in vars(self).items() if name not in ("sums", "_events")}
 
     def _sum(self, bound: Bound) -> CellSum:
-        supports: Iterable[Support] = self.regions if bound.supports is None else bound.supports
-        if self.function is not None and bound.supports is None and bound.estimator is not None:
-            supports = bound.estimator.supports(self.params)[0]
-        regions = list(map(self.region, supports))
+        regions, model = self._partition, self.model
+        supports: Iterable[Support] | None = bound.supports
+        if supports is None and not regions and bound.estimator is not None:
+            supports = self.candidates() if self.count else bound.estimator.supports(self.params)[0]
+        if supports is not None:
+            regions = [region for support in supports for region in self._selecting(support)]
         if not bound.uses_rule:
-            regions = [Region(self.model, self.true, sp.true, self.names)]
-        partition = list(self._partition.values())
-        return CellSum(bound, regions, partition, self.model, self.names, self.checks)
+            regions = [Region(model, self.true, sp.true, self.names)]
+        elif self.cells:
+            model = model.in_cells([event for _, event in self.cells])
+        return CellSum(
+            bound,
+            regions,
+            self._partition if bound.uses_rule else regions,
+            model,
+            self.names,
+            self.checks,
+        )
 
     def _event(self, support: Support, condition: Boolean) -> Region:
         names = self.names.covering([condition])
         event = self.model.read(condition, names).xreplace(self.model.null)
-        return Region(self.model, support, event, names, self.checks.of_event(event))
+        self.model.require_seen(event, "the event", may_hide=True)
+        return Region(
+            self.model.in_cells([event]), support, event, names, self.checks.of_event(event)
+        )
 
     def _read(self, query: CellQuery) -> tuple[Region, CellQuery, Names]:
         """Its region, itself with the statistic in the model's symbols, and all that it names."""
@@ -201,9 +303,16 @@ class DeclaredSource:
                 )
         return region
 
-    def describe(self, support: Support) -> str:
-        return str(self.regions.get(support))
+    def describe(self, query: CellQuery) -> str:
+        return str(self._read(query)[0].event)
 
     def __repr__(self) -> str:
         rule = "a function as its rule" if self.function else f"{self.count} candidate supports"
         return f"<Problem in {label(tuple(range(len(self.params))), self.params)} with {rule}>"
+
+
+def _joined(cells: Iterable[tuple[Support, Boolean]]) -> dict[Support, Boolean]:
+    regions: dict[Support, Boolean] = {}
+    for support, region in cells:
+        regions[support] = regions[support] | region if support in regions else region
+    return regions

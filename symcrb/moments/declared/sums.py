@@ -11,11 +11,11 @@ import sympy as sp
 from symcrb.algebra.singular import Pinned
 from symcrb.deadline import kept
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
-from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.moments.bound import Bound, second_moments
 from symcrb.moments.declared.exact import Exact, undefined
 from symcrb.moments.declared.regions import Region, RegionMoments
+from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.formula.law import provided, where
 from symcrb.moments.quadrature.numbers import Wanted
@@ -35,7 +35,7 @@ class CellSum:
         bound: Bound,
         regions: Sequence[Region],
         partition: Sequence[Region],
-        model: Model,
+        model: SeenModel,
         names: Names,
         checks: Checks,
     ) -> None:
@@ -58,7 +58,9 @@ class CellSum:
 
     def _derive(self, closed: bool, pinned: Pinned) -> dict[str, Wanted]:
         if self.bound.uses_rule and not self.partition:
-            raise NoFormulaError("the selection rule is a Python function")
+            raise NoFormulaError(
+                "the selection rule is a Python function, or needs a numerical fit"
+            )
         size, provisos = len(self.model.params), set()
         columns = 1 if self.bound.diagonal_only else size
         totals = dict.fromkeys(KINDS, sp.ImmutableMatrix.zeros(size, columns))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 import numpy as np
-from tqdm import tqdm
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.design import Design
@@ -25,6 +24,7 @@ from symcrb.moments.linear.refinement import Entry, checked, joined, refined
 from symcrb.moments.linear.totals import total
 from symcrb.moments.request import Request, first_willing
 from symcrb.moments.result import KINDS, Estimate, Fields
+from symcrb.progress import progress
 
 # In order. Each declines with its reason.
 _ENGINES: dict[str, list[Callable[[LinearModel, Design], CellEngine]]] = {
@@ -58,7 +58,7 @@ def _over_points(
             yield {name: checked(entry, request.rtol) for name, entry in found.items()}
         return
     delay = _SECONDS_BEFORE_PROGRESS if len(points) > 1 else np.inf
-    for start in tqdm(range(len(points)), "quadrature", unit="point", leave=False, delay=delay):
+    for start in progress(range(len(points)), "quadrature", unit="point", leave=False, delay=delay):
         yield refined(partial(entries, points.part(start, start + 1)), request.rtol)
 
 

@@ -31,7 +31,7 @@ from symcrb.moments.result import Fields, Result
 
 Exact = Callable[[Points, Request], Fields]  # for points that share a design
 Whole = Callable[[Points, Request], Result]
-_MOST_TOPIC_ROWS = 256
+_MOST_TOPIC_ROWS, _MOST_LISTED = 256, 4096
 _NORM = sp.Symbol("_norm", positive=True)
 
 
@@ -60,7 +60,12 @@ class LinearSource:
             raise not_a_candidate(support, self.candidates(), self.params)
         return support
 
-    def describe(self, support: Support) -> str:
+    def queries(self) -> list[CellQuery]:
+        if self.count > _MOST_LISTED:
+            raise LimitError(f"there are over {_MOST_LISTED} cells: name one with problem.given")
+        return list(map(CellQuery, self.candidates()))
+
+    def describe(self, query: CellQuery) -> str:
         return repr(self.model.rule)
 
     def cell_names(self, query: CellQuery) -> Names:

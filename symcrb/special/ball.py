@@ -121,8 +121,8 @@ def rounded(value: Any, carried: Any = ZERO, bits: int = 1) -> Ball:
 
 def of_number(number: Any) -> Ball:
     """A float, or a sympy number."""
-    if isinstance(number, float):
-        return Ball(mpmath.mpf(number))
+    if isinstance(number, float | complex):
+        return Ball(mpmath.mpmathify(number))
     if number.is_Rational:
         return Ball(mpmath.fadd(number.p, 0, exact=True)) / mpmath.fadd(number.q, 0, exact=True)
     return rounded(number._to_mpmath(mpmath.mp.prec, allow_ints=False))

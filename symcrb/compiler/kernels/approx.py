@@ -74,7 +74,7 @@ def plus(a: Any, b: Any) -> Any:
 
 
 def given(value: Any) -> Approx:
-    return Approx(value, nonnegative=bool(value.min() >= 0))
+    return Approx(value, nonnegative=value.dtype.kind != "c" and bool(value.min() >= 0))
 
 
 def _rounding(value: Any, a: Approx, b: Approx) -> tuple[float, Any]:

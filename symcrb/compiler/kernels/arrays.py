@@ -6,12 +6,17 @@ in which each element has the array's own axes. So it broadcasts and is masked a
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
+from symcrb.special import InverseForm
 
+_ARRAYS = (sp.Indexed, sp.MatrixSymbol)
+_WALKED = (sp.Indexed, sp.MatrixBase, InverseForm)  # their symbols are those of their arguments
+_MOST_KEPT = 2**16
 Ranges = Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]  # the first and last value of each index
 
 
@@ -34,13 +39,55 @@ Shapes = Mapping[str, ArrayShape]  # by the arrays' names
 
 def symbols_of(*exprs: sp.Basic) -> set[sp.Symbol]:
     """As `free_symbols`, but with one Symbol for each array, and none for its entries."""
-    symbols = set()
-    for free in set().union(*(expr.free_symbols for expr in exprs)):
-        if isinstance(free, sp.MatrixSymbol):
-            symbols |= {sp.Symbol(free.name), *sp.Tuple(*free.shape).free_symbols}
-        elif not isinstance(free, sp.Indexed):
-            symbols.add(free)
-    return symbols
+    return set().union(*(_symbols(_hashable(expr)) for expr in exprs))
+
+
+def _hashable(expr: sp.Basic) -> sp.Basic:
+    return expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr
+
+
+@lru_cache(maxsize=_MOST_KEPT)  # hundreds of entries may share one large part
+def _symbols(expr: sp.Basic) -> frozenset[sp.Symbol]:
+    if isinstance(expr, sp.MatrixSymbol):
+        return frozenset({sp.Symbol(expr.name), *symbols_of(*expr.shape)})
+    if isinstance(expr, sp.Lambda):
+        return _symbols(expr.expr).difference(expr.variables)
+    if isinstance(expr, sp.Sum | sp.Product | sp.Integral):
+        symbols = _symbols(expr.function)
+        for variable, *ends in expr.limits:
+            symbols = (symbols - {variable}).union(*map(_symbols, ends or [variable]))
+        return symbols
+    if type(expr).free_symbols is sp.Basic.free_symbols or isinstance(expr, _WALKED):
+        return frozenset().union(*map(_symbols, expr.args))
+    free = (x for x in expr.free_symbols if not isinstance(x, sp.Indexed))
+    return frozenset().union(*(_symbols(x) if isinstance(x, _ARRAYS) else {x} for x in free))
+
+
+@lru_cache(maxsize=_MOST_KEPT)
+def holds(expr: sp.Basic, kinds: tuple[type, ...]) -> bool:
+    """As `has`, but a shared part is looked at once."""
+    return isinstance(expr, kinds) or any(holds(arg, kinds) for arg in expr.args)
+
+
+def holds_arrays(expr: sp.Basic) -> bool:
+    return holds(expr, _ARRAYS)
+
+
+def index_symbols(expr: sp.Basic) -> set[sp.Symbol]:
+    return symbols_of(*(index for entry in expr.atoms(sp.Indexed) for index in entry.indices))
+
+
+def is_complex(symbol: sp.Symbol) -> bool:
+    """Whether it is declared as complex, and not as real."""
+    return bool(symbol.is_complex and not symbol.is_real)
+
+
+@lru_cache(maxsize=_MOST_KEPT)
+def may_be_complex(expr: sp.Basic) -> bool:
+    """Whether it holds `I`, or anything whose value may be given as complex."""
+    if expr is sp.I or isinstance(expr, sp.MatrixSymbol):
+        return True
+    return is_complex(expr) if expr.is_Symbol else any(map(may_be_complex, expr.args))
 
 
 def array_shapes(
@@ -50,12 +97,10 @@ def array_shapes(
     uses: dict[str, set[tuple[Axis, ...]]] = {}
     matrices: set[str] = set()
     start = tuple((index, (sp.S.Zero, sp.S(count) - 1)) for index, count in counts.items())
-    stack, seen = [(expr, start) for expr in exprs], set()
+    stack, seen = [(_hashable(expr), start) for expr in exprs], set()
     while stack:
         expr, ranges = stack.pop()
-        if isinstance(expr, sp.MatrixBase):
-            expr = expr.as_immutable()
-        if not expr.args or (expr, ranges) in seen:
+        if not holds_arrays(expr) or (expr, ranges) in seen:
             continue
         seen.add((expr, ranges))
         if isinstance(expr, sp.MatrixSymbol):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, boxed, is_boxed, unboxed
+from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, boxed, is_boxed, is_complex, unboxed
 from symcrb.errors import LimitError, ModelError
 
 MOST_POINTS = 10**8
@@ -149,11 +149,6 @@ def _lengths(arrays: Shapes, given: Mapping[str, np.ndarray]) -> dict[str, np.nd
                 f"{length} out, and it is read from the arrays"
             )
     return lengths
-
-
-def is_complex(symbol: sp.Symbol) -> bool:
-    """Whether it is declared as complex, and not as real."""
-    return bool(symbol.is_complex and not symbol.is_real)
 
 
 def limit_points(shape: tuple[int, ...]) -> None:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from symcrb.compiler.kernels.arrays import symbols_of
 from symcrb.compiler.kernels.integrand import coefficients, polynomial_roots, replaced
 from symcrb.compiler.kernels.logspace import is_wide
 from symcrb.compiler.kernels.rewrite import written_out
@@ -43,8 +44,8 @@ class Breakpoints(NamedTuple):
 def breakpoints(factors: sp.Tuple, x: sp.Symbol) -> Breakpoints:
     """The peaks, kinks and jumps of each of these functions of x."""
     real = sp.Dummy(real=True)
-    outer = factors.free_symbols - {x}
-    hidden = {s: sp.Dummy(real=True) for s in outer if s.is_real is None} | {x: real}
+    outer = symbols_of(factors) - {x}
+    hidden = {s: sp.Dummy(real=True) for s in outer if s.is_complex is None} | {x: real}
     reader = _Reader(real)
     for factor in factors:
         reader.read(replaced(factor, dict(hidden)))
@@ -52,7 +53,7 @@ def breakpoints(factors: sp.Tuple, x: sp.Symbol) -> Breakpoints:
 
     def usable(found: Iterable[sp.Expr], *unwanted: object) -> tuple[sp.Expr, ...]:
         kept = (e.xreplace(back) for e in found if not e.has(sp.I, sp.zoo, sp.nan, *unwanted))
-        return tuple(sp.ordered(e for e in kept if e.free_symbols <= outer | {x}))
+        return tuple(sp.ordered(e for e in kept if symbols_of(e) <= outer | {x}))
 
     costly = sp.Derivative, sp.Integral, sp.Sum, sp.DiracDelta
     return Breakpoints(usable(reader.places), usable(reader.searched, *costly), reader.is_mixture)
@@ -62,8 +63,8 @@ def cuts(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     """The points at which to split an integral or a sum, as far as they have formulas."""
     lines = (coefficients(total, x) or [] for total in expr.atoms(sp.Add))
     found = {sp.S.Zero, *(centre for c in lines for centre in polynomial_roots(c)[:1])}
-    outer = expr.free_symbols - {x}
-    usable = {p for p in found if p.free_symbols <= outer and not p.has(sp.I, sp.zoo, sp.nan)}
+    outer = symbols_of(expr) - {x}
+    usable = {p for p in found if symbols_of(p) <= outer and not p.has(sp.I, sp.zoo, sp.nan)}
     return sorted(usable.union(breakpoints(sp.Tuple(expr), x).places), key=sp.default_sort_key)
 
 

@@ -2,28 +2,33 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import mpmath
 import sympy as sp
 from sympy.codegen.cfunctions import expm1
 from sympy.logic.boolalg import BooleanAtom
+from sympy.matrices.expressions.matexpr import MatrixElement
 
-from symcrb.compiler.kernels import linalg, logic, operations
+from symcrb.compiler.kernels import doubled, linalg, logic, operations
+from symcrb.compiler.kernels.arrays import holds, holds_arrays, may_be_complex, symbols_of
+from symcrb.compiler.kernels.body import Body, Phase
 from symcrb.compiler.kernels.breakpoints import with_sums_outside
 from symcrb.compiler.kernels.engine import Engine, Tape
-from symcrb.compiler.kernels.functions import FUNCTIONS, Function
-from symcrb.compiler.kernels.integrals import Integration, log_scale_of, scaled
+from symcrb.compiler.kernels.functions import FUNCTIONS, FloorDivide, Function
+from symcrb.compiler.kernels.gather import Gather
+from symcrb.compiler.kernels.integrals import Integration, by_quadrature, log_scale_of, scaled
 from symcrb.compiler.kernels.integrand import replaced
-from symcrb.compiler.kernels.logspace import rewrite_scaled
+from symcrb.compiler.kernels.logspace import is_wide, rewrite_scaled
 from symcrb.compiler.kernels.matrices import InverseEntry, entries
 from symcrb.compiler.kernels.opaque import through_sympy
 from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
 from symcrb.compiler.kernels.primitives import Run, Special
-from symcrb.compiler.kernels.rewrite import rewrite
+from symcrb.compiler.kernels.rewrite import rewrite, written_out
+from symcrb.compiler.kernels.summation import Summation
 from symcrb.errors import ModelError
-from symcrb.special import InverseForm, Primitive
+from symcrb.special import InverseForm, InverseTrace, Primitive
 from symcrb.special.ball import Ball
 from symcrb.special.primitive import settled
 
@@ -32,6 +37,11 @@ _RELATIONS = {
     ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 _LARGEST_MULTIPLIED_POWER = 16
+_LONGEST_INNER = 32  # sum inside another that is written out, such as a row times the parameters
+_FORMS = (InverseForm, InverseEntry, InverseTrace)
+_SHARED_STEPS = (*_FORMS, sp.Sum, sp.Trace, sp.Determinant, MatrixElement)
+_ROUGH = (sp.sin, sp.cos, sp.tan, sp.sinc, sp.besselj, sp.Mod, sp.frac, sp.floor, sp.ceiling)
+_COUNTING = (sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta, sp.RisingFactorial)
 
 
 def compile_engine(outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> Engine:
@@ -65,21 +75,30 @@ class _Compiler:
         self.arguments = [Node(Operation()) for _ in args]
         self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
         self._columns: dict[Node, dict[sp.Basic, int]] = {}
+        self._groups: dict[Any, tuple[Node, _Scope]] = {}
 
     def tape(self, outputs: Sequence[sp.Basic]) -> Tape:
         return Tape(self.arguments, list(map(self.node, outputs)))
 
     def node(self, expr: sp.Basic) -> Node:
         if expr not in self._nodes:
-            stabler = None if expr.is_Atom else self.rule(expr)
-            self._nodes[expr] = self._build(expr) if stabler is None else self.node(stabler)
+            self._nodes[expr] = self._new(expr)
         return self._nodes[expr]
+
+    def _new(self, expr: sp.Basic) -> Node:
+        if isinstance(expr, sp.Sum) and holds_arrays(expr) and _is_termwise(expr):
+            return self._summation(expr)
+        stabler = None if expr.is_Atom else self.rule(expr)
+        return self._build(expr) if stabler is None else self.node(stabler)
 
     def _apply(self, operation: Operation, *args: sp.Basic) -> Node:
         return Node(operation, tuple(map(self.node, args)))
 
     def _build(self, expr: Any) -> Node:
         kind = type(expr)
+        if kind is sp.Indexed:
+            gather = Gather(expr.base.name, self._counts(expr.indices[0]))
+            return self._apply(gather, expr.base.label, *expr.indices)
         if isinstance(expr, BooleanAtom) or (expr.is_Atom and expr.is_number):
             return Node(operations.Constant(expr))
         if expr.is_Symbol:
@@ -92,6 +111,8 @@ class _Compiler:
             return self._power(*expr.args)
         if kind is expm1:
             return self._apply(operations.EXPM1, *expr.args, sp.exp(*expr.args, evaluate=False))
+        if kind is sp.floor and (parts := sp.fraction(expr.args[0]))[1] != 1:
+            return self._apply(FloorDivide(), *parts)
         if kind in operations.UNARY or kind in FUNCTIONS:
             return self._apply(operations.UNARY.get(kind) or FUNCTIONS[kind], *expr.args)
         if isinstance(expr, InverseForm | InverseEntry):
@@ -102,14 +123,22 @@ class _Compiler:
             return self._primitive(expr)
         if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:
             return self.node(swapped)
+        if isinstance(expr, sp.Sum) and _is_termwise(expr):
+            return self._summation(expr)
         if isinstance(expr, sp.Integral | sp.Sum):
             return self._integration(expr, 0)
+        if kind is by_quadrature:
+            return self._integration(expr.args[0], 0)
         if kind in (log_scale_of, scaled):
             return self._integration(expr.args[0], 1 if kind is log_scale_of else 2)
         if isinstance(expr, sp.Determinant):
             matrix = entries(expr.arg)
             return self._apply(linalg.Determinant(matrix.rows), *matrix.flat())
         return self._choice(expr) or self._other(expr)
+
+    def _counts(self, index: sp.Expr) -> bool:
+        """Whether it goes up by one from each term of a sum to the next."""
+        return False
 
     def _total(self, terms: Sequence[sp.Expr]) -> Node:
         first, *rest = sorted(terms, key=_is_negated)
@@ -173,6 +202,32 @@ class _Compiler:
             self._nodes[key] = self._apply(integration, *integration.operands)
         return Node(operations.Pick(result), (self._nodes[key],))
 
+    def _summation(self, total: sp.Sum) -> Node:
+        """Sums that have one range are results of one node, unless one could need another."""
+        *inner, (index, first, last) = total.limits
+        term = sp.Sum(total.function, *inner) if inner else total.function
+        has_arrays, smooth = holds(term, (sp.Indexed, MatrixElement)), _is_smooth(term)
+        key = (Summation, index, first, last, has_arrays, smooth and not has_arrays, *_rank(total))
+        if key not in self._groups:
+            scope = _Members(self, [index])
+            operation = Summation(scope.body, compile_engine, smooth=smooth)
+            self._groups[key] = self._apply(operation, first, last), scope
+        shared, scope = self._groups[key]
+        summation = shared.operation
+        assert isinstance(summation, Summation)
+        assert isinstance(scope, _Members)
+        factors = sp.Mul.make_args(term)
+        outside = [x for x in factors if not scope.owns(x) and not is_wide(x)]
+        inside = [x for x in factors if x not in outside]
+        result = Node(operations.Pick(summation.add(*scope.two_factors(inside))), (shared,))
+        if not has_arrays:
+            summation.sums.append(sp.Sum(sp.Mul._from_args(inside), (index, first, last)))
+            for symbol in sp.ordered(symbols_of(summation.sums[-1])):
+                summation.symbols[symbol] = self.node(symbol)
+                scope.body.imported(self.node(symbol))
+        shared.inputs = (*shared.inputs[:2], *scope.body.imports)
+        return self._times(self.node(sp.Mul._from_args(outside)), result) if outside else result
+
     def _form(self, expr: sp.Expr) -> Node:
         """Forms that have one matrix are results of one node, which gains their columns."""
         matrix, *pair = expr.args
@@ -222,6 +277,102 @@ class _Compiler:
         return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
 
 
+class _Scope(_Compiler):
+    """Compiles a `Body`. What it does not own is compiled outside, and imported."""
+
+    def __init__(self, outer: _Compiler, indices: Sequence[sp.Symbol] = ()) -> None:
+        super().__init__((), outer.rule)
+        self.outer, self.indices, self.body = outer, indices, Body(len(indices))
+        self._nodes.update(zip(indices, self.body.indices, strict=True))
+
+    def owns(self, expr: sp.Basic) -> bool:
+        raise NotImplementedError
+
+    def _new(self, expr: sp.Basic) -> Node:
+        return self._own(expr) if self.owns(expr) else self.body.imported(self.outer.node(expr))
+
+    def _own(self, expr: sp.Basic) -> Node:
+        return self._build(expr)
+
+
+class _Arithmetic(_Scope):
+    def owns(self, expr: sp.Basic) -> bool:
+        is_constant = expr.is_Atom and expr.is_number
+        return is_constant or expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer)
+
+
+class _Members(_Scope):
+    """What depends on the indices of a sum or of a matrix."""
+
+    def owns(self, expr: sp.Basic) -> bool:
+        return not symbols_of(expr).isdisjoint(self.indices)
+
+    def _counts(self, index: sp.Expr) -> bool:
+        return list(self.indices) == [index.as_coeff_Add()[1]]
+
+    def _own(self, expr: sp.Basic) -> Node:
+        if isinstance(expr, sp.sin | sp.cos):
+            return Node(FUNCTIONS[type(expr)], (self._phase(expr.args[0], doubled.real),))
+        if isinstance(expr, sp.exp) and may_be_complex(expr):
+            return Node(operations.UNARY[sp.exp], (self._phase(expr.exp, doubled.imaginary),))
+        if isinstance(expr, sp.Sum) and (terms := written_out(expr, _LONGEST_INNER)) is not None:
+            return self.node(terms)
+        return _Compiler._new(self, expr)
+
+    def _phase(self, angle: sp.Expr, turning: Callable[..., Any]) -> Node:
+        if (angle, turning) not in self._nodes:
+            whole, scope = self.node(angle), _Arithmetic(self)
+            scope.body.outputs.append(scope.node(angle))
+            inputs = (whole, *scope.body.imports)
+            self._nodes[angle, turning] = Node(Phase(scope.body, turning), inputs, (whole,))
+        return self._nodes[angle, turning]
+
+    def _product(self, factors: Sequence[sp.Expr]) -> Node:
+        """The factors that all members share are multiplied once, outside."""
+        constant = [factor for factor in factors if not self.owns(factor)]
+        if len(constant) < 2:
+            return super()._product(factors)
+        return super()._product([sp.Mul._from_args(constant), *filter(self.owns, factors)])
+
+    def two_factors(self, factors: Sequence[sp.Expr]) -> tuple[Node, Node]:
+        """Their product. Entries and indices come last, so that a common weight is one node."""
+        entries, others = [], []
+        for factor in factors:
+            base, power = factor.as_base_exp()
+            if base.is_Atom and self.owns(base) and power in (1, 2):
+                entries += [base] * int(power)
+            else:
+                others.append(factor)
+        weight = [sp.Mul._from_args(others)] if others else []
+        *first, last = map(self.node, [*weight, *entries] or [sp.S.One])
+        return (reduce(self._times, first), last) if first else (last, self.node(sp.S.One))
+
+
+def _is_smooth(term: sp.Expr) -> bool:
+    signs = (power.base.is_negative for power in term.atoms(sp.Pow))
+    return not (holds(term, _ROUGH) or may_be_complex(term) or any(signs))
+
+
+def _is_termwise(total: sp.Sum) -> bool:
+    """Series go to quadrature, as do sums over a count's law, which keeps their far tails."""
+    _, first, last = total.limits[-1]
+    if first.is_infinite or last.is_infinite:
+        return False
+    term = total.function
+    return holds(term, (sp.Indexed, MatrixElement)) or not (
+        holds(term, _COUNTING) and _is_smooth(term)
+    )
+
+
+@lru_cache(maxsize=2**16)
+def _rank(expr: sp.Basic) -> tuple[int, bool]:
+    """How deeply shared steps nest in it, and if one is a form. Equal ranks need not each other."""
+    if not holds(expr, _SHARED_STEPS):
+        return 0, False
+    own = len(expr.limits) if isinstance(expr, sp.Sum) else isinstance(expr, _SHARED_STEPS)
+    return own + max(_rank(arg)[0] for arg in expr.args), holds(expr, _FORMS)
+
+
 def _numerical_derivative(
     expr: sp.Derivative | sp.Subs,
 ) -> tuple[Callable[..., Any], list[sp.Expr]]:
@@ -229,7 +380,7 @@ def _numerical_derivative(
     places = dict(zip(expr.variables, expr.point, strict=True)) if isinstance(expr, sp.Subs) else {}
     inner = expr.expr if places else expr
     orders = dict(inner.variable_count) if isinstance(inner, sp.Derivative) else {}
-    symbols = sorted(inner.free_symbols, key=sp.default_sort_key)
+    symbols = sorted(symbols_of(inner), key=sp.default_sort_key)
     if not all(variable.is_Symbol and order.is_Integer for variable, order in orders.items()):
         raise ModelError(
             f"a kernel cannot evaluate {expr}: differentiate in a symbol, a set number of times"
@@ -252,7 +403,7 @@ def _test(condition: sp.Basic) -> sp.Basic:
 
 
 def _holds_form(column: sp.ImmutableMatrix) -> bool:
-    return any(entry.has(InverseForm, InverseEntry) for entry in column.values() if entry.args)
+    return holds(column, _FORMS)
 
 
 def _raised(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:

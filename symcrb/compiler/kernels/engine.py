@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import mpmath
@@ -9,8 +10,9 @@ import numpy as np
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import Approx, given
+from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.fallback import Evaluation
-from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Total
+from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Operation, Total
 from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.special.ball import Ball
 
@@ -39,14 +41,21 @@ class Tape:
 
     def plain(self, values: Sequence[Any]) -> tuple[list[Any], bool]:
         """The outputs, and whether anything overflowed on the way."""
-        results = dict(zip(self.arguments, values, strict=True))
         raised: list[str] = []
         with np.errstate(all="ignore", over="call", call=lambda kind, _: raised.append(kind)):
-            for node, frees in zip(self.nodes, self._frees, strict=True):
-                results[node] = node.operation.plain(*[results[i] for i in node.inputs])
-                for source in frees:
-                    del results[source]
-        return [results[output] for output in self.outputs], bool(raised)
+            return self._run(attrgetter("plain"), values), bool(raised)
+
+    def doubled(self, args: Sequence[Doubled]) -> list[Doubled]:
+        with np.errstate(all="ignore"):
+            return self._run(attrgetter("doubled"), args)
+
+    def _run(self, method: Callable[[Operation], Any], values: Sequence[Any]) -> list[Any]:
+        results = dict(zip(self.arguments, values, strict=True))
+        for node, frees in zip(self.nodes, self._frees, strict=True):
+            results[node] = method(node.operation)(*[results[i] for i in node.inputs])
+            for source in frees:
+                del results[source]
+        return [results[output] for output in self.outputs]
 
     def guarded(
         self, args: Sequence[Approx], shared: dict[Node, Any], *, infinite: bool = False

@@ -13,7 +13,7 @@ import mpmath
 from mpmath.libmp import NoConvergence
 
 from symcrb.compiler.kernels.logic import Choice
-from symcrb.compiler.kernels.operations import Node
+from symcrb.compiler.kernels.operations import Node, Results
 from symcrb.deadline import TimeLimit
 from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
 from symcrb.special import ball
@@ -53,6 +53,10 @@ class Evaluation:
                 self._moving.add(node)
         return self.results[node]
 
+    def depth(self, nodes: Sequence[Node]) -> float:
+        """The widest scale, in bits, that went into these. It is unknown at a low precision."""
+        return max(self.depths[node] for node in nodes) if self.spare_bits >= 0 else math.inf
+
     def _evaluate(self, node: Node) -> tuple[Any, float]:
         operation = node.operation
         if isinstance(operation, Choice):
@@ -77,7 +81,7 @@ class Evaluation:
         decisive = self.spare_bits >= 2 * depth
         result = operation.precise(args, decisive)
         if not isinstance(result, Ball):
-            return result, depth
+            return result, max(depth, result.depth if isinstance(result, Results) else 0)
         if operation.is_saturated(args, result):
             return result, math.inf
         if decisive and abs(result.value) + result.error > 0:

@@ -15,6 +15,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
+from symcrb.compiler.kernels.arrays import is_complex, symbols_of
 from symcrb.compiler.kernels.binding import bind, by_name, match
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.compiler.kernels.program import Program
@@ -53,13 +54,13 @@ class Kernel:
         self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
         self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
-        self.args = argument_symbols(self.expr.free_symbols, args)
+        self.args = argument_symbols(symbols_of(self.expr), args)
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
     @_within_the_stack()
     def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> np.ndarray | np.generic:
-        arrays = bind(self.args, self._given(by_position, by_name)).values()
+        arrays = self._bound(self._given(by_position, by_name)).values()
         return self._program.stacked(*arrays).reshape((*_batch(arrays), *self.shape))[()]
 
     @_within_the_stack()
@@ -73,14 +74,20 @@ class Kernel:
         """
         if not isinstance(digits, Integral) or digits < 1:
             raise ModelError(f"digits must be a positive integer, not {digits!r}")
-        given = match(self.args, self._given(by_position, by_name))
-        batch = _batch(bind(self.args, given).values())
-        columns = [np.broadcast_to(np.array(x, dtype=object), batch) for x in given.values()]
+        given = match((), self._given(by_position, by_name), optional=self.args)
+        bound = self._bound(given)
+        batch = _batch(bound.values())
+        exact = bound | {s: x for s, x in given.items() if s.name not in self._program.arrays}
+        columns = [np.broadcast_to(np.array(x, dtype=object), batch) for x in exact.values()]
         results = np.empty((*batch, *self.shape), dtype=object)
         for index in np.ndindex(batch):
             values = self._program.precise(digits, [_exactly(x[index]) for x in columns])
             results[index] = np.array(values, dtype=object).reshape(self.shape)[()]
         return mpmath.matrix(results.tolist()) if self.shape and not batch else results[()]
+
+    def _bound(self, given: Mapping[Any, Any]) -> dict[sp.Symbol, np.ndarray]:
+        complex_ = set(filter(is_complex, self.args))
+        return bind(self.args, given, complex_=complex_, arrays=self._program.arrays)
 
     def _given(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> dict[Any, Any]:
         if by_position and not self._positional:
@@ -116,8 +123,10 @@ def _batch(arrays: Iterable[np.ndarray]) -> tuple[int, ...]:
 
 
 def _exactly(number: Any) -> Any:
+    if isinstance(number, np.ndarray):
+        return number
     if isinstance(number, float | np.floating | bool | complex):
-        return float(number.real)
+        return complex(number) if number.imag else float(number.real)
     number = sp.sympify(number)
     if number.is_infinite:
         return float(number)
@@ -145,7 +154,9 @@ def argument_symbols(
     named = by_name(free)
     if args is None:
         return tuple(named[name] for name in sorted(named))
-    listed = [args] if isinstance(args, sp.Symbol | str) else list(args)
+    arrays = sp.IndexedBase | sp.MatrixSymbol
+    listed = [args] if isinstance(args, sp.Symbol | str | arrays) else list(args)
+    listed = [arg.name if isinstance(arg, arrays) else arg for arg in listed]
     symbols = [named.get(arg, sp.Symbol(arg)) if isinstance(arg, str) else arg for arg in listed]
     if not all(isinstance(s, sp.Symbol) for s in symbols) or len(set(symbols)) < len(symbols):
         raise ModelError(f"args must list distinct symbols, not {listed}")

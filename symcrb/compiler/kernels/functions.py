@@ -12,8 +12,9 @@ from mpmath.libmp import NoConvergence
 from scipy import special
 from sympy.codegen.cfunctions import log1p
 
-from symcrb.compiler.kernels import approx, bessel
+from symcrb.compiler.kernels import approx, bessel, doubled
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.opaque import LEAST_HURWITZ_ARGUMENT, keeping_sums_exact
 from symcrb.compiler.kernels.operations import Operation
 from symcrb.deadline import TimeLimit
@@ -39,6 +40,7 @@ class Function(Operation):
     smooth: bool = True
     oscillates: bool = False  # so a large error in an argument is large at any size
     entire: bool = False  # the NumPy form takes complex arguments, and has no cut
+    in_pairs: Callable[[Doubled], Doubled] | None = None  # for a real argument
 
     def plain(self, *values: Any) -> Any:
         is_complex = any(value.dtype.kind == "c" for value in values)
@@ -70,6 +72,11 @@ class Function(Operation):
             if not arg.exact:
                 result = result.widened(self._carried(value, args, position))
         return result
+
+    def doubled(self, *args: Doubled) -> Doubled:
+        if self.in_pairs is None or args[0].is_complex:
+            return super().doubled(*args)
+        return self.in_pairs(*args)
 
     def _carried(self, value: Any, args: Sequence[Approx], position: int) -> Any:
         arg = args[position]
@@ -213,9 +220,17 @@ _LOG_GAMMA = Function(
     lambda *_: np.float64(8 * EPS),
 )
 FUNCTIONS: dict[type, Function] = {
-    sp.sin: Function(mpmath.sin, np.sin, slope=lambda v, x: 1, oscillates=True, entire=True),
+    sp.sin: Function(
+        mpmath.sin, np.sin, slope=lambda v, x: 1, oscillates=True, entire=True, in_pairs=doubled.sin
+    ),
     sp.cos: Function(
-        mpmath.cos, np.cos, slope=lambda v, x: 1, oscillates=True, entire=True, floor=0.0
+        mpmath.cos,
+        np.cos,
+        slope=lambda v, x: 1,
+        oscillates=True,
+        entire=True,
+        floor=0.0,
+        in_pairs=doubled.cos,
     ),
     sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, oscillates=True, entire=True),
     sp.sinh: Function(mpmath.sinh, np.sinh, 8 * EPS, slope=lambda v, x: abs(v) + 1, entire=True),
@@ -233,7 +248,9 @@ FUNCTIONS: dict[type, Function] = {
         8 * EPS,
         smooth=False,
     ),
-    log1p: Function(mpmath.log1p, np.log1p, 8 * EPS, slope=lambda v, x: 2 / (1 + x)),
+    log1p: Function(
+        mpmath.log1p, np.log1p, 8 * EPS, slope=lambda v, x: 2 / (1 + x), in_pairs=doubled.log1p
+    ),
     sp.floor: _step(mpmath.floor, np.floor),
     sp.ceiling: _step(mpmath.ceil, np.ceil),
     sp.sign: _step(mpmath.sign, np.sign),
@@ -276,3 +293,22 @@ FUNCTIONS: dict[type, Function] = {
     log_scaled_besselk: _log_bessel(lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, special.kve),
     sp.LambertW: Function(lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False),
 }
+
+
+class FloorDivide(Operation):
+    """`floor(a / b)`. It is exact for exact arguments, even where the quotient is whole."""
+
+    def guarded(self, *args: Approx) -> Approx:
+        a, b = args
+        if a.exact and b.exact and not (a.is_complex or b.is_complex):
+            value = np.floor_divide(a.value, b.value)
+            return Approx(value).lost_where(~(np.abs(value) < 2.0**50))
+        return FUNCTIONS[sp.floor].guarded(approx.divide(a, b))
+
+    def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
+        quotient = args[0] / args[1]
+        if ball.is_lost(quotient):
+            return quotient
+        return FUNCTIONS[sp.floor].precise(
+            [ball.snapped(quotient) if decisive else quotient], False
+        )

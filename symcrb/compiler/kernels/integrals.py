@@ -13,6 +13,7 @@ from symcrb.compiler.integration import Integrand, Nodes, Pieces, integrate, loc
 from symcrb.compiler.integration.roots import Function, rough_zeros
 from symcrb.compiler.kernels import approx, quadrature
 from symcrb.compiler.kernels.approx import EPS, Approx
+from symcrb.compiler.kernels.arrays import holds_arrays, index_symbols, may_be_complex, symbols_of
 from symcrb.compiler.kernels.breakpoints import breakpoints, cuts, envelope
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.integrand import anchored
@@ -38,6 +39,10 @@ class scaled(sp.Function):
     """An integral over the exponential of its `log_scale_of`."""
 
 
+class by_quadrature(sp.Function):
+    """A `Sum` that is not to be added up term by term."""
+
+
 class Integration(Operation):
     """Its inputs are `operands`. Its results are the value, the log scale and the scaled value."""
 
@@ -54,10 +59,15 @@ class Integration(Operation):
                 f"a kernel nests at most {_DEEPEST} integrals and sums, unlike {total}"
             )
         x, lo, hi = limit
+        if holds_arrays(total.function) and x in index_symbols(total.function):
+            raise ModelError(
+                f"a kernel cannot evaluate {total}: an array's index must have a finite Sum"
+            )
         body = total.func(total.function, *inner) if inner else total.function
-        self.in_two_parts = {total: scaled(total) * sp.exp(log_scale_of(total))}
+        parts = scaled(total) * sp.exp(log_scale_of(total))
+        self.in_two_parts = {total: parts, by_quadrature(total): parts}
         self.build, self.discrete = build, isinstance(total, sp.Sum)
-        self.symbols = sorted(body.free_symbols - {x}, key=sp.default_sort_key)
+        self.symbols = sorted(symbols_of(body) - {x}, key=sp.default_sort_key)
         self.operands = [*self.symbols, lo, hi, *cuts(body, x)]
         found = breakpoints(sp.Tuple(body), x)
         searched = (found.on_integers(x) if self.discrete else found).searched
@@ -69,7 +79,7 @@ class Integration(Operation):
         anchor, offset = sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
         self.variables = [*self.symbols, *([x, offset] if self.discrete else [anchor, offset])]
         self.body = body if self.discrete else anchored(_unshadowed(body, x), x, anchor, offset)
-        self.columns = 2 if body.has(sp.I) else 1
+        self.columns = 2 if may_be_complex(body) else 1
         self.rough = self.discrete and body.has(sp.Mod, sp.floor, sp.ceiling, sp.frac)
         self.direct = build([self.body], self.variables)
 

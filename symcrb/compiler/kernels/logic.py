@@ -11,6 +11,7 @@ import numpy as np
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import Approx
+from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.operations import Operation
 from symcrb.special import ball
 from symcrb.special.ball import Ball
@@ -97,6 +98,15 @@ class Choice(Operation):
             return result
         either = np.abs(a.value - b.value) + a.error() + b.error()
         return result.widened(np.where(condition.error() == 0, 0.0, either)[()])
+
+    def doubled(self, *args: Doubled) -> Doubled:
+        condition, a, b = args
+        parts = (
+            np.where(condition.high, *(0.0 if x is None else x for x in pair))[()]
+            for pair in zip(a, b, strict=True)
+        )
+        doubt = np.where(condition.rounded().error() == 0, 0.0, np.inf)[()]
+        return Doubled(*parts).widened(doubt)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from itertools import accumulate
 import sympy as sp
 
 from symcrb.compiler.kernels import functions
+from symcrb.compiler.kernels.arrays import may_be_complex
 from symcrb.compiler.kernels.functions import log_besseli_excess, log_gamma
 from symcrb.compiler.kernels.rewrite import Held, rewrite
 from symcrb.special import LogSumExp, NormalWindow, Phi, Primitive, phi
@@ -70,7 +71,7 @@ def is_wide(expr: sp.Expr, partly: bool = False) -> bool:
     """Whether it is usually positive, and can leave the range of doubles while its log does not."""
     if expr.is_Pow:
         steep = not expr.exp.is_Number or abs(expr.exp) > 16
-        return (steep or is_wide(expr.base, partly)) and not expr.has(sp.I)
+        return (steep or is_wide(expr.base, partly)) and not may_be_complex(expr)
     if expr.is_Mul:
         return partly or (not expr.could_extract_minus_sign() and any(map(is_wide, expr.args)))
     if expr.is_Add:
@@ -78,7 +79,7 @@ def is_wide(expr: sp.Expr, partly: bool = False) -> bool:
         return positive and any(map(is_wide, expr.args))
     if isinstance(expr, Primitive):
         return expr.logarithm() is not None
-    return isinstance(expr, _WIDE) and not expr.has(sp.I)
+    return isinstance(expr, _WIDE) and not may_be_complex(expr)
 
 
 def _log(expr: sp.Expr) -> sp.Expr:

@@ -9,6 +9,7 @@ from mpmath.libmp import NoConvergence
 from sympy.core.function import AppliedUndef
 from sympy.functions.combinatorial.factorials import CombinatorialFunction
 
+from symcrb.compiler.kernels.arrays import holds_arrays
 from symcrb.errors import ModelError
 from symcrb.precision import MOST_EXTRA_BITS
 
@@ -36,6 +37,8 @@ def through_sympy(expr: sp.Basic) -> tuple[Callable[..., Any], list[sp.Expr]]:
 
     if isinstance(expr, sp.Function):
         template = expr.func(*map(hollow, expr.args))
+    elif holds_arrays(expr):
+        raise ModelError(f"a kernel cannot evaluate {expr}: only a Sum can run over an array")
     else:  # it may bind variables of its own
         template, slots = expr, {symbol: symbol for symbol in expr.free_symbols}
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import mpmath
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels import approx
+from symcrb.compiler.kernels import approx, doubled
 from symcrb.compiler.kernels.approx import EPS, Approx
+from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.special import ball
 from symcrb.special.ball import Ball
 
 
 class Operation:
-    """One step, in each of the three ways to evaluate it."""
+    """One step, in each of the ways to evaluate it."""
 
     # Whether `precise` must see arguments that are lost or undefined, or only passes them on.
     tolerant: ClassVar[bool] = False
@@ -31,6 +33,11 @@ class Operation:
     def guarded(self, *args: Any) -> Any:
         """In float64, from and to `Approx`. A step with several results returns a list."""
         raise NotImplementedError
+
+    def doubled(self, *args: Any) -> Any:
+        """From and to `Doubled`. Unless a step knows better, it has only float64's digits."""
+        result = self.guarded(*_each(Doubled.rounded, list(args)))
+        return _each(doubled.of, result)
 
     def precise(self, args: Sequence[Any], decisive: bool) -> Any:
         """In mpmath, from and to `Ball`.
@@ -46,6 +53,18 @@ class Operation:
     def width(self) -> int:
         """About how many arrays it holds at once, which sets the size of a block of points."""
         return 1
+
+
+def _each(change: Callable[[Any], Any], nest: Any) -> Any:
+    return [_each(change, item) for item in nest] if isinstance(nest, list) else change(nest)
+
+
+class Results(list[Ball]):
+    """A step's results in mpmath, with the widest scale that it met on the way, in bits."""
+
+    def __init__(self, results: Sequence[Ball], depth: float) -> None:
+        super().__init__(results)
+        self.depth = depth
 
 
 class Implicit(sp.Function):
@@ -79,6 +98,14 @@ class Constant(Operation):
     def guarded(self, *args: Any) -> Approx:
         return self.approx
 
+    def doubled(self, *args: Any) -> Doubled:
+        return self._doubled
+
+    @cached_property
+    def _doubled(self) -> Doubled:
+        with mpmath.workprec(130):
+            return doubled.of_ball(self.precise([], False))
+
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         if self.number.is_Boolean:
             return Ball(bool(self.number))
@@ -99,6 +126,9 @@ class Total(Operation):
     def guarded(self, *args: Approx) -> Approx:
         return self._fold(approx.add, args)
 
+    def doubled(self, *args: Doubled) -> Doubled:
+        return self._fold(doubled.add, args)
+
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         return self.plain(*args)
 
@@ -114,12 +144,16 @@ class Arithmetic(Operation):
     in_numpy: Callable[..., Any]
     with_bound: Callable[..., Approx]
     in_mpmath: Callable[..., Ball]
+    in_pairs: Callable[..., Doubled]
 
     def plain(self, *values: Any) -> Any:
         return self.in_numpy(*values)
 
     def guarded(self, *args: Approx) -> Approx:
         return self.with_bound(*args)
+
+    def doubled(self, *args: Doubled) -> Doubled:
+        return self.in_pairs(*args)
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         return self.in_mpmath(*args)
@@ -134,7 +168,7 @@ class Pick(Operation):
     def plain(self, *values: Any) -> Any:
         return values[0][self.index]
 
-    guarded = plain
+    guarded = doubled = plain
 
     def precise(self, args: Sequence[Any], decisive: bool) -> Ball:
         return args[0] if isinstance(args[0], Ball) else args[0][self.index]
@@ -198,20 +232,25 @@ def _part(take: Callable[[Any], Any]) -> Arithmetic:
         value = take(a.value)
         return Approx(value, 0.0, None if a.exact else a.error())
 
-    return Arithmetic(take, with_bound, lambda a: Ball(take(a.value), a.error))
+    return Arithmetic(
+        take, with_bound, lambda a: Ball(take(a.value), a.error), lambda a: a.each(take)
+    )
 
 
-MULTIPLY = Arithmetic(np.multiply, approx.multiply, operator.mul)
-DIVIDE = Arithmetic(approx.quotient, approx.divide, operator.truediv)
-POWER = Arithmetic(np.power, approx.power, _raised)
-SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt)
+MULTIPLY = Arithmetic(np.multiply, approx.multiply, operator.mul, doubled.multiply)
+DIVIDE = Arithmetic(approx.quotient, approx.divide, operator.truediv, doubled.divide)
+POWER = Arithmetic(np.power, approx.power, _raised, doubled.power)
+SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt, doubled.sqrt)
 EXPM1 = Arithmetic(
-    lambda a, _: np.expm1(a), approx.expm1, lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True)
+    lambda a, _: np.expm1(a),
+    approx.expm1,
+    lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True),
+    doubled.expm1,
 )
 UNARY: dict[type, Operation] = {
-    sp.exp: Arithmetic(np.exp, approx.exp, _exp),
-    sp.log: Arithmetic(np.log, approx.log, _log),
-    sp.Abs: Arithmetic(np.abs, approx.magnitude, _magnitude),
+    sp.exp: Arithmetic(np.exp, approx.exp, _exp, doubled.exp),
+    sp.log: Arithmetic(np.log, approx.log, _log, doubled.log),
+    sp.Abs: Arithmetic(np.abs, approx.magnitude, _magnitude, doubled.magnitude),
     sp.re: _part(lambda z: z.real),
     sp.im: _part(lambda z: z.imag),
     sp.conjugate: _part(lambda z: z.conjugate()),

@@ -14,8 +14,11 @@ from tqdm import tqdm
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.arrays import array_shapes, boxed, is_boxed, may_be_complex, symbols_of
+from symcrb.compiler.kernels.binding import name_of
 from symcrb.compiler.kernels.compiler import compile_engine
 from symcrb.compiler.kernels.fallback import LIMITS, climb
+from symcrb.compiler.kernels.gather import lending
 from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.errors import AccuracyError, LimitError
 from symcrb.special import ball, stable_tails
@@ -28,7 +31,7 @@ class Batch:
     """Broadcast arrays, in flat blocks. An array of one element stays a scalar."""
 
     def __init__(self, arrays: Sequence[Any], block_size: int) -> None:
-        self.arrays = [np.asarray(array, dtype=float) for array in arrays]
+        self.arrays = [np.asarray(x, complex if np.iscomplexobj(x) else float) for x in arrays]
         self.shape = np.broadcast_shapes(*(array.shape for array in self.arrays))
         self.size, self.block_size = math.prod(self.shape), block_size
 
@@ -89,26 +92,44 @@ _SECONDS_BEFORE_PROGRESS = 2
 
 
 class Program:
-    """Compiled expressions. They take float arrays by position, which `bind` has checked.
+    """Compiled expressions. They take arrays by position, which `bind` has checked.
 
-    Values are real, except that an output which holds `I` is complex if it needs to be, and a
-    condition is Boolean. An output without `I` is NaN where it would be complex.
+    An array constant is boxed, or has its own axes last. Values are real, except that an output
+    which holds `I` or a complex argument is complex if it needs to be, and a condition is Boolean.
+    Any other output is NaN where it would be complex.
     """
 
     def __init__(self, outputs: Sequence[sp.Basic | float], args: Sequence[sp.Symbol]) -> None:
         self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
-        self._engine = compile_engine(stable_tails(sp.Tuple(*self.outputs)).args, self.args)
+        self.arrays = array_shapes(self.outputs)
+        held = symbols_of(*self.outputs) if self.arrays else ()
+        labels = {symbol.name: symbol for symbol in held if symbol.name in self.arrays}
+        keys = [labels.get(name_of(arg), arg) for arg in self.args]
+        self._engine = compile_engine(stable_tails(sp.Tuple(*self.outputs)).args, keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
 
+    @contextmanager
+    def _with_handles(self, values: Sequence[Any]) -> Iterator[list[Any]]:
+        with lending() as loan:
+
+            def handled(arg: sp.Symbol, value: Any) -> Any:
+                if (shape := self.arrays.get(name_of(arg))) is None:
+                    return np.zeros(value.shape) if is_boxed(value) else value
+                box = value if is_boxed(value) else boxed(np.asarray(value), len(shape.axes))
+                return loan.handles(box)
+
+            yield [handled(*pair) for pair in zip(self.args, values, strict=True)]
+
     def plain(self, *arrays: ArrayLike) -> Arrays:
         """Float64 with the stable primitives, but with no error bounds."""
-        grid = Batch(arrays, self._engine.tape.block_size)
-        values = Table(grid.shape, len(self.outputs))
-        for where, block in grid.blocks():
-            results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
-            values.put(where, [_real_if_noise(result).value for result in results])
+        with self._with_handles(arrays) as numbers:
+            grid = Batch(numbers, self._engine.tape.block_size)
+            values = Table(grid.shape, len(self.outputs))
+            for where, block in grid.blocks():
+                results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
+                values.put(where, [_real_if_noise(result).value for result in results])
         return values.columns()
 
     def estimate(self, *arrays: ArrayLike) -> tuple[Arrays, Arrays]:
@@ -144,7 +165,9 @@ class Program:
         def enough(results: list[Ball]) -> bool:
             return all(not r.error or r.error <= mpmath.ldexp(abs(r.value), -bits) for r in results)
 
-        return [result.value for result in self._settled(point, bits, enough)]
+        with self._with_handles(point) as numbers:
+            point = [x.item() if isinstance(x, np.ndarray | np.generic) else x for x in numbers]
+            return [result.value for result in self._settled(point, bits, enough)]
 
     def _settled(
         self, point: Sequence[Any], bits: int, enough: Callable[[list[Ball]], bool]
@@ -155,7 +178,8 @@ class Program:
 
         results = climb(attempt, bits)
         if results is None:
-            where = ", ".join(f"{s} = {x}" for s, x in zip(self.args, point, strict=True))
+            given = zip(self.args, point, strict=True)
+            where = ", ".join(f"{s} = {x}" for s, x in given if name_of(s) not in self.arrays)
             raise AccuracyError(
                 f"the value{where and ' at '}{where} could not be settled within {LIMITS}: the "
                 "formula cancels beyond that, or holds an integral or a sum that converges too "
@@ -166,6 +190,12 @@ class Program:
 
     def _evaluate(
         self, arrays: Sequence[Any], tolerance: Tolerance, *, settle: bool, with_errors: bool
+    ) -> tuple[Table, Table]:
+        with self._with_handles(arrays) as numbers:
+            return self._tables(numbers, tolerance, settle, with_errors)
+
+    def _tables(
+        self, arrays: Sequence[Any], tolerance: Tolerance, settle: bool, with_errors: bool
     ) -> tuple[Table, Table]:
         grid, count = Batch(arrays, self._engine.tape.block_size), len(self.outputs)
         values = Table(grid.shape, count, by_point=not with_errors)
@@ -193,7 +223,7 @@ class Program:
 
 def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, list[float]]]:
     for offset in np.flatnonzero(np.broadcast_to(mask, where.stop - where.start)):
-        point = [float(value[offset] if value.ndim else value) for value in block]
+        point = [(value[offset] if value.ndim else value).item() for value in block]
         yield slice(where.start + offset, where.start + offset + 1), point
 
 
@@ -218,7 +248,7 @@ def _progress(points: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
 
 def _typed(result: Ball, output: sp.Basic) -> Ball:
     real = ball.as_real(result)
-    return result if mpmath.isnan(real.value) and output.has(sp.I) else real
+    return result if mpmath.isnan(real.value) and may_be_complex(output) else real
 
 
 def _as_double(result: Ball) -> Approx:

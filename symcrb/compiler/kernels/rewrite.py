@@ -13,6 +13,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symcrb import special
+from symcrb.compiler.kernels.arrays import may_be_complex, symbols_of
 from symcrb.compiler.kernels.functions import erf_rest
 from symcrb.compiler.kernels.matrices import entries, inverse_trace
 from symcrb.special import Phi, Primitive, phi
@@ -33,7 +34,7 @@ def rewrite(expr: sp.Basic) -> sp.Basic | None:
         return _logarithm(*expr.args)
     if isinstance(expr, sp.Sum | sp.Product):
         return written_out(expr, _LONGEST_WRITTEN_OUT)
-    if isinstance(expr, Phi | phi) and expr.has(sp.I):  # our own forms are for real arguments
+    if isinstance(expr, Phi | phi) and may_be_complex(expr):  # our own forms are for real arguments
         (z,) = expr.args
         return (
             expr.lowered()
@@ -82,7 +83,7 @@ def _as_erf(factor: sp.Expr | None) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
     """(a, b, z), where the factor is a + b erf(z)."""
     if isinstance(factor, Phi):
         return sp.S.Half, sp.S.Half, factor.args[0] / sp.sqrt(2)
-    if isinstance(factor, sp.erf | sp.erfc) and not factor.has(sp.I):
+    if isinstance(factor, sp.erf | sp.erfc) and not may_be_complex(factor):
         a, b = (0, 1) if isinstance(factor, sp.erf) else (1, -1)
         return sp.S(a), sp.S(b), factor.args[0]
     return None
@@ -150,8 +151,8 @@ def _hoisted(integral: sp.Integral) -> sp.Expr | None:
 
 
 def _derivative(derivative: sp.Derivative) -> sp.Expr | None:
-    """Every argument of a kernel is real, and sympy gets further when it knows that."""
-    real = {s: sp.Dummy(real=True) for s in derivative.free_symbols if s.is_real is None}
+    """An argument is real unless it says otherwise, and sympy gets further when it knows that."""
+    real = {s: sp.Dummy(real=True) for s in symbols_of(derivative) if s.is_complex is None}
     taken = derivative.xreplace(real).doit(deep=False)
     if taken.has(sp.Derivative):
         return None

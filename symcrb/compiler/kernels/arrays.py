@@ -66,7 +66,12 @@ def _symbols(expr: sp.Basic) -> frozenset[sp.Symbol]:
 @lru_cache(maxsize=_MOST_KEPT)
 def holds(expr: sp.Basic, kinds: tuple[type, ...]) -> bool:
     """As `has`, but a shared part is looked at once."""
-    return isinstance(expr, kinds) or any(holds(arg, kinds) for arg in expr.args)
+    return isinstance(expr, kinds) or any(holds(part, kinds) for part in _parts(expr))
+
+
+def _parts(expr: sp.Basic) -> tuple[sp.Basic, ...]:
+    """Its arguments, and what it keeps from sympy's own walks."""
+    return (*expr.args, *getattr(expr, "hidden", ()))
 
 
 def holds_arrays(expr: sp.Basic) -> bool:
@@ -111,7 +116,7 @@ def array_shapes(
             stated = map(_of_length, expr.base.shape or ())
             uses.setdefault(expr.base.name, set()).add(tuple(stated) or tuple(axes))
         ranges += tuple(_ranges_in(expr).items())
-        stack += [(arg, ranges) for arg in expr.args]
+        stack += [(part, ranges) for part in _parts(expr)]
     return {name: ArrayShape(_merged(name, uses[name]), name in matrices) for name in sorted(uses)}
 
 

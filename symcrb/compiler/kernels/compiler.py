@@ -75,7 +75,7 @@ class _Compiler:
         self.arguments = [Node(Operation()) for _ in args]
         self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
         self._columns: dict[Node, dict[sp.Basic, int]] = {}
-        self._groups: dict[Any, tuple[Node, _Scope]] = {}
+        self._groups: dict[Any, tuple[Node, _Members]] = {}
 
     def tape(self, outputs: Sequence[sp.Basic]) -> Tape:
         return Tape(self.arguments, list(map(self.node, outputs)))
@@ -215,7 +215,6 @@ class _Compiler:
         shared, scope = self._groups[key]
         summation = shared.operation
         assert isinstance(summation, Summation)
-        assert isinstance(scope, _Members)
         factors = sp.Mul.make_args(term)
         outside = [x for x in factors if not scope.owns(x) and not is_wide(x)]
         inside = [x for x in factors if x not in outside]

@@ -84,8 +84,8 @@ class Gather(Operation):
         if is_run and not any(x.ndim for x in (handle, *others)):
             ends = [(first[0], stack.shape[1]), (first[-1], stack.shape[1]), *indices[1:]]
             if all(_is_within(*end) for end in ends):
-                run = slice(int(first[0]), int(first[-1]) + 1)
-                return np.ascontiguousarray(stack[int(rows), run, *map(int, others)])
+                run = stack[int(rows)][int(first[0]) : int(first[-1]) + 1]
+                return np.ascontiguousarray(run.T[tuple(map(int, reversed(others)))])
         within = [_is_within(*pair) for pair in indices]
         if all(inside.all() for inside in within):
             return stack[rows, *(index.astype(np.intp) for index, _ in indices)]

@@ -10,7 +10,6 @@ import mpmath
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
@@ -21,6 +20,7 @@ from symcrb.compiler.kernels.fallback import LIMITS, climb
 from symcrb.compiler.kernels.gather import lending
 from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.errors import AccuracyError, LimitError
+from symcrb.progress import progress
 from symcrb.special import ball, stable_tails
 from symcrb.special.ball import Ball
 
@@ -231,11 +231,11 @@ def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, 
 def _progress(points: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
     """A function to call with the number of points done. Its bar appears once the job is long."""
     due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
-    bars: list[tqdm] = []
+    bars: list[Any] = []
 
     def reach(done: int) -> None:
         if shown and not bars and done < points and time.monotonic() > due:
-            bars.append(tqdm(total=points, initial=done, unit="point", leave=False, miniters=1))
+            bars.append(progress(total=points, initial=done, unit="point", leave=False, miniters=1))
         for bar in bars:
             bar.update(done - bar.n)
 

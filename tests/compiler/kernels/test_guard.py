@@ -145,6 +145,7 @@ def test_a_long_fallback_shows_progress(monkeypatch, capsys):
     f(x=[1e-20] * 3)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("symcrb.compiler.kernels.program._SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     f(x=[1e-20] * 3)
     assert "1/3" in capsys.readouterr().err
 

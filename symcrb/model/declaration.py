@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from functools import cached_property
 
 import sympy as sp
 from sympy.stats.rv import RandomSymbol
@@ -9,6 +10,7 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.errors import ModelError
 from symcrb.model.censored import Censored
 from symcrb.model.families import arguments, plain_symbol, read_scalar
+from symcrb.model.gaussian import real_parts
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
@@ -26,6 +28,16 @@ class Declaration(ABC):
     def variables(self) -> dict[RandomSymbol, sp.Symbol]:
         """The random variables by which users may name those symbols too."""
         return {}
+
+    @property
+    def parts(self) -> dict[sp.Expr, sp.Expr]:
+        """The way back from `meanings`. Unless overridden, they split complex symbols."""
+        split = (symbol for symbol, meaning in self.meanings.items() if meaning != symbol)
+        return {
+            part: take(symbol)
+            for symbol in split
+            for part, take in zip(real_parts(symbol), (sp.re, sp.im), strict=True)
+        }
 
     @property
     @abstractmethod
@@ -49,9 +61,13 @@ class RandomVariable(Declaration):
     def meanings(self) -> dict[sp.Symbol, sp.Expr]:
         return {self.symbol: self.symbol}
 
-    @property
+    @cached_property
     def variables(self) -> dict[RandomSymbol, sp.Symbol]:
-        return {self.variable: self.symbol}
+        if not sp.Tuple(*arguments(self.variable)).has(sp.Piecewise):
+            return {self.variable: self.symbol}
+        # In a Piecewise's condition, sympy splits a variable whose own density has cases.
+        split = sp.Piecewise((1, self.variable > sp.Dummy()), (0, True)).atoms(RandomSymbol)
+        return dict.fromkeys([self.variable, *split], self.symbol)
 
     @property
     def inputs(self) -> set[sp.Symbol]:

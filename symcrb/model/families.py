@@ -151,7 +151,7 @@ def _real_domain(density: sp.Expr, x: sp.Symbol) -> sp.Interval:
 
 def _on_set(x: sp.Symbol, density: sp.Expr, domain: sp.Set, discrete: bool, **rest: Any) -> Scalar:
     if isinstance(domain, sp.FiniteSet) and discrete:
-        return _listed(x, {value: density.xreplace({x: value}) for value in domain}, **rest)
+        return listed_law(x, {value: density.xreplace({x: value}) for value in domain}, **rest)
     if isinstance(domain, sp.Union) and not discrete:
         density = sp.Piecewise((density, domain.as_relational(x)), (0, True))
         domain = sp.Interval(domain.inf, domain.sup)
@@ -201,7 +201,7 @@ def _finite(declared: Distribution, x: sp.Symbol) -> Scalar:
     solitons = (IdealSolitonDistribution, RobustSolitonDistribution)  # their pmf takes no symbol
     if isinstance(declared, solitons) and declared.high.is_Integer:
         masses = {k: declared.pmf(k) for k in map(sp.Integer, range(1, declared.high + 1))}
-        return _listed(x, masses, constraints=constraints, handmade=True)
+        return listed_law(x, masses, constraints=constraints, handmade=True)
     if hasattr(declared, "low") and counts_successes and not isinstance(declared, solitons):
         lo, hi = sp.sympify(declared.low), sp.sympify(declared.high)
         if not hi.is_integer:
@@ -210,10 +210,10 @@ def _finite(declared: Distribution, x: sp.Symbol) -> Scalar:
         return _between(x, declared.pmf(x), lo, hi, True, constraints=constraints)
     if not isinstance(declared.dict, dict | sp.Dict):
         raise ModelError(f"the values of {x} cannot be listed: give its size as a number")
-    return _listed(x, dict(declared.dict), constraints=constraints, handmade=True)
+    return listed_law(x, dict(declared.dict), constraints=constraints, handmade=True)
 
 
-def _listed(x: sp.Symbol, masses: dict[Any, Any], **rest: Any) -> Scalar:
+def listed_law(x: sp.Symbol, masses: dict[Any, Any], **rest: Any) -> Scalar:
     if len(masses) > _MOST_LISTED:
         raise LimitError(f"{x} lists more than {_MOST_LISTED} values: declare it with DiscreteRV")
     table = tuple((sp.sympify(value), sp.sympify(mass)) for value, mass in masses.items())

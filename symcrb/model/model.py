@@ -9,6 +9,7 @@ from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
+from sympy.stats.joint_rv import JointRandomSymbol
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.singular import Pinned, pinned_to
@@ -16,7 +17,7 @@ from symcrb.errors import ModelError, RegularityError
 from symcrb.model.constants import read_constant
 from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.functions import constants_of, require_known
-from symcrb.model.gaussian import real_parts
+from symcrb.model.multinomial import Multinomial
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum, summed
@@ -42,12 +43,15 @@ class Model:
         hidden: Any = (),
     ) -> None:
         declared: list[Declaration] = []
-        listed = _listed(observations, sp.MatrixBase)
+        listed = as_list(observations, sp.MatrixBase)
         known = {observation for observation in listed if isinstance(observation, RandomSymbol)}
         for observation in listed:
-            declared.append(declaration_of(observation, known))
+            is_joint = isinstance(observation, JointRandomSymbol)
+            declared.append(
+                Multinomial(observation) if is_joint else declaration_of(observation, known)
+            )
             known.update(declared[-1].variables)
-        unseen = list(map(declaration_of, _listed(hidden, sp.MatrixBase)))
+        unseen = list(map(declaration_of, as_list(hidden, sp.MatrixBase)))
         self.declared_params = _symbols(params, "params")
         declared_nuisance = _symbols(nuisance, "nuisance")
         everything = self.declared_params + declared_nuisance
@@ -141,7 +145,8 @@ class Model:
 
         def standard(node: SampleSum) -> sp.Expr:
             for sample in samples:
-                if node.args[2].free_symbols == set(sample.symbols) and node.args[1] == sample.size:
+                size = node.args[1].xreplace(self.names.twins)
+                if node.args[2].free_symbols == set(sample.symbols) and size == sample.size:
                     return summed(node.body, sample.size, sample.symbols, node.index)
             raise ModelError(f"{node} is a sum over a Sample that is not among the observations")
 
@@ -194,12 +199,12 @@ def _read_null(
     return values
 
 
-def _listed(items: Any, single: Any) -> list[Any]:
+def as_list(items: Any, single: Any) -> list[Any]:
     return [items] if isinstance(items, single) or not isinstance(items, Iterable) else list(items)
 
 
 def _symbols(symbols: Any, what: str) -> tuple[sp.Symbol, ...]:
-    listed = _listed(list(symbols) if isinstance(symbols, sp.MatrixBase) else symbols, str)
+    listed = as_list(list(symbols) if isinstance(symbols, sp.MatrixBase) else symbols, str)
     for symbol in listed:
         if not isinstance(symbol, sp.Symbol):
             raise ModelError(f"{what} must hold sympy Symbols, not {symbol!r}")
@@ -217,6 +222,5 @@ def _observed(declared: Sequence[Declaration]) -> tuple[tuple[sp.Symbol, ...], N
                 raise ModelError(f"two observations are named {symbol}: give each its own name")
             symbols.append(symbol)
             observed[symbol.name] = meaning
-            if meaning != symbol:
-                parts |= dict(zip(real_parts(symbol), (sp.re(symbol), sp.im(symbol)), strict=True))
+        parts |= declaration.parts
     return tuple(symbols), Names({}, observed, parts)

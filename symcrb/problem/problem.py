@@ -20,6 +20,7 @@ from symcrb.errors import ModelError, NoFormulaError
 from symcrb.estimators import EstimatorLike, optional_estimator, read_estimator
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.rules.rule import Rule
+from symcrb.model.model import as_list
 from symcrb.model.names import Given, Names
 from symcrb.model.sample import Sample
 from symcrb.model.selection import Members, Support, label, read_condition
@@ -29,6 +30,7 @@ from symcrb.moments.estimates import CellQuery
 from symcrb.moments.linear.source import LinearSource
 from symcrb.moments.source import Source
 from symcrb.problem.cell import Cell
+from symcrb.problem.complex_parameters import ComplexSource, complex_symbols
 from symcrb.problem.error_matrix import ErrorMatrix
 
 if TYPE_CHECKING:
@@ -67,9 +69,10 @@ class Problem:
         null: Mapping[sp.Symbol, float | sp.Expr] | None = None,
         hidden: Observable | Iterable[Observable] = (),
     ) -> None:
-        self.source = DeclaredSource(
-            observations, params, select, true_support, nuisance, null, hidden
-        )
+        listed = as_list(observations, sp.MatrixBase)
+        declaration = listed, params, select, true_support, nuisance, null, hidden
+        split = complex_symbols(listed, select)
+        self.source = ComplexSource(split, *declaration) if split else DeclaredSource(*declaration)
 
     @classmethod
     def of(cls, source: Source) -> Problem:
@@ -151,7 +154,12 @@ class Problem:
         """
         from symcrb.verification.audit import audit
 
-        return audit(self, optional_estimator(estimator), values)
+        read, source = optional_estimator(estimator), self.source
+        if isinstance(source, ComplexSource):
+            return audit(
+                Problem.of(source.real), source.estimator(read), values and source.values(values)
+            )
+        return audit(self, read, values)
 
     def label(self, support: Support) -> str:
         return label(support, self.params)

@@ -92,7 +92,6 @@ def test_wrong_declarations(declare, message):
     [
         stats.Uniform("u", 0, r),
         stats.Pareto("u", r, 2),
-        stats.Frechet("u", 2, 1, r),
         stats.Binomial("u", r, 0.5),
         stats.ContinuousRV(y, sp.exp(r - y), sp.Interval(r, sp.oo)),
         stats.ContinuousRV(y, sp.Piecewise((1 / r, (y > 0) & (y < r)), (0, True))),

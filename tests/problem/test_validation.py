@@ -126,11 +126,6 @@ def censored():
     return sc.Problem([stats.ContinuousRV(z, density, HALF_LINE)], [s, r])
 
 
-def complex_amplitude():
-    alpha = sp.Symbol("alpha", complex=True)
-    return sc.Problem([sc.ComplexGaussianVector("x", [alpha, alpha * sp.I], sp.eye(2))], [alpha])
-
-
 N = sp.Symbol("N", integer=True, positive=True)
 
 
@@ -138,7 +133,6 @@ N = sp.Symbol("N", integer=True, positive=True)
     ("declare", "message"),
     [
         (censored, "has an atom"),
-        (complex_amplitude, "alpha is declared as complex"),
         (lambda: sc.Problem([stats.given(X, X > 0)], [t1]), r"problem\.where"),
         (lambda: sc.GaussianVector("x", sp.ZeroMatrix(N, 1), sp.Identity(N)), "symbolic shape"),
         (

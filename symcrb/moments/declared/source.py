@@ -15,7 +15,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.compiler.kernels import bind, unboxed
 from symcrb.deadline import TimeLimit
-from symcrb.errors import ModelError, MovingRegionError, NoFormulaError
+from symcrb.errors import ModelError, MovingRegionError, NoFormulaError, RegularityError
 from symcrb.model.constants import value_of
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint
@@ -58,8 +58,6 @@ class DeclaredSource:
         null: Any = None,
         hidden: Any = (),
     ) -> None:
-        if isinstance(observations, Iterator):
-            observations = list(observations)
         self._model = model = SeenModel(observations, params, true_support, nuisance, null, hidden)
         self.params, self.observations = model.declared_params, model.declared_symbols
         self.true, self.nuisance = model.true, model.nuisance
@@ -87,10 +85,15 @@ class DeclaredSource:
 
     @cached_property
     def model(self) -> SeenModel:
-        for law in (observation.single for observation in self._model.free):
-            if isinstance(law, Scalar):
-                check_regular(law, self._model.params + self._model.nuisance)
+        _ = self.moving  # which refuses an irregular model
         return self._model
+
+    @cached_property
+    def moving(self) -> list[Constraint]:
+        """What each end of a domain that moves with a parameter demands of the values."""
+        unknowns = self._model.params + self._model.nuisance
+        laws = (law.single for law in self._model.free)
+        return [c for law in laws if isinstance(law, Scalar) for c in check_regular(law, unknowns)]
 
     @cached_property
     def cells(self) -> list[tuple[Support, Boolean]]:
@@ -118,6 +121,8 @@ class DeclaredSource:
         return Checks(model.observations, labelled, model.unknowns).check_declaration()
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
+        if self.moving and not selecting:
+            raise RegularityError(f"{topic} needs a domain that does not move with a parameter")
         if not (selecting or self.model.is_whole):
             raise ModelError(f"{topic} needs observations that are seen whole, and none hidden")
         return self
@@ -202,7 +207,8 @@ class DeclaredSource:
                 raise ModelError(f"the value of {symbol} must be finite")
         for condition, fault in needs:
             if not value_of(sp.Piecewise((1, condition), (0, True)), named).all():
-                raise ModelError(f"at these values, {fault}")
+                kind = RegularityError if (condition, fault) in self.moving else ModelError
+                raise kind(f"at these values, {fault}")
         self.checks.check_values(bound)
         # Copied, because some of a result's fields are computed later.
         return {symbol: array.copy() for symbol, array in bound.items()}
@@ -223,8 +229,10 @@ class DeclaredSource:
         return None if self.cells else self.criterion or self.function
 
     def _needs(self, regions: Sequence[Region], estimator: Estimator | None) -> list[Constraint]:
-        """What the constants must obey, for the regions and the estimator to be of what is seen."""
-        needs: list[Constraint] = []
+        """What the values must obey: for regularity, and for nothing unseen to be used."""
+        needs = [need for need in self.moving if need.condition is not sp.true]
+        if self.moving and (self.criterion or (estimator and estimator.is_derived)):
+            raise NoFormulaError("a likelihood is not maximised where its domain moves")
         for region in () if self.model.is_whole else regions:
             if region.event is not None:
                 what = f"the region of {label(region.support, self.params)}"

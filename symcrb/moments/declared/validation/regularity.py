@@ -1,4 +1,7 @@
-"""The bound needs a density whose support, and whose jumps, stay put as the parameters move."""
+"""The bound needs a density whose jumps stay put as the parameters move.
+
+An end of its domain may move, if the density vanishes there faster than the distance does.
+"""
 
 from collections.abc import Sequence
 
@@ -7,26 +10,55 @@ import sympy as sp
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.kinks import switches
 from symcrb.algebra.probe import value_at
+from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError, RegularityError
+from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.validation.rows import probe_rows
 
 _DIGITS, _STEP, _LEAST_JUMP = 150, sp.Rational(1, 10**100), 1e-12
 
 
-def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> None:
-    x = scalar.symbol
-    edges = [scalar.lo, scalar.hi, *(value for value, _ in scalar.table)]
+def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> list[Constraint]:
+    """For each end that moves, what the values must obey for the bound to hold."""
+    x, needs = scalar.symbol, []
+    edges = [(scalar.lo, 1), (scalar.hi, -1), *((value, 0) for value, _ in scalar.table)]
     for gap in sp.ordered(switches(scalar.density, x)):
         if moving := [parameter for parameter in parameters if gap.has(parameter)]:
-            edges += _jumps(scalar, gap, [x, *moving])
-    for edge in edges:
+            edges += [(jump, 0) for jump in _jumps(scalar, gap, [x, *moving])]
+    for edge, inward in edges:
         if moving := [parameter for parameter in parameters if edge.has(parameter)]:
-            raise RegularityError(
+            fault = (
                 f"the domain of {x}, or a jump in its density, moves with the parameter "
-                f"{moving[0]} (it is at {edge}), so the Cramér-Rao bound does not apply. "
-                f"Take {moving[0]} out of the parameters, as a known constant"
+                f"{moving[0]} (it is at {edge}), and the density does not vanish fast enough "
+                f"there, so the Cramér-Rao bound does not apply. Take {moving[0]} out of the "
+                "parameters, as a known constant"
             )
+            holds = _vanishes(scalar, edge, inward) if inward and not scalar.discrete else sp.false
+            if holds is sp.false:
+                raise RegularityError(fault)
+            needs.append(Constraint(holds, fault))
+    return needs
+
+
+def _vanishes(scalar: Scalar, end: sp.Expr, inward: int) -> sp.Basic:
+    """Whether the density falls as a power above 1 of the distance, so its score has a variance."""
+    gap = sp.Dummy(positive=True)
+    near = scalar.log_density_where_it_occurs.xreplace({scalar.symbol: end + inward * gap})
+    near = near.replace(sp.log, lambda argument: sp.log(sp.expand_mul(argument)))
+    near = near.replace(sp.Abs, lambda inner: sp.sqrt(inner**2, evaluate=False))
+
+    def exponent() -> sp.Expr | None:
+        try:
+            return sp.limit(gap * near.diff(gap), gap, 0)
+        except (NotImplementedError, ValueError, TypeError):
+            return None
+
+    power = TimeLimit.LIMIT.attempt(exponent)
+    if power is sp.oo:
+        return sp.true
+    unclear = (sp.Limit, sp.AccumBounds, sp.Indexed, sp.oo, -sp.oo, sp.zoo, sp.nan)
+    return sp.false if power is None or power.has(*unclear) else sp.factor(power) > 1
 
 
 def _jumps(scalar: Scalar, gap: sp.Expr, unknowns: Sequence[sp.Symbol]) -> list[sp.Basic]:

@@ -119,6 +119,11 @@ class _Compiler:
             return self._form(expr)
         if isinstance(expr, operations.Implicit):
             return self._apply(expr.operation, *expr.args)
+        if isinstance(expr, operations.Joint):
+            step, position, *operands = expr.args
+            if (key := (step, *operands)) not in self._nodes:
+                self._nodes[key] = self._apply(step.operation, *operands)
+            return Node(operations.Pick(int(position)), (self._nodes[key],))
         if isinstance(expr, Primitive):
             return self._primitive(expr)
         if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:

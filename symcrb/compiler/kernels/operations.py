@@ -74,6 +74,15 @@ class Implicit(sp.Function):
     operation: ClassVar[Operation]
 
 
+class Joint(sp.Expr):
+    """One of the results of a step that finds several: `(step, position, *operands)`.
+
+    The step is an atom that brings its `operation`. `hidden` lists the expressions inside it.
+    """
+
+    hidden: Sequence[sp.Basic]
+
+
 @dataclass(eq=False)
 class Node:
     operation: Operation

@@ -12,7 +12,7 @@ from symcrb.errors import ModelError
 from symcrb.model.linear.points import Points
 from symcrb.model.linear.rules.rule import Data
 from symcrb.model.model import Model
-from symcrb.model.names import as_sympy
+from symcrb.model.names import as_sympy, exact
 from symcrb.model.selection import Support, read_support
 from symcrb.moments.estimates import BatchEstimator, Estimates, Estimator
 from symcrb.moments.linear.expressions import of_expressions
@@ -38,7 +38,9 @@ class FormulaEstimator(Estimator):
         tables = self.table.values() if self.by_support else [self.table]
         return sp.Tuple(*(value for table in tables for value in table.values())).free_symbols
 
-    def of(self, support: Support, params: Sequence[sp.Symbol]) -> dict[int, sp.Expr]:
+    def of(
+        self, support: Support, params: Sequence[sp.Symbol], nulls: Sequence[sp.Expr] = ()
+    ) -> dict[int, sp.Expr]:
         """The expression for each position in the support."""
         selected, table = tuple(params[position] for position in support), self.table
         if self.by_support:
@@ -51,8 +53,11 @@ class FormulaEstimator(Estimator):
                 raise ModelError(
                     f"the estimator must give one expression for one parameter, at {key}"
                 )
-            if self.by_support and positions[0] not in support and estimate != 0:
-                raise ModelError(f"the estimate of {key} must be 0 when {selected} is selected")
+            null = nulls[positions[0]] if nulls else 0
+            if self.by_support and positions[0] not in support and exact(estimate) != null:
+                raise ModelError(
+                    f"the estimate of {key} must be {null} when {selected} is selected"
+                )
             estimates[positions[0]] = estimate
         for position in support:
             if position not in estimates:
@@ -63,7 +68,8 @@ class FormulaEstimator(Estimator):
         return {position: estimates[position] for position in support}
 
     def written(self, model: Model, support: Support) -> Mapping[int, sp.Basic]:
-        return self.of(support, model.declared_params)
+        nulls = list(map(model.names.outward, model.nulls.values()))
+        return self.of(support, model.declared_params, nulls)
 
     def check(self, estimates: Estimates) -> None:
         for position, value in estimates.written.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import Points
 from symcrb.model.model import Model
 from symcrb.model.names import as_sympy
+from symcrb.model.sample import Repeated
 from symcrb.model.selection import Support
-from symcrb.moments.estimates import BatchEstimator, Estimates, Estimator
+from symcrb.moments.estimates import BatchEstimator, Estimates, Estimator, regression_of
 from symcrb.moments.linear.least_squares import least_squares
 from symcrb.moments.sampling.declared.estimators import Piece
+from symcrb.moments.sampling.maxima.criterion import Regressed
 from symcrb.moments.sampling.maxima.piece import Maximised
 
 
@@ -86,6 +89,16 @@ class MSL(Estimator):
         return _ranges(estimates)
 
     def piece(self, estimates: Estimates, subsets: bool) -> Piece:
+        otherwise = cache(partial(self._solved_or_searched, estimates, subsets))
+        if self.within:
+            return otherwise()
+        model = estimates.model
+        # Like members have sufficient sums, which a regression would not use.
+        varied = any(isinstance(law, Repeated) and law.varies for law in model.free)
+        regression = partial(regression_of, model, estimates.known) if varied else lambda: None
+        return Regressed(estimates.mask, subsets, regression, otherwise, model.params)
+
+    def _solved_or_searched(self, estimates: Estimates, subsets: bool) -> Piece:
         if not subsets or len(estimates.support) == 1:  # else too many supports to solve each
             with suppress(NoFormulaError):
                 return super().piece(estimates, subsets)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.compiler.kernels import is_boxed, unboxed
 from symcrb.errors import ModelError, MovingRegionError
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -32,11 +33,15 @@ def _name(function: Any) -> str:
     return getattr(function, "__name__", None) or repr(function)
 
 
+def _given(value: Any) -> float | np.ndarray:
+    return unboxed(value) if is_boxed(value) else float(value)
+
+
 class BatchFunction:
     """A rule or an estimator at one point of a sweep. Both give a row of `size` for each draw."""
 
     def __init__(
-        self, function: Callable[..., Any], role: str, constants: Mapping[str, float], size: int
+        self, function: Callable[..., Any], role: str, constants: Mapping[str, Any], size: int
     ) -> None:
         self.function, self.size, self.title = function, size, f"the {role} {_name(function)}"
         named = constants_of(function, role)
@@ -44,7 +49,7 @@ class BatchFunction:
             raise ModelError(
                 f"no value is given for {', '.join(missing)}, which {self.title} names"
             )
-        self.constants = {name: float(constants[name]) for name in named if name in constants}
+        self.constants = {name: _given(constants[name]) for name in named if name in constants}
 
     def select(self, observations: np.ndarray) -> np.ndarray:
         mask = self._call(observations)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from symcrb.moments.sampling.declared.estimators import Explicit, Piece
 from symcrb.moments.sampling.declared.expressions import Statistics
 from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.ranges import domain_of
+from symcrb.moments.sampling.maxima.regression import Regression
 
 BatchEstimator = Callable[[Data, np.ndarray], np.ndarray]  # to (n, M), given the selected mask
 
@@ -136,18 +137,20 @@ class Estimates:
         self.unknowns = model.params + model.nuisance
         self.selected = [model.params[position] for position in support]
         self.mask = np.isin(np.arange(len(model.params)), support)
+        self.known: Pinned = ()  # the special values that it is derived for
         self._special: dict[Pinned, Estimates] = {}
         estimator.check(self)
 
     def pinned(self, pinned: Pinned) -> Estimates:
         """Derived again for special values of the constants. It cannot know the parameters'."""
-        known = tuple(pair for pair in pinned if not sp.Tuple(*pair).has(*self.unknowns))
+        known = known_part(pinned, self.model)
         if not known or not self.estimator.is_derived:
             return self
         if known not in self._special:
             event = pinned_to(self.event, known) if self.event is not None else None
             special = Estimates(self.model, self.estimator, self.support, self.names, event)
             special.observations = [law.pinned(known) for law in self.observations]
+            special.known = known
             self._special[known] = special
         return self._special[known]
 
@@ -177,7 +180,8 @@ class Estimates:
             if within is None or len(self.selected) + len(self.model.nuisance) != 1:
                 raise
         (unknown,), x = self.selected, sp.Dummy(real=True)
-        self._require_aperiodic()
+        require_whole(self.observations)
+        require_aperiodic(self.observations, self.selected)
         domain = domain_of(self.observations, [unknown]).xreplace({unknown: x})
         signs = [x >= 0] * bool(unknown.is_nonnegative) + [x <= 0] * bool(unknown.is_nonpositive)
         allowed = spans(sp.And(domain, *signs), x, Span(-sp.oo, sp.oo), False)
@@ -199,8 +203,7 @@ class Estimates:
     @cached_property
     def observations(self) -> list[Observation]:
         """Of the selected model."""
-        dropped = [p for p in self.model.params if p not in self.selected]
-        return [observation.with_null(dropped) for observation in self.model.free]
+        return selected_laws(self.model, self.support)
 
     @cached_property
     def law(self) -> Conditioned:
@@ -208,6 +211,8 @@ class Estimates:
         needs = "CML needs the selection probability by formula or quadrature, but"
         if self.event is None:
             raise NoFormulaError(f"{needs} the rule is a Python function")
+        if len(self.observations) < len(self.model.observations):
+            raise NoFormulaError(f"{needs} the law of a hidden variable has a parameter")
         if self.event.has(*self.model.unknowns):
             raise MovingRegionError(f"CML needs a fixed region, but {self.event} has a parameter")
         try:
@@ -222,29 +227,53 @@ class Estimates:
 
     def likelihood(self, within: Mapping[sp.Symbol, sp.Tuple]) -> Likelihood:
         """In the selected and the nuisance parameters, and given the cell if the estimator is."""
-        observations, unknowns = self.observations, (*self.selected, *self.model.nuisance)
-        height = sp.Add(*(o.log_density for o in observations))
-        score = [sp.Add(*(o.score(p) for o in observations)) for p in unknowns]
-        domain = domain_of(observations, unknowns)
-        setting = unknowns, len(self.support), self.observed, domain, within
-        plain = Likelihood(height, score, *setting)
+        unknowns = (*self.selected, *self.model.nuisance)
+        plain = Likelihood.of(self.observations, unknowns, len(self.support), within)
         if not self.estimator.is_conditional:
             return plain
-        score = [entry - self.law.mean(entry) for entry in score]
-        return Likelihood(height - self.law.log_probability, score, *setting, guide=plain)
+        scores = (sp.Add(*(o.score(p) for o in self.observations)) for p in unknowns)
+        return plain.given(self.law.log_probability, list(map(self.law.mean, scores)))
 
     def maximum(
         self, wanted: Sequence[sp.Symbol], within: Mapping[sp.Symbol, sp.Tuple]
     ) -> dict[sp.Symbol, sp.Expr]:
         """Of the selected model's ordinary likelihood, as formulas."""
         others = [p for p in self.model.nuisance if p not in wanted]
-        self._require_aperiodic()
+        require_whole(self.observations)
+        require_aperiodic(self.observations, self.selected)
         return maximum_likelihood(self.observations, wanted, others, within)
 
-    def _require_aperiodic(self) -> None:
-        laws = sp.Tuple(*(o.log_density for o in self.observations))
-        if any(node.has(*self.selected) for node in laws.atoms(TrigonometricFunction)):
-            raise NoFormulaError("the likelihood may be periodic, so its maximum is searched for")
+
+def selected_laws(model: Model, support: Support) -> list[Observation]:
+    dropped = {p: model.nulls[p] for m, p in enumerate(model.params) if m not in support}
+    return [observation.with_null(dropped) for observation in model.free]
+
+
+def known_part(pinned: Pinned, model: Model) -> Pinned:
+    """The special values of constants. A rule or an estimator cannot know the parameters'."""
+    unknowns = model.params + model.nuisance
+    return tuple(pair for pair in pinned if not sp.Tuple(*pair).has(*unknowns))
+
+
+def require_whole(laws: Sequence[Observation]) -> None:
+    if not all(law.is_whole for law in laws):
+        raise NoFormulaError("the likelihood of what is partly seen is maximised numerically")
+
+
+def require_aperiodic(laws: Sequence[Observation], unknowns: Sequence[sp.Symbol]) -> None:
+    heights = sp.Tuple(*(law.log_density for law in laws))
+    if any(node.has(*unknowns) for node in heights.atoms(TrigonometricFunction)):
+        raise NoFormulaError("the likelihood may be periodic, so its maximum is searched for")
+
+
+@lru_cache(maxsize=8)
+def regression_of(model: Model, known: Pinned) -> Regression | None:
+    """If the likelihood is smooth in a few linear forms of the unknowns."""
+    laws = [law.pinned(known) for law in model.free]
+    try:
+        return Regression(laws, model.params, model.nuisance)
+    except NoFormulaError:
+        return None
 
 
 @dataclass(frozen=True)

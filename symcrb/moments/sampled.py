@@ -109,7 +109,7 @@ def _outcomes(
         )
     if not prod(shape):
         raise ModelError("the values hold no points")
-    jobs: Iterator[Job] = (Job(at, made, ask(made.layout)) for at, made in simulators())
+    jobs: Iterator[Job] = (Job(at, made, ask) for at, made in simulators())
     return solve(jobs, prod(shape), request.rtol, int(seed), executor)
 
 

@@ -7,6 +7,9 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.singular import Pinned, pinned_to
+from symcrb.model.criterion import InformationCriterion
+from symcrb.model.model import Model
+from symcrb.moments.criterion import selector_of
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import SpecialPoints
@@ -16,9 +19,10 @@ from symcrb.moments.request import Request
 from symcrb.moments.result import Result
 from symcrb.moments.sampled import Simulators, sampled_cell, sampled_errors
 from symcrb.moments.sampling.declared.estimators import Piece
+from symcrb.moments.sampling.declared.rules import CalledRule, Selector
 from symcrb.moments.sampling.declared.simulator import Blueprint, DeclaredSimulator
 
-Function = Callable[..., Any] | None  # the rule, if it is one
+Function = Callable[..., Any] | InformationCriterion | None  # the rule, if it has no regions
 
 
 def sample_cell(
@@ -30,11 +34,11 @@ def sample_cell(
     pinned: Pinned,
 ) -> Result:
     # The draws outside the event must select something else.
-    regions = {region.support: region.event, () if region.support else (0,): None}
+    regions = [(region.support, region.event), (() if region.support else (0,), None)]
     estimator, statistic = query.estimator, query.statistic
     blueprint = Blueprint.of(
         region.model.pinned(pinned),
-        (region.event is None and function) or regions,
+        (region.event is None and _selector(function, region.model, pinned)) or regions,
         pieces=_pieces([region.estimates(estimator)], False, values, pinned) if estimator else None,
         partial=True,
         statistics=None if statistic is None else list(sp.Matrix([statistic])),
@@ -47,7 +51,8 @@ def sample_errors(
     total: CellSum, function: Function, values: Values, request: Request, pinned: Pinned
 ) -> Result:
     model, bound, score, pieces = total.model, total.bound, None, None
-    rule = function or {region.support: region.event for region in total.partition}
+    regions = [(region.support, region.event) for region in total.partition]
+    rule = _selector(function, model, pinned) or regions if bound.uses_rule else None
     if bound.scores_nulls:
         score = [
             pinned_to(sp.Add(*(o.score(p) for o in model.free)), (*model.null.items(), *pinned))
@@ -55,18 +60,25 @@ def sample_errors(
         ]
     partial = bound.supports is not None
     if bound.estimator is not None:
-        subsets = (
-            bool(function) and not partial and bound.estimator.supports(model.declared_params)[1]
-        )
+        subsets = callable(function) and not partial
+        subsets = subsets and bound.estimator.supports(model.declared_params)[1]
         pieces = _pieces(total.estimates, subsets, values, pinned)
+    summed = [(region.support, region.event) for region in total.regions if region.support]
     blueprint = Blueprint.of(
         model.pinned(pinned),
-        rule if bound.uses_rule else {model.true: sp.true},
+        rule or [(model.true, sp.true)],
         pieces=pieces,
+        cells=[regions.index(cell) for cell in summed if cell in regions],
         partial=partial,
         score=score,
     )
     return sampled_errors(*_simulators(blueprint, values), request, bound)
+
+
+def _selector(function: Function, model: Model, pinned: Pinned) -> Selector | None:
+    if isinstance(function, InformationCriterion):
+        return selector_of(function, pinned)
+    return None if function is None else CalledRule(function, len(model.params))
 
 
 def _pieces(
@@ -84,7 +96,7 @@ def _simulators(blueprint: Blueprint, values: Values) -> tuple[Simulators, tuple
 
     def simulators() -> Iterator[tuple[tuple[int, ...], DeclaredSimulator]]:
         for place, index in enumerate(np.ndindex(shape)):
-            point = {s: np.asarray(np.broadcast_to(a, shape)[index]) for s, a in values.items()}
+            point = {s: np.broadcast_to(a, shape)[(*index, ...)] for s, a in values.items()}
             yield (place,), DeclaredSimulator(blueprint, point)
 
     return simulators, shape

@@ -69,10 +69,15 @@ class BoundQuestion(ErrorQuestion):
         masks = np.array([self.layout.mask(s) for s in self.supports], bool)
         keep = np.isin(keys_of(draws.selected), keys_of(masks.reshape(-1, self.layout.size)))
         errors = None if draws.errors is None else draws.errors[keep]
-        return Draws(draws.selected[keep], draws.scores[keep], draws.weights[:, keep], errors)
+        labels = None if draws.labels is None else draws.labels[keep]
+        selected, scores = draws.selected[keep], draws.scores[keep]
+        return Draws(selected, scores, draws.weights[:, keep], errors, labels=labels)
 
     def _bucket_sums(self, draws: Draws) -> Tally:
-        buckets, strangers = self.cell_index.place(draws.selected, np.array(self.layout.true, int))
+        cells = (
+            draws.selected if draws.labels is None else np.hstack([draws.selected, draws.labels])
+        )
+        buckets, strangers = self.cell_index.place(cells, np.array(self.layout.true, int))
         targets = self.chosen(draws) if draws.errors is None else draws.errors
         packed, size = self.packing.pack(draws.scores, targets), len(self.cell_index.parents)
         starts = np.arange(len(buckets) + 1, dtype=np.int32)

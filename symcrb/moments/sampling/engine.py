@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +15,10 @@ from tqdm import tqdm
 
 from symcrb.errors import LimitError
 from symcrb.moments.sampling.question import FOLDS, Answer, Evidence, Question
-from symcrb.moments.sampling.simulator import Simulator
+from symcrb.moments.sampling.simulator import Layout, RunsOffError, Simulator
 from symcrb.moments.sampling.tally import Tally, add_sums
 from symcrb.moments.sampling.workers import Crew, Task
+from symcrb.progress import progress
 
 MOST_WORK = 1 << 32  # for one point, in the units of `Simulator.cost`
 _LEAST_COST = 32
@@ -36,7 +40,7 @@ class Job(NamedTuple):
 
     places: tuple[int, ...]
     simulator: Simulator
-    question: Question
+    ask: Callable[[Layout], Question]
 
 
 def solve(
@@ -44,22 +48,42 @@ def solve(
 ) -> list[Outcome]:
     """Every job starts from the same seed, so that the curves of a sweep are smooth."""
     outcomes: dict[int, Outcome] = {}
-    with tqdm(
+    with progress(
         desc="sampling", unit=" draws", unit_scale=True, leave=False,
         delay=_SECONDS_BEFORE_PROGRESS,
-    ) as progress:  # fmt: skip
+    ) as bar:  # fmt: skip
         for job in jobs:
-            progress.set_postfix_str(f"{len(outcomes)} of {points} points done", refresh=False)
-            found = _Run(job, seed, executor, progress).until(rtol)
+            bar.set_postfix_str(f"{len(outcomes)} of {points} points done", refresh=False)
+            found = _finished(job, rtol, partial(_Run, job, seed, executor, bar))
             outcomes.update(zip(job.places, found, strict=True))
     return [outcomes[place] for place in range(points)]
 
 
+def _finished(job: Job, rtol: float, start: Callable[[], _Run]) -> list[Outcome]:
+    """A run starts again once it knows that an estimate has no mean."""
+    simulator, known = job.simulator, job.simulator.layout.meanless
+    while True:
+        try:
+            outcomes = start().until(rtol)
+            break
+        except RunsOffError as news:
+            meanless = tuple(sorted({*simulator.layout.meanless, *news.args[0]}))
+            simulator.layout = replace(simulator.layout, meanless=meanless)
+    if simulator.layout.meanless != known:
+        warnings.warn(
+            f"the risk of the parameters at {simulator.layout.meanless} is infinite: in some "
+            "draws the likelihood rises for ever, as it does when the data are separated. "
+            "MSL(within={parameter: (low, high)}) keeps an estimate finite",
+            stacklevel=2,
+        )
+    return outcomes
+
+
 class _Run:
-    def __init__(self, job: Job, seed: int, executor: Executor | None, progress: tqdm) -> None:
-        self.question, self.seed, self.progress = job.question, seed, progress
+    def __init__(self, job: Job, seed: int, executor: Executor | None, bar: tqdm) -> None:
+        self.question, self.seed, self.bar = job.ask(job.simulator.layout), seed, bar
         self.crew = Crew(job.simulator, executor)
-        self.cost = max(job.simulator.cost + job.question.width, _LEAST_COST)
+        self.cost = max(job.simulator.cost + self.question.width, _LEAST_COST)
         self.cap = _power_of_two(MOST_WORK // self.cost)
         if self.cap < _FEWEST_DRAWS:
             raise LimitError(
@@ -111,7 +135,7 @@ class _Run:
             for index, tally in enumerate(tallies):
                 add_sums(self.folds[index % FOLDS], tally.sums)
                 self.extremes.add(Tally({}, tally.tails, tally.strangers))
-                self.progress.update(counts[index // FOLDS])
+                self.bar.update(counts[index // FOLDS])
         self.draws, self.question = target, self.question.taught(self.extremes.strangers)
 
     def _split(self, count: int) -> Iterator[int]:

@@ -19,13 +19,18 @@ class Draws(NamedTuple):
     weights: np.ndarray  # (points, n): each point's density over the one that was drawn from
     errors: np.ndarray | None = None  # (n, coordinates): zero where not selected
     statistics: np.ndarray | None = None  # (n, any)
+    labels: np.ndarray | None = None  # (n, bits) that tell apart the cells of one support
+
+
+class RunsOffError(Exception):
+    """A draw has shown that the estimates at the positions `args[0]` can be infinite."""
 
 
 @dataclass(frozen=True)
 class Layout:
     """The parameters as real coordinates. A complex one is a (real, imaginary) pair of them."""
 
-    truth: np.ndarray  # (coordinates,)
+    truth: np.ndarray  # (coordinates,), less the null values: what a miss costs
     true: Support
     unknowns: int  # the length of the score
     parts: int = 1
@@ -44,8 +49,8 @@ class Layout:
         if self.meanless:
             raise RegularityError(
                 f"the estimate of parameter {self.meanless[0]} runs off to infinity at the edge of "
-                "its region, so it has no mean, no bias and no biased bound, and its risk is "
-                "infinite"
+                "its region, or where the data are separated, so it has no mean, no bias and no "
+                "biased bound, and its risk is infinite"
             )
 
     def coordinates(self, positions: Support | range) -> np.ndarray:

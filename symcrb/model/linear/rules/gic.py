@@ -1,7 +1,7 @@
 """Information criteria over listed candidates."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.model.constants import read_constant
+from symcrb.model.criterion import InformationCriterion
 from symcrb.model.linear.rules.rule import (
     Criterion,
     Data,
@@ -17,16 +18,17 @@ from symcrb.model.linear.rules.rule import (
     Rule,
 )
 from symcrb.model.linear.symbols import Numbered
-from symcrb.model.selection import Members, Support
+from symcrb.model.model import Model
+from symcrb.model.selection import Members, Support, read_support
 
 Penalty: TypeAlias = float | sp.Expr | Callable[[int, int], float | sp.Expr]
 
 
 class GIC(Rule):
-    """`GIC(supports, tau)` selects the candidate with the least `RSS / sigma^2 + tau * size`.
+    """`GIC(supports, tau)` selects the least `-2 log(maximised likelihood) + tau * size`.
 
-    `tau` is a number, an expression or a function `f(N, size)`. If sigma is a nuisance parameter,
-    the criterion is `N log RSS + tau * size`.
+    `tau` is a number, an expression or a function `f(N, size)`. A linear problem's criterion is
+    `RSS / sigma^2 + tau * size`, or `N log RSS + tau * size` if sigma is a nuisance parameter.
     """
 
     def __init__(self, supports: Iterable[Members], tau: Penalty) -> None:
@@ -38,17 +40,28 @@ class GIC(Rule):
             tau if is_function else sp.Lambda(sp.symbols("n k", cls=sp.Dummy), _tau(tau))
         )
 
-    def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
-        self.supports = [params.support(s, "a candidate support") for s in self._declared]
-        if len(set(self.supports)) < len(self.supports):
+    def bound_to(self, model: Model) -> InformationCriterion:
+        """For a problem that is declared by its densities."""
+        params = model.declared_params
+        supports = [read_support(s, params, "a candidate support") for s in self._declared]
+        self._check(supports)
+        return InformationCriterion(model, supports, self._penalty)
+
+    def _check(self, supports: Sequence[Support]) -> None:
+        if len(set(supports)) < len(supports):
             raise ModelError("GIC lists a candidate support twice")
         try:
-            inspect.signature(self.tau).bind(rows, 1)
+            inspect.signature(self.tau).bind(1, 1)
         except (TypeError, ValueError):
             raise ModelError("a function for tau must take (N, size)") from None
-        self.expressions = tuple(
-            len(s) * _tau(self.tau(rows, len(s))) if s else sp.S.Zero for s in self.supports
-        )
+
+    def _penalty(self, count: int | sp.Expr, size: int) -> sp.Expr:
+        return size * _tau(self.tau(count, size)) if size else sp.S.Zero
+
+    def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
+        self.supports = [params.support(s, "a candidate support") for s in self._declared]
+        self._check(self.supports)
+        self.expressions = tuple(self._penalty(rows, len(s)) for s in self.supports)
         self.rows, self.uses_sigma, self.uses_residual = rows, sigma is not None, sigma is None
         self._criterion = Criterion(self.supports, self.expressions, self.uses_residual)
 

@@ -76,6 +76,6 @@ class Called(Piece):
         return replace(self, laws=laws)
 
     def errors(self, batch: Batch, selected: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        constants = {symbol.name: float(a) for symbol, a in batch.items() if not a.ndim}
+        constants = {symbol.name: a for symbol, a in batch.items() if not a.ndim}
         function = BatchFunction(self.function, "estimator", constants, len(self.mask))
         return function.estimate(as_rows(self.laws, batch), selected, is_complex=False) - truth

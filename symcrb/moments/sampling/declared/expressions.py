@@ -1,13 +1,13 @@
 """Sympy expressions in the observations, evaluated on a batch of draws."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels import Program, is_boxed, symbols_of
 from symcrb.errors import ModelError
 from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.unsolved import is_closed, outermost
@@ -20,6 +20,7 @@ from symcrb.moments.sampling.declared.centring import (
 )
 
 # A constant has no axes, an observation has shape (n, 1), and one in a Sample has (n, copies).
+# An array constant is boxed, so it has no axes either.
 Batch = Mapping[sp.Symbol, np.ndarray]
 _MOST_SETTLED = 512  # distinct points of a batch
 _QUADRATURE_COST, _QUADRATURE_RTOL = 1 << 16, 1e-9
@@ -33,6 +34,25 @@ def rows_of(batch: Batch, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
     return {symbol: array[rows] if array.ndim else array for symbol, array in batch.items()}
 
 
+def numbers_in(batch: Batch) -> dict[sp.Symbol, float]:
+    """The constants that are not arrays."""
+    return {s: float(a) for s, a in batch.items() if not a.ndim and not is_boxed(a)}
+
+
+def null_key(parameter: sp.Symbol) -> sp.Symbol:
+    """Under which a batch holds the value that a parameter has when it is not selected."""
+    return sp.Symbol(f"null {parameter.name}")
+
+
+def nulls_in(batch: Batch, unknowns: Sequence[sp.Symbol]) -> np.ndarray:
+    return np.array([float(batch.get(null_key(symbol), 0.0)) for symbol in unknowns])
+
+
+def indexed(batch: Batch, index: sp.Symbol | None, copies: int) -> dict[sp.Symbol, np.ndarray]:
+    """With the index, if there is one, running along the members."""
+    return dict(batch) | ({} if index is None else {index: np.arange(float(copies))[None]})
+
+
 class Expressions:
     """With `careful`, mpmath redoes the draws that overflow, or that lie on a condition's edge."""
 
@@ -41,9 +61,11 @@ class Expressions:
         nodes = list(sp.ordered(outermost(self.outputs, SampleSum)))
         # Named stand-ins sort alike in every process, so that the arithmetic rounds alike too.
         self._totals = {node: sp.Symbol(f"sum {k}", real=True) for k, node in enumerate(nodes)}
-        self._bodies = [Expressions([node.body]) for node in nodes]
+        self._bodies = {node: Expressions([node.body]) for node in nodes if node.index is None}
+        samples = sp.sift((n for n in nodes if n.index is not None), lambda node: node.args[2:])
+        self._indexed = list(map(_IndexedSums, samples.values()))
         flat = self.outputs.xreplace(self._totals)
-        self._args = sorted(flat.free_symbols, key=str)
+        self._args = sorted(symbols_of(flat), key=str)
         self._formulas = None if is_closed(flat) else Formulas(flat, self._args)
         self._flat, self._compiled = flat, cache(self._compile)
 
@@ -53,7 +75,8 @@ class Expressions:
     def cost(self, copies: int) -> int:
         """The work for one draw, where no Sample has more than this many copies."""
         own = len(self.outputs) + _QUADRATURE_COST * (self._formulas is not None)
-        return own + sum(copies + body.cost(copies) for body in self._bodies)
+        own += sum(sums.cost(copies) for sums in self._indexed)
+        return own + sum(copies + body.cost(copies) for body in self._bodies.values())
 
     def __call__(self, batch: Batch) -> np.ndarray:
         """(n, outputs)."""
@@ -64,9 +87,11 @@ class Expressions:
     def each(self, batch: Batch) -> list[np.ndarray]:
         """An array for each output, with an entry for each copy if it is in a Sample's symbols."""
         known = dict(batch)
-        for (node, total), body in zip(self._totals.items(), self._bodies, strict=True):
-            shape = batch[node.args[2][0]].shape
-            known[total] = np.broadcast_to(body.each(batch)[0], shape).sum(1, keepdims=True)
+        for node, body in self._bodies.items():
+            terms = np.broadcast_to(body.each(batch)[0], batch[node.symbols[0]].shape)
+            known[self._totals[node]] = terms.sum(1, keepdims=True)
+        for sample in self._indexed:
+            known.update(zip((self._totals[n] for n in sample.nodes), sample(batch), strict=True))
         if missing := [symbol.name for symbol in self._args if symbol not in known]:
             raise ModelError(f"no value is given for {', '.join(missing)}")
         arrays = [known[symbol] for symbol in self._args]
@@ -76,9 +101,9 @@ class Expressions:
                 return self._formulas.evaluate(arrays, moments, None)[0]
             if not self.outputs:
                 return []
-            constants = tuple(symbol for symbol in self._args if not known[symbol].ndim)
-            program, settled = self._compiled(constants)
-            sums = settled(*(float(known[symbol]) for symbol in constants))
+            constants = numbers_in(dict(zip(self._args, arrays, strict=True)))
+            program, settled = self._compiled(tuple(constants))
+            sums = settled(*constants.values())
             if not np.isfinite(sums).all():  # only the whole can tell what such a part comes to
                 program, sums = self._compiled(())[0], []
             if self.careful and any(array.ndim for array in arrays):
@@ -111,6 +136,99 @@ class Expressions:
         return Program(outputs, [*self._args, *sums.values()]), settled
 
 
+class MemberExpressions:
+    """Of an indexed sample. What no draw changes is evaluated once for each member."""
+
+    def __init__(self, outputs: Sequence[Any], index: sp.Symbol | None) -> None:
+        self.outputs, self.index = sp.Tuple(*outputs), index
+        self._symbols, self._parted = symbols_of(self.outputs) - {index}, cache(self._part)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.outputs, self.index)
+
+    def each(self, batch: Batch) -> list[np.ndarray]:
+        """The batch must hold the index."""
+        names, profiles, rest = self._parted(_drawn(self._symbols, batch))
+        return rest.each({**batch, **dict(zip(names, profiles.each(batch), strict=True))})
+
+    def _part(
+        self, drawn: frozenset[sp.Symbol]
+    ) -> tuple[list[sp.Symbol], Expressions, Expressions]:
+        rest, profiles = profiled(self.outputs, self.index, drawn)
+        return list(profiles.values()), Expressions(list(profiles)), Expressions(rest)
+
+
+def profiled(
+    expr: sp.Basic, index: sp.Symbol | None, drawn: Set[sp.Symbol]
+) -> tuple[Any, dict[sp.Expr, sp.Symbol]]:
+    """With a symbol for each largest part that varies with the index, but with nothing drawn."""
+    profiles: dict[sp.Expr, sp.Symbol] = {}
+
+    @cache
+    def visit(node: Any) -> Any:
+        if index not in node.free_symbols or isinstance(node, SampleSum):
+            return node
+        if isinstance(node, sp.Expr) and not node.is_Matrix and not node.free_symbols & drawn:
+            real = None if node.has(sp.I) or _is_complex(node) else True
+            return profiles.setdefault(node, sp.Symbol(f"profile {len(profiles)}", real=real))
+        if node.is_Add or node.is_Mul:
+            moving, fixed = sp.sift(node.args, lambda a: bool(a.free_symbols & drawn), binary=True)
+            return node.func(visit(node.func(*fixed)), *map(visit, moving))
+        if node.is_Matrix or isinstance(node, sp.Sum | sp.Integral):
+            return node
+        return node.func(*map(visit, node.args))
+
+    return visit(expr), profiles
+
+
+def _is_complex(node: sp.Expr) -> bool:
+    return not node.is_real and any(not entry.is_real for entry in node.atoms(sp.Indexed))
+
+
+def _drawn(symbols: Set[sp.Symbol], batch: Batch) -> frozenset[sp.Symbol]:
+    return frozenset(symbol for symbol in symbols if symbol in batch and batch[symbol].ndim)
+
+
+class _IndexedSums:
+    """Sums over one sample. Each term is a drawn factor times a weight: a product of matrices."""
+
+    def __init__(self, nodes: Sequence[SampleSum]) -> None:
+        self.nodes, self.index, self._parted = nodes, nodes[0].index, cache(self._part)
+        self._symbols = symbols_of(*nodes)
+
+    def cost(self, copies: int) -> int:
+        factors = self._parted(frozenset(self.nodes[0].symbols))[0]
+        return copies * len(factors.outputs)
+
+    def __call__(self, batch: Batch) -> list[np.ndarray]:
+        count, copies = count_of(batch), batch[self.nodes[0].symbols[0]].shape[1]
+        factors, weights, places = self._parted(_drawn(self._symbols, batch))
+        known = indexed(batch, self.index, copies)
+        found = [np.broadcast_to(weight, (1, copies))[0] for weight in weights.each(known)]
+        totals: list[Any] = [0.0] * len(self.nodes)
+        for factor, pairs in zip(factors.each(known), places, strict=True):
+            table = np.stack([found[weight] for _, weight in pairs], axis=1)
+            with np.errstate(all="ignore"):
+                products = np.broadcast_to(factor, (count, copies)) @ table
+            for (node, _), column in zip(pairs, products.T, strict=True):
+                totals[node] = totals[node] + column[:, None]
+        return totals
+
+    def _part(
+        self, drawn: frozenset[sp.Symbol]
+    ) -> tuple[MemberExpressions, Expressions, list[list[tuple[int, int]]]]:
+        """The factors, the weights, and for each factor its pairs of a node and a weight."""
+        weights: list[sp.Expr] = []
+        places: dict[sp.Expr, list[tuple[int, int]]] = {}
+        for place, node in enumerate(self.nodes):
+            for term in sp.Add.make_args(node.body):
+                parts = sp.Mul.make_args(term)
+                moving, fixed = sp.sift(parts, lambda a: bool(a.free_symbols & drawn), binary=True)
+                places.setdefault(sp.Mul(*moving), []).append((place, len(weights)))
+                weights.append(sp.Mul(*fixed))
+        return MemberExpressions(list(places), self.index), Expressions(weights), [*places.values()]
+
+
 class Statistics(Expressions):
     """Of one point's draws, however far from zero those lie."""
 
@@ -119,7 +237,7 @@ class Statistics(Expressions):
         centres = {symbol: centre for symbol in drawn if (centre := far_centre(batch[symbol]))}
         if not centres:
             return super().each(batch)
-        constants = {s: float(a) for s, a in batch.items() if not a.ndim and np.isfinite(a)}
+        constants = {s: value for s, value in numbers_in(batch).items() if np.isfinite(value)}
         about = _about(self.outputs, self.careful, tuple(centres.items()), tuple(constants.items()))
         moved = {centred_symbol(symbol): batch[symbol] - at for symbol, at in centres.items()}
         return about.each({**batch, **moved})
@@ -142,9 +260,12 @@ def _carefully(program: Program, arrays: Sequence[np.ndarray]) -> list[np.ndarra
         values, errors = program.estimate(*arrays)
         doubtful = (np.array(errors) != 0).any(axis=0)
     if doubtful.any():
-        points = np.stack([np.broadcast_to(a, doubtful.shape)[doubtful] for a in arrays])
+        numbers = (array for array in arrays if not is_boxed(array))
+        points = np.stack([np.broadcast_to(a, doubtful.shape)[doubtful] for a in numbers])
         distinct, where = np.unique(points, axis=1, return_inverse=True)
         if distinct.shape[1] <= _MOST_SETTLED:
-            for value, settled in zip(values, program.settle(*distinct)[0], strict=True):
+            rows = iter(distinct)
+            given = [array if is_boxed(array) else next(rows) for array in arrays]
+            for value, settled in zip(values, program.settle(*given)[0], strict=True):
                 value[doubtful] = np.real_if_close(settled)[where.ravel()]
     return values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,17 +13,23 @@ from symcrb.compiler.integration import Nodes, Pieces, locate_peak
 from symcrb.compiler.integration.rays import Rays
 from symcrb.compiler.kernels import Program
 from symcrb.errors import AccuracyError
+from symcrb.model.censored import Censored
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.multinomial import Counts
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.normals import normal_match
 from symcrb.moments.formula.unsolved import UnsolvedLaw
 from symcrb.moments.quadrature.cuts import Cuts
-from symcrb.moments.sampling.declared.expressions import Batch, Expressions
+from symcrb.moments.sampling.declared.expressions import (
+    Batch,
+    Expressions,
+    MemberExpressions,
+    indexed,
+)
+from symcrb.moments.sampling.declared.varied import Sampler, VariedLaw
 
-# Each returns the draws with the observation's symbols on a last axis.
-Sampler = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 _STEPS = 1 << 14  # in the table of each ray
 _NEGLIGIBLE = 1e-17
 _MASS_TOLERANCE = 1e-5
@@ -32,23 +38,54 @@ _MASS_TOLERANCE = 1e-5
 class ObservationSampler:
     """An observation's law, compiled once for all the points of a sweep."""
 
-    def __init__(self, observation: Observation) -> None:
-        self.observation = observation
+    def __init__(self, observation: Observation, is_seen: bool = True) -> None:
+        self.observation, self.is_seen = observation, is_seen
+        self.index = getattr(observation, "index", None)
         self.copy: Any = getattr(observation, "copy", observation)
         self._size = Expressions([observation.size if isinstance(observation, Repeated) else 1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ObservationSampler, (self.observation,)
+        return ObservationSampler, (self.observation, self.is_seen)
 
     def copies(self, values: Batch) -> int:
         return round(float(self._size(values)[0, 0]))
+
+    def members(self, batch: Batch) -> Batch:
+        """With the index, if there is one."""
+        return batch if self.index is None else indexed(batch, self.index, self.copies(batch))
+
+    def seen(self, batch: Batch) -> np.ndarray:
+        """(n, copies, entries)."""
+        if isinstance(self.observation, Counts):
+            return self._counts(batch)[:, None]
+        if isinstance(self.copy, Censored):
+            (values,) = self._seen.each(self.members(batch))
+            return np.broadcast_to(values, batch[self.copy.symbol].shape)[..., None]
+        block = np.stack([batch[symbol] for symbol in self.copy.symbols], axis=-1)
+        if getattr(self.copy, "circular", False):
+            real, imaginary = np.split(block, 2, axis=-1)
+            return real + 1j * imaginary
+        return block
+
+    @cached_property
+    def _counts(self) -> Expressions:
+        assert isinstance(self.observation, Counts)
+        return Expressions(self.observation.counts)
+
+    @cached_property
+    def _seen(self) -> MemberExpressions:
+        return MemberExpressions([self.copy.seen], self.index)
+
+    @cached_property
+    def _varied(self) -> VariedLaw:
+        return VariedLaw(self.copy, self.index)
 
     @cached_property
     def _normal(self) -> Expressions | None:
         """The mean, then the covariance."""
         if isinstance(law := self.copy, Gaussian):
             return Expressions([*law.mean, *law.cov])
-        match = normal_match(law)
+        match = normal_match(getattr(law, "latent", law))
         if match and match.change == match.x and (law.lo, law.hi) == (-sp.oo, sp.oo):
             shape: Any = match.shape
             return Expressions([shape.centre, shape.unit**2])
@@ -60,9 +97,11 @@ class ObservationSampler:
 
     @cached_property
     def _tabulator(self) -> _Tabulator:
-        return _Tabulator(self.copy)
+        return _Tabulator(getattr(self.copy, "latent", self.copy))
 
     def sampler(self, values: Batch) -> Sampler:
+        if self.index is not None and self.index in self.copy.formulas.free_symbols:
+            return self._varied.sampler(self.members(values))
         if self._normal is not None:
             size, numbers = len(self.copy.symbols), self._normal(values)[0]
             root = np.linalg.cholesky(numbers[size:].reshape(size, size)).T
@@ -171,12 +210,6 @@ def _stretches(rays: Rays, ray: int) -> Sequence[np.ndarray]:
 
 
 def as_rows(laws: Sequence[ObservationSampler], batch: Batch) -> np.ndarray:
-    """(n, L): the observations in order, with a Sample's copies one after another."""
-    blocks = []
-    for law in laws:
-        block = np.stack([batch[symbol] for symbol in law.copy.symbols], axis=-1)
-        if getattr(law.copy, "circular", False):
-            real, imaginary = np.split(block, 2, axis=-1)
-            block = real + 1j * imaginary
-        blocks.append(block.reshape(len(block), -1))
-    return np.hstack(blocks)
+    """(n, L): what is seen, in order, with a Sample's copies one after another."""
+    blocks = [law.seen(batch) for law in laws if law.is_seen]
+    return np.hstack([block.reshape(len(block), -1) for block in blocks])

@@ -35,6 +35,7 @@ class Coordinates:
     lo: np.ndarray
     hi: np.ndarray
     directions: np.ndarray  # of the axes
+    nulls: np.ndarray
 
     @property
     def units(self) -> np.ndarray:
@@ -73,7 +74,7 @@ class Ascent:
     likelihood: Likelihood
     chart: Coordinates
     data: Batch
-    free: np.ndarray  # (points, unknowns). The others are zero.
+    free: np.ndarray  # (points, unknowns). The others are null.
     pooled: int = 0  # the number of draws
 
     def climb(self, starts: np.ndarray) -> Maxima:
@@ -113,7 +114,7 @@ class Ascent:
 
     def _values(self, rows: np.ndarray | slice, points: np.ndarray) -> np.ndarray:
         inside = np.clip(self.chart.values(points), self.chart.lo, self.chart.hi)
-        return np.where(self.free[rows], inside, 0.0)
+        return np.where(self.free[rows], inside, self.chart.nulls)
 
     def _height(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         heights = self.likelihood.height(*self._arguments(rows, points))

@@ -6,13 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import special
 
+from symcrb.moments.sampling.declared.envelope import closed, opened
 from symcrb.moments.sampling.declared.estimators import Piece
-from symcrb.moments.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
+from symcrb.moments.sampling.declared.expressions import (
+    Batch,
+    Expressions,
+    count_of,
+    numbers_in,
+    rows_of,
+)
 from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.ranges import Ranges
+from symcrb.moments.sampling.maxima.regression import exact_fit
 from symcrb.moments.sampling.maxima.search import Maximiser, MissedError
 from symcrb.moments.sampling.tails import Outliers
 
@@ -33,9 +40,21 @@ class _Pilot:
     ranges: Ranges
     truth: np.ndarray
     copies: int
+    unique: bool = True
+
+    @classmethod
+    def of(
+        cls, likelihood: Likelihood, laws: Sequence[ObservationSampler], drawn: Batch, in_cell: bool
+    ) -> _Pilot:
+        ranges, copies = likelihood.limits.at(drawn), max(law.copies(drawn) for law in laws)
+        named = {symbol.name: value for symbol, value in numbers_in(drawn).items()}
+        truth = np.array([named[symbol.name] for symbol in likelihood.unknowns])
+        truth = np.where(ranges.cyclic, truth, np.clip(truth, ranges.lo, ranges.hi))
+        return cls(likelihood, likelihood.data(drawn), in_cell, ranges, truth, copies)
 
     def search(self, ranges: Ranges, thorough: bool = False) -> Maximiser:
-        return Maximiser.tuned(self.likelihood, self.data, ranges, self.in_cell, thorough)
+        search = Maximiser.tuned(self.likelihood, self.data, ranges, self.in_cell, thorough)
+        return replace(search, unique=self.unique)
 
     def audited(self, search: Maximiser, data: Batch, free: np.ndarray, most: int) -> Maximiser:
         """This search, or a more thorough one, once it has passed on some of these draws."""
@@ -47,6 +66,42 @@ class _Pilot:
         except MissedError:
             (search := self.search(search.pilot_fit.ranges, thorough=True)).audit(*trial)
         return search
+
+
+@dataclass(frozen=True)
+class Highest:
+    """Each draw's maximised log likelihood. Ties and flat tops do not matter to it."""
+
+    search: Maximiser
+    truth: np.ndarray
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def tuned(
+        cls, likelihood: Likelihood, laws: Sequence[ObservationSampler], pilot: Batch
+    ) -> Highest:
+        drawn = rows_of(pilot, np.arange(min(count_of(pilot), _PILOT_DRAWS)))
+        tuned = replace(_Pilot.of(likelihood, laws, drawn, True), unique=False)
+        free = np.ones((count_of(drawn), len(likelihood.unknowns)), bool)
+        search = tuned.audited(tuned.search(tuned.ranges), tuned.data, free, _PILOT_DRAWS)
+        return cls(search, tuned.truth)
+
+    def cost(self, copies: int) -> int:
+        return self.search.cost(copies)
+
+    @np.errstate(all="ignore")
+    def __call__(self, batch: Batch) -> np.ndarray:
+        likelihood, free = self.search.likelihood, np.ones((count_of(batch), len(self.truth)), bool)
+        best = self.search(data := likelihood.data(batch), free)
+        self.search.require_above(best, likelihood.height(data, self.truth * free))
+        # A scale that all but vanishes, with the height still rising, has no residual to measure.
+        for axis in np.flatnonzero(self.search.pilot_fit.chart.logarithmic):
+            if (rows := np.flatnonzero(best.values[:, axis] < 1e-6 * self.truth[axis])).size:
+                wider = best.values[rows] * np.where(np.arange(len(self.truth)) == axis, 1e3, 1)
+                falls = best.heights[rows] - likelihood.height(rows_of(data, rows), wider)
+                if (falls > 3).sum() > 1 + len(free) / 100:
+                    raise exact_fit(likelihood.unknowns[axis])
+        return best.heights
 
 
 @dataclass(frozen=True)
@@ -70,17 +125,12 @@ class Maximised(Piece):
     def prepared(
         self, laws: Sequence[ObservationSampler], pilot: Batch, selected: np.ndarray
     ) -> Piece:
-        likelihood = self.likelihood
         rows = np.flatnonzero(self.applies(selected) & selected.any(axis=1))
         in_cell = len(rows) >= min(_FEWEST_DRAWS, len(selected))
         rows = (rows if in_cell else np.arange(len(selected)))[:_PILOT_DRAWS]
-        ranges, drawn = likelihood.limits.at(pilot), rows_of(pilot, rows)
-        truth = np.array([float(pilot.get(symbol, 0.0)) for symbol in likelihood.unknowns])
-        truth = np.where(ranges.cyclic, truth, np.clip(truth, ranges.lo, ranges.hi))
-        copies = max(law.copies(pilot) for law in laws)
-        free = self._free(selected[rows])
-        tuned = _Pilot(likelihood, likelihood.data(drawn), in_cell, ranges, truth, copies)
-        search = tuned.search(ranges)
+        drawn, free = rows_of(pilot, rows), self._free(selected[rows])
+        tuned = _Pilot.of(self.likelihood, laws, drawn, in_cell)
+        search = tuned.search(tuned.ranges)
         lost = () if self.region is None else tuple(_divergent(search, self.region, laws, drawn))
         if in_cell and not any(lost) and not (self.subsets and search.lattice):
             search = tuned.audited(search, tuned.data, free, _PILOT_DRAWS)
@@ -102,7 +152,7 @@ class Maximised(Piece):
         if (lattice := self.search.lattice) is None:
             return None
         pilot_fit, size = self.search.pilot_fit, self.mask.sum()
-        (lo, hi, period, _), gaps = pilot_fit.ranges, lattice.nodes - pilot_fit.chart.origin
+        (lo, hi, period, *_), gaps = pilot_fit.ranges, lattice.nodes - pilot_fit.chart.origin
         bounded, errors = np.zeros_like(self.mask), np.zeros((len(gaps), len(self.mask)))
         bounded[self.mask] = np.isfinite(np.minimum(hi - lo, period))[:size]
         errors[:, self.mask] = pilot_fit.ranges.wrapped(gaps)[:, :size]
@@ -142,7 +192,8 @@ class Maximised(Piece):
         if not self.pilot.in_cell or search is not self.search:
             search = self.pilot.audited(search, data, free, _FEWEST_AUDITED)
         best = search(data, free)
-        search.require_above(best, self.likelihood.height(data, self.pilot.truth * free))
+        truth = self.pilot.ranges.filled(self.pilot.truth, free)
+        search.require_above(best, self.likelihood.height(data, truth))
         return best.values
 
 
@@ -156,32 +207,19 @@ class _Paths:
             if getattr(law.copy, "discrete", False):
                 continue
             ends = [getattr(law.copy, "lo", -np.inf), getattr(law.copy, "hi", np.inf)]
-            lo, hi = Expressions(ends)(pilot)[0]
+            lo, hi = Expressions(ends).each(law.members(pilot))
             for symbol in law.copy.symbols:
-                free = _opened(pilot[symbol], lo, hi)
+                free = opened(pilot[symbol], lo, hi)
                 unit = np.subtract(*np.percentile(free, [84, 16])) / (2 * np.sqrt(free.shape[1]))
                 both_ways = np.outer(generator.standard_normal(_PATHS // 2), [1, -1])
                 self.moves[symbol] = (unit * both_ways.reshape(-1, 1), lo, hi)
 
     def at(self, t: np.ndarray) -> Batch:
         moved = {
-            symbol: _closed(_opened(self.batch[symbol], lo, hi) + t[:, None] * direction, lo, hi)
+            symbol: closed(opened(self.batch[symbol], lo, hi) + t[:, None] * direction, lo, hi)
             for symbol, (direction, lo, hi) in self.moves.items()
         }
         return self.batch | moved
-
-
-def _opened(x: np.ndarray, lo: float, hi: float) -> np.ndarray:
-    """The domain, mapped onto the whole line."""
-    if np.isinf(lo) and np.isinf(hi):
-        return x
-    return np.log(x - lo if np.isfinite(lo) else 1) - np.log(hi - x if np.isfinite(hi) else 1)
-
-
-def _closed(y: np.ndarray, lo: float, hi: float) -> np.ndarray:
-    if np.isinf(lo):
-        return y if np.isinf(hi) else hi - np.exp(-y)
-    return lo + (np.exp(y) if np.isinf(hi) else (hi - lo) * special.expit(y))
 
 
 def _divergent(

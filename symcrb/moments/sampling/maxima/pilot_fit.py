@@ -65,7 +65,7 @@ class _PilotFitter:
         return bool(self.marks[axis].any() or np.isfinite(self.ranges.period[axis]))
 
     def start(self, attempt: int) -> np.ndarray:
-        point, generator = np.zeros(len(self.free)), self.generator
+        point, generator = self.ranges.filled(np.zeros(1), self.free), self.generator
         for axis, marks in self.marks.items():
             lo, hi = self.ranges.span(axis)
             size = 10 ** generator.uniform(-12, 12) if attempt % 2 else 1.0
@@ -127,7 +127,7 @@ class _PilotFitter:
         return AxisScan.through(self.likelihood, self.data, point, axis, self.ranges)
 
     def _chart(self, point: np.ndarray, widths: np.ndarray) -> Coordinates:
-        (lo, hi, period, directions), cyclic = self.ranges, self.ranges.cyclic
+        (lo, hi, period, directions, nulls), cyclic = self.ranges, self.ranges.cyclic
         fallback = np.where(np.isfinite(hi - lo), hi - lo, np.abs(point))
         widths = np.fmin(np.where(widths > 0, widths, fallback), period / 8)
         widths = np.where(widths > 0, widths, 1.0)
@@ -137,7 +137,7 @@ class _PilotFitter:
         # A scale that starts too near zero has no slope to leave it by.
         origin = np.where(logarithmic, np.minimum(np.maximum(point, widths), hi), point)
         ends = np.where(cyclic, -np.inf, lo), np.where(cyclic, np.inf, hi)
-        return Coordinates(origin, widths, logarithmic, *ends, directions)
+        return Coordinates(origin, widths, logarithmic, *ends, directions, nulls)
 
 
 class AxisScan(NamedTuple):

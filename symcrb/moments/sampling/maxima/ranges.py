@@ -13,7 +13,8 @@ from symcrb.algebra.terms import polynomial, terms
 from symcrb.errors import ModelError
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
-from symcrb.moments.sampling.declared.expressions import Batch, Expressions
+from symcrb.moments.sampling.declared.expressions import Batch, Expressions, nulls_in
+from symcrb.moments.sampling.maxima.members import MemberRows, Sizes
 from symcrb.special import phi
 
 Waves = Mapping[sp.Expr, sp.Expr]
@@ -23,13 +24,14 @@ _ROUNDING = 16 * np.finfo(float).eps
 
 
 class Ranges(NamedTuple):
-    """An entry for each unknown. One that is left out of the model has both ends at zero."""
+    """An entry for each unknown. One that is left out of the model has both ends at null."""
 
     lo: np.ndarray
     hi: np.ndarray
     period: np.ndarray  # infinite if there is none
     # A row for each: as a frequency changes, a phase follows, to hold the middle sample still.
     directions: np.ndarray
+    nulls: np.ndarray
 
     @property
     def cyclic(self) -> np.ndarray:
@@ -62,10 +64,13 @@ class Ranges(NamedTuple):
         period = np.where(np.isfinite(self.period), self.period, 0.0)
         return differences - period * np.round(differences / self.period)
 
+    def filled(self, values: np.ndarray, free: np.ndarray) -> np.ndarray:
+        return np.where(free, values, self.nulls)
+
     def only(self, free: np.ndarray) -> "Ranges":
-        lo, hi = (np.where(free, end, 0.0) for end in self[:2])
+        lo, hi = (self.filled(end, free) for end in self[:2])
         directions = np.where(free & free[:, None], self.directions, np.eye(len(free)))
-        return Ranges(lo, hi, np.where(free, self.period, np.inf), directions)
+        return Ranges(lo, hi, np.where(free, self.period, np.inf), directions, self.nulls)
 
 
 class RangeFormulas:
@@ -79,22 +84,24 @@ class RangeFormulas:
         observed: Sequence[sp.Symbol],
         domain: Boolean,
         within: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]],
+        sizes: Sizes,
     ) -> None:
         self.unknowns, varying = unknowns, [*unknowns, *observed]
         self._within = [Expressions(within.get(p, (-sp.oo, sp.oo))) for p in unknowns]
-        self._margins = [Expressions(_margins(domain, p, varying)) for p in unknowns]
+        self._margins = [MemberRows(_margins(domain, p, varying), sizes) for p in unknowns]
         waves = [_waves(sp.Tuple(height, domain), p, varying) for p in unknowns]
-        self._counted, self._phases = counted, [_phase(own, waves) for own in waves]
+        self._counted, self._phases = counted, [_phase(own, waves, sizes) for own in waves]
         self._rates = [
-            Expressions([own.get(wave, 0) for wave in (own if phase is None else waves[phase])])
+            MemberRows([[own.get(w, 0)] for w in (own if phase is None else waves[phase])], sizes)
             for own, phase in zip(waves, self._phases, strict=True)
         ]
 
     def at(self, values: Batch) -> Ranges:
         constants = {symbol: array for symbol, array in values.items() if not array.ndim}
-        rates = [part(constants)[0].astype(float) for part in self._rates]
+        rates = [part(constants)[:, 0] for part in self._rates]
         lo, hi = np.array([self._ends(axis, constants) for axis in range(len(rates))]).T
-        ranges = Ranges(lo, hi, np.array([_period(own, 0.0) for own in rates]), np.eye(len(lo)))
+        periods = np.array([_period(own, 0.0) for own in rates])
+        ranges = Ranges(lo, hi, periods, np.eye(len(lo)), nulls_in(values, self.unknowns))
         for axis, phase in enumerate(self._phases):
             if phase is not None and ranges.cyclic[phase]:
                 middle = np.sort(rates[axis])[len(rates[axis]) // 2]
@@ -106,7 +113,7 @@ class RangeFormulas:
 
     def _ends(self, axis: int, constants: Batch) -> tuple[float, float]:
         low, high = self._within[axis](constants)[0].astype(float)
-        offset, slope = self._margins[axis](constants)[0].reshape(-1, 2).T
+        offset, slope = self._margins[axis](constants).reshape(-1, 2).T
         lo = max([low, *(-offset[slope > 0] / slope[slope > 0])])
         hi = min([high, *(-offset[slope < 0] / slope[slope < 0])])
         if not lo < hi:
@@ -131,13 +138,15 @@ def domain_of(observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]
     return sp.And(*(demand for demand in demands if demand.has(*unknowns)))
 
 
-def _margins(domain: Boolean, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) -> list[sp.Expr]:
-    """The offset and slope, in turn, of each line in this unknown that must not be negative."""
+def _margins(
+    domain: Boolean, unknown: sp.Symbol, varying: Sequence[sp.Symbol]
+) -> list[list[sp.Expr]]:
+    """The offset and slope of each line in this unknown that must not be negative."""
     gaps = [c.gts - c.lts for c in sp.And.make_args(domain) if hasattr(c, "gts")]
     gaps += [side for side in (unknown, -unknown) if side.is_nonnegative]
     lines = (polynomial(gap, unknown) for gap in gaps)
     straight = (line for line in lines if line and len(line) == 2)
-    return [part for line in straight if not sp.Tuple(*line).has(*varying) for part in line]
+    return [line for line in straight if not sp.Tuple(*line).has(*varying)]
 
 
 def _waves(model: sp.Basic, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) -> Waves:
@@ -154,11 +163,15 @@ def _waves(model: sp.Basic, unknown: sp.Symbol, varying: Sequence[sp.Symbol]) ->
     return {} if rest.has(unknown) else rates
 
 
-def _phase(own: Waves, everyone: Sequence[Waves]) -> int | None:
+def _phase(own: Waves, everyone: Sequence[Waves], sizes: Sizes) -> int | None:
     """For a frequency, the unknown that turns all of its waves at one rate."""
-    phases = (k for k, waves in enumerate(everyone) if len(set(waves.values())) == 1)
+
+    def has_one_rate(waves: Waves) -> bool:
+        return len(set(waves.values())) == 1 and not sp.Tuple(*waves.values()).has(*sizes)
+
+    phases = (k for k, waves in enumerate(everyone) if has_one_rate(waves))
     covering = (k for k in phases if set(own) <= set(everyone[k]))
-    return next(covering, None) if len(set(own.values())) > 1 else None
+    return next(covering, None) if own and not has_one_rate(own) else None
 
 
 def _period(rates: np.ndarray, shared: float) -> float:

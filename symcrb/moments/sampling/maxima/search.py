@@ -35,6 +35,7 @@ class Maximiser:
     pilot_fit: PilotFit
     lattice: Lattice | None
     thorough: bool  # whether each draw climbs from many more starts
+    unique: bool = True  # whether it matters where the maximum is, and not just how high
 
     @classmethod
     def tuned(
@@ -69,7 +70,8 @@ class Maximiser:
                 _highest(rows, found),
                 np.tile(self.pilot_fit.chart.origin, (len(rows), 1)),
             )
-        self._require_peak(data, free, found.at(best), starts[best])
+        if self.unique or not found.reached[best].all():
+            self._require_peak(data, free, found.at(best), starts[best])
         self._require_untied(rows, found, found.at(best))
         return found.at(best)
 
@@ -152,7 +154,7 @@ class Maximiser:
         lost = np.where(best.reached[:, None], 0.0, np.abs(travel) + 1)
         axes = np.eye(free.shape[1])[: counted if self.lattice else 0]
         for step in (0.618 * travel * far, *axes, *(-axis for axis in axes)):
-            beyond = np.where(free, chart.moved(best.values, step), 0.0)
+            beyond = np.where(free, chart.moved(best.values, step), chart.nulls)
             moves = np.abs(self.pilot_fit.ranges.wrapped(beyond - best.values)) / chart.widths
             if (rows := np.flatnonzero(moves.max(axis=1) > 0.5)).size:
                 heights = self.likelihood.height(rows_of(data, rows), beyond[rows])
@@ -168,6 +170,8 @@ class Maximiser:
 
     def _require_untied(self, rows: np.ndarray, found: Maxima, best: Maxima) -> None:
         """Maxima that differ only in nuisance parameters, or by a period, give one estimate."""
+        if not self.unique:
+            return
         gaps = self.pilot_fit.ranges.wrapped(found.values - best.values[rows])
         chart, counted = self.pilot_fit.chart, self.likelihood.counted
         gaps = (np.abs(gaps) / (chart.widths @ np.abs(chart.directions)))[:, :counted]
@@ -197,7 +201,7 @@ class Maximiser:
                 values[:, place] = np.clip(marks[:, 0], chart.lo[place], chart.hi[place])
                 for shrunk in (1e-20, 1e-40):
                     values[:, scale] = chart.origin[scale] * shrunk
-                    heights.append(guide.height(data, values * free))
+                    heights.append(guide.height(data, np.where(free, values, chart.nulls)))
                 if (np.isfinite(heights[0]) & (heights[1] > heights[0] + 1)).any():
                     name = guide.unknowns[scale]
                     raise AccuracyError(

@@ -1,10 +1,32 @@
 """Sums of a known term over the members of a sample, k = 0..n-1."""
 
 from collections.abc import Collection
+from typing import Any
 
 import sympy as sp
 
 from symcrb.algebra.singular import nodes
+from symcrb.algebra.terms import terms
+from symcrb.algebra.waves import closed_sum
+
+
+class IndexSum(sp.Sum):
+    """sympy's own Sum would lift each Piecewise out of its term, even from inside an integral."""
+
+    def __new__(cls, term: Any, limits: Any) -> Any:
+        total = sp.Expr.__new__(cls, sp.sympify(term), sp.Tuple(*limits))
+        total.is_commutative = True
+        return total
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return (self.function.free_symbols - {self.index}) | self.size.free_symbols
+
+    index = property(lambda self: self.args[1][0])
+    size = property(lambda self: self.args[1][2] + 1)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return index_sum(self.function.diff(symbol), self.index, self.size)
 
 
 def constant_factor(term: sp.Expr, variables: Collection[sp.Symbol]) -> tuple[sp.Expr, sp.Expr]:
@@ -14,15 +36,62 @@ def constant_factor(term: sp.Expr, variables: Collection[sp.Symbol]) -> tuple[sp
     return sp.Mul(*(factor for factor in factors if factor not in inside)), sp.Mul(*inside)
 
 
-def index_sum(term: sp.Expr, index: sp.Symbol | None, size: sp.Expr) -> sp.Expr:
+def index_sum(
+    term: sp.Expr,
+    index: sp.Symbol | None,
+    size: sp.Expr,
+    outside: Collection[sp.Symbol] = (),
+    divisors: set[sp.Expr] | None = None,
+) -> sp.Expr:
+    """With other sums, and the symbols in `outside`, taken out so far as they can be.
+
+    Polynomials close. So do geometric and trigonometric sums, if there are `divisors` to collect
+    what must then not be zero.
+    """
     if index not in term.free_symbols:
         return size * term
-    scale, term = constant_factor(term, [index])
-    return scale * sp.Sum(_unshadowed(term, index), (index, 0, size - 1))
+    inner = [node for node in nodes(term, IndexSum) if isinstance(node, IndexSum)]
+    hidden = {node: sp.Dummy(real=True) for node in inner if index not in node.free_symbols}
+    back = {dummy: node for node, dummy in hidden.items()}
+    parts = []
+    for atom, coefficient in terms(term.xreplace(hidden), *back, *outside).items():
+        scale, rest = constant_factor(atom * coefficient, [index])
+        if rest.is_Add:  # so that proportional terms share one sum
+            common, rest = constant_factor(sp.factor_terms(rest), [index])
+            scale *= common
+        total = closed_sum(rest, index, size, divisors)
+        if total is None:
+            total = IndexSum(_unshadowed(rest.xreplace(back), index), (index, 0, size - 1))
+        parts.append((scale * total).xreplace(back))
+    return sp.Add(*parts)
+
+
+def as_sums(expr: Any) -> Any:
+    """With sympy's own Sum, wherever that would leave the term as it is."""
+
+    def plain(node: IndexSum) -> sp.Expr:
+        return node if node.has(sp.Piecewise) else sp.Sum(*node.args)
+
+    return expr.replace(lambda n: isinstance(n, IndexSum), plain) if expr.has(IndexSum) else expr
+
+
+def entry_symbols(expr: sp.Basic, variables: Collection[sp.Symbol] = ()) -> dict[sp.Expr, sp.Symbol]:
+    """A plain symbol for each entry of an array and each sum of them, unless it has a variable."""
+
+    def is_entry(node: sp.Basic) -> bool:
+        summed = isinstance(node, IndexSum) or (isinstance(node, sp.Sum) and node.has(sp.Indexed))
+        return (summed or isinstance(node, sp.Indexed)) and not node.has_xfree(set(variables))
+
+    def named(node: sp.Expr) -> sp.Symbol:
+        known = ("positive", "nonnegative", "integer")
+        facts = {fact: True for fact in known if getattr(node, f"is_{fact}")}
+        return sp.Symbol(str(node), real=True, **facts)
+
+    return {node: named(node) for node in nodes(expr, sp.Indexed | sp.Sum) if is_entry(node)}
 
 
 def _unshadowed(term: sp.Expr, index: sp.Symbol) -> sp.Expr:
     """With another name for the index of any sum inside it."""
     inner = [n for n in nodes(term, sp.Sum) if isinstance(n, sp.Sum) and index in n.variables]
-    other = {index: sp.Symbol(f"{index}'", integer=True)}
+    other = {index: sp.Symbol(f"{index}1", integer=True)}
     return term.xreplace({node: _unshadowed(node, other[index]).xreplace(other) for node in inner})

@@ -73,6 +73,7 @@ class Names:
         """An array, as `t[k]` or a MatrixSymbol, is known by a symbol of its name."""
         twins, whole = dict(self.twins), [s for s in symbols if not isinstance(s, sp.Indexed)]
         taken = {symbol.name: symbol for symbol in twins}
+        matrices = {symbol.name for symbol in whole if isinstance(symbol, sp.MatrixSymbol)}
         for symbol in sorted(symbols_of(*whole) - set(twins), key=sp.default_sort_key):
             if not isinstance(symbol, sp.Symbol):
                 raise ModelError(f"{symbol} is not a plain Symbol: give each constant its own")
@@ -88,6 +89,7 @@ class Names:
                 )
             sign = {"positive": True} if symbol in positive and symbol.is_positive is None else {}
             twins[symbol] = sp.Symbol(symbol.name, **{**symbol.assumptions0, "real": True, **sign})
+            twins |= {symbol: symbol} if symbol.name in matrices else {}  # it may be complex
             taken[symbol.name] = symbol
         return replace(self, twins=twins)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sympy as sp
@@ -235,6 +236,11 @@ class Repeated(Observation):
     def inputs(self) -> set[sp.Symbol]:
         whole = (symbol for symbol in self.copy.inputs if not isinstance(symbol, sp.Indexed))
         return symbols_of(*whole, self.size) - {self.index}
+
+    @cached_property
+    def divisors(self) -> set[sp.Expr]:
+        """Those that all its members share."""
+        return {d for d in self.copy.divisors if self.index not in d.free_symbols}
 
     @property
     def varies(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.index_sums import as_sums
 from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError
 from symcrb.model.names import Names, shortened
@@ -25,7 +26,7 @@ Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]
 
 def outward(formula: Any, names: Names) -> Any:
     """In the user's own symbols, with integrals where there is no closed form."""
-    return with_range(shortened(names.outward(as_integrals(formula))), names)
+    return with_range(shortened(names.outward(as_sums(as_integrals(formula)))), names)
 
 
 class Exact:

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.algebra.index_sums import index_sum
-from symcrb.algebra.matrices import symmetric
+from symcrb.algebra.matrices import entrywise, symmetric
 from symcrb.algebra.singular import Pinned, described, nodes, pinned_to
 from symcrb.algebra.terms import linear_roots, spanned
 from symcrb.deadline import HURRIED, TimeLimit, kept
@@ -19,7 +18,9 @@ from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import sums
 from symcrb.moments.formula.independent import Reduction, joint_law, ties
+from symcrb.moments.formula.indexed_normals import IndexedNormals
 from symcrb.moments.formula.law import Composition, Law
+from symcrb.moments.formula.members import Members
 from symcrb.moments.formula.normals import normal_match, reduce_normals
 from symcrb.moments.formula.quadratic import degree
 
@@ -52,6 +53,9 @@ class Conditioned(Law):
         self._information = kept(self._derive_information)
         self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
         self._provisos: set[Boolean] = set()
+        observed = {symbol for observation in observations for symbol in observation.symbols}
+        samples = (o for o in self.observations if isinstance(o, Repeated))
+        self._members = {sample: Members(sample, closed, observed) for sample in samples}
         law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
         self.log_probability = law.log_probability.xreplace(definitions)
         self.possible = law.possible.xreplace(definitions)
@@ -59,7 +63,8 @@ class Conditioned(Law):
     @property
     def provisos(self) -> set[Boolean]:
         inner = (p.xreplace(definitions) for law, definitions in self._used for p in law.provisos)
-        return self._provisos.union(inner) - {sp.true}
+        summed = (members.provisos for members in self._members.values())
+        return self._provisos.union(inner, *summed) - {sp.true}
 
     def assume(self, provisos: Iterable[Boolean]) -> None:
         self._provisos.update(provisos)
@@ -77,7 +82,7 @@ class Conditioned(Law):
     def _derive_information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         involved = self._involved()
         score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
-        others = (declared for o, declared in self._declared.items() if o not in involved)
+        others = (o for o in self.observations if o not in involved)
         parts = [self._spread(score), *(self._usual_information(o, unknowns) for o in others)]
         return symmetric(len(unknowns), lambda i, j: sp.Add(*(part[i, j] for part in parts)))
 
@@ -85,22 +90,31 @@ class Conditioned(Law):
         """In plain numbers, dependent scores give a matrix that stays singular under quadrature."""
         score = list(map(self._pinned, score))
         observed = {symbol for observation in self.observations for symbol in observation.symbols}
-        if self.pinned and sp.Tuple(*score).free_symbols <= observed:
+        in_numbers = sp.Tuple(*score).free_symbols <= observed
+        if self.pinned and in_numbers and not any(m.index is not None for m in self._members.values()):
             weights, basis = spanned(score, observed)
             inner = symmetric(len(basis), lambda i, j: self.covariance(basis[i], basis[j]))
             return weights * inner * weights.T
         return symmetric(len(score), lambda i, j: self.covariance(score[i], score[j]))
 
     def _usual_information(self, observation: Observation, unknowns: tuple[sp.Symbol, ...]) -> Any:
-        if isinstance(observation, Repeated):
-            size = pinned_to(observation.size, self.pinned)
-            member = self._usual_information(observation.copy, unknowns)
-            return member.applyfunc(lambda entry: index_sum(entry, observation.index, size))
-        if isinstance(observation, Gaussian):
-            return pinned_to(observation.information(unknowns), self.pinned)
-        alone = Conditioned([observation], sp.true, self.closed, self.pinned)
-        self._used.append((alone, {}))
-        return alone._spread(list(map(observation.score, unknowns)))
+        members = self._members.get(observation)  # type: ignore[call-overload]
+        law = self._declared[observation].single
+        if isinstance(law, Gaussian):
+            information = pinned_to(law.information(unknowns), self.pinned)
+        else:
+            alone = self._alone(law, members, self.pinned)
+            information = alone._spread(list(map(law.score, unknowns)))
+        return information if members is None else entrywise(information, members.total)
+
+    def _alone(self, law: Observation, members: Members | None, pinned: Pinned) -> "Conditioned":
+        """One observation, or one of these members, with no condition."""
+        alone = Conditioned([law], sp.true, self.closed, pinned)
+        if members is None:
+            self._used.append((alone, {}))
+        else:
+            members.laws.append(alone)
+        return alone
 
     def _pinned(self, statistic: sp.Expr) -> sp.Expr:
         if (special := pinned_to(statistic, self.pinned)) is sp.nan:
@@ -157,32 +171,44 @@ class Conditioned(Law):
                 expr = reduction.rewrite(expr)
             return expr
 
-        normals = []
+        normals: list[Observation] = []
+        indexed, exprs = [], sp.Tuple(self.condition, *statistics)
         for observation in observations:
             if isinstance(observation, Repeated) and self._only_summed(observation, statistics):
-                one_copy = Conditioned([observation.copy], sp.true, self.closed)
-                self._used.append((one_copy, {}))
-                reductions.append(Reduction([], [sums.PlainSums(observation, one_copy)]))
-            elif isinstance(observation, Repeated) and observation.index is not None:
-                raise NoFormulaError("the law of a sum over an indexed sample is not known")
+                members = self._members[observation]
+                one_copy = self._alone(observation.copy, members, ())
+                reductions.append(Reduction([], [sums.PlainSums(members, one_copy)]))
+            elif isinstance(observation, Repeated) and sums.is_varied(observation, exprs):
+                if self._is_normal(observation):
+                    indexed.append(self._members[observation])
+                else:
+                    reductions.append(sums.reduce_to_count(self._members[observation]))
             elif self._is_normal(observation):
                 normals.append(observation)
             elif isinstance(observation, Repeated):
-                reductions.append(
-                    _reduce_sample(observation, sp.Tuple(self.condition, *statistics))
-                )
+                reductions.append(_reduce_sample(observation, exprs))
             elif isinstance(observation, Scalar):
                 reductions.append(
                     _centred(observation) if self.pinned else Reduction([observation])
                 )
+        innermost: list[Law] = []
+        if indexed:
+            forms = IndexedNormals(indexed, self.condition, statistics)
+            normals += forms.vector
+            reduction = forms.reduction
+            innermost += reduction.residuals  # they depend on the vector
+            reductions.append(replace(reduction, residuals=()))
         if normals:
             foreign = {v.symbol for reduction in reductions for v in reduction.variables}
             condition, *rest = map(rewrite, (self.condition, *statistics))
             reductions.append(reduce_normals(normals, condition, rest, foreign))
         variables = [variable for reduction in reductions for variable in reduction.variables]
         residuals = [law for reduction in reversed(reductions) for law in reduction.residuals]
-        law = Composition([*residuals, joint_law(variables, rewrite(self.condition), self.closed)])
-        definitions = {k: v for reduction in reductions for k, v in reduction.definitions.items()}
+        outermost = joint_law(variables, rewrite(self.condition), self.closed)
+        law = Composition([*innermost, *residuals, outermost])
+        definitions: dict[sp.Symbol, sp.Expr] = {}
+        for reduction in reductions:
+            definitions |= {k: v.xreplace(definitions) for k, v in reduction.definitions.items()}
         self._used.append((law, definitions))
         self.assume(p.xreplace(definitions) for r in reductions for p in r.provisos)
         return law, rewrite, definitions

@@ -91,21 +91,24 @@ class QuadraticLaw(Law):
         # The conditional covariance, as weighted matrices and weighted outer products.
         self.spreads = [(sp.S.One, free), *((block.across, block.cov) for block in blocks)]
         self.ranks = [*updates, *((block.rates[1], block.offset) for block in blocks)]
-        middle = sum((block.rates[0] * block.offset for block in blocks), centre)
-        self.expand = cache(lambda g: quadratic(g, symbols, middle))
+        self.symbols, self.expand = symbols, cache(self._expanded)
+        self.middle = sum((block.rates[0] * block.offset for block in blocks), centre)
+
+    def _expanded(self, g: sp.Expr) -> Quadratic:
+        return quadratic(g, self.symbols, self.middle)
 
     def mean(self, g: sp.Expr) -> sp.Expr:
         constant, _, A = self.expand(g)
         spreads = (w * self._trace(A, C) for w, C in self.spreads)
-        return constant + sp.Add(*spreads, *(w * _form(v, A, v) for w, v in self.ranks)) / 2
+        return constant + sp.Add(*spreads, *(w * self._form(v, A, v) for w, v in self.ranks)) / 2
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
         (_, a, A), (_, b, B) = self.expand(g), self.expand(h)
-        taken = (w * _dot(a, v) * _dot(b, v) for w, v in self.updates)
-        total = cleaned(sp.Add(_form(a, self.free, b), *taken))
+        taken = (w * self._dot(a, v) * self._dot(b, v) for w, v in self.updates)
+        total = cleaned(sp.Add(self._form(a, self.free, b), *taken))
         for block in self.blocks:
             total += (
-                _linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
+                self._linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
             )
         if A.todok() and B.todok():
             fourth = (self._fourth(block, A, B) / 4 for block in self.blocks)
@@ -126,39 +129,36 @@ class QuadraticLaw(Law):
                 for w, D in spreads
             ),
             *(
-                2 * v * w * _form(product(A, m), C, product(B, m))
+                2 * v * w * self._form(product(A, m), C, product(B, m))
                 for v, m in ranks
                 for w, C in spreads
             ),
-            *(v * w * _form(m, A, n) * _form(m, B, n) for v, m in ranks for w, n in ranks),
+            *(v * w * self._form(m, A, n) * self._form(m, B, n) for v, m in ranks for w, n in ranks),
         )
 
     def _third(self, block: NoiseBlock, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
-        pull = _dot(b, m)
-        paired = pull * self._trace(A, C) + 2 * _form(b, C, product(A, m))
-        return rates[1] * paired + rates[2] * pull * _form(m, A, m)
+        pull = self._dot(b, m)
+        paired = pull * self._trace(A, C) + 2 * self._form(b, C, product(A, m))
+        return rates[1] * paired + rates[2] * pull * self._form(m, A, m)
 
     def _fourth(self, block: NoiseBlock, A: sp.Matrix, B: sp.Matrix) -> sp.Expr:
         C, m, rates = block.cov, block.offset, block.rates
-        (ta, ma), (tb, mb) = ((self._trace(X, C), _form(m, X, m)) for X in (A, B))
+        (ta, ma), (tb, mb) = ((self._trace(X, C), self._form(m, X, m)) for X in (A, B))
         return (
             rates[1] * (ta * tb + 2 * self._trace(product(A, C), product(B, C)))
-            + rates[2] * (ta * mb + tb * ma + 4 * _form(product(A, m), C, product(B, m)))
+            + rates[2] * (ta * mb + tb * ma + 4 * self._form(product(A, m), C, product(B, m)))
             + rates[3] * ma * mb
         )
 
+    def _dot(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+        return product(left.T, right)[0]
 
-def _dot(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-    return product(left.T, right)[0]
+    def _form(self, left: sp.Matrix, matrix: sp.Matrix, right: sp.Matrix) -> sp.Expr:
+        return self._dot(left, product(matrix, right))
 
-
-def _form(left: sp.Matrix, matrix: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-    return _dot(left, product(matrix, right))
-
-
-def _linear(block: NoiseBlock, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
-    plain, pulls = _form(a, block.cov, b), _dot(a, block.offset) * _dot(b, block.offset)
-    if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
-        return block.along * plain
-    return block.across * plain + block.rates[1] * pulls
+    def _linear(self, block: NoiseBlock, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
+        plain, pulls = self._form(a, block.cov, b), self._dot(a, block.offset) * self._dot(b, block.offset)
+        if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
+            return block.along * plain
+        return block.across * plain + block.rates[1] * pulls

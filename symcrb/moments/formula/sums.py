@@ -5,14 +5,14 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.algebra.index_sums import index_sum
-from symcrb.algebra.terms import terms
+from symcrb.algebra.terms import cleaned, terms
 from symcrb.errors import NoFormulaError
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.independent import MOST_NESTED, Reduction
 from symcrb.moments.formula.law import Law
+from symcrb.moments.formula.members import Members
 from symcrb.moments.formula.quadratic import QuadraticLaw, degree
 from symcrb.moments.formula.recognise import whole_match
 
@@ -26,28 +26,87 @@ def is_plain_sum(sample: Repeated, statistic: sp.Expr) -> bool:
     return degree(statistic, sums) <= 1 and not any(node.body.has(SampleSum) for node in sums)
 
 
-class PlainSums(Law):
-    """Sums over a sample that no condition looks at: n times one copy's moments."""
+def is_varied(sample: Repeated, exprs: sp.Basic) -> bool:
+    """Whether its law, or a term that is summed over it, changes from member to member."""
+    return sample.varies or any(sample.index in s.body.free_symbols for s in sums_of(sample, exprs))
 
-    def __init__(self, sample: Repeated, one_copy: Law) -> None:
-        self.sample, self.one_copy = sample, one_copy
+
+def _split(sample: Repeated, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """A constant, and the term whose sum is the rest."""
+    if not is_plain_sum(sample, g):
+        raise NoFormulaError("a statistic multiplies sums over a sample whose law is not known")
+    parts = terms(g, *sums_of(sample, g))
+    constant = parts.pop(sp.S.One, sp.S.Zero)
+    return constant, sp.Add(*(c * node.body for node, c in parts.items()))
+
+
+class PlainSums(Law):
+    """Sums over a sample that no condition looks at: the total of the members' moments."""
+
+    def __init__(self, members: Members, one_copy: Law) -> None:
+        self.members, self.sample, self.one_copy = members, members.sample, one_copy
 
     def mean(self, g: sp.Expr) -> sp.Expr:
-        constant, term = self._split(g)
-        return constant + self._total(self.one_copy.mean(term))
+        constant, term = _split(self.sample, g)
+        return constant + self.members.total(self.one_copy.mean(term))
 
     def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
-        return self._total(self.one_copy.covariance(self._split(g)[1], self._split(h)[1]))
+        first, second = (_split(self.sample, each)[1] for each in (g, h))
+        return self.members.total(self.one_copy.covariance(first, second))
 
-    def _total(self, term: sp.Expr) -> sp.Expr:
-        return index_sum(term, self.sample.index, self.sample.size)
 
-    def _split(self, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-        if not is_plain_sum(self.sample, g):
-            raise NoFormulaError("a statistic multiplies sums over a sample whose law is not known")
-        parts = terms(g, *sums_of(self.sample, g))
-        constant = parts.pop(sp.S.One, sp.S.Zero)
-        return constant, sp.Add(*(c * node.body for node, c in parts.items()))
+class _Multinomial(Law):
+    """Poisson members given their total, whose mean is `rate`."""
+
+    def __init__(self, members: Members, own_rate: sp.Expr, count: sp.Expr) -> None:
+        self.members, self.own_rate, self.count = members, own_rate, count
+        self.rate = members.total(own_rate)
+
+    def mean(self, g: sp.Expr) -> sp.Expr:
+        level, slope = self.line(g)
+        return level + self.count * self._average(slope)
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        a, b = self.line(g)[1], self.line(h)[1]
+        return self.count * cleaned(self._average(a * b) - self._average(a) * self._average(b))
+
+    def line(self, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        """Its value when no member counts anything, and each member's weight in it."""
+        (x,), (constant, term) = self.members.sample.symbols, _split(self.members.sample, g)
+        parts = terms(term, x)
+        if parts.keys() - {sp.S.One, x}:
+            raise NoFormulaError(f"only a weighted sum of {x} is known, given the total")
+        level, slope = (cleaned(parts.get(atom, sp.S.Zero)) for atom in (sp.S.One, x))
+        return constant + self.members.total(level), slope
+
+    def _average(self, weight: sp.Expr) -> sp.Expr:
+        if self.members.index not in weight.free_symbols:
+            return weight
+        return self.members.total(weight * self.own_rate) / self.rate
+
+
+def reduce_to_count(members: Members) -> Reduction:
+    """For Poisson members of any rates, whose total is Poisson too."""
+    sample = members.sample
+    match = whole_match(sample.copy) if isinstance(sample.copy, Scalar) else None
+    if match is None or not isinstance(match.shape, shapes.Poisson) or match.change != match.x:
+        raise NoFormulaError(f"the law of a sum over the members {sample.symbols[0]} is not known")
+    count, rate = sp.Dummy("t", real=True), sp.Dummy(positive=True)
+    law = _Multinomial(members, match.shape.centre, count)
+
+    def summed(node: SampleSum) -> sp.Expr:
+        level, slope = law.line(node)
+        if slope.free_symbols & {sample.index, *members.observed}:
+            raise NoFormulaError(f"the law of {node} is not known, only that of the total count")
+        return level + slope * count
+
+    def rewrite(expr: Any) -> Any:
+        is_plain = isinstance(expr, sp.Expr) and is_plain_sum(sample, expr)
+        return expr if is_plain else _replacing(sample, summed)(expr)
+
+    log_density = shapes.Poisson(rate).log_density(count)
+    variable = Scalar(count, sp.exp(log_density), log_density, sp.S.Zero, sp.oo, True)
+    return Reduction([variable], [law], rewrite, {rate: law.rate})
 
 
 def reduce_to_total(sample: Repeated, exprs: sp.Tuple) -> Reduction:

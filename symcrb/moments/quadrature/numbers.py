@@ -13,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 from tqdm import tqdm
 
 from symcrb.algebra.singular import Pinned
+from symcrb.compiler.kernels import is_boxed, symbols_of
 from symcrb.compiler.kernels.operations import Implicit
 from symcrb.deadline import HURRIED, TimeLimit
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError, SymcrbError
@@ -37,7 +38,7 @@ class Wanted(NamedTuple):
 
 @lru_cache(maxsize=128)
 def _compiled(outputs: tuple[sp.Expr, ...]) -> Formulas:
-    return Formulas(outputs, sorted(sp.Tuple(*outputs).free_symbols, key=str))
+    return Formulas(outputs, sorted(symbols_of(*outputs), key=str))
 
 
 def numbers(

@@ -10,7 +10,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned, factors, put
 from symcrb.algebra.terms import polynomial
-from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels import Program, is_boxed, symbols_of
 
 Values = Mapping[sp.Symbol, np.ndarray]
 
@@ -24,7 +24,7 @@ class Group(NamedTuple):
 
 def special_groups(provisos: Iterable[Boolean], values: Values) -> list[Group]:
     """Disjoint groups, which hold every point where a proviso fails."""
-    tests = tuple(sp.ordered(p for p in provisos if p.free_symbols <= values.keys()))
+    tests = tuple(sp.ordered(p for p in provisos if symbols_of(p) <= values.keys()))
     if not tests:
         return []
     program = _compiled(tests)
@@ -39,15 +39,15 @@ def special_groups(provisos: Iterable[Boolean], values: Values) -> list[Group]:
 
 
 def nonzero(divisors: Iterable[sp.Expr], pinned: Pinned = ()) -> set[Boolean]:
-    """Provisos, for those divisors that `pinned` has not settled."""
+    """Provisos, for those divisors that `pinned` has not settled. No array can be pinned."""
     left = (factor for divisor in divisors for factor in factors(put(divisor, pinned)))
-    return {sp.Ne(factor, 0, evaluate=False) for factor in left}
+    return {sp.Ne(factor, 0, evaluate=False) for factor in left if not factor.has(sp.Indexed)}
 
 
 def infinite_groups(values: Values, symbols: Iterable[sp.Symbol]) -> list[Group]:
     """For the first of the symbols that is ever infinite."""
     for symbol in symbols:
-        if np.isinf(array := values[symbol]).any():
+        if not is_boxed(array := values[symbol]) and np.isinf(array).any():
             ends = (Group(((symbol, end),), array == float(end)) for end in (sp.oo, -sp.oo))
             return [group for group in ends if group.mask.any()]
     return []
@@ -81,8 +81,11 @@ def as_typed(symbols: Sequence[sp.Symbol], point: Iterable[float]) -> Pinned:
 
 def _pinning(test: Boolean, values: Values, failing: np.ndarray) -> Iterator[Group]:
     """One symbol in terms of the others if that can be, so that a sweep needs one derivation."""
-    symbols = sorted(test.free_symbols, key=str)
-    for symbol in symbols if isinstance(test, sp.Ne) else ():
+    symbols = sorted((s for s in symbols_of(test) if not is_boxed(values[s])), key=str)
+    if not symbols:
+        yield Group((), failing)
+        return
+    for symbol in symbols if isinstance(test, sp.Ne) and not test.has(sp.Indexed) else ():
         line = polynomial(test.lhs - test.rhs, symbol)
         if line and len(line) == 2 and not factors(line[1]):
             yield Group(((symbol, -line[0] / line[1]),), failing)
@@ -95,4 +98,4 @@ def _pinning(test: Boolean, values: Values, failing: np.ndarray) -> Iterator[Gro
 
 @lru_cache(maxsize=256)
 def _compiled(tests: tuple[Boolean, ...]) -> Program:
-    return Program(tests, sorted(sp.Tuple(*tests).free_symbols, key=str))
+    return Program(tests, sorted(symbols_of(*tests), key=str))

@@ -1,0 +1,77 @@
+"""From a formula for a sample's generic member to its total over the members."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symcrb.algebra.index_sums import IndexSum, entry_symbols, index_sum
+from symcrb.algebra.singular import divisors, factors, pinned_to
+from symcrb.algebra.terms import polynomial, tidy
+from symcrb.model.sample import Repeated
+from symcrb.moments.formula.law import Law
+
+
+class Members:
+    """With `closed` false, only sums that hold for all values are closed.
+
+    `observed` are the symbols of all the observations, which other laws average over.
+    """
+
+    def __init__(self, sample: Repeated, closed: bool, observed: Collection[sp.Symbol]) -> None:
+        self.sample, self.index, self.size = sample, sample.index, sample.size
+        self.observed, self.laws = observed, list[Law]()  # those that were derived for one member
+        self._divisors = set[sp.Expr]() if closed else None
+
+    def total(self, term: sp.Expr) -> sp.Expr:
+        if self.index not in (symbols := term.free_symbols):
+            return self.size * term
+        outside = [s for s in symbols if s.is_Dummy or s in self.observed]
+        total = index_sum(tidy(term), self.index, self.size, outside, self._divisors)
+        if not self._special_members:
+            return total
+        return total.xreplace({node: self._continued(node) for node in total.atoms(IndexSum)})
+
+    @property
+    def provisos(self) -> set[Boolean]:
+        own = {sp.Ne(divisor, 0, evaluate=False) for divisor in self._divisors or ()}
+        return own | {self._of_every(p) for law in self.laws for p in law.provisos}
+
+    def _of_every(self, proviso: Boolean) -> Boolean:
+        if self.index not in proviso.free_symbols:
+            return proviso
+        failures = index_sum(sp.Piecewise((0, proviso), (1, True)), self.index, self.size)
+        return sp.Eq(failures, 0, evaluate=False)
+
+    @cached_property
+    def _special_members(self) -> list[tuple[sp.Expr, sp.Expr, sp.Expr]]:
+        """What the law divides by at some members, as sinc does; an entry, and its value there."""
+        return list(self._roots())
+
+    def _roots(self) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr]]:
+        for divisor in sp.ordered(self.sample.copy.divisors):
+            if self.index not in divisor.free_symbols:
+                continue
+            flat = divisor.xreplace(entries := entry_symbols(divisor))
+            varying = {node: s for node, s in entries.items() if self.index in node.free_symbols}
+            for entry, symbol in [*varying.items(), (self.index, self.index)]:
+                line = polynomial(flat, symbol)
+                if line and len(line) == 2 and (entry == self.index or not factors(line[1])):
+                    back = {s: node for node, s in entries.items()}
+                    yield divisor, entry, (-line[0] / line[1]).xreplace(back)
+                    break
+
+    def _continued(self, total: IndexSum) -> sp.Expr:
+        """With the term's limit at the members where it is 0/0."""
+        term, cases = total.function, []
+        for divisor, entry, root in self._special_members:
+            if divisor not in divisors(term):
+                continue
+            entries = entry_symbols(sp.Tuple(term, root))
+            flat, back = term.xreplace(entries), {s: node for node, s in entries.items()}
+            place = sp.Dummy(real=True)  # the index's own symbol would count as whole on the way
+            flat = flat.xreplace({entries.get(entry, entry): place})
+            if (limit := pinned_to(flat, ((place, root.xreplace(entries)),))) is not sp.nan:
+                cases.append((limit.xreplace(back), sp.Eq(divisor, 0, evaluate=False)))
+        return IndexSum(sp.Piecewise(*cases, (term, True)), total.limits[0])

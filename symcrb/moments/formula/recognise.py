@@ -85,6 +85,8 @@ def _counting(log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> M
     """For all three shapes, (u + 1) f(u + 1) / f(u) is linear in u."""
     if lo.is_infinite or log_density.has(sp.Sum):
         return None
+    if (lo, hi) == (0, sp.oo) and (rate := _poisson_rate(log_density, x)) is not None:
+        return Match(x, shapes.Poisson(rate), x, (lo, hi), (lo, hi))
 
     def ratio(at: sp.Expr, origin: sp.Expr) -> sp.Expr:
         rise = log_density.xreplace({x: at + 1}) - log_density.xreplace({x: at})
@@ -112,6 +114,15 @@ def _counting(log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> M
             continue
         return Match(x, shape, x - origin, (lo, hi), (first, n))
     return None
+
+
+def _poisson_rate(log_density: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
+    """As it was written. Factoring a long rate takes seconds, and spoils it."""
+    parts = terms(log_density + sp.log(sp.factorial(x)), x)
+    if parts.keys() != {sp.S.One, x}:
+        return None
+    rate = -parts[sp.S.One]
+    return rate if same(parts[x], log_of(rate)) or same(sp.exp(parts[x]), rate) else None
 
 
 class _Continuous:

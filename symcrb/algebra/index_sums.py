@@ -66,6 +66,12 @@ def index_sum(
     return sp.Add(*parts)
 
 
+def with_closed_sums(expr: sp.Expr) -> sp.Expr:
+    """Those that close for all values."""
+    sums = (node for node in nodes(expr, IndexSum) if isinstance(node, IndexSum))
+    return expr.xreplace({node: index_sum(node.function, node.index, node.size) for node in sums})
+
+
 def as_sums(expr: Any) -> Any:
     """With sympy's own Sum, wherever that would leave the term as it is."""
 
@@ -75,7 +81,9 @@ def as_sums(expr: Any) -> Any:
     return expr.replace(lambda n: isinstance(n, IndexSum), plain) if expr.has(IndexSum) else expr
 
 
-def entry_symbols(expr: sp.Basic, variables: Collection[sp.Symbol] = ()) -> dict[sp.Expr, sp.Symbol]:
+def entry_symbols(
+    expr: sp.Basic, variables: Collection[sp.Symbol] = ()
+) -> dict[sp.Expr, sp.Symbol]:
     """A plain symbol for each entry of an array and each sum of them, unless it has a variable."""
 
     def is_entry(node: sp.Basic) -> bool:

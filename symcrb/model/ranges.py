@@ -15,6 +15,7 @@ from symcrb.deadline import TimeLimit, kept
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
+from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
 
 _LARGEST_RATIONAL_BLOCK, _LARGEST_OTHER_BLOCK = 32, 3
@@ -51,8 +52,9 @@ def range_of(formula: sp.Basic) -> list[Boolean]:
         return []
     own = {twin: symbol for symbol, twin in source.twins.items()}
     signs = [symbol > 0 for twin, symbol in own.items() if twin.is_positive]
+    indices = [law.index for law in source.laws if isinstance(law, Repeated) and law.varies]
     demands = (_interior(c).xreplace(own) for law in source.laws for c in _demands(law))
-    return [c for c in (*signs, *demands) if c.free_symbols]
+    return [c for c in (*signs, *demands) if c.free_symbols and not c.has(sp.Indexed, *indices)]
 
 
 def _demands(observation: Observation) -> Iterator[Boolean]:

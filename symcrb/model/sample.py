@@ -14,6 +14,7 @@ from symcrb.algebra.terms import terms
 from symcrb.compiler.kernels import symbols_of
 from symcrb.compiler.kernels.arrays import Shapes, array_shapes
 from symcrb.errors import ModelError
+from symcrb.model.censored import Censored
 from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.families import arguments
 from symcrb.model.names import Names, as_sympy, exact
@@ -245,7 +246,7 @@ class Repeated(Observation):
     @property
     def varies(self) -> bool:
         """Whether its members differ in law."""
-        return self.index is not None and self.index in self.copy.inputs
+        return self.index in _declared(self.copy).free_symbols
 
     @property
     def formulas(self) -> sp.Tuple:
@@ -253,19 +254,31 @@ class Repeated(Observation):
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:  # type: ignore[override]
+        return (*self.copy.constraints, *self.of_size)
+
+    @property
+    def of_size(self) -> list[Constraint]:
         whole = sp.Eq(self.size, sp.floor(self.size))
         message = "The size of a sample must be a positive integer."
-        return (*self.copy.constraints, *(Constraint(c, message) for c in (self.size > 0, whole)))
+        return [Constraint(condition, message) for condition in (self.size > 0, whole)]
 
     @property
     def log_density(self) -> sp.Expr:
         return self.sum(self.copy.log_density)
+
+    @property
+    def log_likelihood(self) -> sp.Expr:
+        return self.sum(self.copy.log_likelihood)
 
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         return self.sum(self.copy.score(parameter))
 
     def sum(self, body: sp.Expr) -> sp.Expr:
         return summed(body, self.size, self.symbols, self.index)
+
+
+def _declared(law: Observation) -> sp.Tuple:
+    return sp.Tuple(law.formulas, *([law.seen] if isinstance(law, Censored) else []))
 
 
 def arrays_in(observations: Iterable[Observation], *exprs: sp.Basic) -> Shapes:
@@ -276,9 +289,9 @@ def arrays_in(observations: Iterable[Observation], *exprs: sp.Basic) -> Shapes:
 
     found = [*exprs]
     for law in observations:
-        found.append(law.formulas)
+        found.append(formulas := _declared(law.single))
         if isinstance(law, Repeated) and law.index is not None:
-            found += ranged(law.formulas, law.index, law.size)
+            found += ranged(formulas, law.index, law.size)
     for node in sp.Tuple(*exprs).atoms(SampleSum):
         found += [] if node.index is None else ranged(node, node.index, node.args[1])
     return array_shapes(found)

@@ -13,7 +13,9 @@ from symcrb.algebra.singular import Pinned
 from symcrb.errors import NoFormulaError
 from symcrb.model.names import Names, shortened
 from symcrb.model.ranges import with_range
+from symcrb.model.sample import Repeated
 from symcrb.moments.declared.sweep import SpecialPoints
+from symcrb.moments.formula.information import written_out
 from symcrb.moments.formula.unsolved import as_integrals, is_closed, without_fallbacks
 from symcrb.moments.quadrature.numbers import Wanted, numbers
 from symcrb.moments.quadrature.special_points import Group, Values, special_groups
@@ -26,6 +28,9 @@ Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]
 
 def outward(formula: Any, names: Names) -> Any:
     """In the user's own symbols, with integrals where there is no closed form."""
+    samples = (law for law in names.laws if isinstance(law, Repeated) and law.varies)
+    if sizes := set().union(*(sample.size.free_symbols for sample in samples)):
+        formula = written_out(formula, sizes)
     return with_range(shortened(names.outward(as_sums(as_integrals(formula)))), names)
 
 

@@ -20,7 +20,7 @@ from symcrb.moments.formula import sums
 from symcrb.moments.formula.independent import Reduction, joint_law, ties
 from symcrb.moments.formula.indexed_normals import IndexedNormals
 from symcrb.moments.formula.law import Composition, Law
-from symcrb.moments.formula.members import Members
+from symcrb.moments.formula.members import Members, chained_information
 from symcrb.moments.formula.normals import normal_match, reduce_normals
 from symcrb.moments.formula.quadratic import degree
 
@@ -91,7 +91,11 @@ class Conditioned(Law):
         score = list(map(self._pinned, score))
         observed = {symbol for observation in self.observations for symbol in observation.symbols}
         in_numbers = sp.Tuple(*score).free_symbols <= observed
-        if self.pinned and in_numbers and not any(m.index is not None for m in self._members.values()):
+        if (
+            self.pinned
+            and in_numbers
+            and not any(m.index is not None for m in self._members.values())
+        ):
             weights, basis = spanned(score, observed)
             inner = symmetric(len(basis), lambda i, j: self.covariance(basis[i], basis[j]))
             return weights * inner * weights.T
@@ -102,6 +106,8 @@ class Conditioned(Law):
         law = self._declared[observation].single
         if isinstance(law, Gaussian):
             information = pinned_to(law.information(unknowns), self.pinned)
+        elif members and members.sample.varies and (chained := chained_information(law, unknowns)):
+            information = pinned_to(chained, self.pinned)
         else:
             alone = self._alone(law, members, self.pinned)
             information = alone._spread(list(map(law.score, unknowns)))

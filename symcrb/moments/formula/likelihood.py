@@ -3,24 +3,29 @@
 import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.algebra.index_sums import IndexSum, constant_factor, with_closed_sums
 from symcrb.algebra.kinks import smooth_cases, switches
-from symcrb.algebra.matrices import inverse, product
+from symcrb.algebra.matrices import inverse, product, symmetric
 from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import linear_roots, terms, tidy
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated, SampleSum
+from symcrb.model.sample import Repeated, SampleSum, summed
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.quadratic import degree
+from symcrb.moments.formula.sums import sums_of
+from symcrb.special import inverse_form
 
 _DIGITS, _ROUNDING = 100, sp.Float("1e-25")
 _EXPONENTS = (0, 0, 0, 1, -1, 3, -3, 7, -7, 14, -14, 26, -26)  # of the sizes of made-up data
 _NUDGES = [sp.Rational(fiftieths, 50) for fiftieths in (51, 49, 100, 25)]
+_SUMS, _COPIES, _LARGEST_WRITTEN_OUT = (SampleSum, IndexSum), 3, 2
 Solution = dict[sp.Symbol, sp.Expr]
 Point = dict[sp.Expr, sp.Expr]
 
@@ -48,7 +53,8 @@ def maximum_likelihood(
 class _LikelihoodEquations:
     def __init__(self, observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]) -> None:
         self.observations, self.unknowns = observations, unknowns
-        self.scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
+        scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
+        self.scores = {p: _with_unknowns_outside(score, unknowns) for p, score in scores.items()}
 
     def solve(
         self, wanted: Sequence[sp.Symbol], ranges: Mapping[sp.Symbol, sp.Tuple]
@@ -65,7 +71,7 @@ class _LikelihoodEquations:
                 solution |= part
         for p in set(limited).intersection(wanted):
             solution[p] = sp.Min(sp.Max(solution[p], ranges[p][0]), ranges[p][1])
-        return {symbol: solution[symbol] for symbol in wanted}
+        return {symbol: with_closed_sums(solution[symbol]) for symbol in wanted}
 
     def _can_clip(self, symbol: sp.Symbol, ends: sp.Tuple, concave: bool) -> bool:
         """The best of a range is the point nearest a lone peak, if no other estimate moves too."""
@@ -90,9 +96,12 @@ class _LikelihoodEquations:
         )
         if sp.Tuple(*atoms).has(*wanted) or not all(slopes.diagonal()):
             return None
-        if vanishes(slopes.det(method="berkowitz")) or (inverted := inverse(-slopes)) is None:
+        if slopes.has(IndexSum) and slopes.rows > _LARGEST_WRITTEN_OUT:
+            weights = _by_linear_algebra(-slopes, rest, self.unknowns)
+        elif vanishes(slopes.det(method="berkowitz")) or (inverted := inverse(-slopes)) is None:
             return None
-        weights = product(inverted, rest)
+        else:
+            weights = product(inverted, rest)
         estimates = (weights * sp.Matrix(len(atoms), 1, atoms)).as_immutable()
         return None if estimates.has(*self.unknowns) else dict(zip(wanted, estimates, strict=True))
 
@@ -102,7 +111,7 @@ class _LikelihoodEquations:
         for member in group:
             equations.append(_numerator(self.scores[member], self.unknowns))
             group += [p for p in self.unknowns if p not in group and equations[-1].has(p)]
-        sums = {node: sp.Dummy(real=True) for node in sp.Tuple(*equations).atoms(SampleSum)}
+        sums = {node: sp.Dummy(real=True) for node in sp.Tuple(*equations).atoms(*_SUMS)}
         if any(node.has(*group) for node in sums):
             return None
         free = {p: sp.Dummy(real=True) for p in group}
@@ -126,7 +135,7 @@ class _LikelihoodEquations:
         log_density = sp.Add(*(observation.log_density for observation in self.observations))
         demands = [c for o in self.observations for c, _ in o.constraints if c.has(*option)]
         seen = False
-        for point in self._trials(option):
+        for point in self._trials(option, sp.Tuple(log_density, *self.scores.values())):
             allowed = sp.And(*demands).xreplace(point)
             mine, *others = (_admissible(root, point, allowed) for root in (option, *roots))
             if any(other is not None and not _coincide(mine, other) for other in others):
@@ -148,23 +157,61 @@ class _LikelihoodEquations:
             seen = True
         return seen
 
-    def _trials(self, solved: Solution) -> Iterator[Point]:
+    def _trials(self, solved: Solution, used: sp.Basic) -> Iterator[Point]:
         """Made-up values for the data, their sums and every symbol that is not solved for."""
         generator = random.Random(0)
-        inputs = set().union(*(o.inputs for o in self.observations)) - set(solved)
+        entries = list(sp.ordered(used.atoms(sp.Indexed)))
+        arrays = {entry.base.label for entry in entries}
+        inputs = set().union(*(o.inputs for o in self.observations)) - {*solved, *arrays, *entries}
         for exponent in _EXPONENTS:
             point = {s: _constant(s, generator) for s in sorted(inputs, key=str)}
+            members = [
+                {entry: _constant(entry, generator) for entry in entries} for _ in range(_COPIES)
+            ]
+            point |= members[0]
             for observation in self.observations:
                 if isinstance(law := observation.single, Scalar):
                     law = law.xreplace(point)
-                copies = [_anywhere(law, exponent, generator) for _ in range(3)]
+                copies = [_anywhere(law, exponent, generator) for _ in range(_COPIES)]
                 if isinstance(observation, Repeated):
-                    for node in sp.ordered(observation.log_density.atoms(SampleSum)):
-                        total = observation.size * sum(node.body.xreplace(c) for c in copies) / 3
-                        point[node] = total.xreplace(point)
+                    for k, (copy, member) in enumerate(zip(copies, members, strict=True)):
+                        copy |= member | {observation.index: sp.Integer(k)}
+                    for node in sp.ordered(_sums_over(observation, used)):
+                        mean = sum(node.args[0].xreplace(copy) for copy in copies) / _COPIES
+                        point[node] = (observation.size * mean).xreplace(point)
                 else:
                     point |= copies[0]
             yield point
+
+
+def _sums_over(sample: Repeated, expr: sp.Basic) -> set[sp.Expr]:
+    known = (node for node in expr.atoms(IndexSum) if node.index == sample.index)
+    return sums_of(sample, expr) | {node for node in known if node.size == sample.size}
+
+
+def _with_unknowns_outside(score: sp.Expr, unknowns: Sequence[sp.Symbol]) -> sp.Expr:
+    """An indexed sum comes whole. Part it into sums of data and of constants, for each factor."""
+
+    def parted(node: SampleSum) -> sp.Expr:
+        (_, size, symbols, index), parts = node.args, []
+        for atom, coefficient in terms(node.body, *unknowns).items():
+            data = terms(coefficient, *symbols)
+            scale, known = constant_factor(atom * data.pop(sp.S.One, sp.S.Zero), [index])
+            parts.append(scale * (size if known == 1 else IndexSum(known, (index, 0, size - 1))))
+            seen = tidy(sp.Add(*(c * function for function, c in data.items())))
+            parts.append(summed(atom * seen, size, symbols, index))
+        return sp.Add(*parts)
+
+    whole = (node for node in score.atoms(SampleSum) if node.index is not None)
+    return score.xreplace({node: parted(node) for node in whole})
+
+
+def _by_linear_algebra(gram: sp.Matrix, rest: sp.Matrix, unknowns: Sequence[sp.Symbol]) -> Any:
+    """`inv(gram) rest`, without the noise level that both sides share."""
+    level = constant_factor(gram[0], unknowns)[1]
+    gram, rest, unit = gram / level, rest / level, sp.eye(gram.rows)
+    inverted = symmetric(gram.rows, lambda i, j: inverse_form(gram, unit[:, i], unit[:, j]))
+    return inverted * rest
 
 
 def _number(expr: sp.Expr, point: Point) -> sp.Expr | None:

@@ -1,16 +1,40 @@
 """From a formula for a sample's generic member to its total over the members."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.index_sums import IndexSum, entry_symbols, index_sum
+from symcrb.algebra.logs import derivative
+from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import divisors, factors, pinned_to
-from symcrb.algebra.terms import polynomial, tidy
+from symcrb.algebra.terms import polynomial
+from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
+from symcrb.model.scalar import Scalar
+from symcrb.moments.formula import shapes
 from symcrb.moments.formula.law import Law
+from symcrb.moments.formula.recognise import whole_match
+
+
+def chained_information(
+    law: Observation, unknowns: Sequence[sp.Symbol]
+) -> sp.ImmutableMatrix | None:
+    """For a normal or Poisson member, by the chain rule, which leaves a long signal as it is."""
+    match = whole_match(law) if isinstance(law, Scalar) and law.is_whole else None
+    if match is None or match.change != match.x:
+        return None
+    if isinstance(shape := match.shape, shapes.Normal):
+        variance = shape.unit**2
+        weights = [(shape.centre, 1 / variance), (variance, 1 / (2 * variance**2))]
+    elif isinstance(shape, shapes.Poisson):
+        weights = [(shape.centre, 1 / shape.centre)]
+    else:
+        return None
+    slopes = [([derivative(moment, p) for p in unknowns], weight) for moment, weight in weights]
+    return symmetric(len(unknowns), lambda i, j: sp.Add(*(d[i] * d[j] * w for d, w in slopes)))
 
 
 class Members:
@@ -28,7 +52,7 @@ class Members:
         if self.index not in (symbols := term.free_symbols):
             return self.size * term
         outside = [s for s in symbols if s.is_Dummy or s in self.observed]
-        total = index_sum(tidy(term), self.index, self.size, outside, self._divisors)
+        total = index_sum(term, self.index, self.size, outside, self._divisors)
         if not self._special_members:
             return total
         return total.xreplace({node: self._continued(node) for node in total.atoms(IndexSum)})

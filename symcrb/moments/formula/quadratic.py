@@ -108,7 +108,8 @@ class QuadraticLaw(Law):
         total = cleaned(sp.Add(self._form(a, self.free, b), *taken))
         for block in self.blocks:
             total += (
-                self._linear(block, a, b) + (self._third(block, a, B) + self._third(block, b, A)) / 2
+                self._linear(block, a, b)
+                + (self._third(block, a, B) + self._third(block, b, A)) / 2
             )
         if A.todok() and B.todok():
             fourth = (self._fourth(block, A, B) / 4 for block in self.blocks)
@@ -133,7 +134,11 @@ class QuadraticLaw(Law):
                 for v, m in ranks
                 for w, C in spreads
             ),
-            *(v * w * self._form(m, A, n) * self._form(m, B, n) for v, m in ranks for w, n in ranks),
+            *(
+                v * w * self._form(m, A, n) * self._form(m, B, n)
+                for v, m in ranks
+                for w, n in ranks
+            ),
         )
 
     def _third(self, block: NoiseBlock, b: sp.Matrix, A: sp.Matrix) -> sp.Expr:
@@ -158,7 +163,10 @@ class QuadraticLaw(Law):
         return self._dot(left, product(matrix, right))
 
     def _linear(self, block: NoiseBlock, a: sp.Matrix, b: sp.Matrix) -> sp.Expr:
-        plain, pulls = self._form(a, block.cov, b), self._dot(a, block.offset) * self._dot(b, block.offset)
+        plain, pulls = (
+            self._form(a, block.cov, b),
+            self._dot(a, block.offset) * self._dot(b, block.offset),
+        )
         if block.noncentrality != 0 and same(plain * block.noncentrality, pulls):
             return block.along * plain
         return block.across * plain + block.rates[1] * pulls

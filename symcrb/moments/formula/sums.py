@@ -76,7 +76,7 @@ class _Multinomial(Law):
         parts = terms(term, x)
         if parts.keys() - {sp.S.One, x}:
             raise NoFormulaError(f"only a weighted sum of {x} is known, given the total")
-        level, slope = (cleaned(parts.get(atom, sp.S.Zero)) for atom in (sp.S.One, x))
+        level, slope = (parts.get(atom, sp.S.Zero) for atom in (sp.S.One, x))
         return constant + self.members.total(level), slope
 
     def _average(self, weight: sp.Expr) -> sp.Expr:

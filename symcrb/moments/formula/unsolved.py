@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cmp_to_key, lru_cache
-from itertools import count
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import sympy as sp
@@ -25,6 +25,7 @@ from symcrb.special.window import Window
 
 INNER_LAWS = Window, BallWindow, LogSumExp  # what a probability in closed form is made of
 _FOLDED_DIGITS = 50
+_MOST_NAMES = 4  # of one variable, which is more than integrals ever nest
 _ORDER = cmp_to_key(sp.Basic.compare)  # the printers' order takes seconds on a large expression
 
 
@@ -119,7 +120,9 @@ class UnsolvedLaw(Law):
         if scalar.discrete:  # so that a sum rounds its thresholds just as a closed form does
             with suppress(NoFormulaError):
                 condition = thresholds(condition, x, True).replace(Above, lambda least: x >= least)
-        self.rule = {scalar.symbol: _bound(scalar.symbol)}
+        # An inner integral over the same variable moves on to another name.
+        names = accumulate(range(_MOST_NAMES), lambda name, _: _bound(name), initial=x)
+        self.rule = dict(pairwise(names))
         weight, region = scalar.log_density_where_it_occurs + extra, condition & scalar.occurs
         parts = sp.Tuple(x, weight, region, scalar.lo, scalar.hi)
         known = [] if mass is None else [mass]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
-from tqdm import tqdm
 
 from symcrb.algebra.singular import Pinned
 from symcrb.compiler.kernels import is_boxed, symbols_of
@@ -21,6 +20,7 @@ from symcrb.moments.formula.unsolved import depth, folded
 from symcrb.moments.quadrature.quadrature import Diagonals, Formulas
 from symcrb.moments.quadrature.special_points import Values, as_typed
 from symcrb.moments.result import Estimate
+from symcrb.progress import progress
 
 _FORMULA_RTOL = 1e-10
 _BLOCK = 256  # points between two updates of the progress bar
@@ -55,7 +55,7 @@ def numbers(
     arrays = [values[symbol] for symbol in formulas.args]
 
     def afresh(point: np.ndarray) -> np.ndarray | None:
-        if rederive is None or not formulas.args:
+        if rederive is None or not formulas.args or point.dtype == object:
             return None
         at = {symbol: value.reshape(()) for symbol, value in zip(formulas.args, point, strict=True)}
         try:
@@ -123,7 +123,7 @@ class _Quadrature:
 
     def __post_init__(self) -> None:
         # With an inner variable's law at each node, mpmath costs more than a derivation.
-        self.derive_first = any(group.measure.has_inner_law for group in self.formulas.groups)
+        self.derive_first = any(group.has_inner_law for group in self.formulas.groups)
         # An implicit estimate has no mpmath form, and sampling can take over where it falls short.
         leaves = sp.Tuple(*self.formulas.leaves)
         self.failure = NoFormulaError if leaves.has(Implicit) else AccuracyError
@@ -133,9 +133,12 @@ class _Quadrature:
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         zero, *arrays = np.broadcast_arrays(0.0, *arrays)
+        # With an array among the values, the table is one of objects.
         points = np.array([array.ravel() for array in arrays]).reshape(len(arrays), zero.size)
         table = np.empty((2, len(self.formulas.program.outputs), zero.size))
-        with tqdm(total=zero.size, desc="quadrature", unit="point", leave=False, delay=2) as bar:
+        with progress(
+            total=zero.size, desc="quadrature", unit="point", leave=False, delay=2
+        ) as bar:
             on_trial = HURRIED.get() and depth(sp.Tuple(*self.formulas.leaves)) > 1
             starts = [0] * on_trial + list(range(int(on_trial), zero.size, _BLOCK))
             for start, stop in pairwise([*starts, zero.size] if zero.size else []):
@@ -160,7 +163,8 @@ class _Quadrature:
         if found and not self.derive_first and (table := self.afresh(point)) is not None:
             self.derive_first = True  # the next point is likely to need it too
             return table
-        named = ", ".join(f"{s} = {v:g}" for s, (v,) in zip(self.formulas.args, point, strict=True))
+        given = zip(self.formulas.args, point, strict=True)
+        named = ", ".join(f"{s} = {v[0]:g}" for s, v in given if not is_boxed(v))
         raise self.failure(
             f"quadrature cannot reach a relative error of {self.rtol:g}{named and ' at '}{named}. "
             "Either a score or an estimate is undefined on part of the region, or a tail falls too "
@@ -169,8 +173,9 @@ class _Quadrature:
 
     def _attempt(self, points: np.ndarray, careful: bool) -> tuple[np.ndarray, np.ndarray]:
         tolerance = max(self.rtol * (1e-6 if careful else 1e-3), 1e-15)
+        rows = [row if is_boxed(row) else row.astype(float) for row in points]
         with np.errstate(all="ignore"):
-            moments = self.formulas.moments(list(points), tolerance, careful)
+            moments = self.formulas.moments(rows, tolerance, careful)
             lost = reduce(or_, (~np.isfinite(moment.error) for moment in moments.values()))
             doubtful = reduce(
                 or_, (~(moment.relative_error <= self.rtol) for moment in moments.values())
@@ -179,7 +184,7 @@ class _Quadrature:
                 leaf: m._replace(error=np.where(lost, 0.0, m.error)) for leaf, m in moments.items()
             }
             rounding = min(self.rtol / 2, _FORMULA_RTOL)
-            values, errors = self.formulas.evaluate(list(points), usable, rounding, self.diagonals)
+            values, errors = self.formulas.evaluate(rows, usable, rounding, self.diagonals)
             short = lost | np.zeros(points.shape[1], dtype=bool)
             for i, error in enumerate(errors):
                 a, b = (np.sqrt(np.abs(values[k])) for k in self.diagonals.get(i, (i, i)))

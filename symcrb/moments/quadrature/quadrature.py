@@ -4,18 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.index_sums import IndexSum, entry_symbols
 from symcrb.compiler.integration import Nodes, Pieces, Totals, integrate, locate_peak
-from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels import Program, symbols_of
 from symcrb.compiler.kernels.integrand import anchored, replaced
 from symcrb.compiler.kernels.operations import Implicit
+from symcrb.errors import NoFormulaError
 from symcrb.moments.formula.unsolved import Measure, Occupied, Unsolved, outermost
 from symcrb.moments.quadrature.cuts import Cuts, is_jagged
 from symcrb.moments.quadrature.roots import Arrays
+from symcrb.moments.quadrature.special_points import Values
 
 Column = tuple[int, ...]  # the statistics that are multiplied together
 _ROUNDING = 2e-16
@@ -23,6 +26,9 @@ Diagonals = Mapping[int, tuple[int, int]]
 _LIFT = 30  # keeps a log weight off zero, where a relative tolerance would ask too much
 _NEGLIGIBLE = 300  # a fall in the log weight that no polynomial statistic makes up for
 _UNDERFLOWED = -1500  # so far below the peak that no statistic that fits a double can make it count
+
+_MOST_MEMBERS, _MEMBERS_AT_ONCE = 20_000, 512
+_LEAST_SETTLED = 1e-11  # the rounding that a member's term may keep
 
 
 class Moment(NamedTuple):
@@ -97,10 +103,10 @@ class Formulas:
         self.args, whole = tuple(args), sp.Tuple(*outputs)
         stand_ins, rule = _stand_ins(whole)
         self.program = Program(whole.xreplace(rule), [*args, *stand_ins])
-        self.leaves, by_measure = list(rule), defaultdict(list)
+        self.leaves, shared = list(rule), defaultdict(list)
         for leaf in self.leaves:
-            by_measure[leaf.measure].append(leaf)
-        self.groups = [MeasureMoments(measure, group) for measure, group in by_measure.items()]
+            shared[leaf.limits[0] if isinstance(leaf, IndexSum) else leaf.measure].append(leaf)
+        self.groups = [_group(leaves) for leaves in shared.values()]
 
     def moments(self, arrays: Arrays, rtol: float, careful: bool) -> dict[sp.Basic, Moment]:
         """If `careful`, nodes that lose digits in float64 go to mpmath."""
@@ -140,6 +146,82 @@ class Formulas:
         return values, errors
 
 
+class _Group(Protocol):
+    """Leaves that are found together."""
+
+    has_inner_law: bool
+
+    def __call__(self, values: Values, rtol: float, careful: bool) -> dict[sp.Basic, Moment]: ...
+
+
+def _group(leaves: Sequence[sp.Basic]) -> _Group:
+    if isinstance(leaves[0], IndexSum):
+        return _MemberTotals(leaves)
+    whole = sp.Tuple(*leaves)
+    entries = entry_symbols(whole, {measure.variable for measure in whole.atoms(Measure)})
+    return _WithEntries(leaves, entries) if entries else MeasureMoments(leaves[0].measure, leaves)
+
+
+class _WithEntries:
+    """Moments that mention arrays. Each entry, or sum of them, is worked out first."""
+
+    def __init__(self, leaves: Sequence[sp.Basic], entries: Mapping[sp.Expr, sp.Symbol]) -> None:
+        self.plain = {leaf: replaced(leaf, dict(entries)) for leaf in leaves}
+        plain = list(dict.fromkeys(self.plain.values()))
+        if sp.Tuple(*plain).has(sp.Indexed):
+            raise NoFormulaError("a sum over an array holds the variable of an integral")
+        self.moments, self.symbols = MeasureMoments(plain[0].measure, plain), [*entries.values()]
+        self.entries = Formulas(list(entries), sorted(symbols_of(*entries), key=str))
+        self.has_inner_law = self.moments.has_inner_law
+
+    def __call__(self, values: Values, rtol: float, careful: bool) -> dict[sp.Basic, Moment]:
+        arrays = [values[symbol] for symbol in self.entries.args]
+        entries = dict(zip(self.symbols, self.entries.run(arrays, rtol, rtol)[0], strict=True))
+        found = self.moments({**values, **entries}, rtol, careful)
+        return {leaf: found[plain] for leaf, plain in self.plain.items()}
+
+
+class _MemberTotals:
+    """Sums over one index whose terms need quadrature. Members that are alike share theirs."""
+
+    has_inner_law = False
+
+    def __init__(self, sums: Sequence[IndexSum]) -> None:
+        self.sums, index, size = sums, sums[0].index, sums[0].size
+        self.args = sorted(symbols_of(*sums), key=str)
+        self.terms = Formulas([total.function for total in sums], [*self.args, index])
+        self.size = Program([size], self.args)
+
+    def __call__(self, values: Values, rtol: float, careful: bool) -> dict[sp.Basic, Moment]:
+        arrays = [values[symbol] for symbol in self.args]
+        zero, sizes, *arrays = np.broadcast_arrays(0.0, *self.size.plain(*arrays), *arrays)
+        if sizes.max(initial=0) > _MOST_MEMBERS:
+            raise NoFormulaError(f"more than {_MOST_MEMBERS} members would each need an integral")
+        ends = np.cumsum(sizes, dtype=int)
+        totals = np.zeros((3, len(self.sums), zero.size))  # values, errors, and the terms' sizes
+        for start in range(0, ends.max(initial=0), _MEMBERS_AT_ONCE):
+            place = np.arange(start, min(start + _MEMBERS_AT_ONCE, ends[-1]))
+            point = np.searchsorted(ends, place, side="right")
+            index = place - ends[point] + sizes.flat[point]
+            terms, errors = self._terms([*(a.flat[point] for a in arrays), index], rtol, careful)
+            errors = errors + _ROUNDING * np.abs(terms)
+            np.add.at(totals.T, point, np.array([terms, errors, np.abs(terms)]).T)
+        value, error, size = totals.reshape(*totals.shape[:2], *zero.shape)
+        found = map(Moment, value, error, _relative(error, size))
+        return dict(zip(self.sums, found, strict=True))
+
+    def _terms(self, arrays: Arrays, rtol: float, careful: bool) -> np.ndarray:
+        """If `careful`, only the members that float64 does not settle get mpmath."""
+        moments = self.terms.moments(arrays, rtol, False)
+        table = np.array(self.terms.evaluate(arrays, moments, _LEAST_SETTLED), dtype=float)
+        lost = np.any([~np.isfinite(m.error + arrays[-1]) for m in moments.values()], axis=0)
+        table[1][:, lost] = np.inf
+        share = np.abs(np.nan_to_num(table[0])).mean(axis=1, keepdims=True)
+        if careful and (redo := ~(table[1] <= _LEAST_SETTLED * share).all(axis=0)).any():
+            table[..., redo] = self.terms.run(_at(arrays, redo), rtol, _LEAST_SETTLED)
+        return table
+
+
 class MeasureMoments:
     """All the wanted moments of one measure, from one set of nodes.
 
@@ -149,6 +231,7 @@ class MeasureMoments:
 
     def __init__(self, measure: Measure, leaves: Sequence[sp.Basic]) -> None:
         self.measure, self.leaves, x = measure, leaves, measure.variable
+        self.has_inner_law = measure.has_inner_law
         wanted = [getattr(leaf, "statistics", ()) for leaf in leaves]
         statistics = list(dict.fromkeys(g for group in wanted for g in group))
         self.wanted = [tuple(map(statistics.index, group)) for group in wanted]
@@ -301,9 +384,14 @@ class MeasureMoments:
 
 def _stand_ins(expr: sp.Basic) -> tuple[list[sp.Dummy], dict[sp.Basic, sp.Basic]]:
     """A symbol for each unsolved moment, and the rule that puts them in."""
-    symbols = {leaf: sp.Dummy(real=True) for leaf in outermost(expr, Unsolved | Occupied)}
+    symbols = {leaf: sp.Dummy(real=True) for leaf in _leaves(expr)}
     rule = {leaf: s > 0 if isinstance(leaf, Occupied) else s for leaf, s in symbols.items()}
     return list(symbols.values()), rule
+
+
+def _leaves(expr: sp.Basic) -> list[sp.Basic]:
+    found = outermost(expr, Unsolved | Occupied | IndexSum)
+    return [leaf for leaf in found if not isinstance(leaf, IndexSum) or leaf.has(Measure)]
 
 
 def _at(arrays: Arrays, where: np.ndarray) -> Arrays:

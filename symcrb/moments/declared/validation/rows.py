@@ -13,18 +13,24 @@ from symcrb.model.observation import Constraint
 from symcrb.moments.quadrature.special_points import Values
 
 _PROBES, _BLOCK = 12, 2000
+MEMBER = sp.Dummy("member")  # among the values, if they are those of a sample's members
 
 
 class Rows:
-    def __init__(self, symbols: Sequence[sp.Symbol], table: np.ndarray) -> None:
-        self.symbols, self.table = list(symbols), table
+    """`members` holds each row's place in its sample, if the law is that of a generic member."""
+
+    def __init__(
+        self, symbols: Sequence[sp.Symbol], table: np.ndarray, members: np.ndarray | None = None
+    ) -> None:
+        self.symbols, self.table, self.members = list(symbols), table, members
         self.arrays, self.count = list(table.T), len(table)
 
     def describe(self, row: int) -> str:
         text = ", ".join(
             f"{s} = {v:.12g}" for s, v in zip(self.symbols, self.table[row], strict=True)
         )
-        return f" when {text}" if text else ""
+        member = "" if self.members is None else f" for member {self.members[row]:.0f}"
+        return f"{member} when {text}" if text else member
 
 
 def probe_rows(symbols: Iterable[sp.Symbol], constraints: Iterable[Constraint]) -> Rows:
@@ -47,13 +53,18 @@ def given_rows(symbols: Sequence[sp.Symbol], values: Values, every: bool) -> Ite
     if not symbols or any(symbol not in values for symbol in symbols):
         return
     arrays = np.broadcast_arrays(*(values[symbol] for symbol in symbols))
-    size = prod(arrays[0].shape)
+    size, members = prod(arrays[0].shape), values.get(MEMBER)
+    if members is not None:
+        fits = np.broadcast_shapes(members.shape, arrays[0].shape) == arrays[0].shape
+        members = np.broadcast_to(members, arrays[0].shape) if fits else None
+
+    def rows(chosen: slice | np.ndarray) -> Rows:
+        table = np.stack([array.flat[chosen] for array in arrays], axis=1)
+        return Rows(symbols, table, None if members is None else members.flat[chosen])
+
     if every or not size:
-        for start in range(0, size, _BLOCK):
-            block = [array.flat[start : start + _BLOCK] for array in arrays]
-            yield Rows(symbols, np.stack(block, axis=1))
+        yield from (rows(slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
         return
     extremes = [pick(array) for array in arrays for pick in (np.argmin, np.argmax)]
     chosen = np.r_[np.linspace(0, size - 1, min(size, _BLOCK)).round().astype(int), extremes]
-    table = np.stack([array.flat[chosen] for array in arrays], axis=1)
-    yield Rows(symbols, np.unique(table, axis=0))
+    yield rows(chosen[np.unique(rows(chosen).table, axis=0, return_index=True)[1]])

@@ -9,16 +9,19 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned, factors, nodes, pinned_to
-from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels import Program, is_boxed, symbols_of
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Constraint, Observation
+from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.validation.covariance import CovarianceCheck
 from symcrb.moments.declared.validation.density import DensityCheck
+from symcrb.moments.declared.validation.entries import Entries, Needed, has_entries, with_plain_sum
 from symcrb.moments.declared.validation.partition import PartitionCheck
-from symcrb.moments.declared.validation.rows import Rows, given_rows, probe_rows
+from symcrb.moments.declared.validation.rows import MEMBER, Rows, given_rows, probe_rows
+from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.quadrature.special_points import (
     Values,
     at_mask,
@@ -52,11 +55,14 @@ class Checks:
         laws: bool = True,
     ) -> None:
         self.observations, self.regions, self.parameters = observations, regions, parameters
-        self.laws = list(observations) if laws else []
+        lifted = {o: Entries(o) for o in observations if laws and has_entries(o)}
+        self.laws = [o for o in observations if laws and o not in lifted]
+        self._lifted = [(e, Checks([e.law], {}, parameters)) for e in lifted.values()]
         self.is_plain_partition = _is_plain_partition(list(regions.values()))
         self.constraints = [c for o in self.laws for c in o.constraints]
         self.constraints += _nonzero_divisors(regions.values(), observations)
         self.constraints += [c for law in self.laws for c in _off_the_edge(law.single, parameters)]
+        self.constraints += [c for o in lifted if isinstance(o, Repeated) for c in o.of_size]
         for condition, message in self.constraints:
             if condition == sp.false:
                 raise ModelError(f"an observation's parameters are out of range. {message}")
@@ -66,6 +72,8 @@ class Checks:
         """Refuse a fault that no values could mend."""
 
         def search() -> None:
+            for _, checks in self._lifted:
+                checks.check_declaration()
             for check in self._all:
                 rows = probe_rows(check.symbols, self.constraints)
                 always = rows.count and len(faults := check.faults(rows)) == rows.count
@@ -82,6 +90,8 @@ class Checks:
 
     def require_normalised(self) -> None:
         """For a formula, which has no values to be judged at."""
+        for _, checks in self._lifted:
+            checks.require_normalised()
         if self._usual_fault is not None:
             raise ModelError(
                 f"a formula needs a density for general values, but {self._usual_fault}"
@@ -94,6 +104,9 @@ class Checks:
                 self._pinned(more).check_values(at_mask(values, mask))
             return
         self._check_constraints(values)
+        for entries, checks in self._lifted:
+            for block in entries.blocks(values, checks._needed(entries.index)):
+                checks.check_values(block)
         for check in self._all:
             if check in self._passed:
                 continue
@@ -103,18 +116,26 @@ class Checks:
             self._passed += [] if check.symbols else [check]
 
     def _check_constraints(self, values: Values) -> None:
-        known = [c for c in self.constraints if c.condition.free_symbols <= values.keys()]
+        known = [c for c in self.constraints if symbols_of(c.condition) <= values.keys()]
         if not (known := [c for c in known if c.condition.free_symbols]):
             return
         program = _program(tuple(condition for condition, _ in known))
         verdicts, _ = program.settle(*(values[symbol] for symbol in program.args))
         for (condition, message), holds in zip(known, verdicts, strict=True):
             if not holds.all():
-                shown = (
-                    f"{s} = {np.broadcast_to(values[s], holds.shape)[~holds][0]:g}"
-                    for s in sorted(condition.free_symbols, key=str)
+                raise ModelError(
+                    f"{condition} must hold, {_failure(condition, holds, values)}. {message}"
                 )
-                raise ModelError(f"{condition} must hold, but {', '.join(shown)}. {message}")
+
+    def _needed(self, index: sp.Symbol | None) -> Needed:
+        conditions = [condition for condition, _ in self.constraints]
+        symbols = symbols_of(*conditions).union(*(check.symbols for check in self._all))
+        lines = (
+            isinstance(c, sp.Gt | sp.Ge | sp.Lt | sp.Le) and degree(c.lhs - c.rhs, {index}) <= 1
+            for c in conditions
+            if c.has_xfree({index})
+        )
+        return Needed(symbols, not self._all and all(lines))
 
     def _pinned(self, pinned: Pinned) -> "Checks":
         if not pinned:
@@ -126,7 +147,9 @@ class Checks:
     def _all(self) -> list[Check]:
         if self.is_plain_partition and _is_defined_everywhere(self.regions.values()):
             return self._of_laws
-        return [*self._of_laws, PartitionCheck(self.regions, self.observations)]
+        plain = with_plain_sum(self.regions, self.observations)
+        # Failing that, each result checks that the cells' probabilities add up to 1.
+        return [*self._of_laws, *([PartitionCheck(*plain)] if plain else [])]
 
     @cached_property
     def _of_laws(self) -> list[Check]:
@@ -137,6 +160,17 @@ class Checks:
         densities = (check for check in self._of_laws if isinstance(check, DensityCheck))
         probed = ((check, probe_rows(check.symbols, self.constraints)) for check in densities)
         return next(filter(None, (c.usual_fault(rows) for c, rows in probed if rows.count)), None)
+
+
+def _failure(condition: Boolean, holds: np.ndarray, values: Values) -> str:
+    def first(symbol: sp.Symbol) -> str:
+        fails, value = np.broadcast_arrays(~holds, values[symbol])
+        return f"{value[fails][0]:.10g}" if symbol == MEMBER else f"{value[fails][0]:g}"
+
+    symbols = sorted((s for s in symbols_of(condition) if not is_boxed(values[s])), key=str)
+    named = ", ".join(f"{s} = {first(s)}" for s in symbols)
+    member = f"for member {first(MEMBER)}, " if MEMBER in values and holds.ndim else ""
+    return f"but {member}{named or 'it does not'}"
 
 
 def _checks_of(law: Observation, parameters: Collection[sp.Symbol]) -> Iterator[Check]:
@@ -173,7 +207,7 @@ def _nonzero_divisors(
 
 @lru_cache(maxsize=256)
 def _program(conditions: tuple[Boolean, ...]) -> Program:
-    return Program(conditions, sorted(sp.Tuple(*conditions).free_symbols, key=str))
+    return Program(conditions, sorted(symbols_of(*conditions), key=str))
 
 
 def _is_plain_partition(regions: Sequence[Boolean]) -> bool:

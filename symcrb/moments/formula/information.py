@@ -32,7 +32,7 @@ def least_spread(
 
 
 def written_out(formula: Any, sizes: Collection[sp.Symbol]) -> Any:
-    """With each small inverse as a quotient, if sums of powers over these sizes make it a short one."""
+    """With each small inverse as a quotient, if sums of powers up to these sizes make it short."""
     forms = (node for node in nodes(formula) if isinstance(node, InverseForm))
     small = (form for form in forms if form.args[0].rows <= _LARGEST_WRITTEN and form.has(*sizes))
     return formula.xreplace({form: _quotient(form, sizes) for form in small})

@@ -35,12 +35,16 @@ def maximum_likelihood(
     wanted: Sequence[sp.Symbol],
     others: Sequence[sp.Symbol] = (),
     ranges: Mapping[sp.Symbol, sp.Tuple] | None = None,
+    everywhere: bool = False,
 ) -> Solution:
-    """The estimates of `wanted`, with `others` unknown too. Each is the one and only peak."""
+    """The estimates of `wanted`, with `others` unknown too. Each is the one and only peak.
+
+    With `everywhere`, an estimate may not run off to infinity for part of the data.
+    """
     unknowns = [*wanted, *others]
     telling = [o for o in observations if o.inputs.intersection(unknowns)]
     found = TimeLimit.LIKELIHOOD.attempt(
-        lambda: _LikelihoodEquations(telling, unknowns).solve(wanted, ranges or {})
+        lambda: _LikelihoodEquations(telling, unknowns, everywhere).solve(wanted, ranges or {})
     )
     if found is None:
         raise NoFormulaError(
@@ -51,8 +55,10 @@ def maximum_likelihood(
 
 
 class _LikelihoodEquations:
-    def __init__(self, observations: Sequence[Observation], unknowns: Sequence[sp.Symbol]) -> None:
-        self.observations, self.unknowns = observations, unknowns
+    def __init__(
+        self, observations: Sequence[Observation], unknowns: Sequence[sp.Symbol], everywhere: bool
+    ) -> None:
+        self.observations, self.unknowns, self.everywhere = observations, unknowns, everywhere
         scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
         self.scores = {p: _with_unknowns_outside(score, unknowns) for p, score in scores.items()}
 
@@ -142,7 +148,7 @@ class _LikelihoodEquations:
                 return False
             if mine is None:
                 # With no real root the estimate is infinite, as log(x) is below zero.
-                if all(_number(value, point) is not None for value in option.values()):
+                if self.everywhere or None not in (_number(v, point) for v in option.values()):
                     return False
                 continue
             level = log_density.xreplace(point)

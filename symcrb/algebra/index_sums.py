@@ -8,6 +8,7 @@ import sympy as sp
 from symcrb.algebra.singular import nodes
 from symcrb.algebra.terms import terms
 from symcrb.algebra.waves import closed_sum
+from symcrb.compiler.kernels.binding import is_complex
 
 
 class IndexSum(sp.Sum):
@@ -88,14 +89,17 @@ def entry_symbols(
 
     def is_entry(node: sp.Basic) -> bool:
         summed = isinstance(node, IndexSum) or (isinstance(node, sp.Sum) and node.has(sp.Indexed))
-        return (summed or isinstance(node, sp.Indexed)) and not node.has_xfree(set(variables))
+        is_part = isinstance(node, sp.re | sp.im | sp.Abs | sp.arg) and is_complex(node.args[0])
+        picked = isinstance(node.args[0] if is_part else node, sp.Indexed)
+        return (summed or picked) and not node.has_xfree(set(variables))
 
     def named(node: sp.Expr) -> sp.Symbol:
         known = ("positive", "nonnegative", "integer")
         facts = {fact: True for fact in known if getattr(node, f"is_{fact}")}
         return sp.Symbol(str(node), real=True, **facts)
 
-    return {node: named(node) for node in nodes(expr, sp.Indexed | sp.Sum) if is_entry(node)}
+    found = (node for node in nodes(expr, sp.Indexed | sp.Sum) if is_entry(node))
+    return {node: named(node) for node in found if not is_complex(node)}
 
 
 def _unshadowed(term: sp.Expr, index: sp.Symbol) -> sp.Expr:

@@ -1,18 +1,34 @@
-"""Real and imaginary parts of an expression whose symbols are all real."""
+"""Real and imaginary parts of an expression whose symbols are all real, unless they are arrays."""
 
 from functools import reduce
 
 import sympy as sp
 
 from symcrb.algebra.probe import vanishes
+from symcrb.compiler.kernels.binding import is_complex
 
 Parts = tuple[sp.Expr, sp.Expr]
 
 
+def may_be_complex(expr: sp.Basic) -> bool:
+    """Whether it has the imaginary unit, or an entry of a complex array other than by its parts."""
+    if expr.has(sp.I):
+        return True
+    if not (entries := list(filter(is_complex, expr.atoms(sp.Indexed)))):
+        return False
+    halves = {half(entry): sp.Dummy() for entry in entries for half in (sp.re, sp.im)}
+    return bool(expr.xreplace(halves).has(*entries))
+
+
 def parts(expr: sp.Expr) -> Parts:
     """Unlike `as_real_imag`, it never gives a root of something real an angle."""
-    if not expr.has(sp.I):
+    if not may_be_complex(expr):
         return expr, sp.S.Zero
+    if isinstance(expr, sp.Indexed):
+        return sp.re(expr), sp.im(expr)
+    if isinstance(expr, sp.Sum):
+        real, imaginary = (expr.func(p, *expr.limits) if p != 0 else p for p in parts(expr.function))
+        return real, imaginary
     if expr.is_Add:
         real, imaginary = zip(*map(parts, expr.args), strict=True)
         return sp.Add(*real), sp.Add(*imaginary)

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import mpmath
 import sympy as sp
 
+from symcrb.compiler.kernels.binding import is_complex
 from symcrb.compiler.kernels.opaque import through_sympy
 from symcrb.errors import SymcrbError
 from symcrb.special import ball
@@ -149,6 +150,8 @@ class _Probe:
     def read(self, exprs: Sequence[sp.Expr]) -> ProbeValues:
         for _ in range(16):
             self.known = {s: ball.of_number(value) for s, value in self.point.items()}
+            for entry in (s for s in self.point if isinstance(s, sp.Indexed) and is_complex(s)):
+                self.known[entry] = Ball(mpmath.mpc(self.point[entry], self.generator.uniform(-1, 1)))
             self.faithful = True
             try:
                 values = [self.value(expr) for expr in exprs]

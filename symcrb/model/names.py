@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
-from symcrb.algebra.parts import is_nothing, parts
+from symcrb.algebra.parts import is_nothing, may_be_complex, parts
 from symcrb.compiler.kernels import symbols_of
+from symcrb.compiler.kernels.binding import is_complex
 from symcrb.compiler.kernels.integrand import replaced
 from symcrb.errors import ModelError
 from symcrb.model.observation import Observation
@@ -71,9 +72,11 @@ class Names:
 
     def including(self, symbols: Iterable[sp.Symbol], positive: Any = ()) -> "Names":
         """An array, as `t[k]` or a MatrixSymbol, is known by a symbol of its name."""
-        twins, whole = dict(self.twins), [s for s in symbols if not isinstance(s, sp.Indexed)]
+        twins, symbols = dict(self.twins), list(symbols)
+        whole = [symbol for symbol in symbols if not isinstance(symbol, sp.Indexed)]
         taken = {symbol.name: symbol for symbol in twins}
-        matrices = {symbol.name for symbol in whole if isinstance(symbol, sp.MatrixSymbol)}
+        as_given = {s.name for s in symbols if isinstance(s, sp.MatrixSymbol)}  # maybe complex
+        as_given |= {s.base.name for s in symbols if isinstance(s, sp.Indexed) and is_complex(s)}
         for symbol in sorted(symbols_of(*whole) - set(twins), key=sp.default_sort_key):
             if not isinstance(symbol, sp.Symbol):
                 raise ModelError(f"{symbol} is not a plain Symbol: give each constant its own")
@@ -82,15 +85,17 @@ class Names:
                     f"two different symbols are named {symbol.name}, as happens when their "
                     "assumptions differ. Make one Symbol and use it everywhere"
                 )
-            if symbol.is_real is False or (symbol.is_complex and not symbol.is_real):
+            taken[symbol.name] = symbol
+            if symbol.name in as_given:
+                twins[symbol] = symbol
+                continue
+            if symbol.is_real is False or is_complex(symbol):
                 raise ModelError(
                     f"{symbol} is declared as complex, but parameters and constants must be real. "
                     f"Write it as {symbol}_re + I*{symbol}_im, in two real symbols"
                 )
             sign = {"positive": True} if symbol in positive and symbol.is_positive is None else {}
             twins[symbol] = sp.Symbol(symbol.name, **{**symbol.assumptions0, "real": True, **sign})
-            twins |= {symbol: symbol} if symbol.name in matrices else {}  # it may be complex
-            taken[symbol.name] = symbol
         return replace(self, twins=twins)
 
     def covering(self, exprs: Iterable[sp.Basic]) -> "Names":
@@ -137,7 +142,7 @@ def _real(expr: Any, rule: Mapping[Any, sp.Expr]) -> Any:
     complex_ = any(rule.get(symbol, symbol).has(sp.I) for symbol in expr.free_symbols)
     # sympy would take minutes over the modulus of a long complex sum.
     expr = replaced(expr, dict(rule)) if complex_ and not expr.is_Atom else expr.xreplace(rule)
-    if not (isinstance(expr, sp.Expr) and expr.has(sp.I)):
+    if not (isinstance(expr, sp.Expr) and may_be_complex(expr)):
         return expr
     real, imaginary = parts(expr)
     if not is_nothing(imaginary):

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.index_sums import constant_factor, index_sum
-from symcrb.algebra.parts import parts
+from symcrb.algebra.parts import may_be_complex, parts
 from symcrb.algebra.terms import terms
 from symcrb.compiler.kernels import symbols_of
 from symcrb.compiler.kernels.arrays import Shapes, array_shapes
@@ -55,7 +55,7 @@ class SampleSum(sp.Expr):
         return super().free_symbols - {self.index}
 
     def _eval_is_real(self) -> bool | None:
-        return None if self.body.has(sp.I) or not all(s.is_real for s in self.args[2]) else True
+        return None if may_be_complex(self.body) or not all(s.is_real for s in self.args[2]) else True
 
     def _eval_is_nonnegative(self) -> bool | None:
         return True if self.body.is_nonnegative else None
@@ -224,6 +224,7 @@ class Repeated(Observation):
     copy: Observation
     size: sp.Expr
     index: sp.Symbol | None = None
+    own: tuple[sp.Expr, ...] = ()  # real unknowns, of which each member has its own
 
     @property
     def symbols(self) -> tuple[sp.Symbol, ...]:  # type: ignore[override]

@@ -18,7 +18,8 @@ from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import sums
 from symcrb.moments.formula.independent import Reduction, joint_law, ties
-from symcrb.moments.formula.indexed_normals import IndexedNormals
+from symcrb.moments.formula.indexed_normals import IndexedNormals, MemberSpace
+from symcrb.moments.formula.own import OwnUnknowns, eliminated
 from symcrb.moments.formula.law import Composition, Law
 from symcrb.moments.formula.members import Members, chained_information
 from symcrb.moments.formula.normals import normal_match, reduce_normals
@@ -54,8 +55,11 @@ class Conditioned(Law):
         self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
         self._provisos: set[Boolean] = set()
         observed = {symbol for observation in observations for symbol in observation.symbols}
-        samples = (o for o in self.observations if isinstance(o, Repeated))
-        self._members = {sample: Members(sample, closed, observed) for sample in samples}
+        samples = [o for o in self.observations if isinstance(o, Repeated)]
+        self._members: dict[Observation, Members] = {
+            sample: Members(sample, closed, observed) for sample in samples
+        }
+        self._owners, self._own = [s for s in samples if s.own], kept(self._derive_own)
         law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
         self.log_probability = law.log_probability.xreplace(definitions)
         self.possible = law.possible.xreplace(definitions)
@@ -79,12 +83,43 @@ class Conditioned(Law):
         """The covariance of the score. Observations that the event ignores add their usual part."""
         return self._information(unknowns)
 
+    def efficient_score(self, unknowns: tuple[sp.Symbol, ...]) -> tuple[sp.Expr, ...]:
+        """The ordinary score, less its projection on the scores of the members' own unknowns."""
+        return tuple(self._score(self.observations, unknowns))
+
+    def _score(self, laws: Sequence[Observation], unknowns: tuple[sp.Symbol, ...]) -> list[sp.Expr]:
+        plain = [self._declared[o] for o in laws if o not in self._owners]
+        score = [sp.Add(*(law.score(p) for law in plain)) for p in unknowns]
+        if len(plain) == len(laws):
+            return score
+        return list(map(sp.Add, score, self._own(unknowns).scores))
+
     def _derive_information(self, unknowns: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
-        involved = self._involved()
-        score = [sp.Add(*(self._declared[o].score(p) for o in involved)) for p in unknowns]
-        others = (o for o in self.observations if o not in involved)
-        parts = [self._spread(score), *(self._usual_information(o, unknowns) for o in others)]
+        involved, parts, tied = self._involved(), [], []
+        if set(self._owners).intersection(involved):
+            involved, tied = tuple(dict.fromkeys([*involved, *self._owners])), self._tied(unknowns)
+        elif self._owners:
+            member = pinned_to(self._own(unknowns).information, self.pinned)
+            parts.append(entrywise(member, self._members[self._owners[0]].total))
+        spread = self._spread([*self._score(involved, unknowns), *tied])
+        parts.append(eliminated(spread, len(unknowns)) if tied else spread)
+        for observation in (o for o in self.observations if o not in (*involved, *self._owners)):
+            members = self._members.get(observation)
+            own = self._usual(self._declared[observation].single, unknowns, members, self.pinned)
+            parts.append(own if members is None else entrywise(own, members.total))
         return symmetric(len(unknowns), lambda i, j: sp.Add(*(part[i, j] for part in parts)))
+
+    def _derive_own(self, unknowns: tuple[sp.Symbol, ...]) -> OwnUnknowns:
+        members = self._members[self._owners[0]]
+        declared: list[Any] = [self._declared[sample] for sample in self._owners]
+        return OwnUnknowns(declared, unknowns, lambda *law: self._usual(*law, members, ()))
+
+    def _tied(self, unknowns: tuple[sp.Symbol, ...]) -> list[sp.Expr]:
+        own = self._own(unknowns)
+        if not all(map(self._is_normal, own.samples)):
+            raise NoFormulaError("after selection, only normal members can have their own unknowns")
+        space = MemberSpace([Members(sample, self.closed, ()) for sample in own.samples])
+        return [s for s in own.tied_scores(space, space.sums_in(self.condition)) if s != 0]
 
     def _spread(self, score: Sequence[sp.Expr]) -> sp.ImmutableMatrix:
         """In plain numbers, dependent scores give a matrix that stays singular under quadrature."""
@@ -101,17 +136,19 @@ class Conditioned(Law):
             return weights * inner * weights.T
         return symmetric(len(score), lambda i, j: self.covariance(score[i], score[j]))
 
-    def _usual_information(self, observation: Observation, unknowns: tuple[sp.Symbol, ...]) -> Any:
-        members = self._members.get(observation)  # type: ignore[call-overload]
-        law = self._declared[observation].single
+    def _usual(
+        self,
+        law: Observation,
+        unknowns: tuple[sp.Symbol, ...],
+        members: Members | None,
+        pinned: Pinned,
+    ) -> sp.ImmutableMatrix:
+        """The ordinary information of one observation, or of one of these members."""
         if isinstance(law, Gaussian):
-            information = pinned_to(law.information(unknowns), self.pinned)
-        elif members and members.sample.varies and (chained := chained_information(law, unknowns)):
-            information = pinned_to(chained, self.pinned)
-        else:
-            alone = self._alone(law, members, self.pinned)
-            information = alone._spread(list(map(law.score, unknowns)))
-        return information if members is None else entrywise(information, members.total)
+            return pinned_to(law.information(unknowns), pinned)
+        if members and members.sample.varies and (chained := chained_information(law, unknowns)):
+            return pinned_to(chained, pinned)
+        return self._alone(law, members, pinned)._spread(list(map(law.score, unknowns)))
 
     def _alone(self, law: Observation, members: Members | None, pinned: Pinned) -> "Conditioned":
         """One observation, or one of these members, with no condition."""

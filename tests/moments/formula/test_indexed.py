@@ -74,7 +74,9 @@ def test_logistic_regression_over_a_batch_of_designs():
 
 def test_members_that_need_quadrature():
     y = stats.Logistic("y", a + b * t[k], sigma * w[k])
-    found = everything(y, [a, b]).evaluate({"t": ARRAYS["t"], "w": ARRAYS["w"], a: [1, 2], b: 2, sigma: 0.5})
+    found = everything(y, [a, b]).evaluate(
+        {"t": ARRAYS["t"], "w": ARRAYS["w"], a: [1, 2], b: 2, sigma: 0.5}
+    )
     assert found.method == "quadrature"
     expected = gram(1, ARRAYS["t"], weight=4 / 3 / np.square(ARRAYS["w"]))
     assert_allclose(found.fim, [expected] * 2, 1e-8)

@@ -27,7 +27,9 @@ def parts(expr: sp.Expr) -> Parts:
     if isinstance(expr, sp.Indexed):
         return sp.re(expr), sp.im(expr)
     if isinstance(expr, sp.Sum):
-        real, imaginary = (expr.func(p, *expr.limits) if p != 0 else p for p in parts(expr.function))
+        real, imaginary = (
+            expr.func(p, *expr.limits) if p != 0 else p for p in parts(expr.function)
+        )
         return real, imaginary
     if expr.is_Add:
         real, imaginary = zip(*map(parts, expr.args), strict=True)

@@ -151,7 +151,9 @@ class _Probe:
         for _ in range(16):
             self.known = {s: ball.of_number(value) for s, value in self.point.items()}
             for entry in (s for s in self.point if isinstance(s, sp.Indexed) and is_complex(s)):
-                self.known[entry] = Ball(mpmath.mpc(self.point[entry], self.generator.uniform(-1, 1)))
+                self.known[entry] = Ball(
+                    mpmath.mpc(self.point[entry], self.generator.uniform(-1, 1))
+                )
             self.faithful = True
             try:
                 values = [self.value(expr) for expr in exprs]

@@ -55,7 +55,9 @@ class SampleSum(sp.Expr):
         return super().free_symbols - {self.index}
 
     def _eval_is_real(self) -> bool | None:
-        return None if may_be_complex(self.body) or not all(s.is_real for s in self.args[2]) else True
+        return (
+            None if may_be_complex(self.body) or not all(s.is_real for s in self.args[2]) else True
+        )
 
     def _eval_is_nonnegative(self) -> bool | None:
         return True if self.body.is_nonnegative else None

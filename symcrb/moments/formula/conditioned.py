@@ -17,17 +17,18 @@ from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import sums
+from symcrb.moments.formula.counts import reduce_to_counts
 from symcrb.moments.formula.independent import Reduction, joint_law, ties
 from symcrb.moments.formula.indexed_normals import IndexedNormals, MemberSpace
-from symcrb.moments.formula.own import OwnUnknowns, eliminated
 from symcrb.moments.formula.law import Composition, Law
 from symcrb.moments.formula.members import Members, chained_information
 from symcrb.moments.formula.normals import normal_match, reduce_normals
+from symcrb.moments.formula.own import OwnUnknowns, eliminated
 from symcrb.moments.formula.quadratic import degree
 
 T = TypeVar("T")
 _SECONDS_AN_ENTRY = 0.1  # of the observations, added to the hurried limit
-_SAMPLE_REDUCERS = (sums.reduce_to_total, sums.reduce_to_members)
+_SAMPLE_REDUCERS = (sums.reduce_to_total, reduce_to_counts, sums.reduce_to_members)
 
 
 class Conditioned(Law):

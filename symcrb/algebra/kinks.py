@@ -19,7 +19,9 @@ def first_kink(expr: sp.Basic, x: sp.Expr) -> sp.Expr | None:
         return first_kink(expr.args[0].args[0], x)
     if isinstance(expr, sp.Abs | sp.sign | sp.Heaviside | sp.Max | sp.Min | sp.Piecewise):
         return expr
-    return next((kink for part in expr.args if (kink := first_kink(part, x)) is not None), None)
+    inner = (kink for part in expr.args if (kink := first_kink(part, x)) is not None)
+    # One that holds the variable of an integral or a sum cannot be taken out of it.
+    return next((kink for kink in inner if kink.free_symbols <= expr.free_symbols), None)
 
 
 def cases(kink: sp.Expr) -> Iterator[Case]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import sympy as sp
@@ -113,7 +114,7 @@ class Conditioned(Law):
     def _derive_own(self, unknowns: tuple[sp.Symbol, ...]) -> OwnUnknowns:
         members = self._members[self._owners[0]]
         declared: list[Any] = [self._declared[sample] for sample in self._owners]
-        return OwnUnknowns(declared, unknowns, lambda *law: self._usual(*law, members, ()))
+        return OwnUnknowns(declared, unknowns, partial(self._usual, members=members, pinned=()))
 
     def _tied(self, unknowns: tuple[sp.Symbol, ...]) -> list[sp.Expr]:
         own = self._own(unknowns)

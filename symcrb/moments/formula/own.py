@@ -1,7 +1,7 @@
 """Eliminate the unknowns that each member has to itself, inside the sum over the members."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import sympy as sp
 
@@ -69,12 +69,12 @@ class OwnUnknowns:
         ]
 
     def tied_scores(self, space: MemberSpace, sums: Sequence[SampleSum]) -> Iterator[sp.Expr]:
-        """Given a condition on these sums, the own scores that are no longer orthogonal to `scores`.
+        """The own scores that a condition on these sums ties to `scores`.
 
         The condition changes the noise only along each sum's gradient, apart from one scale. So
         the projections of those gradients stand for all the members' own scores.
         """
-        slopes = (space.cov.applyfunc(lambda e, p=p: derivative(e, p)) for p in self.unknowns)
+        slopes = (entrywise(space.cov, partial(derivative, symbol=p)) for p in self.unknowns)
         if space.cov.has(*self.plain) or not all(self._in_ratio(d, space.cov) for d in slopes):
             raise NoFormulaError("after selection, the members' own unknowns need a plainer noise")
         mean = space.mean.xreplace(self.plain)
@@ -82,7 +82,7 @@ class OwnUnknowns:
             _, gradient, hessian = quadratic(space.body(node), space.symbols, space.mean)
             if not self._in_ratio(product(hessian, space.cov), sp.eye(len(mean))):
                 raise NoFormulaError("the members' own unknowns need the energy of all the data")
-            moves = (entrywise(mean, lambda e, s=s: derivative(e, s)) for s in self.back)
+            moves = (entrywise(mean, partial(derivative, symbol=s)) for s in self.back)
             pulls = (product(move.xreplace(self.back).T, gradient)[0] for move in moves)
             yield self._summed(-sp.Matrix([cleaned(pull) for pull in pulls]))
 

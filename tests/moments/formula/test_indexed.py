@@ -91,7 +91,7 @@ def test_censoring_times_that_differ():
 RULES = {
     "matched filter": lambda total: total(lambda x: h[k] * x) > c,
     "its size": lambda total: abs(total(lambda x: h[k] * x) - 1) > c,
-    "two filters": lambda total: total(lambda x: h[k] * x) > c * total(lambda x: x),
+    "two filters": lambda total: total(lambda x: h[k] * x) > total(lambda x: x) + c,
     "a filter twice": lambda total: (total(lambda x: k * x) > c) & (total(lambda x: k * x - 1) < 3),
     "whitened energy": lambda total: total(lambda x: x**2 / w[k]) > 4 * c,
     "distance": lambda total: total(lambda x: (x - h[k]) ** 2 / w[k]) < 4 * c,

@@ -1,18 +1,21 @@
 """The formulas of a model that `symcrb generate` writes, and their common arguments."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from symcrb.bounds import reported
 from symcrb.compiler.codegen import identifier
+from symcrb.compiler.codegen.members import may_be_complex
+from symcrb.compiler.kernels.arrays import Shapes, array_shapes, symbols_of
+from symcrb.compiler.kernels.binding import length_symbols
 from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.result import KINDS
 from symcrb.problem import Problem
-from symcrb.special import InverseTrace
 
 _MOST_CELLS = 32
 _CELL = ("probability", "log_probability", "fim")
@@ -87,7 +90,7 @@ def _cells(problem: Problem) -> Iterator[tuple[str, _Source]]:
 def _real_outputs(name: str, formula: Any) -> dict[str, Any]:
     if not isinstance(formula, sp.MatrixBase):
         return {name: formula}
-    if name == "fim" or not _is_complex(formula):
+    if name == "fim" or not may_be_complex(formula.as_immutable()):
         return {name: formula} if formula.rows else {}
     parts = {"re": sp.re, "im": sp.im}
     return {
@@ -96,15 +99,18 @@ def _real_outputs(name: str, formula: Any) -> dict[str, Any]:
     }
 
 
-def _is_complex(expr: sp.Basic) -> bool:
-    if isinstance(expr, InverseTrace | sp.re | sp.im | sp.Abs):
-        return False
-    return expr is sp.I or any(map(_is_complex, expr.args))
+def arguments(
+    problem: Problem, exports: Sequence[Export], values: Mapping[str, Any]
+) -> tuple[list[sp.Symbol], Shapes]:
+    """The parameters in their order, and then the other symbols by name; and the arrays' shapes.
 
-
-def arguments(problem: Problem, exports: Sequence[Export]) -> list[sp.Symbol]:
-    """The parameters in their order, and then the other symbols by name."""
-    held = (formula.free_symbols for export in exports for formula in export.outputs.values())
-    by_name = {symbol.name: symbol for symbol in set().union(*held)}
+    A length is read from the arrays. A matrix is complex if its value in the model file is.
+    """
+    held = [formula for export in exports for formula in export.outputs.values()]
+    shapes = array_shapes(held)
+    by_name = {symbol.name: symbol for symbol in symbols_of(*held) - length_symbols(shapes)}
+    for name, shape in shapes.items():
+        if shape.is_matrix and np.iscomplexobj(values.get(name)):
+            by_name[name] = sp.Symbol(name, complex=True)
     first = [by_name.pop(param.name) for param in problem.params if param.name in by_name]
-    return first + [by_name[name] for name in sorted(by_name)]
+    return first + [by_name[name] for name in sorted(by_name)], shapes

@@ -54,12 +54,13 @@ def generate(
             click.echo(f"Left out {title}: {reason}", err=True)
         if not exports:
             raise NoFormulaError("nothing that was asked for has a formula: use `symcrb eval`")
-        args, sources = arguments(loaded.problem, exports), dict[str, str]()
+        args, shapes = arguments(loaded.problem, exports, loaded.values)
+        sources: dict[str, str] = {}
         for export in exports:
             name = f"{identifier(model.stem)[:24].rstrip('_')}_{export.part}"
             printer.require_name(name)
             try:
-                code = checked(export.outputs, args, ends)
+                code = checked(export.outputs, args, ends, shapes)
             except (ModelError, AccuracyError) as error:
                 hint = f"Nothing is written. --only can leave {export.part} out"
                 raise type(error)(f"in {export.title}, {error}. {hint}") from None

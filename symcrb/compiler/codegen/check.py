@@ -11,24 +11,25 @@ import numpy as np
 import sympy as sp
 
 from symcrb.compiler.codegen.domains import in_other_units, points
+from symcrb.compiler.codegen.languages.python import Python
 from symcrb.compiler.codegen.lower import distinct_parts
 from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Specification
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.compiler.kernels import Program
+from symcrb.compiler.kernels.arrays import boxed
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special.trace import TraceBlock
-from symcrb.special.vectorize import vectorize
 
 # The share of points at which an output may be NaN: in the user's ranges, and in our own.
 _MOST_DECLINED, _MOST_DECLINED_UNASKED = 0.1, 0.9
-_SAMPLES = 18
+_SAMPLES, _SAMPLES_WITH_ARRAYS = 18, 6
 
 
 class Checker:
     def __init__(self, request: Specification, block: TraceBlock) -> None:
-        self.request, self.run = request, vectorize(block)
-        self.program = Program(request.entries, request.args)
+        self.request, self.run = request, Python.runner(request, block)
+        self.program = Program(request.entries, [*request.args, *request.lengths])
         parts = distinct_parts(sp.Tuple(*request.entries))
         self.by_quadrature = any(isinstance(part, sp.Integral | sp.Sum) for part in parts)
         self.count = 1 if not request.args else 48 if self.by_quadrature else 400
@@ -58,27 +59,45 @@ class Checker:
                     "which can add digits"
                 )
         usable = (known & (errors <= TOLERANCE)).all(axis=1)
-        return np.hstack([where, truth.real, TOLERANCE * scale])[usable][:_SAMPLES].tolist()
+        most = _SAMPLES if self.request.is_plain else _SAMPLES_WITH_ARRAYS
+        return np.hstack([where, truth.real, TOLERANCE * scale])[usable][:most].tolist()
 
     def _tried(self) -> tuple[np.ndarray, np.ndarray]:
         """The points and the entries there, by rows."""
         request = self.request
-        columns = points(request.args, request.ranges(), self.count)
+        symbols = [a.part for a in request.arguments for _ in range(a.trial_size)]
+        ranges = [
+            request.range_of(a.symbol) for a in request.arguments for _ in range(a.trial_size)
+        ]
+        columns = points(symbols, ranges, self.count)
         found = self._entries(columns)
         if request.args and not request.has_ranges and np.isnan(found).mean(axis=0).max() > 0.5:
-            others = in_other_units(request.args, columns)  # the formula may live far from 1
+            others = in_other_units(symbols, columns)  # the formula may live far from 1
+            for argument, place in request.places():
+                if argument.symbol in request.trial_lengths:
+                    others[place] = columns[place]
+                elif argument.axes:  # its entries share their unit
+                    (unit,) = in_other_units([argument.part], [np.ones(self.count)])
+                    others[place] = [unit * column for column in columns[place]]
             found = np.vstack([found, self._entries(others)])
             columns = list(np.hstack([columns, others]))
         return np.reshape(columns, (-1, len(found))).T, found
 
     def _entries(self, columns: list[np.ndarray]) -> np.ndarray:
-        return np.array([np.broadcast_to(x, self.count) for x in self.run(*columns)], float).T
+        given = self.request.unflattened(np.reshape(columns, (-1, self.count)).T)
+        return np.hstack([np.reshape(output, (self.count, -1)) for output in self.run(*given)])
+
+    def _for_kernel(self, where: np.ndarray) -> list[np.ndarray]:
+        request = self.request
+        pairs = zip(request.arguments, request.unflattened(where), strict=True)
+        lengths = [np.array(float(request.trial_lengths[symbol])) for symbol in request.lengths]
+        return [boxed(x, len(a.axes)) if a.axes else x for a, x in pairs] + lengths
 
     def _reference(self, where: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The true entries, a row for each point, and which of them are known."""
         truth, bounds = (
             np.array([np.broadcast_to(x, len(where)) for x in part]).T
-            for part in self.program.estimate(*where.T)
+            for part in self.program.estimate(*self._for_kernel(where))
         )
         truth, scale = truth.astype(complex), self._scale(truth)
         doubt, errors = np.nan_to_num(bounds / scale, nan=np.inf), _errors(found, truth, scale)
@@ -97,7 +116,8 @@ class Checker:
 
     def _settled(self, point: np.ndarray) -> list[np.ndarray] | None:
         def settle() -> list[np.ndarray]:
-            return self.program.settle(*point, rtol=1e-15, diagonals=self.request.diagonals)[0]
+            given = self._for_kernel(point)
+            return self.program.settle(*given, rtol=1e-15, diagonals=self.request.diagonals)[0]
 
         try:
             return TimeLimit.CODE_CHECK_POINT.attempt(settle)
@@ -117,8 +137,10 @@ class Checker:
     def _wrong(self, errors: np.ndarray, where: np.ndarray) -> str:
         if (error := errors.max()) <= TOLERANCE:
             return ""
-        pairs = zip(self.request.args, where[errors.argmax()], strict=True)
-        point = ", ".join(f"{symbol} = {value:g}" for symbol, value in pairs)
+        pairs = zip(
+            self.request.args, self.request.unflattened(where[errors.argmax()]), strict=True
+        )
+        point = ", ".join(f"{symbol} = {value:g}" for symbol, value in pairs if not value.ndim)
         size = f"a relative error of {error:.1e}" if math.isfinite(error) else "a wrong value"
         return f"it would have {size}{point and ' at '}{point}"
 

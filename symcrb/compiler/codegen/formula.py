@@ -1,5 +1,6 @@
 """Trace a whole request: from the arguments to every entry of every output, right or NaN."""
 
+from collections.abc import Mapping
 from functools import partial, reduce
 from operator import and_
 
@@ -8,6 +9,7 @@ import sympy as sp
 
 from symcrb.compiler.codegen.domains import conditions, points
 from symcrb.compiler.codegen.guard import guarded
+from symcrb.compiler.codegen.library.arrays import Array
 from symcrb.compiler.codegen.library.calls import named
 from symcrb.compiler.codegen.library.number import ZERO, Number, is_zero
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, error_of, rough_error_of, widened
@@ -25,10 +27,20 @@ _ALLOWED = TOLERANCE / 2  # the bounds are mostly of first order
 
 
 def traced(request: Specification) -> TraceBlock:
-    values = {symbol: Value(symbol.name) for symbol in request.args}
+    params: list[Value] = []
+    values: dict[sp.Symbol, Real] = {}
+    arrays: dict[str, Array] = {}
+    for argument in request.arguments:
+        name = argument.symbol.name
+        params += (own := list(map(Value, argument.parameters(name))))
+        if argument.is_plain:
+            values[argument.symbol] = own[0]
+        else:
+            split = len(own) - len(argument.axes)
+            arrays[name] = Array(own[:split], own[split:], argument.is_complex)
 
     def lowered() -> list[Real]:
-        lowering = Lowering(values, partial(_is_singular, request))
+        lowering = Lowering(values, partial(_is_singular, request), arrays)
         try:
             entries = lowering.prepared(sp.Tuple(*request.entries)).args
         except Inexpressible:  # lower the outputs one by one, to name the one at fault
@@ -43,7 +55,8 @@ def traced(request: Specification) -> TraceBlock:
         return results
 
     def whole() -> list[Real]:
-        tests = [test(x) for symbol, x in values.items() for test in conditions(symbol).values()]
+        tests = _array_tests(request, arrays, values)
+        tests += [test(x) for symbol, x in values.items() for test in conditions(symbol).values()]
         allowed = reduce(and_, tests, np.True_)
         results = ops.branch(
             allowed, lambda: _vetted(request, lowered()), lambda: [NAN] * len(request.entries)
@@ -55,7 +68,28 @@ def traced(request: Specification) -> TraceBlock:
         ]
         return list(map(named, results, names))
 
-    return tidy(guarded(tidy(trace.record(list(values.values()), whole)[0])))
+    return tidy(guarded(tidy(trace.record(params, whole)[0])))
+
+
+def _array_tests(
+    request: Specification, arrays: Mapping[str, Array], values: dict[sp.Symbol, Real]
+) -> list[Real]:
+    """Whether their lengths and entries are allowed. The lengths that are read join `values`."""
+    tests = []
+    for argument in request.arguments:
+        if (array := arrays.get(argument.symbol.name)) is None:
+            continue
+        for axis, length in zip(argument.axes, array.lengths, strict=True):
+            tests.append(length >= max(axis.least, 1))
+            if axis.length is None:
+                continue
+            offset, symbol = axis.length.as_coeff_Add()
+            if symbol == 0 or symbol in values:
+                tests.append(ops.equal(length - float(offset), values.get(symbol, 0.0)))
+            else:
+                values[symbol] = named(length - float(offset), symbol.name)
+        tests.append(array.all_pass(list(conditions(argument.part).values())))
+    return tests
 
 
 def _real_part(z: Number) -> Real:
@@ -90,10 +124,12 @@ def right_or_nan(value: Real, error: Real, floor: Real) -> Real:
 
 def _is_singular(request: Specification, matrix: sp.ImmutableMatrix) -> bool:
     """Whether a matrix is singular at every point. If not, the code trusts only exact zeros."""
-    if not matrix.free_symbols <= set(request.args):  # it holds integrals
+    numbers = [argument.symbol for argument in request.arguments if argument.is_plain]
+    numbers += request.lengths
+    if not matrix.free_symbols <= set(numbers):  # it holds integrals or arrays
         return False
-    determinant = Program([sp.Determinant(matrix)], request.args)
-    columns = points(request.args, request.ranges(), 16)
+    determinant = Program([sp.Determinant(matrix)], numbers)
+    columns = points(numbers, list(map(request.range_of, numbers)), 16)
     (value,), (error,) = determinant.estimate(*columns)
     if (np.abs(value) > error).any():
         return False

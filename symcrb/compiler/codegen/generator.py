@@ -13,11 +13,13 @@ from symcrb.compiler.codegen.header import header
 from symcrb.compiler.codegen.languages import LANGUAGES, Language
 from symcrb.compiler.codegen.languages.language import MARK
 from symcrb.compiler.codegen.request import Specification
+from symcrb.compiler.kernels.arrays import Shapes
 from symcrb.compiler.kernels.frontend import Expression
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special.trace import TraceBlock
 
-Ranges = Mapping[sp.Symbol | str, tuple[float, float]]
+Named = sp.Symbol | sp.IndexedBase | sp.MatrixSymbol | str
+Ranges = Mapping[Named, tuple[float, float]]
 
 
 def generate(
@@ -25,7 +27,7 @@ def generate(
     language: str,
     *,
     name: str,
-    args: Sequence[sp.Symbol | str],
+    args: Sequence[Named],
     directory: str | os.PathLike[str],
     ranges: Ranges | None = None,
     self_test: bool = False,
@@ -37,6 +39,8 @@ def generate(
     or gives NaN. It is refused if it would nearly always be NaN, or often within `ranges` if those
     are given. `self_test` adds a program that holds reference values. A file that symcrb did not
     generate is replaced only with `overwrite`. The paths of the files are returned.
+
+    `args` may list arrays. A length that it leaves out is read from them.
     """
     printer = printer_for(language)
     printer.require_name(name)
@@ -70,9 +74,12 @@ class Checked(NamedTuple):
 
 
 def checked(
-    outputs: Mapping[str, Expression], args: Sequence[sp.Symbol | str], ranges: Ranges | None = None
+    outputs: Mapping[str, Expression],
+    args: Sequence[Named],
+    ranges: Ranges | None = None,
+    shapes: Shapes | None = None,
 ) -> Checked:
-    request = Specification(outputs, args, ranges)
+    request = Specification(outputs, args, ranges, shapes)
     block = traced(request)
     return Checked(request, block, Checker(request, block).samples())
 

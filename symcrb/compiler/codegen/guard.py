@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.compiler.codegen.library.arrays import element, sum_with_errors
 from symcrb.compiler.codegen.library.calls import helper, named
 from symcrb.compiler.codegen.library.number import ZERO, is_zero
 from symcrb.compiler.codegen.library.rounding import Bounded, error_after, polynomial_error
@@ -80,6 +81,11 @@ class _Replay:
             return self._call(statement, args)
         if op in ("loop", "fold"):
             return self._iteration(statement, args)
+        if op == "element":
+            return [Bounded(element(args[0].value, args[1].value), ZERO)]
+        if op == "sum":
+            first, last = (arg.value for arg in args)
+            return sum_with_errors(first, last, lambda k: self.block(blocks[0], [Bounded(k, ZERO)]))
         if op == "polynomial":
             value = ops.polynomial(args[0].value, statement.data)
             return [Bounded(value, polynomial_error(args[0], statement.data))]

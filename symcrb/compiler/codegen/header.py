@@ -9,11 +9,13 @@ from typing import Any
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
+from symcrb.compiler.codegen.arguments import Argument
 from symcrb.compiler.codegen.domains import conditions
 from symcrb.compiler.codegen.languages.language import MARK, Language
 from symcrb.compiler.codegen.lower import distinct_parts
 from symcrb.compiler.codegen.names import Identifiers, identifier, quoted
 from symcrb.compiler.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE
+from symcrb.compiler.kernels.arrays import symbols_of
 from symcrb.special import InverseTrace, Primitive
 
 _WIDTH = 96
@@ -26,17 +28,40 @@ def header(language: Language, description: str) -> list[str]:
     if description:
         lines += [*_filled(quoted(description)[1:-1]), ""]
     lines += [*_filled(notes), "", "Arguments (outside these domains, every output is NaN)"]
-    for name, symbol in zip(language.args, language.request.args, strict=True):
-        lines.append(_entry(name, " ".join(conditions(symbol)), symbol.name))
+    request = language.request
+    names = dict(
+        zip([*request.args, *request.lengths], language.args + language.lengths, strict=True)
+    )
+    for name, argument in zip(language.args, request.arguments, strict=True):
+        lines.append(_entry(name, _kind(argument, names), argument.symbol.name))
+    if request.lengths:
+        lines += ["", "Read from the lengths of the arrays"]
+        lines += [_entry(names[s], " ".join(conditions(s)), s.name) for s in request.lengths]
+    if not request.is_plain:
+        lines += ["", *_filled(language.array_note)]
+    if any(argument.axes for argument in request.arguments):
+        lines += _filled("In the formula below, the entries of an argument are counted from 0.")
     lines += ["", "Outputs"]
     for name, output in zip(language.outputs, language.request.outputs, strict=True):
         lines.append(_entry(name, " x ".join(map(str, output.shape)) or "scalar", output.name))
-    return [*lines, "", "Formula", *_formula(language), "", *_accuracy(language)]
+    return [*lines, "", "Formula", *_formula(language, names), "", *_accuracy(language)]
 
 
 def _filled(text: str, first: str = "", rest: str | None = None) -> list[str]:
     indents: Any = {"initial_indent": first, "subsequent_indent": first if rest is None else rest}
     return textwrap.wrap(text, _WIDTH, break_on_hyphens=False, break_long_words=False, **indents)
+
+
+def _kind(argument: Argument, names: dict[sp.Basic, str]) -> str:
+    words = "complex" if argument.is_complex else " ".join(conditions(argument.symbol))
+    printer = _FormulaPrinter(names, set())
+    lengths = [
+        f"(at least {max(axis.least, 1)})" if axis.length is None else printer.doprint(axis.length)
+        for axis in argument.axes
+    ]
+    if len(lengths) == 1:
+        return f"{words} array of length {lengths[0].strip('()')}"
+    return f"{words} array, {' x '.join(lengths)}" if lengths else words
 
 
 def _entry(name: str, kind: str, original: str) -> str:
@@ -73,19 +98,19 @@ class _FormulaPrinter(StrPrinter):
         return self._print(matrix.tolist())
 
 
-def _formula(language: Language) -> list[str]:
+def _formula(language: Language, names: dict[sp.Basic, str]) -> list[str]:
     request = language.request
     parts = list(distinct_parts(sp.Tuple(*request.entries)))
     uses = Counter(arg for part in parts for arg in part.args)
-    arguments = set(request.args)
+    arguments = set(names)
     shared = {
         part
         for part, count in uses.items()
         if count > 1
         and (part.is_Matrix or part.is_Function or part.is_Add or hasattr(part, "limits"))
-        if part.free_symbols <= arguments
+        if symbols_of(part) <= arguments
     }
-    printer = _FormulaPrinter(dict(zip(request.args, language.args, strict=True)), shared)
+    printer = _FormulaPrinter(dict(names), shared)
     printer.scope.taken.update(language.outputs)
     equations = []
     for name, output in zip(language.outputs, request.outputs, strict=True):

@@ -11,10 +11,10 @@ from symcrb.compiler.codegen.library.calls import helper
 from symcrb.compiler.codegen.library.linalg import Square
 from symcrb.compiler.codegen.library.number import ZERO, Number, total
 from symcrb.compiler.codegen.request import Inexpressible
+from symcrb.compiler.codegen.written import LARGEST_MATRIX
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.special import InverseForm
 
-LARGEST_MATRIX = 16  # the code is written out, and grows as the cube of this
 _FORMS_DOC = (
     "u' inv(J) v for pairs of columns, by Cholesky's method. For singular J it is the limit from "
     "J + eps I."

@@ -12,10 +12,12 @@ from sympy.logic.boolalg import BooleanAtom
 
 from symcrb.compiler.codegen.functions import OF_COMPLEX, OF_REALS, logarithm
 from symcrb.compiler.codegen.inverses import Inverses
+from symcrb.compiler.codegen.library.arrays import Array
 from symcrb.compiler.codegen.library.number import ONE, ZERO, Number, is_nan
 from symcrb.compiler.codegen.library.sensitivity import Truth, chosen, compared, estimated
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, UNDERFLOW, error_of, with_error
 from symcrb.compiler.codegen.logs import in_logs
+from symcrb.compiler.codegen.members import Members
 from symcrb.compiler.codegen.request import Inexpressible
 from symcrb.compiler.codegen.totals import TOTALS, SharedTotals, separated
 from symcrb.compiler.kernels.matrices import InverseEntry
@@ -34,19 +36,25 @@ class Lowering:
         self,
         values: Mapping[sp.Symbol, Real],
         is_singular: Callable[[sp.ImmutableMatrix], bool],
+        arrays: Mapping[str, Array] = {},
         in_total: bool = False,
     ) -> None:
         self._known: dict[Any, Any] = {symbol: Number(value) for symbol, value in values.items()}
         self._inverses, self._in_total = Inverses(self, is_singular), in_total
         self._groups: dict[sp.Symbol, SharedTotals] = {}
+        self._members = Members(self, arrays)
 
     def inside(self, values: Mapping[sp.Symbol, Real]) -> Lowering:
         """For an integrand or a summand."""
         return Lowering(values, lambda matrix: False, in_total=True)
 
+    def for_member(self, values: Mapping[sp.Symbol, Real]) -> Lowering:
+        """For the term of a sum over members."""
+        return Lowering(values, lambda matrix: False, self._members.arrays)
+
     def prepared(self, exprs: sp.Tuple) -> sp.Tuple:
         """The forms to ask for, if these are to share their integrals and factorisations."""
-        exprs, groups = separated(stable_tails(exprs))
+        exprs, groups = separated(stable_tails(self._members.separated(exprs)))
         self._groups.update(groups)
         self._inverses.expect(distinct_parts(exprs))
         return exprs
@@ -68,6 +76,9 @@ class Lowering:
     def _atom(self, atom: sp.Basic) -> Number:
         if atom in self._groups:
             self._known.update(self._groups[atom].traced(self))
+            return self._known[atom]
+        if atom in self._members.pending:
+            self._known.update(self._members.pending[atom]())
             return self._known[atom]
         if atom is sp.I:
             return Number(ZERO, ONE)

@@ -2,13 +2,17 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
+from symcrb.compiler.codegen.arguments import Argument, trial_lengths, trial_shape
 from symcrb.compiler.codegen.domains import ordinary_range, points
-from symcrb.compiler.kernels.binding import match
+from symcrb.compiler.codegen.written import written_out
+from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, array_shapes, symbols_of
+from symcrb.compiler.kernels.binding import by_name, length_symbols, match, name_of
 from symcrb.compiler.kernels.frontend import argument_symbols, as_expression
 from symcrb.errors import ModelError
 from symcrb.special import LogSumExp
@@ -28,10 +32,25 @@ class Output(NamedTuple):
 
 
 class Specification:
-    def __init__(self, outputs: Any, args: Any, ranges: Mapping[Any, Any] | None) -> None:
+    """`shapes` describes arrays that a wider formula holds, so that its parts take the same."""
+
+    def __init__(
+        self,
+        outputs: Any,
+        args: Any,
+        ranges: Mapping[Any, Any] | None,
+        shapes: Shapes | None = None,
+    ) -> None:
         if not isinstance(outputs, Mapping) or not outputs:
             raise ModelError("outputs must be a dictionary {name: expression or matrix}, not empty")
-        self.outputs = [_output(name, expr) for name, expr in outputs.items()]
+        if args is None or isinstance(args, set | frozenset):
+            raise ModelError(
+                "args must list the symbols, in the order that the function takes them"
+            )
+        args = [args] if isinstance(args, str | sp.Expr) else list(args)
+        listed = list(map(_keyed, args))
+        declared = {arg.name: arg for arg in listed if isinstance(arg, sp.Symbol)}
+        self.outputs = [_output(name, expr, declared) for name, expr in outputs.items()]
         self.entries = [entry for output in self.outputs for entry in output.entries]
         self.floors = [SMALL_LOG * _is_log_of_total(entry) for entry in self.entries]
         # For an entry off the diagonal of a square matrix, the two that it is judged against.
@@ -42,20 +61,41 @@ class Specification:
             for k, (i, j) in enumerate(output.indices())
             if i != j
         }
-        if args is None or isinstance(args, set | frozenset):
-            raise ModelError(
-                "args must list the symbols, in the order that the function takes them"
-            )
-        self.args = argument_symbols(sp.Tuple(*self.entries).free_symbols, args)
+        whole = sp.Tuple(*self.entries)
+        shapes = _stated_shapes(args) | array_shapes(self.entries) | dict(shapes or {})
+        names = set(map(name_of, listed))
+        unlisted = (symbol for symbol in length_symbols(shapes) if symbol.name not in names)
+        self.lengths = sorted(unlisted, key=name_of)  # which are read from the arrays
+        held = symbols_of(whole) | length_symbols(shapes)
+        by_name(held)
+        self.args = argument_symbols(held.difference(self.lengths), listed)
         for symbol in self.args:
             if symbol.is_extended_real is False:
                 raise ModelError(f"{symbol} is not real: pass its two parts as two arguments")
-        given = match((), {} if ranges is None else ranges, optional=self.args)
+        given = match((), {} if ranges is None else ranges, optional=[*self.args, *self.lengths])
         self._ranges = {symbol: _range(symbol, ends) for symbol, ends in given.items()}
         self.has_ranges = bool(given)
+        self.trial_lengths = trial_lengths((s.axes for s in shapes.values()), whole, self._ranges)
+        self.arguments = [
+            Argument(symbol, axes, trial_shape(symbol.name, axes, whole, self.trial_lengths))
+            for symbol in self.args
+            for axes in [shapes[symbol.name].axes if symbol.name in shapes else ()]
+        ]
+        self.is_plain = all(argument.is_plain for argument in self.arguments)
 
-    def ranges(self) -> list[tuple[float, float]]:
-        return [self._ranges.get(symbol) or ordinary_range(symbol) for symbol in self.args]
+    def range_of(self, symbol: sp.Symbol) -> tuple[float, float]:
+        if symbol in self.trial_lengths:
+            return self.trial_lengths[symbol], self.trial_lengths[symbol]
+        return self._ranges.get(symbol) or ordinary_range(symbol)
+
+    def places(self) -> Iterator[tuple[Argument, slice]]:
+        """Each argument, and where its doubles lie in a trial point."""
+        start = 0
+        for argument in self.arguments:
+            yield argument, slice(start, start := start + argument.trial_size)
+
+    def unflattened(self, where: np.ndarray) -> list[np.ndarray]:
+        return [argument.unflattened(where[..., place]) for argument, place in self.places()]
 
     def spans(self) -> Iterator[tuple[Output, slice]]:
         """Each output, and where it lies among the entries."""
@@ -64,12 +104,31 @@ class Specification:
             yield output, slice(start, start := start + len(output.entries))
 
 
-def _output(name: Any, expr: Any) -> Output:
+def _keyed(arg: Any) -> Any:
+    """An array goes by a symbol, or by its name alone if it states no assumptions."""
+    if isinstance(arg, sp.IndexedBase):
+        return arg.label
+    return arg.name if isinstance(arg, sp.MatrixSymbol) else arg
+
+
+def _stated_shapes(args: Sequence[Any]) -> dict[str, ArrayShape]:
+    """For arrays that are listed, but that no output reads."""
+    uses = [
+        arg[(0,) * len(arg.shape or [1])] if isinstance(arg, sp.IndexedBase) else arg
+        for arg in args
+        if isinstance(arg, sp.IndexedBase | sp.MatrixSymbol)
+    ]
+    return array_shapes(uses)
+
+
+def _output(name: Any, expr: Any, declared: dict[str, sp.Symbol]) -> Output:
     name = getattr(name, "name", name)
     if not isinstance(name, str):
         raise ModelError(f"the name of an output must be a string, not {name!r}")
     try:
-        expr = as_expression(expr)
+        expr = as_expression(
+            written_out(expr, declared) if isinstance(expr, sp.Basic | sp.MatrixBase) else expr
+        )
     except ModelError as error:
         raise ModelError(f"cannot generate {name}: {error}") from None
     if not isinstance(expr, sp.MatrixBase):

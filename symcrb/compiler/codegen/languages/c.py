@@ -1,11 +1,14 @@
 """C99, with nothing but libm."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from operator import add
 from typing import ClassVar
 
 from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
-from symcrb.compiler.codegen.languages.scalar import ScalarBody
+from symcrb.compiler.codegen.languages.scalar import LOST_IN_ADDING, ScalarBody
+from symcrb.compiler.codegen.library.arrays import arrays_in
 from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
 
 # The header may be read as C++, and compilers define a few lower-case macros.
@@ -38,6 +41,7 @@ def _kind(operand: object) -> str:
 class _CBody(ScalarBody):
     begin_if, otherwise, end, stop = "if ({}) {{", "} else {", "}", ";"
     begin_count = "for (int {0} = 1; {0} <= {1}; {0}++) {{"
+    begin_range = "for (double {0} = {1}; {0} <= {2}; {0}++) {{"
 
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
         return f"const {'int' if boolean else 'double'} {self.assign(name, code)}"
@@ -64,7 +68,9 @@ class _CBody(ScalarBody):
         return [*self.declare(results), f"{callee}({listed([*args, *map('&{}'.format, names)])});"]
 
     def function(self, name: str, block: TraceBlock) -> list[str]:
-        params = [f"double {param}" for param in self.parameters(block.params)]
+        arrays, names = arrays_in(block), self.parameters(block.params)
+        kinds = ("const double *" if param in arrays else "double " for param in block.params)
+        params = list(map(add, kinds, names))
         lines, results = self.statements(block), block.results
         if len(results) == 1:
             kind = _kind(*results)
@@ -91,7 +97,26 @@ class C(Language):
         f"static double {name}(double a, double b)\n"
         f"{{\n    return a {sign} b || isnan(a) ? a : b;\n}}"
         for name, kind, sign in (("lesser", "min", "<"), ("greater", "max", ">"))
+    } | {
+        "lost_in_adding": "static double lost_in_adding(double a, double b)\n"
+        f"{{\n    return {LOST_IN_ADDING};\n}}"
     }
+    element, reserved_with_arrays = "{}[(size_t) {}]", "size_t"
+    array_note = (
+        "An array is a pointer, followed by its lengths. Its entries lie row by row. A complex "
+        "entry is two doubles, the real part first, as in a double complex; lengths count entries."
+    )
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        """The type of each parameter, by its name."""
+        inputs = {}
+        for name, argument in self.arguments:
+            kinds = ["const double *", *["size_t "] * len(argument.axes)]
+            for i, wish in enumerate(argument.parameters(name)):
+                own = name if wish == name else self.entry_scope.name(wish)
+                inputs[own] = kinds[i] if argument.axes else "double "
+        return inputs
 
     def expression(self, op: str, args: Sequence[Code]) -> Code:
         if op != "select":
@@ -99,7 +124,8 @@ class C(Language):
         return Code("{} ? {} : {}".format(*(a.within(Binding.LOGIC) for a in args)), Binding.CHOICE)
 
     def _prototype(self) -> str:
-        params = [*map("double {}".format, self.args), *map("double *{}".format, self.outputs)]
+        params = [kind + name for name, kind in self._inputs.items()]
+        params += map("double *{}".format, self.outputs)
         return f"int {self.name}({listed(params)})"
 
     def usage(self) -> list[str]:
@@ -120,15 +146,16 @@ class C(Language):
             for i in range(len(output.entries))
         ]
         if len(places) == 1:
-            call = f"{places[0]} = {self.formula}({listed(self.args)});"
+            call = f"{places[0]} = {self.formula}({listed(self._inputs)});"
         else:
-            call = f"{self.formula}({listed([*self.args, *map('&{}'.format, places)])});"
+            call = f"{self.formula}({listed([*self._inputs, *map('&{}'.format, places)])});"
         status = f"return {' || '.join(map('isnan({})'.format, places))};"
         entry = self.fitted([self._prototype(), "{", *indented([call, status]), "}"])
         includes = f'#include "{self.name}.h"\n\n#include <math.h>'
         guard = f"SYMCRB_{self.name}_H"
         declaration = [
             f"#ifndef {guard}\n#define {guard}",
+            *["#include <stddef.h>"] * ("size_t " in self._inputs.values()),
             '#ifdef __cplusplus\nextern "C" {\n#endif',
             "\n".join(self.fitted([f"{self._prototype()};"])),
             "#ifdef __cplusplus\n}\n#endif",
@@ -141,9 +168,14 @@ class C(Language):
         }
 
     def self_test(self, samples: Samples) -> dict[str, str]:
-        given, size = len(self.args), len(self.request.entries)
+        given, size = self.case_width(), len(self.request.entries)
         cases, found, i, j, wrong = map(self.scope().name, ("cases", "found", "i", "j", "wrong"))
-        args = [f"{cases}[{i}][{k}]" for k in range(given)]
+        args: list[object] = []
+        for argument, place in self.request.places():
+            if argument.axes:
+                args += [f"{cases}[{i}] + {place.start}", *argument.trial_shape]
+            else:
+                args += [f"{cases}[{i}][{k}]" for k in range(place.start, place.stop)]
         args += [f"{found} + {span.start}" for _, span in self.request.spans()]
         expected, allowed = (f"{cases}[{i}][{start} + {j}]" for start in (given, given + size))
         lines = [

@@ -38,6 +38,9 @@ class Language(ABC):
     title: ClassVar[str]
     reserved: ClassVar[str]  # a pattern for the names that a variable must not have
     reserved_functions: ClassVar[str] = ""  # and those that only the function must not
+    reserved_with_arrays: ClassVar[str] = ""  # and those that the handling of arrays needs
+    array_note: ClassVar[str]  # for the header: how arrays and complex numbers are passed
+    element: ClassVar[str]  # a template that reads flat data at a place counted from 0
     words: ClassVar[dict[str, str]] = {
         "true": "true", "false": "false", "inf": "Inf", "nan": "NaN",
         "and": "&&", "or": "||", "not": "!",
@@ -58,6 +61,8 @@ class Language(ABC):
         self.entry_scope = scope = self.scope()
         self.args = scope.names([symbol.name for symbol in request.args])
         self.outputs = scope.names([output.name for output in request.outputs])
+        self.lengths = scope.names([symbol.name for symbol in request.lengths])
+        self.arguments = list(zip(self.args, request.arguments, strict=True))
         self.formula = self.helper("formula", _FORMULA_DOC, block)
 
     @classmethod
@@ -78,6 +83,7 @@ class Language(ABC):
         def is_reserved(word: str) -> bool:
             is_helper = not self.private and re.sub(r"_v\d+$", "", word) in self._stems
             is_taken = word == self.name or word in self.support
+            is_taken |= not self.request.is_plain and word in self.reserved_with_arrays.split()
             return is_helper or is_taken or re.fullmatch(self.reserved, word) is not None
 
         return Identifiers(is_reserved)
@@ -102,10 +108,10 @@ class Language(ABC):
             )
         return self._names.setdefault(block, self._helpers[key][0])
 
-    def helpers(self) -> list[str]:
-        """The source of each function that the formula needs, with callees first."""
+    def helpers(self, entry: str = "") -> list[str]:
+        """The source of each function that the formula or `entry` needs, with callees first."""
         own = ["\n".join(lines) for _, lines in self._helpers.values()]
-        used = set(re.findall(r"(\w+)\(", "\n".join(own)))
+        used = set(re.findall(r"(\w+)\(", "\n".join([*own, entry])))
         callers = [source for name, source in self.support.items() if name in used]
         used.update(re.findall(r"(\w+)\(", "\n".join(callers)))
         return [source.strip() for name, source in self.support.items() if name in used] + own
@@ -129,6 +135,8 @@ class Language(ABC):
             return self.expression("not", [self.expression("isnan", args[:1])])
         if op == "add" and args[1].binding == Binding.PREFIX:
             return self.expression("subtract", [args[0], Code(args[1].text[1:])])
+        if op == "element":
+            return Code(self.element.format(args[0].text, args[1].within(Binding.ATOM)))
         if op in _INFIX:
             sign, binding = _INFIX[op]
             return Code(f"{args[0].within(binding)} {sign} {args[1].within(binding + 1)}", binding)
@@ -146,6 +154,10 @@ class Language(ABC):
     def connective(self, sign: str, left: Code, right: Code) -> Code:
         least = Binding.COMPARISON
         return Code(f"{left.within(least)} {sign} {right.within(least)}", Binding.LOGIC)
+
+    def case_width(self) -> int:
+        """How many doubles of a self-test's case are arguments."""
+        return sum(argument.trial_size for argument in self.request.arguments)
 
     def commented(self, header: Sequence[str]) -> str:
         return "\n".join(f"{self.comment} {line}".rstrip() for line in header)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from symcrb.compiler.codegen.arguments import Argument
 from symcrb.compiler.codegen.languages.code import Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
-from symcrb.compiler.codegen.languages.scalar import ScalarBody
+from symcrb.compiler.codegen.languages.scalar import LOST_IN_ADDING, ScalarBody
 from symcrb.special.trace import TraceBlock
 
 _RESERVED = r"""arguments break case catch classdef continue do else elseif end end_\w+[a-z]
@@ -18,6 +19,7 @@ zeros size numel reshape error all fprintf"""
 
 class _MatlabBody(ScalarBody):
     begin_if, otherwise, begin_count, end, stop = "if {}", "else", "for {} = 1:{}", "end", ";"
+    begin_range = "for {} = {}:{}"
 
     def several(self, names: Sequence[object]) -> str:
         return listed(names) if len(names) == 1 else f"[{listed(names)}]"
@@ -52,6 +54,38 @@ def _choosing(name: str, params: str, test: str, yes: str, no: str, note: str = 
 
 _REAL = "NaN where the built-in function would turn complex."
 _KEEPS_NAN = "Unlike the built-in function, this passes a NaN on."
+_FLAT_BY_ROWS = """
+% An array's doubles, row by row, with each imaginary part after its real part; and its lengths.
+function [flat, lengths] = flat_by_rows(array, count, is_complex, name)
+    if ~is_complex && ~isreal(array)
+        error('%s must be real', name);
+    end
+    if count == 1 && isvector(array)
+        array = array(:);
+    end
+    lengths = [size(array), ones(1, count)];
+    if ~isempty(array) && any(lengths(count + 1:end) ~= 1)
+        error('%s must have %d axes', name, count);
+    end
+    flat = reshape(permute(double(full(array)), max(count, 2):-1:1), 1, []);
+    if is_complex
+        flat = reshape([real(flat); imag(flat)], 1, []);
+    end
+    lengths = lengths(1:count) * ~isempty(array);
+end
+"""
+
+
+def _from_case(row: str, argument: Argument, place: slice) -> str:
+    """`row` is a template for some columns of the case."""
+    if argument.is_plain:
+        return row.format(place.stop)
+    flat = row.format(f"{place.start + 1}:{place.stop}")
+    if argument.is_complex:
+        flat = f"complex({listed(row.format(f'{place.start + i}:2:{place.stop}') for i in (1, 2))})"
+    if len(shape := argument.trial_shape) < 2:
+        return flat
+    return f"permute(reshape({flat}, {listed(shape[::-1])}), {len(shape)}:-1:1)"
 
 
 class Matlab(Language):
@@ -75,7 +109,15 @@ class Matlab(Language):
             "real_power": ("x, p", "x < 0", "(-x) ^ p * alternating(p)", "x ^ p", _REAL),
             "alternating": ("p", "p == floor(p)", "1 - 4 * (p / 2 - floor(p / 2))", "NaN"),
         }.items()
+    } | {
+        "lost_in_adding": f"function y = lost_in_adding(a, b)\n    y = {LOST_IN_ADDING};\nend",
+        "flat_by_rows": _FLAT_BY_ROWS,
     }
+    element, reserved_with_arrays = "{}({} + 1)", "real imag complex permute"
+    array_note = (
+        "An argument that is listed as an array is one value, shared by all the elements of the "
+        "others. One with a single axis may be a row or a column."
+    )
 
     def _signature(self) -> str:
         return f"{_MatlabBody(self).several(self.outputs)} = {self.name}({listed(self.args)})"
@@ -91,14 +133,25 @@ class Matlab(Language):
     def files(self, header: Sequence[str]) -> dict[str, str]:
         zero, k = self.entry_scope.name("zero"), self.entry_scope.name("k")
         lines = [f"{zero} = 0;"]
-        for arg in self.args:
-            lines += [
-                f"if ~isreal({arg})",
-                f"    error('{self.name}: {arg} must be real');",
-                "end",
-                f"{zero} = {zero} + zeros(size({arg}));",
-            ]
-        lines += [f"{arg} = double({arg}) + {zero};" for arg in self.args]
+        given = []
+        for arg, argument in self.arguments:
+            if argument.axes:
+                lengths, count = self.entry_scope.name(f"{arg}_size"), len(argument.axes)
+                kind = listed([count, self.constant(argument.is_complex), f"'{self.name}: {arg}'"])
+                lines.append(f"[{arg}, {lengths}] = flat_by_rows({arg}, {kind});")
+                given += [arg, *(f"{lengths}({axis + 1})" for axis in range(count))]
+                continue
+            if argument.is_complex:
+                given += [f"real({arg}({k}))", f"imag({arg}({k}))"]
+            else:
+                given.append(f"{arg}({k})")
+                lines += [
+                    f"if ~isreal({arg})",
+                    f"    error('{self.name}: {arg} must be real');",
+                    "end",
+                ]
+            lines.append(f"{zero} = {zero} + zeros(size({arg}));")
+        lines += [f"{arg} = double({arg}) + {zero};" for arg, a in self.arguments if not a.axes]
         places = []
         for name, output in zip(self.outputs, self.request.outputs, strict=True):
             if len(output.entries) == 1:
@@ -107,20 +160,20 @@ class Matlab(Language):
             else:
                 lines.append(f"{name} = zeros({listed(output.shape)}, numel({zero}));")
                 places += [f"{name}({i + 1}, {j + 1}, {k})" for i, j in output.indices()]
-        call = f"{self.formula}({listed(f'{arg}({k})' for arg in self.args)})"
+        call = f"{self.formula}({listed(given)})"
         lines += [
             f"for {k} = 1:numel({zero})",
             f"    {_MatlabBody(self).several(places)} = {call};",
             "end",
         ]
         entry = "\n".join(self.fitted([f"function {self._signature()}", *indented(lines), "end"]))
-        parts = [f"{self.commented(header)}\n{entry}", *reversed(self.helpers())]
+        parts = [f"{self.commented(header)}\n{entry}", *reversed(self.helpers(entry))]
         return {f"{self.name}.m": "\n\n".join(parts)}
 
     def self_test(self, samples: Samples) -> dict[str, str]:
-        given, size = len(self.args), len(self.request.entries)
+        given, size = self.case_width(), len(self.request.entries)
         cases, i, found, expected = map(self.entry_scope.name, ("cases", "i", "found", "expected"))
-        args = listed(f"{cases}({i}, {k + 1})" for k in range(given))
+        args = listed(_from_case(f"{cases}({i}, {{}})", *pair) for pair in self.request.places())
         rows = listed(f"reshape({name}.', 1, [])" for name in self.outputs)
         allowed = f"{cases}({i}, {given + size + 1}:end)"
         lines = [

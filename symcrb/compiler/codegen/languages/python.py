@@ -4,10 +4,14 @@ import ast
 import inspect
 import keyword
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any, ClassVar
 
+from symcrb.compiler.codegen.arguments import Argument
 from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
 from symcrb.compiler.codegen.languages.language import MARK, Body, Language, Samples
+from symcrb.compiler.codegen.languages.numpy_arrays import SUM, WITH_ARRAYS
+from symcrb.compiler.codegen.request import Specification
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.special import vectorize
 from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
@@ -63,6 +67,13 @@ def _tuple(items: Sequence[object]) -> str:
     return f"({listed(items)}{',' * (len(items) == 1)})"
 
 
+def _from_case(argument: Argument, place: slice) -> str:
+    if argument.is_plain:
+        return f"row[{place.start}]"
+    flat = f"np.array(row[{place.start}:{place.stop}]){'.view(complex)' * argument.is_complex}"
+    return f"{flat}.reshape({argument.trial_shape})"
+
+
 class _PythonBody(Body):
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
         return f"{name} = {code.text}"
@@ -111,6 +122,11 @@ class _PythonBody(Body):
         rows = (f"[{self.language.constants(row)}]" for row in statement.data)
         return self._iteration(statement, f"[{listed(rows)}]")
 
+    def sum(self, statement: Statement) -> list[str]:
+        lines, terms = self._closure("terms", *statement.blocks)
+        call = f"_sum({listed(self._numbers(statement.args))}, {terms})"
+        return [*lines, "", self._assign(statement, call)]
+
     def _iteration(self, statement: Statement, data: str) -> list[str]:
         lines, step = self._closure("step", *statement.blocks)
         call = f"_{statement.op}({_tuple(self._numbers(statement.args))}, {step}, {data})"
@@ -120,14 +136,24 @@ class _PythonBody(Body):
 class Python(Language):
     title, comment, private, body = "Python", "#", "_", _PythonBody
     reserved = "|".join([*keyword.kwlist, "np"])
-    reserved_functions = "|".join([*_BUILTINS.split(), "int"])
+    reserved_functions = "|".join([*_BUILTINS.split(), "int", "ValueError", "TypeError"])
     words: ClassVar = {
         "true": "np.True_", "false": "np.False_", "inf": "np.inf", "nan": "np.nan",
         "and": "&", "or": "|", "not": "~",
     }  # fmt: skip
     calls: ClassVar = {"select": "where", "atan": "arctan"}
     support: ClassVar = {f.__name__: _standing_alone(f, doc) for f, doc in _BORROWED.items()}
-    support["_both"] = _BOTH
+    support |= {"_both": _BOTH, "_sum": SUM}
+    element = "_element({}, {})"
+    array_note = "An array's own axes come last, and any axes before them broadcast."
+
+    @classmethod
+    def runner(cls, request: Specification, block: TraceBlock) -> Callable[..., Sequence[Any]]:
+        """The function as it would be printed, but always giving a tuple."""
+        scope: dict[str, Any] = {}
+        (source,) = cls("checked", request, block).files([]).values()
+        exec(compile(source, "<generated>", "exec"), scope)
+        return scope["checked"] if len(request.outputs) > 1 else lambda *x: [scope["checked"](*x)]
 
     def call_for(self, op: str) -> str:
         return f"np.{super().call_for(op)}"
@@ -152,20 +178,26 @@ class Python(Language):
         shapes = _tuple([output.shape for output in self.request.outputs])
         # A long formula holds many arrays at once.
         points = max(256, min(20_000, 2**26 >> size_of(self.block).bit_length()))
-        given = listed([self.formula, _tuple(self.args), shapes, points])
+        given, caller = [self.formula, _tuple(self.args), shapes, points], "_in_blocks"
+        if not self.request.is_plain:
+            kinds = [(n, len(a.axes), "c16" if a.is_complex else "f8") for n, a in self.arguments]
+            given[2:2], caller = [_tuple(kinds)], "_with_arrays"
         lines = [
             '"""See the docstring of this module."""',
-            f"{_tuple(self.outputs)} = _in_blocks({given})",
+            f"{_tuple(self.outputs)} = {caller}({listed(given)})",
             f"return {_tuple(self.outputs) if len(self.outputs) > 1 else self.outputs[0]}",
         ]
         entry = "\n".join(self.fitted([f"def {self.name}({listed(self.args)}):", *indented(lines)]))
         top = f"{self.commented(header)}\n\nimport numpy as np"
         parts = [top, entry, *reversed(self.helpers()), _IN_BLOCKS.strip()]
+        parts += [WITH_ARRAYS.strip()] * (not self.request.is_plain)
         return {f"{self.name}.py": "\n\n\n".join(parts)}
 
     def self_test(self, samples: Samples) -> dict[str, str]:
-        given, size = len(self.args), len(self.request.entries)
-        outputs = f"_tested(*row[:{given}])" + "," * (len(self.outputs) == 1)
+        given, size = self.case_width(), len(self.request.entries)
+        args = listed(starmap(_from_case, self.request.places()))
+        outputs = f"_tested({f'*row[:{given}]' if self.request.is_plain else args})"
+        outputs += "," * (len(self.outputs) == 1)
         lines = [
             "import numpy as np",
             "",

@@ -4,16 +4,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from symcrb.compiler.codegen.languages.code import Code, indented, listed
+from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
 from symcrb.compiler.codegen.languages.language import LONGEST_INLINE, Body
 from symcrb.special.ops import NAN
 from symcrb.special.trace import Statement, Value
+
+LOST_IN_ADDING = "(a - ((a + b) - ((a + b) - a))) + (b - ((a + b) - a))"  # Knuth's two-sum
 
 
 class ScalarBody(Body):
     begin_if: ClassVar[str]
     otherwise: ClassVar[str]
     begin_count: ClassVar[str]  # from 1 up to a limit
+    begin_range: ClassVar[str]  # a double, from a first value to a last
     end: ClassVar[str]
     stop: ClassVar[str]  # of a statement
 
@@ -94,6 +97,22 @@ class ScalarBody(Body):
         if any(Code(line).mentions(table) for line in lines):
             start += self.table(table, rows)
         return [*start, self.begin_count.format(row, len(rows)), *indented(lines), self.end]
+
+    def sum(self, statement: Statement) -> list[str]:
+        (block,), (first, last) = statement.blocks, map(self.code, statement.args)
+        (index,), totals = self.variables(block.params), self.variables(statement.results)
+        rests = [self.scope.name(f"{total}_rest") for total in totals]
+        start = [self.define_state(name, self.code(0.0)) for name in totals + rests]
+        lines, after = self.statements(block), []
+        for total, rest, term in zip(totals, rests, map(self.code, block.results), strict=True):
+            if term.text not in self.scope.taken:
+                lines.append(self.define(name := self.scope.name("term"), term))
+                term = Code(name)
+            lines.append(self.assign(rest, Code(f"{rest} + lost_in_adding({total}, {term.text})")))
+            lines.append(self.assign(total, Code(f"{total} + {term.text}")))
+            after.append(self.assign(total, Code(f"{total} + {rest}")))
+        ends = (end.within(Binding.ATOM) for end in (first, last))
+        return [*start, self.begin_range.format(index, *ends), *indented(lines), self.end, *after]
 
     def _start(self, statement: Statement) -> tuple[list[str], list[str]]:
         """The state lives in the variables of the results."""

@@ -1,0 +1,89 @@
+"""The two statements that generated code adds to a trace, for arrays.
+
+element  args (flat data, place): the double at that place, counted from 0
+sum      args (first, last); the block maps an index to its terms. Every language adds them with
+         compensation, to within the error that `sum_with_errors` allows
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+import numpy as np
+
+from symcrb.compiler.codegen.library.number import ONE, ZERO, Number, plus, times
+from symcrb.compiler.codegen.library.rounding import Bounded
+from symcrb.compiler.codegen.library.uncertainty import is_exact
+from symcrb.special import ops, trace
+from symcrb.special.ops import EPS, NAN, Real
+from symcrb.special.trace import Statement, TraceBlock, Value
+
+
+def element(data: Value, place: Real) -> Value:
+    trace.emit(Statement("element", (result := Value(),), (data, place)))
+    return result
+
+
+def sum_over(first: Real, last: Real, terms: Callable[[Real], Sequence[Real]]) -> tuple[Value, ...]:
+    index = Value()
+    block, _ = trace.record([index], lambda: terms(index))
+    results = tuple(Value() for _ in block.results)
+    trace.emit(Statement("sum", results, (first, last), (block,)))
+    return results
+
+
+def sum_with_errors(
+    first: Real, last: Real, terms: Callable[[Real], Sequence[Bounded]]
+) -> list[Bounded]:
+    """Compensation leaves one rounding, and an error of second order (Ogita, Rump and Oishi)."""
+    second_order = 16 * ((last - first + 1) * EPS) ** 2
+
+    def with_errors(index: Real) -> list[Real]:
+        return [x for v, error in terms(index) for x in (v, plus(error, second_order * abs(v)))]
+
+    sums = sum_over(first, last, with_errors)
+    pairs = zip(sums[::2], sums[1::2], strict=True)
+    return [Bounded(total, error + 2 * EPS * abs(total)) for total, error in pairs]
+
+
+def arrays_in(block: TraceBlock) -> set[Value]:
+    """Only the formula itself reads arrays: its helpers are given numbers."""
+    inner = (part for s in block.statements if s.op != "call" for part in s.blocks)
+    return {s.args[0] for s in block.statements if s.op == "element"}.union(*map(arrays_in, inner))
+
+
+class Array(NamedTuple):
+    """Flat data and its lengths. A complex number is one with no axes, and two parts for data."""
+
+    data: Sequence[Value]
+    lengths: Sequence[Value]
+    is_complex: bool
+
+    def entry(self, indices: Sequence[Real]) -> Number:
+        """NaN if there is none. No memory outside the array is read."""
+        if not self.lengths:
+            return Number(*self.data)
+        tests, place = [], ZERO
+        for index, length in zip(indices, self.lengths, strict=True):
+            tests += [index >= 0, index < length, ops.is_whole(index), is_exact(index)]
+            place = plus(times(place, length), index)
+
+        def read() -> list[Real]:
+            places = [2 * place, 2 * place + 1] if self.is_complex else [place]
+            return [element(self.data[0], at) for at in places]
+
+        missing = [NAN] * (1 + self.is_complex)
+        return Number(*ops.branch(reduce(and_, tests), read, lambda: missing))
+
+    def all_pass(self, tests: Sequence[Callable[[Real], Real]]) -> Real:
+        """Whether each of its doubles does."""
+        if not self.lengths:
+            return reduce(and_, (test(x) for x in self.data for test in tests))
+
+        def failures(place: Real) -> list[Real]:
+            x = element(self.data[0], place)
+            return [ops.select(reduce(and_, (test(x) for test in tests)), ZERO, ONE)]
+
+        size = reduce(times, self.lengths, np.float64(2) if self.is_complex else ONE)
+        return ops.equal(*sum_over(ZERO, size - 1, failures), 0)

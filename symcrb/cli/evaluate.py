@@ -20,7 +20,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     multiple=True,
     metavar="NAME=VALUE",
     help="A number, a list such as [4,-3], linspace(0,3,61) or logspace(-2,1,31). "
-    "It replaces the model file's value. Several sweeps form a grid.",
+    "It replaces the model file's value. Several sweeps form a grid. "
+    "For an array constant, a list or a linspace is one value.",
 )
 @click.option("--csv", type=_FILE, help="Write every result, in full precision.")
 @click.option("--plot", type=_FILE, help="Draw the first sweep, as .png, .pdf or .svg.")
@@ -60,7 +61,9 @@ def evaluate(
         given = read_settings(settings)
         _require_writable(model, csv, plot)
         loaded = load(model)
-        grid = sweep.Grid(loaded.values | given, loaded.problem.source.vector_names)
+        source = loaded.problem.source
+        arrays = sweep.array_constants(source, loaded.estimator)
+        grid = sweep.Grid(loaded.values | given, source.vector_names, arrays)
         panels = figure.Panels(grid, plot) if plot else None
         with workers(model, jobs, scheduler) as executor:
             columns, failures = sweep.compare(

@@ -1,5 +1,6 @@
 """The formulas of a model that `symcrb generate` writes, and their common arguments."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from symcrb.compiler.kernels.binding import length_symbols
 from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.result import KINDS
-from symcrb.problem import Problem
+from symcrb.problem import Cell, Problem
 
 _MOST_CELLS = 32
 _CELL = ("probability", "log_probability", "fim")
@@ -79,12 +80,20 @@ def _cells(problem: Problem) -> Iterator[tuple[str, _Source]]:
     if not problem.source.count:
         raise NoFormulaError("the selection rule is a Python function")
     taken = set()
-    for number, support in enumerate(problem.source.candidates()):
+    supports = Counter(cell.support for cell in problem.cells)
+    for number, cell in enumerate(problem.cells):
+        support = cell.support
         members = "_".join(identifier(problem.params[m].name) for m in support) or "none"
         part = f"cell_{members if len(members) < 25 and members not in taken else number}"
         taken.add(members)
         title = f"the cell that selects {problem.label(support)}"
-        yield part, _Source(title, partial(problem.given, *support), _CELL)
+        if supports[support] > 1:  # numbered as `symcrb derive` does
+            part, title = f"cell_{members[:20]}_{number + 1}", f"{title} as cell {number + 1}"
+        yield part, _Source(title, partial(_itself, cell), _CELL)
+
+
+def _itself(cell: Cell) -> Cell:
+    return cell
 
 
 def _real_outputs(name: str, formula: Any) -> dict[str, Any]:

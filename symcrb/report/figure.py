@@ -20,7 +20,7 @@ from symcrb.moments.bound import Bound
 from symcrb.moments.result import Result
 from symcrb.notation.spelling import latex_name, literal
 from symcrb.problem import ErrorMatrix
-from symcrb.report.sweep import Grid, own_values
+from symcrb.report.sweep import Grid, array_constants, own_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,6 +78,13 @@ def plot(
     named = {name_of(key): value for key, value in values.items()}
     if name_of(over) not in named:
         raise ModelError(f"over={over!r} is not among the values, which are {', '.join(named)}")
+    arrays = (array_constants(curve.source, curve.bound.estimator) for _, curve in labelled)
+    for shape in filter(None, (each.get(name_of(over)) for each in arrays)):
+        if x is None or np.ndim(named[name_of(over)]) <= len(shape.axes):
+            raise ModelError(
+                f"{name_of(over)} is an array, which is one value and not a sweep. To sweep it, "
+                "stack its values along a first axis, and pass x= too"
+            )
     axis = np.asarray(named[name_of(over)] if x is None else x, float)
     if axis.ndim != 1:
         raise ModelError(
@@ -141,7 +148,7 @@ class Panels:
             )
             _draw(ax, x, list(parts), log=True)
             at = grid.fixed | {n: v[0] for n, v in grid.swept(panel[:1]).items() if n != self.over}
-            title = ", ".join(f"{_axis_name(n)} = {_brief(value)}" for n, value in at.items())
+            title = ", ".join(f"{_axis_name(n)} = {grid.summary(n) or _brief(value)}" for n, value in at.items())
             ax.set(xlabel=_axis_name(self.over), ylabel=quantity.upper(), title=title)
             if len(x) > 2 and x.min() > 0 and np.allclose(np.diff(np.log(x), 2), 0):
                 ax.set_xscale("log")

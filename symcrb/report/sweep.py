@@ -1,31 +1,48 @@
 """A problem's usual bounds, and an estimator's risk, over a grid of values."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from math import prod
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symcrb.bounds import reported
-from symcrb.compiler.kernels.binding import as_numbers, name_of
+from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, unboxed
+from symcrb.compiler.kernels.binding import as_numbers, bind, name_of
 from symcrb.errors import LimitError, ModelError
+from symcrb.estimators.formulas import FormulaEstimator
 from symcrb.model.names import Given
+from symcrb.model.sample import arrays_in
 from symcrb.moments.bound import Bound
+from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.result import Result
+from symcrb.moments.source import Source
 from symcrb.problem import ErrorMatrix, Problem
 
 MOST_POINTS = 10_000_000
+_MOST_SHOWN = 4
 
 
 class Grid:
-    """Each sweep has an axis of its own, in the order given. A name in `vectors` takes vectors."""
+    """Each sweep has an axis of its own, in the order given.
 
-    def __init__(self, values: Mapping[str, Any], vectors: Collection[str] = ()) -> None:
+    A name in `vectors` or `arrays` takes a whole vector or array as one value.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Any], vectors: Collection[str] = (), arrays: Shapes | None = None
+    ) -> None:
+        self.arrays = arrays or {}
         self.fixed: dict[str, np.ndarray] = {}
         self.sweeps: dict[str, np.ndarray] = {}
         for name, value in values.items():
-            points = _points(name, value, name in vectors)
+            if name in self.arrays:
+                points = _arrays(name, value, self.arrays[name])
+            else:
+                points = _points(name, value, name in vectors)
             if len(points) == 1:
                 self.fixed[name] = points[0]
             else:
@@ -45,13 +62,32 @@ class Grid:
         return values
 
     def swept(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The sweeps' values in these rows of the flattened grid."""
+        """The sweeps' values in these rows of the flattened grid. Arrays go by their positions."""
         places = np.unravel_index(rows, self.shape) if self.shape else ()
-        return {name: self.sweeps[name][at] for name, at in zip(self.sweeps, places, strict=True)}
+        pairs = zip(self.sweeps, places, strict=True)
+        return {name: at if name in self.arrays else self.sweeps[name][at] for name, at in pairs}
+
+    def summary(self, name: str) -> str:
+        """The size of a fixed array that is too large for a heading; else nothing."""
+        value = self.fixed.get(name, np.zeros(()))
+        is_long = name in self.arrays and (value.ndim > 1 or value.size > _MOST_SHOWN)
+        return f"({' x '.join(map(str, value.shape))} values)" * is_long
 
     def flat(self, array: Any) -> np.ndarray:
         """One entry a row. A result lacks the axes of the constants that it does not know."""
         return np.broadcast_to(array, self.shape).ravel()
+
+
+def array_constants(source: Source, estimator: Estimator | None) -> Shapes:
+    """Those in the laws, the regions and the estimator's formulas."""
+    if not isinstance(source, DeclaredSource):
+        return {}
+    written = [region for _, region in source.written_cells]
+    if isinstance(estimator, FormulaEstimator):
+        for support in source.candidates() if source.count else [source.true]:
+            with suppress(ModelError):  # which `evaluate` reports
+                written += estimator.of(support, source.params).values()
+    return arrays_in([*source.model.free, *source.model.observations], *written)
 
 
 def compare(
@@ -80,6 +116,17 @@ def own_values(curve: ErrorMatrix, curves: Iterable[ErrorMatrix], values: Given)
 
     foreign = set().union(*map(known, curves)) - known(curve)
     return {key: value for key, value in values.items() if name_of(key) not in foreign}
+
+
+def _arrays(name: str, value: Any, shape: ArrayShape) -> np.ndarray:
+    symbol = sp.Symbol(name, complex=True)  # its own assumptions are checked by `evaluate`
+    box = bind([symbol], {name: value}, arrays={name: shape})[symbol]
+    if box.ndim > 1:
+        raise ModelError(
+            f"the value of {name} has shape {unboxed(box).shape}, but it takes {len(shape.axes)} "
+            "axes of its own, and at most one before them for a sweep"
+        )
+    return unboxed(box.reshape(-1))
 
 
 def _points(name: str, value: Any, is_vector: bool) -> np.ndarray:

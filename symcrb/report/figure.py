@@ -148,7 +148,9 @@ class Panels:
             )
             _draw(ax, x, list(parts), log=True)
             at = grid.fixed | {n: v[0] for n, v in grid.swept(panel[:1]).items() if n != self.over}
-            title = ", ".join(f"{_axis_name(n)} = {grid.summary(n) or _brief(value)}" for n, value in at.items())
+            title = ", ".join(
+                f"{_axis_name(n)} = {grid.summary(n) or _brief(value)}" for n, value in at.items()
+            )
             ax.set(xlabel=_axis_name(self.over), ylabel=quantity.upper(), title=title)
             if len(x) > 2 and x.min() > 0 and np.allclose(np.diff(np.log(x), 2), 0):
                 ax.set_xscale("log")

@@ -26,7 +26,9 @@ def readable(grid: Grid, results: Mapping[Bound, Result], quantity: str) -> str:
         columns.append((textwrap.fill(bound.title, 13), list(map(show, value[rows], error[rows]))))
     headers, cells = zip(*columns, strict=True)
     table = tabulate(zip(*cells, strict=True), headers, disable_numparse=True, stralign="right")
-    fixed = ", ".join(f"{name} = {grid.summary(name) or _short(value)}" for name, value in grid.fixed.items())
+    fixed = ", ".join(
+        f"{name} = {grid.summary(name) or _short(value)}" for name, value in grid.fixed.items()
+    )
     notes = [line for bound, result in results.items() for line in _notes(bound, result)]
     if grid.size > _MOST_ROWS:
         notes.append(f"These are {_MOST_ROWS} of the {grid.size} rows; --csv writes them all.")

@@ -13,8 +13,10 @@ import numpy as np
 import sympy as sp
 from scipy import special
 from sympy.logic.boolalg import BooleanAtom
+from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.stats.rv import RandomSymbol
 
+from symcrb.compiler.kernels.binding import is_complex
 from symcrb.model.sample import SampleSum
 from symcrb.special import Phi, Primitive, phi
 from symcrb.verification.audit.subject import Unauditable
@@ -32,6 +34,7 @@ _FOLDS: dict[type, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 _CALLS: dict[type, Callable[..., Any]] = {
     sp.Pow: operator.pow, sp.Not: np.logical_not, sp.ITE: np.where, sp.Abs: np.abs,
+    sp.re: np.real, sp.im: np.imag, sp.conjugate: np.conj,
     sp.Implies: lambda a, b: np.logical_not(a) | b,
     sp.loggamma: special.gammaln, sp.Mod: np.mod, sp.zeta: special.zeta,
     sp.Heaviside: np.heaviside, sp.DiracDelta: lambda x, *order: 0 * x,
@@ -42,7 +45,7 @@ _RELATIONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
-_MOST_TERMS = 60
+_MOST_TERMS, _MOST_FIXED_TERMS = 60, 20_000
 _TIE = 1e-14  # so that 7/10 >= 0.7
 
 
@@ -52,14 +55,27 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
     @cache
     def value(node: Any) -> Any:
         if isinstance(node, sp.Symbol | RandomSymbol):
+            if node.name not in values:
+                raise Unauditable(f"the audit has no value for {node.name}")
             return np.asarray(values[node.name])
+        if isinstance(node, sp.Indexed | MatrixElement):  # a branch not taken may reach outside
+            array = np.asarray(values[node.args[0].name])
+            places = (np.intp(value(index)) for index in node.args[1:])
+            return array[
+                tuple(np.clip(i, 0, n - 1) for i, n in zip(places, array.shape, strict=True))
+            ]
         if isinstance(node, BooleanAtom):
             return np.bool_(bool(node))
         if node.is_Atom:
             return np.float64(node) if node.is_extended_real else np.complex128(node)
         if isinstance(node, SampleSum):
             shape = values[next(iter(node.args[2].free_symbols)).name].shape
-            return np.broadcast_to(value(node.body), shape).sum(axis=1, keepdims=True)
+            inner = value
+            if node.index is not None:
+                inner = evaluator(
+                    {**values, node.index.name: np.arange(shape[1], dtype=float)[None]}
+                )
+            return np.broadcast_to(inner(node.body), shape).sum(axis=1, keepdims=True)
         if isinstance(node, sp.Piecewise):
             pieces = np.broadcast_arrays(*(value(part) for pair in node.args for part in pair.args))
             return np.select([mask.astype(bool) for mask in pieces[1::2]], pieces[::2], np.nan)
@@ -87,12 +103,16 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
 
 
 def _series(node: sp.Sum, values: Mapping[str, Any], value: Callable[[Any], Any]) -> Any:
-    """Cut short. In a density, the total probability shows whether that mattered."""
+    """An endless one is cut short. In a density, the total probability shows if that mattered."""
     ((index, first, last),) = node.limits
     total: Any = 0.0
-    for offset in range(_MOST_TERMS):
+    count = value(last) - value(first) + 1
+    is_fixed = np.size(count) == 1 and np.isfinite(count).all()
+    if is_fixed and count > _MOST_FIXED_TERMS:
+        raise Unauditable(f"the audit adds at most {_MOST_FIXED_TERMS} terms of a sum")
+    for offset in range(int(count.item()) if is_fixed else _MOST_TERMS):
         term = evaluator({**values, index.name: value(first) + offset})(node.function)
-        total += np.where(value(first) + offset <= value(last), np.nan_to_num(term), 0)
+        total = total + np.where(value(first) + offset <= value(last), np.nan_to_num(term), 0)
     return total
 
 
@@ -145,4 +165,6 @@ def logarithm(expr: sp.Expr) -> sp.Expr:
 
 
 def in_real_symbols(expr: Any) -> Any:
-    return expr.xreplace({s: sp.Symbol(s.name, real=True) for s in expr.free_symbols})
+    """But for those that are declared complex."""
+    plain = (s for s in expr.free_symbols if isinstance(s, sp.Symbol) and not is_complex(s))
+    return expr.xreplace({s: sp.Symbol(s.name, real=True) for s in plain})

@@ -7,7 +7,7 @@ import numpy as np
 
 from symcrb.errors import SymcrbError
 from symcrb.verification.audit.moments import cell_weights
-from symcrb.verification.audit.subject import Support, Unauditable, Values, WeightedDraws
+from symcrb.verification.audit.subject import CellKey, Unauditable, Values, WeightedDraws
 from symcrb.verification.audit.variations import Variation, Variations
 from symcrb.verification.exploring import Assessment, find
 
@@ -21,7 +21,7 @@ _BLIND = 1e4  # the fault of a point at which the data say nothing
 class _Trial(NamedTuple):
     fault: float  # zero if the values suit
     values: Values
-    likeliest: Support
+    likeliest: CellKey
     is_sure: bool
 
 
@@ -72,11 +72,11 @@ class Chooser:
 
     def _pilot(self, values: Values) -> _Trial:
         draws = self.subject.pilot(values)
-        ((support, weight),) = cell_weights(draws).most_common(1)
+        ((cell, weight),) = cell_weights(draws).most_common(1)
         fault = self._blindness(values, draws)
         if self.subject.selects and not _RAREST_LIKELIEST < weight < _LIKELIEST:
             fault += abs(weight - 0.5) + _remoteness(draws)
-        self.trials.append(_Trial(fault, values, support, weight >= _LIKELIEST))
+        self.trials.append(_Trial(fault, values, cell, weight >= _LIKELIEST))
         return self.trials[-1]
 
     def _blindness(self, values: Values, draws: WeightedDraws) -> float:

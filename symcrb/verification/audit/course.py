@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symcrb.deadline import TimeLimit
+from symcrb.errors import SymcrbError
 from symcrb.model.linear.model import LinearModel
 from symcrb.moments.estimates import Estimator
 from symcrb.verification.audit.declared import Declared
@@ -38,6 +39,10 @@ def audit(problem: Any, estimator: Estimator | None, values: Mapping[Any, Any] |
         reason = f"the audit stopped after {TimeLimit.AUDIT.seconds:.0f} seconds"
     except Unauditable as refusal:
         reason = str(refusal)
+    except SymcrbError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        return Verdict("undecided", f"the audit, or a result that it asked for, raised {error!r}")
     if not inspections:
         return Verdict("undecided", reason)
     inspections[0].notes.append(reason)

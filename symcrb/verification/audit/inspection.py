@@ -36,12 +36,14 @@ class Inspection:
 
     def visit(self, values: Values) -> Verdict | None:
         """A refutation, if there is one at these values."""
+        values = self.subject.with_arrays(values)
         moments = DirectMoments(self.subject, values, self.points, 1)
         self.points += 1
         return self.confirmed(self._differences(moments, values), values)
 
     def glance(self, values: Values) -> list[Difference]:
         """The main results alone, and roughly. Nothing if the audit distrusts its own numbers."""
+        values = self.subject.with_arrays(values)
         moments = DirectMoments(self.subject, values, self.points, QUICK)
         if not moments.is_sound:
             return []
@@ -52,7 +54,7 @@ class Inspection:
         """A difference counts if it shows twice: the second time with more and fresh draws."""
         if not (suspects := {found.job for found in differences if found.excess.max() > 1}):
             return None
-        self.in_doubt = True
+        self.in_doubt, values = True, self.subject.with_arrays(values)
         moments = DirectMoments(self.subject, values, 1000 + self.points, _SECOND_EFFORT)
         again = self._differences(moments, values, suspects)
         self.in_doubt = False
@@ -120,7 +122,7 @@ class Inspection:
             "refuted",
             f"{reading.title} differs from {self._route}",
             counterexample={
-                self.subject.originals[n]: np.asarray(v).item() for n, v in scalars.items()
+                self.subject.originals[n]: np.asarray(v).tolist() for n, v in scalars.items()
             },
             values=(mine, theirs),
             entries=tuple(tuple(index) for index in np.argwhere(wrong).tolist() if index),

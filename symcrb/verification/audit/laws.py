@@ -1,15 +1,17 @@
 """The density and the score of one declared random variable or Gaussian vector."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 from scipy.special import ndtri
 
-from symcrb.model import ComplexGaussianVector
+from symcrb.model import ComplexGaussianVector, ComplexNormal
 from symcrb.verification.audit import nodes
 from symcrb.verification.audit.arrays import evaluator, in_real_symbols, logarithm
+from symcrb.verification.audit.matrices import with_slopes
 from symcrb.verification.audit.subject import Unauditable, Values
 
 # From uniform numbers (draws, copies, dimensions): observations by name, and their scores.
@@ -73,9 +75,8 @@ class ScalarLaw:
             if self.domain.discrete:
                 rule = nodes.for_sum(low, high, round(top))
             else:
-                rule = nodes.for_integral(
-                    probe, low, high, [top, *values.values()], panels, negligible
-                )
+                numbers = (v for v in values.values() if np.isrealobj(v) and not np.ndim(v))
+                rule = nodes.for_integral(probe, low, high, [top, *numbers], panels, negligible)
         density = self.density(values, rule.places)
         places, fine, coarse = (
             column[density > 0]
@@ -88,7 +89,7 @@ class ScalarLaw:
             )
         return nodes.NodeRule(places, fine, coarse)
 
-    def sampler(self, values: Values, is_rough: bool) -> Sampler:
+    def quantiles(self, values: Values, is_rough: bool) -> Callable[[np.ndarray], np.ndarray]:
         def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.density(values, x), np.zeros(len(x), bool)
 
@@ -102,48 +103,71 @@ class ScalarLaw:
                 weights[1:] > 0, np.diff(places) * (heights[1:] + heights[:-1]), 0
             )
         below = np.cumsum(weights) / weights.sum()
+        if self.domain.discrete:
+            return lambda u: places[np.minimum(np.searchsorted(below, u), len(places) - 1)]
+        return lambda u: np.interp(u, below, places)
+
+    def sampler(self, values: Values, is_rough: bool) -> Sampler:
+        quantile = self.quantiles(values, is_rough)
 
         def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-            u = uniform[..., 0]
-            if self.domain.discrete:
-                x = places[np.minimum(np.searchsorted(below, u), len(places) - 1)]
-            else:
-                x = np.interp(u, below, places)
+            x = quantile(uniform[..., 0])
             return {self.name: x}, self.columns(self.score, values, x).sum(axis=1)
 
         return sample
 
 
 class VectorLaw:
+    """A Gaussian vector, or a complex normal scalar as a vector of one entry."""
+
     def __init__(self, vector: Any, unknowns: Sequence[str]) -> None:
-        self.names = [entry.name for entry in vector]
-        self.parts = 2 if isinstance(vector, ComplexGaussianVector) else 1
+        if isinstance(vector, ComplexNormal):
+            self.names = [vector.name]
+            self.mean, self.cov = (sp.ImmutableMatrix([x]) for x in (vector.mean, vector.variance))
+        else:
+            self.names, self.mean, self.cov = [x.name for x in vector], vector.mean, vector.cov
+        self.parts = 2 if isinstance(vector, ComplexGaussianVector | ComplexNormal) else 1
         self.dimensions = self.parts * len(self.names)
-        self.mean, self.cov = in_real_symbols(vector.mean), in_real_symbols(vector.cov)
-        self.declared = self.exprs = [*self.mean, *self.cov.values()]
-        symbols = [sp.Symbol(name, real=True) for name in unknowns]
-        self.slopes = [(self.mean.diff(symbol), self.cov.diff(symbol)) for symbol in symbols]
+        written = [m for m in (self.mean, self.cov) if isinstance(m, sp.MatrixBase)]
+        self.declared = self.exprs = [in_real_symbols(x) for m in written for x in m.values()]
+        self.unknowns = [sp.Symbol(name, real=True) for name in unknowns]
+
+    @cached_property
+    def log_density(self) -> sp.Expr:
+        """Up to a constant."""
+        mean, cov = (in_real_symbols(m.as_explicit()) for m in (self.mean, self.cov))
+        if any(i != j for i, j in cov.todok()):
+            raise Unauditable(
+                "the audit fits a Gaussian vector only if its entries are independent"
+            )
+        terms = []
+        for i, name in enumerate(self.names):
+            if self.parts == 1:
+                square = (sp.Symbol(name, real=True) - mean[i]) ** 2
+            else:
+                x = sp.Symbol(name, complex=True)
+                square = (x - mean[i]) * (sp.conjugate(x) - sp.conjugate(mean[i]))
+            terms.append(square / cov[i, i] + sp.log(cov[i, i]))
+        return -self.parts * sp.Add(*terms) / 2
 
     def sampler(self, values: Values, is_rough: bool) -> Sampler:
-        value = evaluator(values)
-
-        def numbers(matrix: sp.MatrixBase) -> np.ndarray:
-            array = np.array([value(entry) for entry in matrix]).reshape(matrix.shape)
-            return array if self.parts == 2 else array.real
-
         try:
-            root = np.linalg.cholesky(numbers(self.cov))
+            stacks = (with_slopes(m, values, self.unknowns) for m in (self.mean, self.cov))
+            means, covs = (stack if self.parts == 2 else stack.real for stack in stacks)
+            root = np.linalg.cholesky(covs[0])
         except np.linalg.LinAlgError:
             raise Unauditable("a covariance is not positive definite") from None
-        whiten, mean = np.linalg.inv(root), numbers(self.mean)[:, 0]
-        shifts = np.array([(whiten @ numbers(shift))[:, 0] for shift, _ in self.slopes])
-        changes = np.array([whiten @ numbers(c) @ whiten.conj().T for _, c in self.slopes])
+        whiten, mean = np.linalg.inv(root), means[0, :, 0]
+        shifts, changes = (whiten @ means[1:])[..., 0], whiten @ covs[1:] @ whiten.conj().T
 
         def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
             w = white_noise(uniform, self.parts)
             x = mean + (w.reshape(-1, len(mean)) @ root.T).reshape(w.shape)
             spread = 0.0
-            if changes.any():
+            if changes.any() and w.shape[1] == 1:  # without a matrix for each draw
+                squares = [((w[:, 0].conj() @ c) * w[:, 0]).sum(axis=1) for c in changes]
+                spread = np.transpose(squares) - np.trace(changes, axis1=1, axis2=2)
+            elif changes.any():
                 excess = w.conj().swapaxes(1, 2) @ w - w.shape[1] * np.eye(len(mean))
                 spread = excess.reshape(len(w), -1) @ changes.reshape(len(changes), -1).T
             scores = self.parts * (w.sum(axis=1) @ shifts.conj().T + spread / 2).real

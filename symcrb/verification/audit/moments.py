@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from symcrb.verification.audit.subject import (
     QUICK,
     REPLICATES,
+    CellKey,
     Subject,
-    Support,
     Values,
     WeightedDraws,
 )
 
-Key = tuple[Any, str]  # a support or the name of a bound, and a field
+Key = tuple[Any, str]  # a cell or the name of a bound, and a field
 Tallies = Mapping[
     Any, np.ndarray
 ]  # by event: the weighted sum of z z^H, z = (1, score, error, ...)
@@ -34,19 +34,26 @@ class Measured(NamedTuple):
     scale: np.ndarray  # what a small difference is small against
 
 
-def cell_weights(draws: WeightedDraws) -> Counter[Support]:
+def cell_weights(draws: WeightedDraws) -> Counter[CellKey]:
     packed = np.packbits(draws.selected, axis=1)
+    if (numbers := draws.numbers) is not None:
+        packed = np.hstack([packed, numbers.astype(np.uint32)[:, None].view(np.uint8)])
     codes = packed[:, 0] if packed.shape[1] == 1 else packed.view(f"V{packed.shape[1]}")[:, 0]
     _, first, which = np.unique(codes, True, True)
     supports = (tuple(np.flatnonzero(draws.selected[row]).tolist()) for row in first)
-    return Counter(dict(zip(supports, np.bincount(which, draws.weights), strict=True)))
+    cells = map(CellKey, supports, repeat(0) if numbers is None else numbers[first].tolist())
+    return Counter(dict(zip(cells, np.bincount(which, draws.weights), strict=True)))
 
 
 class DirectMoments:
-    """`cells` are the likeliest supports, so far as they are likely enough to measure."""
+    """`cells` are the likeliest, so far as they are likely enough to measure. Bounds are summed
+    over the `supports` that have all their cells among those."""
 
     def __init__(self, subject: Subject, values: Values, seed: int, effort: float) -> None:
         self.subject, self.truth = subject, subject.truth(values)
+        self.omitted = (
+            np.abs(self.truth - subject.nulls(values)) ** 2
+        )  # each one's cost if left out
         batches = subject.draws(values, seed, effort)
         self.first = first = next(batches)
         enough = _FEWEST_DRAWS * np.sqrt(len(subject.unknowns)) / REPLICATES / len(first.weights)
@@ -54,15 +61,17 @@ class DirectMoments:
             enough if not subject.is_integrated else _RAREST if effort > QUICK else _RAREST_IF_QUICK
         )
         self.cells = [s for s, p in cell_weights(first).most_common(_MOST_CELLS) if p >= least]
+        met = Counter(cell.support for cell in self.cells)
+        self.supports = sorted(s for s, count in met.items() if count == len(subject.cells(s)))
         self.included = [m for m in subject.true if first.weights @ first.selected[:, m] >= least]
         tallies = list(map(self._tallies, chain([first], batches)))
         self.measured = (
             self._by_rules(*tallies) if subject.is_integrated else self._jackknife(tallies)
         )
-        for support in self.cells:  # rounding moves a FIM by a share of the score's whole size
-            fim, size = self.measured[support, "fim"], self.measured[support, "score_mean"].scale
+        for cell in self.cells:  # rounding moves a FIM by a share of the score's whole size
+            fim, size = self.measured[cell, "fim"], self.measured[cell, "score_mean"].scale
             blurred = fim.error + BLURS * first.blur * size * size.T
-            self.measured[support, "fim"] = fim._replace(error=blurred)
+            self.measured[cell, "fim"] = fim._replace(error=blurred)
 
     @property
     def is_sound(self) -> bool:
@@ -74,14 +83,14 @@ class DirectMoments:
     def _tallies(self, draws: WeightedDraws) -> Tallies:
         errors = draws.selected * (0 if draws.estimates is None else draws.estimates - self.truth)
         z = np.column_stack([np.ones(len(errors)), draws.scores, errors])
-        z = z if draws.curvatures is None else np.hstack([z, draws.curvatures])
-        masks = {s: np.isin(range(self.subject.size), s) for s in self.cells}
-        events: dict[Any, Any] = {
-            s: (draws.selected == mask).all(axis=1) for s, mask in masks.items()
-        }
+        z = np.hstack([z, *(x for x in (draws.curvatures, draws.own_scores) if x is not None)])
+        events: dict[Any, Any] = {cell: draws.inside(cell) for cell in self.cells}
         events |= {m: draws.selected[:, m] for m in self.subject.true}
         rooted = np.where(draws.weights[:, None] > 0, z * np.sqrt(draws.weights)[:, None], 0)
         parts = {"all": rooted} | {key: rooted[event] for key, event in events.items()}
+        if draws.blind_scores is not None:
+            parts["oracle"] = blind = rooted.copy()
+            blind[:, 1 : 1 + draws.scores.shape[1]] = draws.blind_scores * rooted[:, :1]
         return {key: part.T @ part.conj() for key, part in parts.items()}
 
     def _by_rules(self, fine: Tallies, coarse: Tallies) -> dict[Key, Measured]:
@@ -109,30 +118,31 @@ class DirectMoments:
     def _quantities(self, tallies: Tallies) -> Iterable[tuple[Key, Any, Any]]:
         subject, truth = self.subject, self.truth
         sums = {name: np.zeros((2, subject.size)) for name in ("unbiased", "biased")}
-        for support in self.cells:
-            cell, mask = (
-                _Event(tallies[support], subject, self.first.blur),
-                np.isin(range(subject.size), support),
-            )
+        for key in self.cells:
+            cell = _Event(tallies[key], subject, self.first)
+            mask = np.isin(range(subject.size), key.support)
             selector = subject.selector * mask[:, None]
-            yield from (((support, name), *found) for name, found in cell.fields(selector).items())
-            missed = np.abs(truth * ~mask) ** 2
+            yield from (((key, name), *found) for name, found in cell.fields(selector).items())
+            if key.support not in self.supports:
+                continue
+            missed = self.omitted * ~mask
             for name, least in (
                 ("unbiased", cell.least(selector)),
                 ("biased", cell.least(cell.gradient) + np.abs(cell.bias) ** 2),
             ):
                 sums[name] += cell.probability * np.array([least, least + missed])
 
-        everything = _Event(tallies["all"], subject, self.first.blur)
+        everything = _Event(tallies["all"], subject, self.first)
         fields = everything.fields(subject.selector)
         yield from ((("all", name), *fields[name]) for name in ("fim", "score_mean"))
         missed, inclusion = np.zeros(subject.size), np.zeros(subject.size)
         for m in subject.true:
-            event = _Event(tallies[m], subject, self.first.blur)
-            missed[m] = (everything.probability - event.probability) * abs(truth[m]) ** 2
+            event = _Event(tallies[m], subject, self.first)
+            missed[m] = (everything.probability - event.probability) * self.omitted[m]
             known = m in self.included
             inclusion[m] = event.probability * event.least(subject.selector)[m] if known else np.nan
-        sums["oracle"] = np.array([everything.least(subject.selector)] * 2)
+        oracle = _Event(tallies.get("oracle", tallies["all"]), subject, self.first)
+        sums["oracle"] = np.array([oracle.least(subject.selector)] * 2)
         sums["inclusion"] = np.array([inclusion, inclusion + missed])
         sums["risk"] = np.array([everything.squared_error, everything.squared_error + missed])
         for name, (msse, mse) in sums.items():
@@ -150,7 +160,7 @@ def _measured(found: np.ndarray, errors: np.ndarray) -> Measured:
 
 
 class _Event:
-    def __init__(self, tally: np.ndarray, subject: Subject, blur: float) -> None:
+    def __init__(self, tally: np.ndarray, subject: Subject, draws: WeightedDraws) -> None:
         self.probability, self.true = tally[0, 0].real, list(subject.true)
         self.whole_selector, count = subject.selector, len(subject.unknowns)
         raw = tally / self.probability
@@ -159,10 +169,15 @@ class _Event:
         score, error = slice(1, 1 + count), slice(1 + count, 1 + count + subject.size)
         self.score_mean, self.fim = mean[score].real, spread[score, score].real
         self.bias, self.gradient = mean[error], spread[error, score]
-        self.curvature = mean[error.stop :].real
+        self.curvature = mean[error.stop :].real if draws.own_scores is None else np.zeros(0)
+        if draws.own_scores is not None:  # these unknowns are eliminated
+            own = spread[error.stop :].real
+            weights = np.linalg.lstsq(np.nan_to_num(own[:, error.stop :]), own[:, score])[0]
+            self.fim = self.fim - own[:, score].T @ weights
+            self.gradient = np.full_like(self.gradient, np.nan)
         self.score_size = np.sqrt(raw.diagonal()[score].real)
         self.squared_error = raw.diagonal()[error].real
-        self.inverse = self._inverse(_LEAST_EIGENVALUE + 10 * BLURS * blur)
+        self.inverse = self._inverse(_LEAST_EIGENVALUE + 10 * BLURS * draws.blur)
 
     def _inverse(self, least: float) -> np.ndarray:
         """NaN if the FIM is singular, or nearly."""

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from symcrb.compiler.kernels.binding import as_numbers, name_of
+import sympy as sp
+
+from symcrb.compiler.kernels.binding import as_numbers, bind, name_of
 from symcrb.errors import ModelError
 from symcrb.verification.audit.subject import Subject, Values
 
@@ -16,8 +18,11 @@ def given_rows(subject: Subject, values: Mapping[Any, Any] | None) -> list[Value
         raise ModelError(f"values must map symbols or names to numbers, not be {values!r}")
     vectors, columns = subject.problem.source.vector_names, {}
     for key, given in (values or {}).items():
-        name = name_of(key)
-        if not (array := as_numbers(name, given, bool(vectors), name in vectors)).size:
+        if (name := name_of(key)) in subject.arrays:
+            symbol, shapes = sp.Symbol(name, complex=True), {name: subject.arrays[name]}
+            columns[name] = bind([symbol], {name: given}, arrays=shapes)[symbol].reshape(-1)
+            continue
+        if not (array := as_numbers(name, given, True, name in vectors)).size:
             raise ModelError(f"the value of {name} must be numbers, not {given!r}")
         columns[name] = array.reshape(-1, *array.shape[-1:] if name in vectors else ())
     count = min(max(map(len, columns.values()), default=1), _MOST_GIVEN)

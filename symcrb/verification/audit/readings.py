@@ -10,12 +10,12 @@ import sympy as sp
 
 from symcrb.bounds import audited
 from symcrb.bounds.selective import UnbiasedBound
-from symcrb.compiler.kernels import kernel
+from symcrb.compiler.kernels import kernel, symbols_of
 from symcrb.errors import NoFormulaError
 from symcrb.moments.bound import Bound
 from symcrb.special import explicit
 from symcrb.verification.audit.moments import DirectMoments, Key, Measured
-from symcrb.verification.audit.subject import Support, Values
+from symcrb.verification.audit.subject import CellKey, Values
 
 _MAIN_CELLS, _CELLS_BY_FORMULA = 2, 4
 _SAMPLING_RTOL = 0.03
@@ -40,47 +40,57 @@ class Readings:
 
     def jobs(self, only_main: bool) -> Iterator[tuple[str, Job]]:
         """Each can fail or run out of time without harm to the others."""
-        problem, cells = self.problem, self.moments.cells
-        for support in cells[: _MAIN_CELLS if only_main else None]:
-            yield f"the cell {problem.label(support)}", partial(self._cell, support)
+        for key in self.moments.cells[: _MAIN_CELLS if only_main else None]:
+            yield f"the cell {self._label(key)}", partial(self._cell, key)
         for bound in [UnbiasedBound()] if only_main else audited(self.estimator):
             if bound.uses_every_cell and not bound.is_risk:  # only these cells have enough draws
-                bound = replace(bound, supports=tuple(sorted(cells)))
+                bound = replace(bound, supports=tuple(self.moments.supports))
             if bound.supports != ():
                 yield f"the {bound.title}", partial(self._errors, bound)
         if self.subject.has_formulas and not only_main:
             yield "the formulas", self._all_formulas
 
+    def _given(self, key: CellKey) -> Any:
+        return self.subject.cells(key.support)[key.number]
+
+    def _label(self, key: CellKey) -> str:
+        is_shared = len(self.subject.cells(key.support)) > 1
+        return self.problem.label(key.support) + f" (number {key.number + 1})" * is_shared
+
     def _all_formulas(self) -> list[Reading]:
         cells = self.moments.cells
-        readings = [r for support in cells[:_CELLS_BY_FORMULA] for r in self._formulas(support)]
-        is_whole = 1 < len(cells) == self.problem.source.count
+        readings = [r for key in cells[:_CELLS_BY_FORMULA] for r in self._formulas(key)]
+        is_whole = len(cells) > 1 and len(self.moments.supports) == self.problem.source.count
         return readings + (self._totals() if is_whole else [])
 
     def _given_to(self, holder: Any) -> Values:
         """A result refuses the constants that only an estimator names."""
         known = {symbol.name for symbol in holder.names.twins}
-        return {n: v for n, v in self.values.items() if n in known or n not in self.subject.symbols}
+        return {
+            n: v
+            for n, v in self.values.items()
+            if n in known or n not in {*self.subject.symbols, *self.subject.arrays}
+        }
 
     def _reading(self, title: str, key: Key, value: Any, error: Any = 0.0) -> Reading:
         return Reading(title, value, error, self.moments.measured[key])
 
-    def _cell(self, support: Support) -> list[Reading]:
-        cell, fields = self.problem.given(support), ["probability", "log_probability", "fim"]
+    def _cell(self, key: CellKey) -> list[Reading]:
+        cell, fields = self._given(key), ["probability", "log_probability", "fim"]
         measured = self.moments.measured
-        fields += ["crb"] * bool(np.isfinite(measured[support, "crb"].value).all())
-        if self.estimator is None or not support:
+        fields += ["crb"] * bool(np.isfinite(measured[key, "crb"].value).all())
+        if self.estimator is None or not key.support:
             result = cell.evaluate(self._given_to(cell))
         else:
             result = cell.evaluate(
-                self._given_to(self.problem.bound(self.estimator, supports=[support])),
+                self._given_to(self.problem.bound(self.estimator, supports=[key.support])),
                 estimator=self.estimator,
             )
             fields += ["bias", "bias_gradient"]
         return [
             self._reading(
-                f"the {field} of {self.problem.label(support)}, by {result.method}",
-                (support, field),
+                f"the {field} of {self._label(key)}, by {result.method}",
+                (key, field),
                 getattr(result, field),
                 getattr(result.error, field),
             )._replace(method=result.method)
@@ -108,8 +118,8 @@ class Readings:
                 )
         return readings
 
-    def _formulas(self, support: Support) -> list[Reading]:
-        cell, label = self.problem.given(support), self.problem.label(support)
+    def _formulas(self, key: CellKey) -> list[Reading]:
+        cell, label = self._given(key), self._label(key)
         if (log := _closed(cell)) is None:
             return []
         slope = self._gradient(sp.ImmutableMatrix([log])).T
@@ -118,12 +128,12 @@ class Readings:
             "fim": ("the written-out FIM", _written_out(cell.fim)),
         }
         formulas = written | {"score_mean": ("the identity grad log pi = E[s]", slope)}
-        if (support, "hessian") in self.moments.measured:
+        if (key, "hessian") in self.moments.measured:
             formulas["hessian"] = (
                 "the identity hess log pi = J + E[hess log f]",
                 self._gradient(slope),
             )
-        if self.estimator is not None and support and self.estimator.function is None:
+        if self.estimator is not None and key.support and self.estimator.function is None:
             bias = _unless_none(lambda: cell.bias(self.estimator))
             if bias is not None and not bias.has(sp.Integral, sp.Sum):
                 title = "the identity D + grad b = Cov(estimate, s)"
@@ -137,21 +147,23 @@ class Readings:
                     f"{title} of {label}: not checked, as the derivative is NaN"
                 )
             else:
-                readings.append(self._reading(f"{title} of {label}", (support, field), value))
-        return readings + (self._pointwise(support) if self.subject.is_integrated else [])
-
-    def _pointwise(self, support: Support) -> list[Reading]:
-        """The conditional score and density, at the cell's quartiles."""
-        draws, cell = self.moments.first, self.problem.given(support)
-        assert draws.places is not None and draws.densities is not None
-        inside = (draws.selected == np.isin(range(self.subject.size), support)).all(axis=1)
-        mean, probability = (
-            self.moments.measured[support, f] for f in ("score_mean", "probability")
+                readings.append(self._reading(f"{title} of {label}", (key, field), value))
+        return readings + (
+            self._pointwise(support)
+            if self.subject.is_integrated and self.subject.is_seen_whole
+            else []
         )
+
+    def _pointwise(self, key: CellKey) -> list[Reading]:
+        """The conditional score and density, at the cell's quartiles."""
+        draws, cell = self.moments.first, self._given(key)
+        assert draws.places is not None and draws.densities is not None
+        inside = draws.inside(key)
+        mean, probability = (self.moments.measured[key, f] for f in ("score_mean", "probability"))
         below, readings = np.cumsum(draws.weights * inside), []
         for row in np.searchsorted(below, below[-1] * np.array([0.26, 0.76])):
             place = {self.problem.observations[0].name: draws.places[row]}
-            where = f"of {self.problem.label(support)} at {draws.places[row]:.6g}"
+            where = f"of {self._label(key)} at {draws.places[row]:.6g}"
             score = mean._replace(value=draws.scores[row, :, None] - mean.value)
             density = Measured(
                 *(np.array(probability) * draws.densities[row] / probability.value**2)
@@ -166,7 +178,7 @@ class Readings:
 
     def _totals(self) -> list[Reading]:
         information = 0
-        for cell in map(self.problem.given, self.moments.cells):
+        for cell in map(self._given, self.moments.cells):
             if (log := _closed(cell)) is None:
                 return []
             slope = self._number(self._gradient(sp.ImmutableMatrix([log])).T)
@@ -189,7 +201,8 @@ _kernel, _written_out = lru_cache(maxsize=64)(kernel), lru_cache(maxsize=64)(exp
 
 @lru_cache(maxsize=64)
 def _jacobian(column: sp.ImmutableMatrix, unknowns: tuple[str, ...]) -> sp.ImmutableMatrix:
-    real = {s: sp.Symbol(s.name, real=True) for s in column.free_symbols if not s.is_real}
+    plain = (s for s in symbols_of(column) if not s.is_complex)
+    real = {s: sp.Symbol(s.name, real=True) for s in plain}
     column = column.xreplace(real)
     named = {symbol.name: symbol for symbol in column.free_symbols}
     return column.jacobian([named.get(name, sp.Symbol(name)) for name in unknowns])
@@ -198,7 +211,10 @@ def _jacobian(column: sp.ImmutableMatrix, unknowns: tuple[str, ...]) -> sp.Immut
 def _closed(cell: Any) -> sp.Expr | None:
     """The log probability, if it and the FIM have closed forms."""
     formulas = _unless_none(lambda: sp.Tuple(cell.log_probability, cell.fim))
-    return None if formulas is None or formulas.has(sp.Integral, sp.Sum) else formulas[0]
+    if formulas is None or formulas.has(sp.Integral):
+        return None
+    is_closed = all(total.has(sp.Indexed) for total in formulas.atoms(sp.Sum))  # over members
+    return formulas[0] if is_closed else None
 
 
 def _unless_none(derive: Callable[[], Any]) -> Any:

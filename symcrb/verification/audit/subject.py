@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from symcrb.compiler.kernels.arrays import Shapes
 from symcrb.model.functions import constants_of
 from symcrb.model.selection import Support
 from symcrb.moments.estimates import Estimator
@@ -27,6 +29,11 @@ class Unauditable(Exception):
     """The audit has no way to check this; that says nothing against the problem."""
 
 
+class CellKey(NamedTuple):
+    support: Support
+    number: int = 0  # among the cells that share it
+
+
 class WeightedDraws(NamedTuple):
     """Weighted observations: the nodes of a quadrature rule, or random draws."""
 
@@ -39,6 +46,13 @@ class WeightedDraws(NamedTuple):
     densities: np.ndarray | None = None  # (n,): at the nodes
     margins: np.ndarray | None = None  # (n, comparisons in the rule): one side less the other
     blur: float = 0.0  # the spacing of doubles at the observations, over their spread
+    numbers: np.ndarray | None = None  # (n,): which of the cells that share its support
+    blind_scores: np.ndarray | None = None  # without what the cell tells of hidden variables
+    own_scores: np.ndarray | None = None  # (n, any): in the members' own unknowns
+
+    def inside(self, cell: CellKey) -> np.ndarray:
+        alike = (self.selected == np.isin(range(self.selected.shape[1]), cell.support)).all(axis=1)
+        return alike if self.numbers is None else alike & (self.numbers == cell.number)
 
 
 class Subject(ABC):
@@ -60,6 +74,9 @@ class Subject(ABC):
     whole: set[str]  # the symbols that take whole values
     declared: Sequence[sp.Basic] = ()  # the laws' arguments and the regions, as written
     law_parts: Sequence[sp.Expr] = ()  # log densities, and the entries of means and covariances
+    arrays: Shapes = MappingProxyType({})
+    counts: Mapping[str, int] = MappingProxyType({})  # sizes to start from, where 4 is too few
+    is_seen_whole = True
 
     @abstractmethod
     def truth(self, values: Values) -> np.ndarray:
@@ -80,6 +97,18 @@ class Subject(ABC):
         return {name for each in named for name, needed in each if not needed} - {
             symbol.name for symbol in self.problem.source.model.names.twins
         }
+
+    def nulls(self, values: Values) -> np.ndarray:
+        """Each parameter's value when it is not selected."""
+        return np.zeros(self.size)
+
+    def cells(self, support: Support) -> list[Any]:
+        """The problem's own, that select it."""
+        return [self.problem.given(support)]
+
+    def with_arrays(self, values: Values) -> Values:
+        """With the arrays that the user left out, which follow from their lengths."""
+        return values
 
     def read(self, given: Values) -> Values:
         """The user's values, in the form that the audit works with."""

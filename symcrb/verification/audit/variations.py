@@ -50,7 +50,7 @@ class Variations:
         """Sizes that most families allow, and then those for a probability. None is round."""
         for least, step in ((1.37, 0.41), (0.23, 0.07)):
             yield {
-                name: 4.0 + k % 4
+                name: self.subject.counts.get(name, 4.0) + k % 4
                 if name in self.subject.whole
                 else least + step * (k % 4) + k / 1e3
                 for k, name in enumerate(self.free)

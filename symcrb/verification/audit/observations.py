@@ -1,0 +1,103 @@
+"""Draw all of a problem's observations, as they were declared."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.stats.rv import RandomSymbol
+
+from symcrb.model import Sample
+from symcrb.model.families import read_scalar
+from symcrb.verification.audit.arrays import evaluator
+from symcrb.verification.audit.laws import Sampler, ScalarLaw, VectorLaw
+from symcrb.verification.audit.seen import PartlySeen
+from symcrb.verification.audit.subject import Unauditable, Values
+
+Law = ScalarLaw | VectorLaw | PartlySeen
+_MOST_MEMBERS = 1000  # that differ: each has its own table of quantiles
+
+
+class Observed(NamedTuple):
+    """One entry of the list of observations, or of hidden variables."""
+
+    law: Law
+    size: sp.Expr = sp.S.One
+    index: str = ""
+    is_sample: bool = False
+
+    def count(self, values: Values) -> int:
+        return round(float(evaluator(values)(self.size)))
+
+    def with_index(self, values: Values) -> Values:
+        return values | {self.index: np.arange(self.count(values), dtype=float)[None]}
+
+    def sampler(self, values: Values, is_rough: bool) -> Sampler:
+        if not self.index:
+            return self.law.sampler(values, is_rough)
+        if (count := self.count(values)) > _MOST_MEMBERS:
+            raise Unauditable(
+                f"the audit draws at most {_MOST_MEMBERS} members that differ: give shorter arrays"
+            )
+        members = [
+            self.law.sampler(values | {self.index: k}, is_rough) for k in np.arange(count * 1.0)
+        ]
+
+        def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+            drawn = [member(uniform[:, k : k + 1]) for k, member in enumerate(members)]
+            observed = {name: np.hstack([x[name] for x, _ in drawn]) for name in self.law.names}
+            return observed, np.sum([scores for _, scores in drawn], axis=0)
+
+        return sample
+
+
+def read_all(
+    written: Sequence[Any], as_read: Sequence[Any], unknowns: Sequence[str]
+) -> list[Observed]:
+    """Of the library's reading, only the domains are used."""
+    found = []
+    for each, read in zip(written, as_read, strict=True):
+        member = each.rv if isinstance(each, Sample) else each
+        law = _law(member, read.single, unknowns)
+        if not isinstance(each, Sample):
+            found.append(Observed(law))
+        elif each.index is None:
+            found.append(Observed(law, each.n, "", True))
+        else:
+            found.append(Observed(law, each.n, each.index.name, True))
+    return found
+
+
+def _law(member: Any, as_read: Any, unknowns: Sequence[str]) -> Law:
+    if isinstance(member, RandomSymbol):
+        return ScalarLaw(member, as_read, unknowns)
+    if hasattr(member, "cov") or hasattr(member, "variance"):
+        return VectorLaw(member, unknowns)
+    if not isinstance(member, sp.Expr) or not member.has(RandomSymbol):
+        raise Unauditable(f"the audit cannot draw {member}")
+    name = as_read.symbol.name.removesuffix("_bin")
+    variable = next(x for x in member.atoms(RandomSymbol) if x.name in (as_read.symbol.name, name))
+    domain = as_read if variable.name == as_read.symbol.name else read_scalar(variable)
+    return PartlySeen(member, ScalarLaw(variable, domain, unknowns))
+
+
+def sampler_of(
+    everything: Sequence[Observed], values: Values, is_rough: bool
+) -> tuple[Callable[[np.ndarray], tuple[dict[str, np.ndarray], list[np.ndarray]]], int]:
+    """It gives the draws, and each one's score. Also how many uniform numbers a draw takes."""
+    widths = [each.count(values) * each.law.dimensions for each in everything]
+    samplers = [each.sampler(values, is_rough) for each in everything]
+    gates = [getattr(each.law, "gates", []) for each in everything]
+
+    def draw(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+        blocks = np.split(uniform, np.cumsum(widths)[:-1], axis=1)
+        observed, scores = dict[str, np.ndarray](), {}
+        for i in sorted(range(len(everything)), key=lambda i: bool(gates[i])):  # first stages first
+            block = blocks[i].reshape(len(uniform), -1, everything[i].law.dimensions)
+            value = evaluator(everything[i].with_index(values) | observed)
+            truths = (np.broadcast_to(value(gate), block.shape[:2]) for gate in gates[i])
+            drawn, scores[i] = samplers[i](np.dstack([block, *truths]))
+            observed |= drawn
+        return observed, [scores[i] for i in range(len(everything))]
+
+    return draw, sum(widths)

@@ -83,6 +83,10 @@ class Latex(LatexPrinter):
 
     _print_Dummy = _print_Symbol
 
+    def _print_Indexed(self, entry: sp.Indexed) -> str:
+        name, indices = self._print(entry.base.label), ",".join(map(self._print, entry.indices))
+        return rf"{name}[{indices}]" if set(name) & set("_^") else f"{name}_{{{indices}}}"
+
     def _print_Float(self, number: sp.Float) -> str:
         digits, _, exponent = decimal(number).partition("e")
         return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits

@@ -11,6 +11,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.notation.conditions import worth_stating
 from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import ROLES, Glossary, Letters
+from symcrb.notation.members import with_members
 from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
 from symcrb.notation.rewrite import Rewriter
 from symcrb.notation.shorten import shorten
@@ -58,7 +59,7 @@ def is_printable(value: Any) -> bool:
 
 def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
     """`letters` must know every symbol of the document."""
-    values = [_plain(formula.value) for formula in formulas]
+    values = [with_members(_plain(formula.value), letters) for formula in formulas]
     integrals = [n for v in values for n in nodes(v) if isinstance(n, sp.Integral | sp.Sum)]
     glossary = Glossary({variable for integral in integrals for variable in integral.variables})
     conditions = worth_stating([v for v in values if not _is_condition(v)], glossary.variables)

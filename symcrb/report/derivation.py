@@ -11,7 +11,6 @@ from symcrb.bounds import reported
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError
 from symcrb.estimators import EstimatorLike, optional_estimator
-from symcrb.model.selection import Support
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
 from symcrb.moments.estimates import Estimator
@@ -36,22 +35,20 @@ def derivation(problem: Problem, estimator: EstimatorLike | None = None, *, name
 
 
 def _cells(subject: Description, estimator: Estimator | None) -> Iterator[Item]:
-    if subject.supports:
+    if subject.cells:
         yield Heading(["Cells"])
         yield Paragraph(list(_cell_legend(subject, estimator)))
-    for number, support in enumerate(subject.supports, 1):
-        yield Heading([f"Cell {number} selects ", *(subject.named(support) or ["nothing"])])
-        yield from _cell(subject, support, number, estimator)
-    if subject.source.count > len(subject.supports) > 0:
-        yield Paragraph(
-            [f"These are the first {len(subject.supports)} of {subject.source.count} cells."]
-        )
+    for number, cell in enumerate(subject.cells, 1):
+        yield Heading([f"Cell {number} selects ", *(subject.named(cell.support) or ["nothing"])])
+        yield from _cell(subject, cell, number, estimator)
+    if subject.count > len(subject.cells) > 0:
+        yield Paragraph([f"These are the first {len(subject.cells)} of {subject.count} cells."])
 
 
 def _cell(
-    subject: Description, support: Support, number: int, estimator: Estimator | None
+    subject: Description, cell: Cell, number: int, estimator: Estimator | None
 ) -> Iterator[Step]:
-    cell = subject.problem.given(*support)
+    support = cell.support
 
     def steps(**roles: quantities.Quantity) -> Iterator[Step]:
         for role, quantity in roles.items():

@@ -27,6 +27,10 @@ class Step(NamedTuple):
     kind: str
 
 
+def stated(what: str, label: Label, value: Any) -> Step:
+    return Step(what, label, lambda: value, what)
+
+
 class Found(NamedTuple):
     label: Label
     value: Any

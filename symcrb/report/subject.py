@@ -6,26 +6,33 @@ from typing import Any
 
 import sympy as sp
 
-from symcrb.model.gaussian import Gaussian
 from symcrb.model.linear.model import LinearModel
-from symcrb.model.sample import Repeated
-from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.source import Source
 from symcrb.problem import Problem
+from symcrb.problem.complex_parameters import ComplexSource
 from symcrb.report.document import Heading, Paragraph, listed
-from symcrb.report.steps import Label, Step
+from symcrb.report.laws import observations
+from symcrb.report.steps import Step, stated
 
 MOST_CELLS = 8
 _MOST_NAMED = 12
+_MOST_LISTED = 256  # candidates; of more, only the first few are made into cells
 
 
-def _given(what: str, label: Label, value: Any) -> Step:
-    return Step(what, label, lambda: value, what)
+def as_real(source: Source) -> Source:
+    """With any complex symbol in its two parts."""
+    return source.real if isinstance(source, ComplexSource) else source
 
 
 class Description:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.source = problem, problem.source
-        self.supports = list(islice(self.source.candidates(), MOST_CELLS))
+        self.count = self.source.count
+        if 0 < self.count <= _MOST_LISTED:
+            self.cells, self.count = problem.cells[:MOST_CELLS], len(problem.cells)
+        else:
+            self.cells = list(map(problem.given, islice(self.source.candidates(), MOST_CELLS)))
         # A linear model may have any number of rows, so formulas in them are left out.
         self.shows_observations = not isinstance(self.source.model, LinearModel)
 
@@ -37,10 +44,39 @@ class Description:
         yield Heading(["Model"])
         if isinstance(model := self.source.model, LinearModel):
             yield from self._design(model)
-        else:
-            for observation in model.free:
-                yield from self._observation(observation)
+        if isinstance(real := as_real(self.source), DeclaredSource):
+            yield from observations(real, self._outward)
         yield Paragraph(list(self._parameters()))
+        if isinstance(real, DeclaredSource):
+            yield from self._rule(real)
+
+    def _outward(self, expr: Any) -> Any:
+        expr = as_real(self.source).names.outward(expr)
+        parts = self.source.parts if isinstance(self.source, ComplexSource) else {}
+        whole = {re: symbol - sp.I * im for symbol, (re, im) in parts.items()}
+        back = {im: sp.im(symbol) for symbol, (_, im) in parts.items()}
+        alone = {re: sp.re(symbol) for symbol, (re, _) in parts.items()}
+        if not expr.has(*whole, *back):
+            return expr
+        joined = expr.xreplace(whole).expand(power_exp=False, trig=False, log=False)
+        return (expr.xreplace(alone) if joined.has(*back) else joined).xreplace(back)
+
+    def _rule(self, real: DeclaredSource) -> Iterator[Paragraph]:
+        if (criterion := real.criterion) is not None:
+            sizes = sorted({len(support) for support in criterion.supports})[:MOST_CELLS]
+            count = self._outward(criterion.count)
+            costs = [[criterion.penalty(count, size), f" for {size}"] for size in sizes]
+            yield Paragraph(
+                [
+                    "The rule selects the candidate with the least sum of a penalty and minus twice "
+                    "the log of its maximised likelihood. By the number of real parameters, the "
+                    "penalty is ",
+                    *[part for cost in costs for part in (", ", *cost)][1:],
+                    ".",
+                ]
+            )
+        if len(real.written_cells) > real.count:
+            yield Paragraph(["Cells that select the same parameters stay apart: the cell is seen."])
 
     def _design(self, model: LinearModel) -> Iterator[Paragraph | Step]:
         design = model.design
@@ -54,40 +90,18 @@ class Description:
             ]
         )
         if design.exact is not None:
-            yield _given("design", sp.Symbol("design"), design.exact)
+            yield stated("design", sp.Symbol("design"), design.exact)
 
     def _parameters(self) -> Iterator[Any]:
         problem, nuisance = self.problem, self.source.nuisance
+        every = getattr(self.source.model, "nulls", {}).items()
+        nulls = {self._outward(p): self._outward(value) for p, value in every if value != 0}
         yield from ("Parameters: ", *self.named(range(len(problem.params))), ".")
         if len(self.source.true) < len(problem.params):
             true = self.named(self.source.true) or ["none"]
-            yield from (" True parameters: ", *true, ". The others are null, that is zero.")
+            rest = "null." if nulls else "null, that is zero."
+            yield from (" True parameters: ", *true, f". The others are {rest}")
+        for parameter, value in nulls.items():
+            yield from (" When it is null or not selected, ", parameter, " is ", value, ".")
         if nuisance:
-            yield from (" Nuisance parameters: ", *listed(nuisance), ".")
-
-    def _observation(self, observation: Any) -> Iterator[Paragraph | Step]:
-        law, outward = observation.single, self.problem.names.outward
-        copies = []
-        if isinstance(observation, Repeated):
-            copies = [" There are ", outward(observation.size), " independent copies."]
-        if isinstance(law, Scalar):
-            kind = "mass function" if law.discrete else "density"
-            ends = [" from ", outward(law.lo), " to ", outward(law.hi)]
-            where = ends if law.lo.is_finite or law.hi.is_finite else []
-            yield Paragraph(
-                ["The observation ", law.symbol, f" has this {kind}", *where, ".", *copies]
-            )
-            yield _given(kind, sp.Function("f")(law.symbol), outward(law.density))
-        elif isinstance(law, Gaussian):
-            x, size = sp.Symbol(law.name), len(law.symbols) // (1 + law.circular)
-            kind = "circular complex normal" if law.circular else "normal"
-            yield Paragraph(["The vector ", x, f" of {size} entries is {kind}.", *copies])
-            mean = law.mean[:size, :] + sp.I * law.mean[size:, :] if law.circular else law.mean
-            shown = outward(mean) if mean.todok() else sp.S.Zero
-            yield _given("mean", sp.Function("mean")(x), shown)
-            cov = outward(law.complex_cov or law.cov)
-            if cov == cov[0] * sp.eye(size):
-                yield Paragraph(["Its entries are independent, each of variance ", cov[0], "."])
-            else:
-                yield Paragraph(["This is its covariance matrix."])
-                yield _given("covariance", ("spread", law.name), cov)
+            yield from (" Nuisance parameters: ", *listed(list(map(self._outward, nuisance))), ".")

@@ -21,6 +21,7 @@ from symcrb.moments.estimates import Estimator
 from symcrb.moments.result import Result
 from symcrb.moments.source import Source
 from symcrb.problem import ErrorMatrix, Problem
+from symcrb.report.subject import as_real
 
 MOST_POINTS = 10_000_000
 _MOST_SHOWN = 4
@@ -80,14 +81,14 @@ class Grid:
 
 def array_constants(source: Source, estimator: Estimator | None) -> Shapes:
     """Those in the laws, the regions and the estimator's formulas."""
-    if not isinstance(source, DeclaredSource):
+    if not isinstance(real := as_real(source), DeclaredSource):
         return {}
-    written = [region for _, region in source.written_cells]
+    written = [region for _, region in real.cells]
     if isinstance(estimator, FormulaEstimator):
         for support in source.candidates() if source.count else [source.true]:
             with suppress(ModelError):  # which `evaluate` reports
                 written += estimator.of(support, source.params).values()
-    return arrays_in([*source.model.free, *source.model.observations], *written)
+    return arrays_in([*real.model.free, *real.model.observations], *written)
 
 
 def compare(

@@ -58,6 +58,8 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
             if node.name not in values:
                 raise Unauditable(f"the audit has no value for {node.name}")
             return np.asarray(values[node.name])
+        if isinstance(node, sp.Indexed) and isinstance(node.base, RandomSymbol):  # a count
+            return values[f"{node.base.name}_{node.indices[0]}"]
         if isinstance(node, sp.Indexed | MatrixElement):  # a branch not taken may reach outside
             array = np.asarray(values[node.args[0].name])
             places = (np.intp(value(index)) for index in node.args[1:])

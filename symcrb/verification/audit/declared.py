@@ -18,7 +18,7 @@ from symcrb.moments.estimates import Estimator
 from symcrb.verification.audit.arrays import evaluator
 from symcrb.verification.audit.criteria import Fit, winners
 from symcrb.verification.audit.drawn_arrays import drawn
-from symcrb.verification.audit.laws import Sampler, ScalarLaw, VectorLaw
+from symcrb.verification.audit.laws import MultinomialLaw, Sampler, ScalarLaw, VectorLaw
 from symcrb.verification.audit.moments import cell_weights
 from symcrb.verification.audit.observations import Law, read_all, sampler_of
 from symcrb.verification.audit.seen import PartlySeen, Scores, told_by_the_cell
@@ -68,7 +68,9 @@ class Declared(Subject):
             )
         self.is_seen_whole = not any(isinstance(law, PartlySeen) for law in self.laws)
         self.is_integrated = len(everything) == 1 and not (
-            everything[0].is_sample or isinstance(self.laws[0], VectorLaw) or self.source.criterion
+            everything[0].is_sample
+            or isinstance(self.laws[0], VectorLaw | MultinomialLaw)
+            or self.source.criterion
         )
         regions = [region for _, region in self.regions]
         self.arrays = arrays_in(model.observations, *regions, *self._written_estimates())

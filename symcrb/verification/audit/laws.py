@@ -176,6 +176,35 @@ class VectorLaw:
         return sample
 
 
+class MultinomialLaw:
+    """Each count is binomial, given those before it."""
+
+    def __init__(self, variable: Any, unknowns: Sequence[str]) -> None:
+        self.trials, chances = variable.pspace.distribution.args
+        self.chances = in_real_symbols(sp.ImmutableMatrix(list(chances)))
+        self.names = [f"{variable.name}_{i}" for i in range(len(self.chances))]
+        self.dimensions, self.unknowns = len(self.names), sp.symbols(list(unknowns), real=True)
+        self.declared = self.exprs = list(self.chances)
+        counts = (sp.Symbol(name, real=True) for name in self.names)
+        self.log_density = sp.Add(*map(sp.Mul, counts, map(sp.log, self.chances)))
+
+    def sampler(self, values: Values, is_rough: bool) -> Sampler:
+        from scipy.stats import binom  # slow to import
+
+        chances, *slopes = with_slopes(self.chances, values, self.unknowns).real[..., 0]
+        shares = np.nan_to_num(chances / np.cumsum(chances[::-1])[::-1]).clip(0, 1)
+
+        def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+            left, counts = np.full(uniform.shape[:2], evaluator(values)(self.trials)), []
+            for i, share in enumerate(shares):
+                counts.append(binom.ppf(uniform[..., i], left, share))
+                left = left - counts[-1]
+            scores = np.sum(counts, axis=-1).T @ np.nan_to_num(slopes / chances).T
+            return dict(zip(self.names, counts, strict=True)), scores
+
+        return sample
+
+
 def white_noise(uniform: np.ndarray, parts: int) -> np.ndarray:
     """Of unit variance. With two parts it is circular, and the last axis is half as long."""
     normal = ndtri(uniform)

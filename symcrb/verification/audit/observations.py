@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.stats.joint_rv import JointRandomSymbol
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.model import Sample
 from symcrb.model.families import read_scalar
 from symcrb.verification.audit.arrays import evaluator
-from symcrb.verification.audit.laws import Sampler, ScalarLaw, VectorLaw
+from symcrb.verification.audit.laws import MultinomialLaw, Sampler, ScalarLaw, VectorLaw
 from symcrb.verification.audit.seen import PartlySeen
 from symcrb.verification.audit.subject import Unauditable, Values
 
-Law = ScalarLaw | VectorLaw | PartlySeen
+Law = ScalarLaw | VectorLaw | MultinomialLaw | PartlySeen
 _MOST_MEMBERS = 1000  # that differ: each has its own table of quantiles
 
 
@@ -69,6 +70,8 @@ def read_all(
 
 
 def _law(member: Any, as_read: Any, unknowns: Sequence[str]) -> Law:
+    if isinstance(member, JointRandomSymbol):
+        return MultinomialLaw(member, unknowns)
     if isinstance(member, RandomSymbol):
         return ScalarLaw(member, as_read, unknowns)
     if hasattr(member, "cov") or hasattr(member, "variance"):

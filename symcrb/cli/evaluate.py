@@ -62,7 +62,7 @@ def evaluate(
         _require_writable(model, csv, plot)
         loaded = load(model)
         source = loaded.problem.source
-        arrays = sweep.array_constants(source, loaded.estimator)
+        arrays = sweep.arrays_of(source, loaded.estimator)
         grid = sweep.Grid(loaded.values | given, source.vector_names, arrays)
         panels = figure.Panels(grid, plot) if plot else None
         with workers(model, jobs, scheduler) as executor:

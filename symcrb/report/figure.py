@@ -20,7 +20,7 @@ from symcrb.moments.bound import Bound
 from symcrb.moments.result import Result
 from symcrb.notation.spelling import latex_name, literal
 from symcrb.problem import ErrorMatrix
-from symcrb.report.sweep import Grid, array_constants, own_values
+from symcrb.report.sweep import Grid, arrays_of, own_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +78,7 @@ def plot(
     named = {name_of(key): value for key, value in values.items()}
     if name_of(over) not in named:
         raise ModelError(f"over={over!r} is not among the values, which are {', '.join(named)}")
-    arrays = (array_constants(curve.source, curve.bound.estimator) for _, curve in labelled)
+    arrays = (arrays_of(curve.source, curve.bound.estimator) for _, curve in labelled)
     for shape in filter(None, (each.get(name_of(over)) for each in arrays)):
         if x is None or np.ndim(named[name_of(over)]) <= len(shape.axes):
             raise ModelError(

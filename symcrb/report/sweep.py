@@ -1,7 +1,6 @@
 """A problem's usual bounds, and an estimator's risk, over a grid of values."""
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -12,9 +11,8 @@ from symcrb.bounds import reported
 from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, unboxed
 from symcrb.compiler.kernels.binding import as_numbers, bind, name_of
 from symcrb.errors import LimitError, ModelError
-from symcrb.estimators.formulas import FormulaEstimator
+from symcrb.estimators.arrays import array_constants
 from symcrb.model.names import Given
-from symcrb.model.sample import arrays_in
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import Estimator
@@ -79,16 +77,9 @@ class Grid:
         return np.broadcast_to(array, self.shape).ravel()
 
 
-def array_constants(source: Source, estimator: Estimator | None) -> Shapes:
-    """Those in the laws, the regions and the estimator's formulas."""
-    if not isinstance(real := as_real(source), DeclaredSource):
-        return {}
-    written = [region for _, region in real.cells]
-    if isinstance(estimator, FormulaEstimator):
-        for support in source.candidates() if source.count else [source.true]:
-            with suppress(ModelError):  # which `evaluate` reports
-                written += estimator.of(support, source.params).values()
-    return arrays_in([*real.model.free, *real.model.observations], *written)
+def arrays_of(source: Source, estimator: Estimator | None) -> Shapes:
+    real = as_real(source)
+    return array_constants(real, estimator) if isinstance(real, DeclaredSource) else {}
 
 
 def compare(

@@ -11,9 +11,10 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.compiler.kernels.arrays import boxed
 from symcrb.compiler.kernels.binding import as_numbers, bind, is_complex, length_symbols
 from symcrb.errors import NoFormulaError
+from symcrb.estimators.arrays import array_constants, written_estimates
 from symcrb.estimators.formulas import FormulaEstimator
 from symcrb.model.functions import BatchFunction
-from symcrb.model.sample import SampleSum, arrays_in
+from symcrb.model.sample import SampleSum
 from symcrb.moments.estimates import Estimator
 from symcrb.verification.audit.arrays import evaluator
 from symcrb.verification.audit.criteria import Fit, winners
@@ -73,7 +74,7 @@ class Declared(Subject):
             or self.source.criterion
         )
         regions = [region for _, region in self.regions]
-        self.arrays = arrays_in(model.observations, *regions, *self._written_estimates())
+        self.arrays = array_constants(self.source, estimator)
         self.symbols = self._symbols()
         sizes = (s.name for each in everything if each.index for s in each.size.free_symbols)
         self.counts = dict.fromkeys(sizes, _FITTED_MEMBERS if self.source.criterion else _MEMBERS)
@@ -101,14 +102,6 @@ class Declared(Subject):
 
     def _has_unknowns(self, law: Law) -> bool:
         return any(s.name in self.unknowns for s in sp.Tuple(*law.declared).free_symbols)
-
-    def _written_estimates(self) -> list[sp.Expr]:
-        if not isinstance(self.estimator, FormulaEstimator):
-            return []
-        tables = (
-            self.estimator.table.values() if self.estimator.by_support else [self.estimator.table]
-        )
-        return [estimate for table in tables for estimate in table.values()]
 
     def _cells(self, support: Support) -> list[Any]:
         shared = sum(own == support for own, _ in self.regions) > 1
@@ -182,7 +175,7 @@ class Declared(Subject):
         return draw(np.random.default_rng(0).uniform(1e-9, 1, (_PILOT_DRAWS, width)))
 
     def _validate(self, values: Values) -> None:
-        self.source.bind(values, self.names, written=self._written_estimates())
+        self.source.bind(values, self.names, written=written_estimates(self.estimator))
 
     def draws(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
         self._validate(values)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symcrb.deadline import TimeLimit
-from symcrb.errors import AccuracyError, LimitError, NoFormulaError, RegularityError
+from symcrb.errors import AccuracyError, LimitError, ModelError, NoFormulaError, RegularityError
 from symcrb.verification.audit.moments import BLURS, DirectMoments, cell_weights
 from symcrb.verification.audit.readings import Reading, Readings
 from symcrb.verification.audit.subject import QUICK, Subject, Values
@@ -89,8 +89,9 @@ class Inspection:
         limit = TimeLimit.AUDIT_QUICK_JOB if is_quick else TimeLimit.AUDIT_JOB
         try:
             readings = limit.attempt(job)
-        except (NoFormulaError, AccuracyError, LimitError, RegularityError) as refusal:
-            if isinstance(refusal, RegularityError) and not self.compared and not is_quick:
+        except (NoFormulaError, AccuracyError, LimitError, RegularityError, ModelError) as refusal:
+            is_fatal = not isinstance(refusal, NoFormulaError | AccuracyError | LimitError)
+            if is_fatal and not self.compared and not is_quick:
                 raise
             self.notes += [f"{name}: not checked, as {refusal}"] * (not is_quick)
             return []

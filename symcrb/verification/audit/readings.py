@@ -149,7 +149,7 @@ class Readings:
             else:
                 readings.append(self._reading(f"{title} of {label}", (key, field), value))
         return readings + (
-            self._pointwise(support)
+            self._pointwise(key)
             if self.subject.is_integrated and self.subject.is_seen_whole
             else []
         )

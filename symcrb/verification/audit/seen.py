@@ -68,11 +68,13 @@ class PartlySeen:
         flags = law.columns(marks, values, places)
         ends = np.flatnonzero((flags[1:] != flags[:-1]).any(axis=1)) + 1
         for piece in () if law.domain.discrete else np.split(np.arange(len(places)), ends):
-            if shown[piece].min() == shown[piece].max():
-                is_atom[level[piece]] = True
+            x = places[piece]  # within rounding of its ends, a node may belong to the next piece
+            inner = piece[np.minimum(x - x[0], x[-1] - x) > 1e-12 * np.abs(x)]
+            rising, first = np.unique(shown[inner], return_index=True)
+            if len(rising) > 1:
+                branches.append(_Branch(rising, places[inner][first]))
             else:
-                rising, first = np.unique(shown[piece], return_index=True)
-                branches.append(_Branch(rising, places[piece][first]))
+                is_atom[level[inner]] = True
 
         def scores(x: np.ndarray) -> np.ndarray:
             at = law.columns([seen], values, x)[..., 0]

@@ -119,7 +119,7 @@ def arguments(
     shapes = array_shapes(held)
     by_name = {symbol.name: symbol for symbol in symbols_of(*held) - length_symbols(shapes)}
     for name, shape in shapes.items():
-        if shape.is_matrix and np.iscomplexobj(values.get(name)):
+        if shape.is_matrix and np.iscomplexobj(values.get(name, 0)):
             by_name[name] = sp.Symbol(name, complex=True)
     first = [by_name.pop(param.name) for param in problem.params if param.name in by_name]
     return first + [by_name[name] for name in sorted(by_name)], shapes

@@ -68,9 +68,9 @@ class Description:
             costs = [[criterion.penalty(count, size), f" for {size}"] for size in sizes]
             yield Paragraph(
                 [
-                    "The rule selects the candidate with the least sum of a penalty and minus twice "
-                    "the log of its maximised likelihood. By the number of real parameters, the "
-                    "penalty is ",
+                    "The rule selects the candidate with the least sum of a penalty and minus "
+                    "twice the log of its maximised likelihood. By the number of real parameters, "
+                    "the penalty is ",
                     *[part for cost in costs for part in (", ", *cost)][1:],
                     ".",
                 ]

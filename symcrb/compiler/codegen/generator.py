@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
@@ -18,7 +18,7 @@ from symcrb.compiler.kernels.frontend import Expression
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.special.trace import TraceBlock
 
-Named = sp.Symbol | sp.IndexedBase | sp.MatrixSymbol | str
+Named: TypeAlias = sp.Symbol | sp.IndexedBase | sp.MatrixSymbol | str
 Ranges = Mapping[Named, tuple[float, float]]
 
 

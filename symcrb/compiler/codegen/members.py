@@ -1,12 +1,10 @@
 """Arrays' entries, and the sums that run over them. Sums with one range share a loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
-from typing import TYPE_CHECKING
+from typing import Any
 
 import sympy as sp
 
@@ -21,9 +19,6 @@ from symcrb.compiler.kernels.rewrite import rewrite
 from symcrb.special import InverseTrace, ops
 from symcrb.special.ops import NAN, Real
 
-if TYPE_CHECKING:
-    from symcrb.compiler.codegen.lower import Lowering
-
 Parts = tuple[sp.Symbol, ...]  # for a real part, and for an imaginary one if there may be one
 Found = dict[sp.Symbol, Number]
 _BINDING = (sp.Sum, sp.Integral, sp.Product)
@@ -36,9 +31,9 @@ class _Loop:
 
 
 class Members:
-    """Puts symbols in their place, so that the rest of the lowering sees only real scalars."""
+    """Puts symbols in their place, so that the rest of the `lowering` sees only real scalars."""
 
-    def __init__(self, lowering: Lowering, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, lowering: Any, arrays: Mapping[str, Array]) -> None:
         self.lowering, self.arrays = lowering, arrays
         self.pending: dict[sp.Symbol, Callable[[], Found]] = {}
         self._depths: dict[sp.Basic, int] = {}  # how many loops must run, in turn, to find each
@@ -133,7 +128,8 @@ class Members:
 def _over_whole_range(first: Real, last: Real, at: Callable[[Real], list[Real]]) -> Sequence[Real]:
     tests = [test for x in (first, last) for test in (ops.is_whole(x), is_exact(x), abs(x) < 1e8)]
     usable = reduce(and_, tests) & (last >= first - 1)
-    sums = sum_over(*ops.select(usable, (first, last), (ZERO, -1.0)), at)
+    first, last = ops.select(usable, (first, last), (ZERO, -1.0))
+    sums = sum_over(first, last, at)
     return [ops.select(usable, total, NAN) for total in sums]
 
 

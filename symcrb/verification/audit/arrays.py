@@ -72,7 +72,7 @@ def evaluator(values: Mapping[str, Any]) -> Callable[[Any], Any]:
             return np.float64(node) if node.is_extended_real else np.complex128(node)
         if isinstance(node, SampleSum):
             shape = values[next(iter(node.args[2].free_symbols)).name].shape
-            inner = value
+            inner: Callable[[Any], Any] = value
             if node.index is not None:
                 inner = evaluator(
                     {**values, node.index.name: np.arange(shape[1], dtype=float)[None]}

@@ -42,9 +42,6 @@ def audit(problem: Any, estimator: Estimator | None, values: Mapping[Any, Any] |
     except SymcrbError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        import traceback
-
-        traceback.print_exc(limit=-4)  # DEBUG
         return Verdict("undecided", f"the audit, or a result that it asked for, raised {error!r}")
     if not inspections:
         return Verdict("undecided", reason)

@@ -62,8 +62,8 @@ class Declared(Subject):
         everything = read_all(seen + hidden, model.observations, self.unknowns)
         self.seen, self.hidden = everything[: len(seen)], everything[len(seen) :]
         self.laws = [each.law for each in everything]
-        self.telling = [each for each in self.hidden if self._has_unknowns(each.law)]
-        if self.telling and (len(hidden) > 1 or not isinstance(hidden[0], RandomSymbol)):
+        self.telling = [each.law for each in self.hidden if self._has_unknowns(each.law)]
+        if self.telling and (len(hidden) > 1 or type(hidden[0]) is not RandomSymbol):
             raise Unauditable(
                 "where a hidden law has a parameter, the audit takes one variable only"
             )
@@ -76,7 +76,7 @@ class Declared(Subject):
         regions = [region for _, region in self.regions]
         self.arrays = array_constants(self.source, estimator)
         self.symbols = self._symbols()
-        sizes = (s.name for each in everything if each.index for s in each.size.free_symbols)
+        sizes = (s.name for each in everything if each.index_name for s in each.size.free_symbols)
         self.counts = dict.fromkeys(sizes, _FITTED_MEMBERS if self.source.criterion else _MEMBERS)
         self.formulas, self.cells = cache(self._formulas), cache(self._cells)  # type: ignore[method-assign]
         tests = sp.ordered(sp.Tuple(*regions).atoms(sp.Rel))
@@ -84,7 +84,7 @@ class Declared(Subject):
         self.law_parts = [
             e
             for each in everything
-            if not each.index
+            if not each.index_name
             for e in each.law.exprs
             if not e.has(sp.Indexed, sp.MatrixSymbol)
         ]
@@ -227,15 +227,15 @@ class Declared(Subject):
 
     def _sampled(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
         draw, width = self._sampler(values, is_rough=False)
-        told = self.telling and told_by_the_cell(self.telling[0].law, values, is_rough=False)
+        hidden = (law for law in self.telling if isinstance(law, ScalarLaw))
+        told = {law.name: told_by_the_cell(law, values) for law in hidden}
         blur, fits = None, self.source.count if self.source.criterion else 0
         for uniform in uniforms(width, seed, effort, width * (1 + _COST_OF_A_FIT * fits)):
             observed, scores = draw(uniform)
             blur = blur or max(_blur(x[:_PILOT_DRAWS]) for x in observed.values())
             draws = self._judged(values, observed, scores)._replace(blur=blur)
-            if told:
-                (name,) = self.telling[0].law.names
-                extra = told(observed[name][:, 0], partial(self._cell_with, values, observed, name))
+            for name, tell in told.items():
+                extra = tell(observed[name][:, 0], partial(self._cell_with, values, observed, name))
                 draws = draws._replace(scores=scores + extra, blind_scores=scores)
             yield draws
 
@@ -270,13 +270,13 @@ class Declared(Subject):
             demands = (
                 c for c, _ in as_read.single.constraints if c.has(*model.params, *model.nuisance)
             )
-            terms.append((each.law.log_density, sp.And(*demands), each.index))
+            terms.append((each.law.log_density, sp.And(*demands), each.index_name))
         candidates = self.source.candidates()
         return [Fit(terms, [*(model.params[m] for m in s), *model.nuisance]) for s in candidates]
 
     def _by_criterion(self, values: Values, observed: Values) -> np.ndarray:
         """The position of the winner. N counts the samples' members, or else the entries."""
-        sizes = [each.count(values) for each in self.seen]
+        sizes = [each.members(values) for each in self.seen]
         members = sum(n for n, each in zip(sizes, self.seen, strict=True) if each.is_sample)
         count = members or sum(len(each.law.names) for each in self.seen)
         nulls, value, fits = self.nulls(values), evaluator(values), []

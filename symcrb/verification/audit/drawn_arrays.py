@@ -11,7 +11,7 @@ from symcrb.verification.audit.subject import Unauditable, Values
 
 
 def drawn(symbol: sp.Symbol, shape: ArrayShape, values: Values) -> np.ndarray:
-    """A row is positive, since it may be times or exposures; a square matrix may be a covariance."""
+    """A row is positive, as times and exposures are; a square matrix may be a covariance."""
     if any(axis.length is None and not axis.least for axis in shape.axes):
         raise Unauditable(
             f"the length of {symbol} is not plain from the model: give it in `values`"

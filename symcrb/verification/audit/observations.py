@@ -24,24 +24,25 @@ class Observed(NamedTuple):
 
     law: Law
     size: sp.Expr = sp.S.One
-    index: str = ""
+    index_name: str = ""
     is_sample: bool = False
 
-    def count(self, values: Values) -> int:
+    def members(self, values: Values) -> int:
         return round(float(evaluator(values)(self.size)))
 
     def with_index(self, values: Values) -> Values:
-        return values | {self.index: np.arange(self.count(values), dtype=float)[None]}
+        return values | {self.index_name: np.arange(self.members(values), dtype=float)[None]}
 
     def sampler(self, values: Values, is_rough: bool) -> Sampler:
-        if not self.index:
+        if not self.index_name:
             return self.law.sampler(values, is_rough)
-        if (count := self.count(values)) > _MOST_MEMBERS:
+        if (count := self.members(values)) > _MOST_MEMBERS:
             raise Unauditable(
                 f"the audit draws at most {_MOST_MEMBERS} members that differ: give shorter arrays"
             )
         members = [
-            self.law.sampler(values | {self.index: k}, is_rough) for k in np.arange(count * 1.0)
+            self.law.sampler(values | {self.index_name: k}, is_rough)
+            for k in np.arange(count * 1.0)
         ]
 
         def sample(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -88,7 +89,7 @@ def sampler_of(
     everything: Sequence[Observed], values: Values, is_rough: bool
 ) -> tuple[Callable[[np.ndarray], tuple[dict[str, np.ndarray], list[np.ndarray]]], int]:
     """It gives the draws, and each one's score. Also how many uniform numbers a draw takes."""
-    widths = [each.count(values) * each.law.dimensions for each in everything]
+    widths = [each.members(values) * each.law.dimensions for each in everything]
     samplers = [each.sampler(values, is_rough) for each in everything]
     gates = [getattr(each.law, "gates", []) for each in everything]
 

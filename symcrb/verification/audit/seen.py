@@ -63,7 +63,7 @@ class PartlySeen:
         levels, level = np.unique(shown, return_inverse=True)
         weighted = weights[:, None] * np.nan_to_num(law.columns(law.score, values, places))
         means = np.stack([np.bincount(level, column) for column in weighted.T], axis=-1)
-        means /= np.bincount(level, weights)[:, None]
+        means = means / np.bincount(level, weights)[:, None]
         is_atom, branches = np.full(len(levels), law.domain.discrete), []
         flags = law.columns(marks, values, places)
         ends = np.flatnonzero((flags[1:] != flags[:-1]).any(axis=1)) + 1
@@ -121,15 +121,13 @@ class PartlySeen:
 
 
 def told_by_the_cell(
-    law: ScalarLaw,
-    values: Values,
-    is_rough: bool,
+    law: ScalarLaw, values: Values
 ) -> Callable[[np.ndarray, Callable[[np.ndarray, np.ndarray], np.ndarray]], np.ndarray]:
     """The mean of a hidden variable's score, over its values that leave each draw in its cell.
 
     It takes the variable's draws, and a function that gives some draws' cells at other values.
     """
-    quantile = law.quantiles(values, is_rough)
+    quantile = law.quantiles(values, is_rough=False)
     levels = ndtr(np.linspace(-7, 7, 20_001))
     middles = quantile((levels[1:] + levels[:-1]) / 2)
     steps = np.nan_to_num(law.columns(law.score, values, middles)) * np.diff(levels)[:, None]

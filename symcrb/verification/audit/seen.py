@@ -62,8 +62,8 @@ class PartlySeen:
         shown = law.columns([seen], values, places)[:, 0]
         levels, level = np.unique(shown, return_inverse=True)
         weighted = weights[:, None] * np.nan_to_num(law.columns(law.score, values, places))
-        means = np.stack([np.bincount(level, column) for column in weighted.T], axis=-1)
-        means = means / np.bincount(level, weights)[:, None]
+        sums = np.stack([np.bincount(level, column) for column in weighted.T], axis=-1)
+        means = sums / np.bincount(level, weights)[:, None]
         is_atom, branches = np.full(len(levels), law.domain.discrete), []
         flags = law.columns(marks, values, places)
         ends = np.flatnonzero((flags[1:] != flags[:-1]).any(axis=1)) + 1

@@ -86,7 +86,7 @@ def _maximised(model: Model, support: Support) -> sp.Expr:
     require_aperiodic(laws, unknowns)
     if any(node.has(*unknowns) for node in height.atoms(SampleSum)):
         raise NoFormulaError("the likelihood has no sufficient sums")
-    return height.xreplace(maximum_likelihood(laws, unknowns))
+    return height.xreplace(maximum_likelihood(laws, unknowns, everywhere=True))
 
 
 def _tidied(gain: sp.Expr, model: Model) -> sp.Expr:

@@ -20,6 +20,7 @@ _ZOOM, _MOST_ZOOMS = np.linspace(0, 1, 9), 60
 _NODES, _FURTHEST = (96, 384, 1536, 6144, 24576), 40  # along u
 _MASS_TOLERANCE, _MARGIN, _MOST_TRIES = 1e-3, 1.3, 300
 _CHUNK = 1 << 20
+_LARGEST_COUNT = 2.0**48  # past it, log factorials cancel to nothing
 
 
 def opened(x: np.ndarray, lo: Any, hi: Any) -> np.ndarray:
@@ -54,32 +55,30 @@ class Envelope:
                 break
             if len(left) * nodes > 16 * _CHUNK:
                 break
-        if left.size or self.bound.max() > np.log(_MOST_TRIES):
-            raise self._refusal()
+        self.bound[left] = np.inf
+        _require_affordable(self.bound, law)
 
     @np.errstate(all="ignore")
     def draw(self, generator: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
         drawn = np.empty(shape[0] * shape[1])
-        left = np.arange(len(drawn))
+        left, bound = np.arange(len(drawn)), self.bound
         while left.size:
             members, u = left % shape[1], generator.standard_cauchy((1, len(left)))
             x, (excess,) = self._proposed(members, u)
-            if ((excess := excess - self.bound[members]) > 0).any():
-                raise self._refusal()
+            if (worst := (excess := excess - bound[members]).max()) > 0:
+                # A peak stood between the nodes, so every draw so far was under too low a roof.
+                left, bound = np.arange(len(drawn)), bound + worst + np.log(_MARGIN)
+                _require_affordable(bound, self.law)
+                continue
             kept = generator.standard_exponential(len(left)) > -excess
             drawn[left[kept]], left = x[0, kept], left[~kept]
         return drawn.reshape(*shape, 1)
 
-    def _refusal(self) -> AccuracyError:
-        return AccuracyError(
-            f"the members of {self.law.symbol} cannot be drawn accurately at these values: a "
-            "density has narrow peaks that lie far apart, or mass that float64 cannot resolve"
-        )
-
     def _heights(self, members: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The members are on the last axis."""
         known = {s: value[:, members] if value.ndim else value for s, value in self.known.items()}
-        inside = np.isfinite(x) & (x >= self.lo[members]) & (x < self.hi[members])
+        within = np.abs(x) < (_LARGEST_COUNT if self.law.discrete else np.inf)
+        inside = within & (x >= self.lo[members]) & (x < self.hi[members])
         (heights,) = self.log_density.each(known | {self.law.symbol: np.where(inside, x, 0.0)})
         return np.where(inside & np.isfinite(heights), heights.real, -np.inf)
 
@@ -130,11 +129,13 @@ class Envelope:
         steps = np.linspace(-1, 1, 2 * nodes + 1)[:, None] * np.arcsinh(_FURTHEST)
         edges, middles = np.sinh(steps[::2]), np.sinh(steps[1::2])
         ratios = self._proposed(members, middles)[1]
-        self.bound[members] = ratios.max(axis=0) + np.log(_MARGIN + self.law.discrete)
+        # Between nodes, a parabola rises by up to an eighth of its second difference.
+        rise = np.clip(np.nan_to_num(-np.diff(ratios, 2, axis=0) / 8), 0, 1)
+        self.bound[members] = (ratios[1:-1] + rise).max(axis=0) + np.log(_MARGIN + self.law.discrete)
         if self.law.discrete:
             y = self.centre[members] + self.width[members] * np.sinh(edges)
             cuts = np.ceil(
-                np.clip(closed(y, self.lo[members], self.hi[members]), -(2.0**62), 2.0**62)
+                np.clip(closed(y, self.lo[members], self.hi[members]), -_LARGEST_COUNT, _LARGEST_COUNT)
             )
             # Rounding up and down in turn keeps a run's middle from leaning one way.
             middle = np.floor((cuts[:-1] + cuts[1:] - np.arange(nodes)[:, None] % 2) / 2)
@@ -143,6 +144,14 @@ class Envelope:
             chances = np.cosh(steps[1::2]) * (steps[2] - steps[0]) / (np.pi * (1 + middles**2))
             masses = np.exp(ratios) * chances
         return np.abs(masses.sum(axis=0) - 1) < _MASS_TOLERANCE
+
+
+def _require_affordable(bounds: np.ndarray, law: Scalar) -> None:
+    if not bounds.max() < np.log(_MOST_TRIES):
+        raise AccuracyError(
+            f"the members of {law.symbol} cannot be drawn accurately at these values: a density "
+            "has narrow peaks that lie far apart, or mass that float64 cannot resolve"
+        )
 
 
 def _chunks(members: np.ndarray, width: int) -> Iterator[np.ndarray]:

@@ -104,6 +104,15 @@ def add(a: Approx, b: Approx, subtract: bool = False) -> Approx:
     return Approx(value, relative, absolute)
 
 
+def add_many(terms: Sequence[Approx], subtract: Sequence[bool]) -> Approx:
+    """Of real terms with no absolute errors. Its bound is looser than `add`'s, and quicker."""
+    value, size = terms[0].value + np.zeros(max(t.value.shape for t in terms)), terms[0].size()
+    for term, minus in zip(terms[1:], subtract, strict=True):
+        (np.subtract if minus else np.add)(value, term.value, out=value)
+        size = size + term.size()
+    return Approx(value, 0.0, (max(t.relative for t in terms) + len(subtract) * EPS) * size)
+
+
 def _is_power_of_two(a: Approx) -> bool:
     return a.value.ndim == 0 and a.exact and not a.is_complex and abs(np.frexp(a.value)[0]) == 0.5
 
@@ -154,33 +163,36 @@ def _log_change(a: Approx) -> Any:
     return np.asarray(change, np.float64)[()]
 
 
-def _grown(result: Approx, log_change: Any) -> Approx:
-    """Add to an exponential the error of an exponent that may be off by `log_change`."""
+def _grown(result: Approx, log_change: Any, uniform: float = 64 * EPS) -> Approx:
+    """Add to an exponential the error of an exponent that may be off by `log_change`.
+
+    If the worst is below `uniform`, it stands for all, which spares later steps an array.
+    """
     size = result.size()
     if not (size.min() > SMALLEST / EPS and size.max() < np.inf):
         result = result.lost_where(np.isinf(size)).floored()
     if log_change is None:
         return result
     largest = log_change.max()
-    if largest < 64 * EPS:
+    if largest < uniform:
         return result._replace(relative=result.relative + float(largest))
     growth = 1.01 * log_change if largest < 0.01 else np.expm1(log_change)
     return result.widened(growth * plus(size, result.absolute))
 
 
-def exp(a: Approx) -> Approx:
+def exp(a: Approx, uniform: float = 64 * EPS) -> Approx:
     result = Approx(np.exp(a.value), 4 * EPS, None, not a.is_complex)
     if a.exact:
         return _grown(result, None)
     if a.is_complex:
         return _grown(result, a.error())
-    if a.absolute is None and (largest := a.relative * a.size().max()) < 64 * EPS:
-        return _grown(result, largest)
+    if a.absolute is None and (largest := a.relative * a.size().max()) < uniform:
+        return _grown(result, largest, uniform)
     change = a.error()
     if not change.max() < 1:
         change = a.reported_error()
         change = np.where(a.value + change < -750, 0.0, change)  # zero, however far off
-    return _grown(result, change)
+    return _grown(result, change, uniform)
 
 
 def expm1(a: Approx, exponential: Approx) -> Approx:

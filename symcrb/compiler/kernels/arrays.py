@@ -177,7 +177,8 @@ def is_boxed(value: object) -> bool:
 
 def boxed(array: np.ndarray, axes: int) -> np.ndarray:
     """A read-only copy, whose last `axes` axes are inside its elements."""
-    array = np.array(array, dtype=complex if array.dtype.kind == "c" else float, order="C")
+    kind = complex if array.dtype.kind == "c" else float
+    array = np.array(array, kind, order="F" if array.ndim == axes else "C")  # sums read columns
     array.flags.writeable = False
     box = np.empty(array.shape[: array.ndim - axes], dtype=object)
     for index in np.ndindex(box.shape):

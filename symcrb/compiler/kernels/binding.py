@@ -74,6 +74,8 @@ def bind(
         ) from None
     limit_points(shape)
     for symbol, array in bound.items():
+        if symbol.name not in arrays and array.size and np.isnan(array.min()):
+            raise ModelError(f"the value of {symbol} holds NaN: give a number")
         _check(symbol, unboxed(array))
     return bound
 
@@ -113,8 +115,8 @@ def _as_array(symbol: sp.Symbol, value: Any, shape: ArrayShape, complex_: bool) 
             f"the array {name} needs {count} {'axis' if count == 1 else 'axes'}, one for each "
             f"index, but its value has shape {array.shape}"
         )
-    if (gaps := np.isnan(array)).any():
-        place = ", ".join(map(str, np.argwhere(gaps)[0]))
+    if array.size and np.isnan(array.min()):
+        place = ", ".join(map(str, np.argwhere(np.isnan(array))[0]))
         raise ModelError(f"the array {name} holds NaN, at [{place}]: drop or fill in that entry")
     if not array.size:
         raise ModelError(f"the array {name} is empty")
@@ -198,8 +200,6 @@ def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:
 
 
 def _check(symbol: sp.Symbol, array: np.ndarray) -> None:
-    if array.size and np.isnan(array.min()):
-        raise ModelError(f"the value of {symbol} holds NaN: give a number")
     implied = symbol.is_positive or symbol.is_negative
     for assumption, holds in _ASSUMPTIONS.items():
         if implied and assumption in ("nonnegative", "nonpositive", "nonzero"):

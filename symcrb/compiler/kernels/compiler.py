@@ -70,6 +70,8 @@ def _in_logs(tape: Tape, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol])
 class _Compiler:
     """`rule` gives the stabler form of an expression, or None if it has none."""
 
+    adder = operations.Total
+
     def __init__(self, args: Sequence[sp.Symbol], rule: Callable[..., sp.Basic | None]) -> None:
         self.rule = rule
         self.arguments = [Node(Operation()) for _ in args]
@@ -149,7 +151,7 @@ class _Compiler:
         first, *rest = sorted(terms, key=_is_negated)
         subtract = tuple(map(_is_negated, rest))
         positive = (_negated(t) if minus else t for t, minus in zip(rest, subtract, strict=True))
-        return self._apply(operations.Total(subtract), first, *positive)
+        return self._apply(self.adder(subtract), first, *positive)
 
     def _product(self, factors: Sequence[sp.Expr]) -> Node:
         top, bottom = [], []
@@ -210,7 +212,7 @@ class _Compiler:
     def _summation(self, total: sp.Sum) -> Node:
         """Sums that have one range are results of one node, unless one could need another."""
         *inner, (index, first, last) = total.limits
-        term = sp.Sum(total.function, *inner) if inner else total.function
+        term = total.func(total.function, *inner) if inner else total.function
         has_arrays, smooth = holds(term, (sp.Indexed, MatrixElement)), _is_smooth(term)
         key = (Summation, index, first, last, has_arrays, smooth and not has_arrays, *_rank(total))
         if key not in self._groups:
@@ -223,9 +225,9 @@ class _Compiler:
         factors = sp.Mul.make_args(term)
         outside = [x for x in factors if not scope.owns(x) and not is_wide(x)]
         inside = [x for x in factors if x not in outside]
-        result = Node(operations.Pick(summation.add(*scope.two_factors(inside))), (shared,))
+        result = Node(operations.Pick(summation.add(*scope.three_factors(inside))), (shared,))
         if not has_arrays:
-            summation.sums.append(sp.Sum(sp.Mul._from_args(inside), (index, first, last)))
+            summation.sums.append(total.func(sp.Mul._from_args(inside), (index, first, last)))
             for symbol in sp.ordered(symbols_of(summation.sums[-1])):
                 summation.symbols[symbol] = self.node(symbol)
                 scope.body.imported(self.node(symbol))
@@ -306,7 +308,9 @@ class _Arithmetic(_Scope):
 
 
 class _Members(_Scope):
-    """What depends on the indices of a sum or of a matrix."""
+    """What depends on the indices of a sum."""
+
+    adder = operations.TotalOfMany
 
     def owns(self, expr: sp.Basic) -> bool:
         return not symbols_of(expr).isdisjoint(self.indices)
@@ -319,6 +323,8 @@ class _Members(_Scope):
             return Node(FUNCTIONS[type(expr)], (self._phase(expr.args[0], doubled.real),))
         if isinstance(expr, sp.exp) and may_be_complex(expr):
             return Node(operations.UNARY[sp.exp], (self._phase(expr.exp, doubled.imaginary),))
+        if isinstance(expr, sp.exp) and self.rule(expr) is None:
+            return self._apply(operations.EXP_OF_MANY, expr.exp)
         if isinstance(expr, sp.Sum) and (terms := written_out(expr, _LONGEST_INNER)) is not None:
             return self.node(terms)
         return _Compiler._new(self, expr)
@@ -338,18 +344,20 @@ class _Members(_Scope):
             return super()._product(factors)
         return super()._product([sp.Mul._from_args(constant), *filter(self.owns, factors)])
 
-    def two_factors(self, factors: Sequence[sp.Expr]) -> tuple[Node, Node]:
-        """Their product. Entries and indices come last, so that a common weight is one node."""
-        entries, others = [], []
+    def three_factors(self, factors: Sequence[sp.Expr]) -> list[Node]:
+        """Their product as a weight and two halves, as the entries of a FIM are."""
+        halved, weight = [], []
         for factor in factors:
             base, power = factor.as_base_exp()
-            if base.is_Atom and self.owns(base) and power in (1, 2):
-                entries += [base] * int(power)
+            if self.owns(base) and power in (1, 2, 3, 4) and not is_wide(factor):
+                halved += [base] * int(power)
             else:
-                others.append(factor)
-        weight = [sp.Mul._from_args(others)] if others else []
-        *first, last = map(self.node, [*weight, *entries] or [sp.S.One])
-        return (reduce(self._times, first), last) if first else (last, self.node(sp.S.One))
+                weight.append(factor)
+        if len(halved) == 1 and not halved[0].is_Atom:
+            halved, weight = [], list(factors)
+        one, nodes = self.node(sp.S.One), list(map(self.node, halved))
+        halves = (reduce(self._times, half) if half else one for half in (nodes[::2], nodes[1::2]))
+        return [self.node(sp.Mul._from_args(weight)), *halves]
 
 
 def _is_smooth(term: sp.Expr) -> bool:

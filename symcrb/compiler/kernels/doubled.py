@@ -173,9 +173,14 @@ def magnitude(a: Doubled) -> Doubled:
 
 
 def _series(x: Doubled, powers: Sequence[int]) -> Doubled:
-    """A polynomial in x, whose coefficients are the reciprocal factorials of `powers`."""
-    total = _constant(mpmath.rgamma, powers[-1] + 1)
-    for power in reversed(powers[:-1]):
+    """A polynomial in x, whose coefficients are the reciprocal factorials of `powers`.
+
+    x is so small that float64 does for the later half.
+    """
+    large, small = powers[: len(powers) // 2], powers[len(powers) // 2 :]
+    tail = np.polyval([1 / math.factorial(power) for power in reversed(small)], x.high)
+    total = Doubled(tail, None, (8 * EPS + x.rounded().error()) * np.abs(tail))
+    for power in reversed(large):
         total = add(multiply(total, x), _constant(mpmath.rgamma, power + 1))
     return total.widened(2 * np.abs(x.high) ** len(powers) / math.factorial(powers[-1] + 1))
 

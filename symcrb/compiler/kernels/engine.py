@@ -18,6 +18,7 @@ from symcrb.special.ball import Ball
 
 _LARGEST_BLOCK = 32_768  # Python's overhead is spread thin, and the arrays still fit the cache
 _MOST_DOUBLES = 4_000_000
+_SOME_DIGITS = Tolerance(rtol=1e-3)
 
 
 class Tape:
@@ -155,13 +156,18 @@ class Engine:
             shared = {}
             results = self.tape.guarded(args, shared, infinite=True)
             failing = tolerance.failing(results)
-        if failing is None or self._log_tape is None:
+        if failing is None or self._only_cancels(results) or self._log_tape is None:
             return results, failing
         shape = max((arg.value.shape for arg in args), default=())
         index = np.flatnonzero(np.broadcast_to(failing, shape)) if shape else ...
         retried = self._log_tape.guarded([arg.at(index) for arg in args], shared, infinite=infinite)
         results = [_improved(*pair, index, shape) for pair in zip(results, retried, strict=True)]
         return results, tolerance.failing(results)
+
+    def _only_cancels(self, results: Sequence[Approx]) -> bool:
+        """Logs cure a value that is lost, and seldom one that is a few digits short."""
+        costly = any(node.operation.costly for node in self.tape.nodes)
+        return costly and _SOME_DIGITS.failing(results) is None
 
     def precise(self, point: Sequence[Ball], spare_bits: int = 0) -> list[Ball]:
         """At the working precision, of which `spare_bits` are beyond what the caller needs."""

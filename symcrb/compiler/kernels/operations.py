@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import mpmath
@@ -24,6 +24,7 @@ class Operation:
 
     # Whether `precise` must see arguments that are lost or undefined, or only passes them on.
     tolerant: ClassVar[bool] = False
+    costly: ClassVar[bool] = False  # so that a second try in logs must have a fair chance
 
     def plain(self, *values: Any) -> Any:
         """In float64, with no error bound."""
@@ -148,6 +149,17 @@ class Total(Operation):
         return total
 
 
+class TotalOfMany(Total):
+    """For the members of a sum, such as a row of a design times the parameters."""
+
+    def guarded(self, *args: Approx) -> Approx:
+        varying = [arg for arg in args if arg.value.ndim]
+        is_plain = all(arg.absolute is None and not arg.is_complex for arg in args)
+        if not (is_plain and len(varying) > 2) or all(arg.exact or arg.nonnegative for arg in args):
+            return super().guarded(*args)
+        return approx.add_many(args, self.subtract)
+
+
 @dataclass
 class Arithmetic(Operation):
     in_numpy: Callable[..., Any]
@@ -256,6 +268,7 @@ EXPM1 = Arithmetic(
     lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True),
     doubled.expm1,
 )
+EXP_OF_MANY = Arithmetic(np.exp, partial(approx.exp, uniform=512 * EPS), _exp, doubled.exp)
 UNARY: dict[type, Operation] = {
     sp.exp: Arithmetic(np.exp, approx.exp, _exp, doubled.exp),
     sp.log: Arithmetic(np.log, approx.log, _log, doubled.log),

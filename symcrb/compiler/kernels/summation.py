@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,12 @@ import sympy as sp
 from mpmath.libmp import NoConvergence
 
 from symcrb.compiler.kernels import approx, doubled
-from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
+from symcrb.compiler.kernels.approx import EPS, Approx
 from symcrb.compiler.kernels.body import Body, doubling_may_do
 from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.fallback import Evaluation
+from symcrb.compiler.kernels.gram import CHUNK, Factors, Shape, gram
 from symcrb.compiler.kernels.integrals import by_quadrature
 from symcrb.compiler.kernels.operations import Node, Operation, Results
 from symcrb.compiler.kernels.tolerance import Tolerance
@@ -28,38 +30,63 @@ _MOST_SMOOTH_TERMS = 2**23  # past this, quadrature is quicker where it applies
 _SHORT = 256  # terms, which are never worth quadrature
 _MOST_STEPS_IN_MPMATH = 2_000_000  # about 20 seconds
 _FEWEST_DOUBLED = 32
-_BLOCK = 16_384
-_CHUNK = 128  # terms of one dot product. Those are added pairwise, so rounding does not pile up
-_ROUNDINGS = 64
+_MOST_DOUBLED_TERMS = 2**21  # held at once
+
+
+@dataclass
+class _Gram:
+    """The terms that have one weight. Each factor is a position among the body's outputs."""
+
+    left: dict[int, int] = field(default_factory=dict)  # to its row
+    right: dict[int, int] = field(default_factory=dict)  # to its column
+    results: list[tuple[int, int, int]] = field(default_factory=list)  # position, row, column
 
 
 class Summation(Operation):
     """Its inputs are the limits, and the body's imports.
 
-    Each term is a product of two of the body's outputs, so that a sum is a dot product and an
-    information matrix needs far fewer arrays than it has entries. Sums of the index alone may be
-    too long for that. They go to quadrature: sooner if they are `smooth`.
+    Each term is a product of three of the body's outputs, so that an information matrix needs far
+    fewer arrays than it has entries. Sums of the index alone may be too long to add up. They go to
+    quadrature: sooner if they are `smooth`.
     """
 
+    costly = True
     tolerant = True  # an undefined import may be in a branch that no term takes
 
     def __init__(self, body: Body, build: Callable[..., Engine], *, smooth: bool) -> None:
         self.body, self.build, self.smooth = body, build, smooth
-        self.pairs: list[tuple[int, int]] = []
+        self.terms: list[tuple[int, int, int]] = []
         self.sums: list[sp.Sum] = []  # left empty if they hold arrays
         self.symbols: dict[sp.Symbol, Node] = {}  # theirs, each with its node outside
         self._places: dict[Node, int] = {}
 
-    def add(self, left: Node, right: Node) -> int:
-        """The position of the sum of that product among the results."""
-        for node in (left, right):
+    def add(self, *factors: Node) -> int:
+        """The position among the results of the sum of a weight times two more factors."""
+        for node in factors:
             if self._places.setdefault(node, len(self._places)) == len(self.body.outputs):
                 self.body.outputs.append(node)
-        self.pairs.append((self._places[left], self._places[right]))
-        return len(self.pairs) - 1
+        weight, left, right = (self._places[node] for node in factors)
+        self.terms.append((weight, left, right))
+        return len(self.terms) - 1
+
+    @cached_property
+    def _grams(self) -> dict[int, _Gram]:
+        grams: dict[int, _Gram] = {}
+        for weight, left, right in self.terms:
+            one = grams.setdefault(weight, _Gram())
+            one.left.setdefault(left, len(one.left))
+            one.right.setdefault(right, len(one.right))
+        for one in grams.values():  # one stack of factors serves both sides, if they are alike
+            both = one.left | one.right
+            if len(both) < min(len(one.left), len(one.right)) + 3:
+                one.left = one.right = {factor: place for place, factor in enumerate(both)}
+        for position, (weight, left, right) in enumerate(self.terms):
+            one = grams[weight]
+            one.results.append((position, one.left[left], one.right[right]))
+        return grams
 
     def width(self) -> int:
-        return 4 * len(self.pairs)
+        return 4 * len(self.terms)
 
     @cached_property
     def _quadrature(self) -> Engine:
@@ -98,24 +125,19 @@ class Summation(Operation):
         long = self._is_long(counts)
         known &= long | (np.abs(starts) + counts < 2.0**53)
 
-        values = np.zeros((len(self.pairs), known.size), complex)
-        errors, kinds = np.zeros(values.shape), np.zeros(len(self.pairs), bool)
-
-        def put(rows: np.ndarray, totals: Sequence[tuple[Any, Any]]) -> None:
-            for i, (value, error) in enumerate(totals):
-                values[i, rows], errors[i, rows] = value, error
-                kinds[i] |= value.dtype.kind == "c"
-
+        values = np.zeros((len(self.terms), known.size), complex)
+        errors, kinds = np.zeros(values.shape), np.zeros(len(self.terms), bool)
         for rows, count in self._batches(np.where(known & ~long, counts, 0)):
-            where = rows if rows.size > 1 else rows[0]
-            put(
-                rows, self._summed([arg.at(where) for arg in imports], starts[rows], count, bounded)
-            )
+            point = [arg.at(rows if rows.size > 1 else rows[0]) for arg in imports]
+            summed = self._summed(point, starts[rows], count, bounded, kinds)
+            values[:, rows], errors[:, rows] = summed
         values[:, signed < 0] *= -1
         if (rows := np.flatnonzero(long)).size:
             point = [arg.at(rows) for arg in self._of_symbols(imports)]
             totals, _ = self._quadrature.guarded(point, Tolerance(), {})
-            put(rows, [(total.value, total.reported_error()) for total in totals])
+            for i, total in enumerate(totals):
+                values[i, rows], errors[i, rows] = total.value, total.reported_error()
+                kinds[i] |= total.is_complex
         values[:, ~known] = np.nan
         errors[:, ~known] = np.inf
         return [
@@ -128,20 +150,25 @@ class Summation(Operation):
 
     @cached_property
     def _block(self) -> int:
-        return min(_BLOCK, max(self.body.tape.block_size // _CHUNK, 1) * _CHUNK)
+        return max(self.body.tape.block_size // CHUNK, 1) * CHUNK
 
     def _batches(self, counts: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Points that have one number of terms: as many at a time as fill a block."""
         for count in map(int, np.unique(counts[counts > 0])):
             rows = np.flatnonzero(counts == count)
-            step = self._block // count if 4 * count <= self._block else 1
+            step = self._block // count if 8 * count <= self._block else 1
             for start in range(0, rows.size, step):
                 yield rows[start : start + step], count
 
     def _summed(
-        self, imports: Sequence[Approx], starts: np.ndarray, count: int, bounded: bool
-    ) -> list[tuple[Any, Any]]:
-        """The value and error of each sum, at these points."""
+        self,
+        imports: Sequence[Approx],
+        starts: np.ndarray,
+        count: int,
+        bounded: bool,
+        is_complex: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The value and error of each sum, at these points. It marks those that are complex."""
         if starts.size > 1:
             repeated = np.arange(starts.size).repeat(count)
             imports = [arg.at(repeated) for arg in imports]
@@ -154,11 +181,26 @@ class Summation(Operation):
                 outputs = self.body.tape.guarded([index, *imports], shared)
             else:
                 outputs = list(map(Approx, self._plain([index, *imports])))
-            factors = [_Factor(output, grid.shape) for output in outputs]
             with np.errstate(all="ignore"):
-                blocks.append([factors[i].dot(factors[j], bounded) for i, j in self.pairs])
+                blocks.append(self._block_sums(outputs, (starts.size, grid.shape[1]), bounded))
+        is_complex |= np.array([output.is_complex for output in outputs])[self.terms,].any(axis=1)
         with np.errstate(all="ignore"):
-            return [_joined(parts) for parts in zip(*blocks, strict=True)]
+            return _joined(*zip(*blocks, strict=True))
+
+    def _block_sums(
+        self, outputs: Sequence[Approx], shape: Shape, bounded: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        values = np.empty((len(self.terms), shape[0]), complex)
+        errors = np.empty(values.shape)
+        for weight, one in self._grams.items():
+            left = Factors([outputs[i] for i in one.left], shape)
+            right = (
+                left if one.right is one.left else Factors([outputs[i] for i in one.right], shape)
+            )
+            positions, rows, columns = np.transpose(one.results)
+            found = gram(outputs[weight], left, right, bounded=bounded)
+            values[positions], errors[positions] = (part[:, rows, columns].T for part in found)
+        return values, errors
 
     def _plain(self, args: Sequence[Approx]) -> list[Any]:
         values, overflowed = self.body.tape.plain([arg.value for arg in args])
@@ -181,8 +223,8 @@ class Summation(Operation):
 
         evaluation = self.body.evaluation(imports, decisive)
         members: Sequence[int] = range(int(start), int(stop))
-        totals, depth = [Ball(ball.ZERO)] * len(self.pairs), 0.0
-        most = _MOST_STEPS_IN_MPMATH // (len(self.body.tape.nodes) + 2 * len(self.pairs))
+        totals, depth = [Ball(ball.ZERO)] * len(self.terms), 0.0
+        most = _MOST_STEPS_IN_MPMATH // (len(self.body.tape.nodes) + 2 * len(self.terms))
         quick = doubling_may_do() and len(members) >= _FEWEST_DOUBLED
         if (quick or len(members) > most) and max(-start, stop) < 2**53:
             totals, members = self._doubled(imports, members)
@@ -198,25 +240,26 @@ class Summation(Operation):
 
     def _terms(self, evaluation: Evaluation, member: int) -> Iterator[Ball]:
         factors = self.body.in_mpmath(evaluation, member)
-        for i, j in self.pairs:
-            lost = ball.is_lost(factors[i]) or ball.is_lost(factors[j])
-            yield ball.LOST if lost else factors[i] * factors[j]
+        for weight, left, right in ((factors[i] for i in term) for term in self.terms):
+            lost = any(map(ball.is_lost, (weight, left, right)))
+            yield ball.LOST if lost else weight * left * right
 
     def _doubled(
         self, imports: Sequence[Ball], members: Sequence[int]
     ) -> tuple[list[Ball], list[int]]:
         """The sums in pairs of doubles, without the members that need more, which are listed."""
-        totals, left = [Ball(ball.ZERO)] * len(self.pairs), []
+        totals, left = [Ball(ball.ZERO)] * len(self.terms), []
         point = list(map(doubled.of_ball, imports))
-        for offset in range(0, len(members), self._block // 2):
-            block = members[offset : offset + self._block // 2]
+        size = max(min(self._block // 4, _MOST_DOUBLED_TERMS // len(self.terms)), CHUNK)
+        for offset in range(0, len(members), size):
+            block = members[offset : offset + size]
             index = np.arange(block[0], block[-1] + 1, 1.0)
             factors = self.body.tape.doubled([Doubled(index), *point])
             with np.errstate(all="ignore"):
-                terms = [
-                    doubled.spread(doubled.multiply(factors[i], factors[j]), index.shape)
-                    for i, j in self.pairs
-                ]
+                pairs = {term[:2] for term in self.terms}
+                weighted = {(w, i): doubled.multiply(factors[w], factors[i]) for w, i in pairs}
+                products = (doubled.multiply(weighted[w, i], factors[j]) for w, i, j in self.terms)
+                terms = [doubled.spread(product, index.shape) for product in products]
                 sound = np.all(list(map(_is_sound, terms)), axis=0)
                 kept = terms if sound.all() else [term.at(sound) for term in terms]
                 totals = list(map(_plus, totals, map(doubled.total, kept)))
@@ -235,70 +278,12 @@ def _is_sound(terms: Doubled) -> np.ndarray:
     return finite & (error <= 1e-9 * size.max(where=finite, initial=0.0) + 1e-280)
 
 
-class _Factor:
-    """One side of the terms, with a row for each point."""
-
-    def __init__(self, factor: Approx, shape: tuple[int, ...]) -> None:
-        self.factor, self.shape = factor, shape
-        self.value = self._rows(factor.value)
-
-    def _rows(self, values: Any) -> np.ndarray:
-        return values.reshape(self.shape) if np.ndim(values) else np.full(self.shape, values)
-
-    @cached_property
-    def size(self) -> np.ndarray:
-        return self.value if self.factor.nonnegative else np.abs(self.value)
-
-    @cached_property
-    def slack(self) -> np.ndarray:
-        """Its error, with the rounding of the sum."""
-        share = self.factor.relative + EPS * min(self.shape[1] + 4, _ROUNDINGS)
-        absolute = self.factor.absolute
-        return share * self.size if absolute is None else share * self.size + self._rows(absolute)
-
-    @cached_property
-    def reach(self) -> np.ndarray:
-        absolute = self.factor.absolute
-        return self.size if absolute is None else self.size + self._rows(absolute)
-
-    @cached_property
-    def error(self) -> np.ndarray:
-        return self._rows(self.factor.error())
-
-    @cached_property
-    def is_whole(self) -> bool:
-        if not self.factor.exact or self.factor.is_complex or self.value.flat[-1] % 1:
-            return False
-        return bool((self.value == np.rint(self.value)).all())
-
-    def dot(self, other: "_Factor", bounded: bool) -> tuple[Any, Any]:
-        """Sums of small whole numbers are exact, so that counts can be compared and used."""
-        value = _dot(self.value, other.value)
-        if not bounded:
-            return value, np.zeros(value.shape)
-        if self.is_whole and other.is_whole and np.vecdot(self.size, other.size).max() < 2.0**45:
-            return value, np.zeros(value.shape)
-        error = np.vecdot(self.slack, other.reach) + 2 * SMALLEST * self.shape[1]
-        if not other.factor.exact:
-            error += np.vecdot(self.size, other.error)
-        return value, np.where(np.isfinite(value), error, np.inf)
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a = a.conjugate() if a.dtype.kind == "c" else a  # which vecdot undoes
-    rows, count = a.shape
-    if count <= _CHUNK:
-        return np.vecdot(a, b)
-    whole = count - count % _CHUNK
-    chunks = np.vecdot(*(x[:, :whole].reshape(rows, -1, _CHUNK) for x in (a, b)))
-    total = chunks.sum(axis=1)
-    return total if whole == count else total + np.vecdot(a[:, whole:], b[:, whole:])
-
-
-def _joined(blocks: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
-    if len(blocks) == 1:
-        return blocks[0]
-    values, errors = (np.stack(parts, axis=-1) for parts in zip(*blocks, strict=True))
-    size, error = np.abs(values).sum(axis=-1), errors.sum(axis=-1)
-    exact = (error == 0) & (size < 2.0**52)
-    return values.sum(axis=-1), np.where(exact, 0.0, error + 8 * EPS * size)
+def _joined(values: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> tuple[Any, Any]:
+    """The totals of the blocks."""
+    if len(values) == 1:
+        return values[0], errors[0]
+    parts, error = np.stack(values, axis=-1), np.sum(errors, axis=0)
+    size = np.abs(parts).sum(axis=-1)
+    return parts.sum(axis=-1), np.where(
+        (error == 0) & (size < 2.0**52), 0.0, error + 8 * EPS * size
+    )

@@ -15,7 +15,7 @@ from sympy.functions.elementary.trigonometric import (
 from sympy.logic.boolalg import Boolean
 
 from symcrb.verification.domain import Domain, Point, SymbolRange, exactly
-from symcrb.verification.size_limits import as_rational, is_expandable
+from symcrb.verification.size_limits import as_rational, is_expandable, substituted
 from symcrb.verification.zeros import along, zeros
 
 _MOST_SHARP, _MOST_SMOOTH, _MOST_BRANCHES = 64, 24, 24
@@ -81,7 +81,7 @@ def _at_limits(switch: sp.Expr, expr: sp.Basic) -> set[sp.Expr]:
             tame = [
                 part for part in found if part.has(variable) and part.is_rational_function(variable)
             ]
-            found |= {part.xreplace({variable: end}) for part in tame for end in far}
+            found |= {substituted(part, {variable: end}) for part in tame for end in far}
     return {part for part in found if not part.has(sp.nan, sp.zoo)}
 
 

@@ -1,7 +1,8 @@
 """`verify`: read a claim in whatever form it comes, and hand it on as steps and a domain."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeAlias, TypedDict, Unpack
@@ -10,14 +11,16 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean, BooleanAtom
 
+from symcrb.compiler.kernels.arrays import holds_arrays, symbols_of
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.ranges import range_of
 from symcrb.verification.decision import decide_chain
-from symcrb.verification.domain import Domain, narrowed, read_domain
+from symcrb.verification.domain import narrowed, read_domain
 from symcrb.verification.exact_form import as_typed, standard
 from symcrb.verification.reading.reader import RelationChain
 from symcrb.verification.reading.scope import Namespace
+from symcrb.verification.sizes import ArrayClaim, counts_in, with_short_sums
 from symcrb.verification.step import ClaimStep
 from symcrb.verification.verdict import Verdict
 
@@ -78,13 +81,14 @@ def verify_among(
         if not isinstance(table, Mapping | None):
             raise ModelError(f"{name} must be a dictionary keyed by symbols or their names")
 
-    def read() -> tuple[list[ClaimStep], Domain, list[Boolean]]:
+    def read() -> tuple[Callable[[int], Verdict], list[Boolean]]:
         given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
         known = [c for part in _objects_in([claim, truth, given[-1]]) for c in _range_of(part)]
         # The claim may have a symbol of its own for one that the formula does not hold.
         mine = {symbol.name: symbol for symbol in _symbols_in(given)}
-        known = [c.xreplace({s: mine.get(s.name, s) for s in c.free_symbols}) for c in known]
-        scope = Namespace(_symbols_in([given, known]), ranges or {}, definitions or {})
+        known = [c.xreplace({s: mine.get(s.name, s) for s in symbols_of(c)}) for c in known]
+        arrays = {base for part in _objects_in(given) for base in _arrays_in(part)}
+        scope = Namespace(_symbols_in([given, known]), ranges or {}, definitions or {}, arrays)
         steps = _steps(claim, truth, scope)
         used = set().union(*(step.symbols for step in steps))
         if len(used) > MOST_SYMBOLS:
@@ -92,14 +96,21 @@ def verify_among(
         demands = [_condition(demand, scope) for demand in sp.ordered(set(known) - {sp.true})]
         demands = [demand for demand in demands if demand.free_symbols & used]
         limits = narrowed(_ranges(ranges or {}, scope), demands)
-        condition = sp.And(_condition(assume, scope), *demands)
-        return steps, read_domain(used, limits, condition), demands
+        assumed = _condition(assume, scope)
+        whole = (sp.Eq(count, sp.floor(count)) for count in counts_in(steps))
+        condition = sp.And(assumed, *demands, *whole)
+        if any(holds_arrays(step.entries) for step in steps):
+            return ArrayClaim(steps, limits, condition).decide, demands
+        if holds_arrays(condition):  # it can only be on arrays that the claim does not hold
+            condition = sp.And(*(c for c in sp.And.make_args(condition) if not holds_arrays(c)))
+        domain = read_domain(used, with_short_sums(steps, limits, assumed), condition)
+        return partial(decide_chain, steps, domain), demands
 
     try:
-        steps, domain, demands = TimeLimit.CLAIM.require(read, LimitError)
+        decide, demands = TimeLimit.CLAIM.require(read, LimitError)
     except RecursionError:
         raise LimitError("the claim is nested too deeply for sympy") from None
-    verdict = decide_chain(steps, domain, int(seed))
+    verdict = decide(int(seed))
     note = f"the formula's model sets the range: {', '.join(map(str, demands))}"
     return replace(verdict, notes=(*verdict.notes, note)) if demands else verdict
 
@@ -115,7 +126,11 @@ def _objects_in(given: Any) -> Iterator[Any]:
 
 
 def _symbols_in(given: Any) -> set[sp.Symbol]:
-    return {s for part in _objects_in(given) for s in standard(part, "a claim").free_symbols}
+    return {s for part in _objects_in(given) for s in symbols_of(standard(part, "a claim"))}
+
+
+def _arrays_in(given: Any) -> set[sp.IndexedBase]:
+    return standard(given, "a claim").atoms(sp.IndexedBase)
 
 
 def _range_of(given: Any) -> list[Boolean]:

@@ -17,14 +17,19 @@ from symcrb.verification.exact_form import RoundedDecimal
 from symcrb.verification.proof import proves
 from symcrb.verification.search import CounterexampleSearch
 from symcrb.verification.step import ClaimStep
-from symcrb.verification.verdict import Verdict, describe_point
+from symcrb.verification.verdict import Status, Verdict, describe_point
 
 
-def decide_chain(steps: Sequence[ClaimStep], domain: Domain, seed: int) -> Verdict:
-    """The first step that is refuted, or else the first that is undecided, speaks for the chain."""
+def decide_chain(
+    steps: Sequence[ClaimStep], domain: Domain, seed: int, briefly: bool = False
+) -> Verdict:
+    """The first step that is refuted, or else the first that is undecided, speaks for the chain.
+
+    `briefly` is for a variant of a claim that has been searched: it tries ordinary points alone.
+    """
     verdicts = []
     for number, step in enumerate(steps, start=int(not steps[0].against_truth)):
-        verdict = replace(_decide(step, domain, seed), reading=tuple(steps))
+        verdict = replace(_decide(step, domain, seed, briefly), reading=tuple(steps))
         if len(steps) == 1:
             return verdict
         if not verdict:
@@ -37,7 +42,7 @@ def decide_chain(steps: Sequence[ClaimStep], domain: Domain, seed: int) -> Verdi
     return replace(weakest, reason=f"every step holds; {weakest.reason}") if weakest else weakest
 
 
-def _decide(declared: ClaimStep, domain: Domain, seed: int) -> Verdict:
+def _decide(declared: ClaimStep, domain: Domain, seed: int, briefly: bool) -> Verdict:
     step = declared.substituted(domain.rule)
     if step.left.shape != step.right.shape:
         return _transposed(step, domain, seed)
@@ -48,6 +53,9 @@ def _decide(declared: ClaimStep, domain: Domain, seed: int) -> Verdict:
     except ModelError as reason:
         return _proved() if proves(step) else Verdict("undecided", str(reason))
     search.try_ordinary_points()
+    if briefly and search.failure is None:
+        status: Status = "agrees" if search.agreed else "undecided"
+        return Verdict(status, "ordinary points were compared", points=len(search.agreed))
     # A claim that is nowhere defined is not proved. An inequality is searched in full first,
     # since its proof leans on what sympy infers about signs.
     early = bool(search.agreed) and step.relation == "="

@@ -59,8 +59,12 @@ def _plain(value: Any) -> Any:
         if isinstance(entry.args[0], sp.MatrixSymbol | sp.IndexedBase) and all(
             index.is_Integer for index in entry.args[1:]
         ):
-            named[entry] = sp.Symbol("_".join(map(str, entry.args)), **entry.args[0].assumptions0)
+            named[entry] = entry_symbol(entry)
     return value.xreplace(named)
+
+
+def entry_symbol(entry: sp.Indexed | MatrixElement) -> sp.Symbol:
+    return sp.Symbol("_".join(map(str, entry.args)), **entry.args[0].assumptions0)
 
 
 class RoundedDecimal(sp.Symbol):

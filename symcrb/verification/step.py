@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy as sp
 
+from symcrb.compiler.kernels.arrays import symbols_of
 from symcrb.errors import LimitError, ModelError
 from symcrb.verification.exact_form import RoundedDecimal
 from symcrb.verification.size_limits import substituted
@@ -62,7 +63,7 @@ class ClaimStep:
 
     @property
     def symbols(self) -> set[sp.Symbol]:
-        return {s for s in self.entries.free_symbols if not isinstance(s, RoundedDecimal)}
+        return {s for s in symbols_of(self.entries) if not isinstance(s, RoundedDecimal)}
 
     @cached_property
     def has_integrals(self) -> bool:

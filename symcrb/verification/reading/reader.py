@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import reduce
@@ -12,11 +13,12 @@ import sympy as sp
 from lark import Token, Tree
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.verification.exact_form import read_number
+from symcrb.verification.exact_form import entry_symbol, read_number
 from symcrb.verification.reading import arithmetic, functions
 from symcrb.verification.reading.arithmetic import is_matrix, operand
+from symcrb.verification.reading.grammar import parse
 from symcrb.verification.reading.latex import key_of
-from symcrb.verification.reading.tokens import MOST_NESTING, RELATIONS
+from symcrb.verification.reading.tokens import MOST_NESTING, RELATIONS, tokens_of
 from symcrb.verification.size_limits import build, substituted
 
 _FENCES = {"vert": sp.Abs, "floor": sp.floor, "ceil": sp.ceiling}
@@ -25,6 +27,8 @@ _FENCES = {"vert": sp.Abs, "floor": sp.floor, "ceil": sp.ceiling}
 class DeclaredNames(Protocol):
     def is_declared(self, name: str) -> bool: ...
     def meaning(self, name: str) -> Any: ...
+    def is_array(self, name: str) -> bool: ...
+    def array(self, name: str) -> sp.IndexedBase: ...
 
 
 class RelationChain(NamedTuple):
@@ -52,6 +56,31 @@ class ClaimReader:
 
     def meaning(self, name: str) -> Any:
         return self.bound[key_of(name)] if key_of(name) in self.bound else self.scope.meaning(name)
+
+    def entry(self, array: str, indices: Iterable[Any]) -> sp.Expr:
+        entry = self.scope.array(array)[tuple(map(self.read, indices))]
+        return entry_symbol(entry) if all(index.is_Integer for index in entry.indices) else entry
+
+    def takes_indices(self, name: str, indices: Iterable[Any]) -> bool:
+        """A known array does, and so does any symbol that is given the index of a sum."""
+        if key_of(name) in self.bound or not self.scope.is_declared(name):
+            return False
+        variables = (self.bound.get(key_of(name_of(index))) for index in indices)
+        return self.scope.is_array(name) or any(v is not None and v.is_integer for v in variables)
+
+    def _subscripted(self, name: str) -> sp.Expr | None:
+        """An entry that is written as `t_k`, `X_{k,2}`, `X_{kj}` or `t_{k+1}`."""
+        for mark in re.finditer("_", name):
+            array, rest = name[: mark.start()], re.sub(r"^\s*\{(.*)\}$", r"\1", name[mark.end() :])
+            if not self.scope.is_declared(array):
+                continue
+            parts = re.split("[,_]", rest)
+            if len(parts) == 1 and rest.isalnum() and not (rest.isdigit() or self.knows(rest)):
+                parts = list(rest)
+            indices = [parse(tokens_of(part, self.knows)) for part in parts]
+            if self.takes_indices(array, indices):
+                return self.entry(array, indices)
+        return None
 
     def binding(self, name: str, **assumptions: bool) -> tuple[ClaimReader, sp.Symbol]:
         variable = sp.Dummy(key_of(name), **assumptions)
@@ -107,6 +136,8 @@ class ClaimReader:
         return read_number(str(numeral))
 
     def _name(self, name: Token) -> Any:
+        if not self.knows(name) and (entry := self._subscripted(str(name))) is not None:
+            return entry
         if isinstance(meaning := self.meaning(str(name)), sp.Lambda):
             raise ModelError(f"{name} is a function: give its arguments, in brackets")
         return meaning
@@ -190,9 +221,19 @@ class Row:
             degree = self.reader.read(atom.children[0])
             atom, *scripts = self.rest.popleft().children
             return self._scripted(arithmetic.power(self.reader.read(atom), 1 / degree), scripts)
+        if atom.data == "name" and not scripts and (indices := self._indices(atom.children[0])):
+            entry = self.reader.entry(str(atom.children[0]), indices)
+            return self._scripted(entry, self.rest.popleft().children[1:])
         if atom.data == "name" and self._is_call(name := str(atom.children[0]), scripts):
             return self._call(name, scripts)
         return self._scripted(self.reader.read(atom), scripts)
+
+    def _indices(self, name: str) -> list[Any]:
+        """What the square brackets after an array hold."""
+        inside = (
+            self._bracketed() if self.rest and self.rest[0].children[0].data == "square" else None
+        )
+        return inside if inside and self.reader.takes_indices(name, inside) else []
 
     def _bracketed(self) -> list[Any] | None:
         """What the next factor holds, if it is in brackets."""
@@ -280,7 +321,8 @@ class Row:
         is_start = _kind(start) == "chain" and start.children[1:2] == ["="]
         if not (is_start and self.rest and (name := name_of(start.children[0]))):
             raise ModelError(r"write a sum as \sum_{k=0}^{n} and then its term")
-        if self.reader.knows(name):
+        is_index = self.reader.scope.is_declared(name) and self.reader.meaning(name).is_integer
+        if self.reader.knows(name) and (key_of(name) in self.reader.bound or not is_index):
             raise ModelError(f"{name} is declared, so a sum cannot run over it: use another letter")
         inner, variable = self.reader.binding(name, integer=True)
         term = reduce(arithmetic.times, Row(inner, self.rest).factors())

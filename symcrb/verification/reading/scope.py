@@ -11,7 +11,7 @@ from sympy.core.function import AppliedUndef
 
 from symcrb.compiler.kernels.binding import by_name
 from symcrb.errors import ModelError, SymcrbError
-from symcrb.verification.exact_form import RoundedDecimal, standard
+from symcrb.verification.exact_form import RoundedDecimal, entry_symbol, standard
 from symcrb.verification.reading.functions import CONSTANTS, FUNCTIONS
 from symcrb.verification.reading.grammar import parse
 from symcrb.verification.reading.latex import key_of
@@ -28,8 +28,13 @@ class Namespace:
     """A name in `ranges` that is otherwise unknown declares a real symbol."""
 
     def __init__(
-        self, symbols: Iterable[sp.Symbol], ranged: Iterable[Any], definitions: Mapping[Any, Any]
+        self,
+        symbols: Iterable[sp.Symbol],
+        ranged: Iterable[Any],
+        definitions: Mapping[Any, Any],
+        arrays: Iterable[sp.IndexedBase] = (),
     ) -> None:
+        self._arrays = {array.label: array for array in arrays}
         self._symbols = by_name(s for s in set(symbols) if not isinstance(s, RoundedDecimal))
         self._definitions: dict[str, tuple[list[str], Any]] = {}
         self._defined: dict[str, Any] = {}
@@ -56,8 +61,19 @@ class Namespace:
     def is_declared(self, name: str) -> bool:
         return key_of(name) in self._spellings
 
+    def is_array(self, name: str) -> bool:
+        return self.is_declared(name) and self._symbols.get(self._spelling(name)) in self._arrays
+
+    def array(self, name: str) -> sp.IndexedBase:
+        """A symbol is an array once it has an index."""
+        if not isinstance(label := self.meaning(name), sp.Symbol):
+            raise ModelError(f"{name} is not an array, so it takes no index")
+        return self._arrays.setdefault(label, sp.IndexedBase(label))
+
     def symbol(self, key: Any) -> sp.Symbol:
         """The symbol that a key of `ranges` stands for."""
+        if isinstance(key, sp.Indexed):  # one entry, or all of them
+            key = entry_symbol(key) if all(i.is_Integer for i in key.indices) else key.base
         name = self._spelling(getattr(key, "name", str(key)))
         if name in self._definitions:
             raise ModelError(

@@ -17,12 +17,14 @@ from symcrb.compiler.kernels import bind, unboxed
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError, RegularityError
 from symcrb.model.constants import value_of
+from symcrb.model.criterion import InformationCriterion
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint
 from symcrb.model.sample import arrays_in
 from symcrb.model.scalar import Scalar
 from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
+from symcrb.moments.criterion import closed_regions
 from symcrb.moments.declared.exact import outward
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
@@ -42,8 +44,8 @@ _MOST_KEPT = 64  # events and bounds, with what has been derived of them
 
 
 class DeclaredSource:
-    function: Any = None  # a rule with no regions: a Python function, or a criterion's fits
-    criterion: Any = None
+    function: Callable[..., Any] | None = None  # the rule, if it is one
+    criterion: InformationCriterion | None = None
     params: Sequence[sp.Symbol]
     observations: Sequence[sp.Symbol]
     vector_names = frozenset[str]()
@@ -100,7 +102,7 @@ class DeclaredSource:
         """In the model's own symbols. There are none if the rule has no formula."""
         if self.criterion is not None:
             with suppress(NoFormulaError):
-                return list(self.criterion.regions().items())
+                return list(closed_regions(self.criterion, self.names).items())
         return [(support, self._fixed(support, region)) for support, region in self.written_cells]
 
     @cached_property

@@ -172,3 +172,11 @@ def test_a_null_value_other_than_zero():
 def test_bad_input(declare, cause):
     with pytest.raises(sc.ModelError, match=cause):
         declare()
+
+
+def test_one_bit_against_a_dither_that_is_seen():
+    def information(t):
+        return np.exp(3 * norm.logpdf(t) - norm.logcdf(t) - norm.logsf(t))
+
+    w = stats.Normal("w", 0, 1)
+    close(fim([w, sp.sign(y - w)], [mu], {"mu": 0}), [[integrate.quad(information, -9, 9)[0]]])

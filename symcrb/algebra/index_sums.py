@@ -1,6 +1,6 @@
 """Sums of a known term over the members of a sample, k = 0..n-1."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import sympy as sp
@@ -43,11 +43,12 @@ def index_sum(
     size: sp.Expr,
     outside: Collection[sp.Symbol] = (),
     divisors: set[sp.Expr] | None = None,
+    finish: Callable[[sp.Expr], sp.Expr] = lambda total: total,
 ) -> sp.Expr:
     """With other sums, and the symbols in `outside`, taken out so far as they can be.
 
     Polynomials close. So do geometric and trigonometric sums, if there are `divisors` to collect
-    what must then not be zero.
+    what must then not be zero. `finish` has each sum, without its constant factor.
     """
     if index not in term.free_symbols:
         return size * term
@@ -63,7 +64,7 @@ def index_sum(
         total = closed_sum(rest, index, size, divisors)
         if total is None:
             total = IndexSum(_unshadowed(rest.xreplace(back), index), (index, 0, size - 1))
-        parts.append((scale * total).xreplace(back))
+        parts.append(scale.xreplace(back) * finish(total.xreplace(back)))
     return sp.Add(*parts)
 
 

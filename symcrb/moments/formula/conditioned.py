@@ -28,6 +28,7 @@ from symcrb.moments.formula.own import OwnUnknowns, eliminated
 from symcrb.moments.formula.quadratic import degree
 
 T = TypeVar("T")
+Rewrite = Callable[[Any], Any]
 _SECONDS_AN_ENTRY = 0.1  # of the observations, added to the hurried limit
 _SAMPLE_REDUCERS = (sums.reduce_to_total, reduce_to_counts, sums.reduce_to_members)
 
@@ -54,7 +55,7 @@ class Conditioned(Law):
         self.closed, self.pinned = closed, pinned
         self._reduced, self._moment = kept(self._reduce), kept(self._derive_moment)
         self._information = kept(self._derive_information)
-        self._used: list[tuple[Law, dict[sp.Symbol, sp.Expr]]] = []
+        self._used: list[tuple[Law, Rewrite]] = []
         self._provisos: set[Boolean] = set()
         observed = {symbol for observation in observations for symbol in observation.symbols}
         samples = [o for o in self.observations if isinstance(o, Repeated)]
@@ -62,13 +63,13 @@ class Conditioned(Law):
             sample: Members(sample, closed, observed) for sample in samples
         }
         self._owners, self._own = [s for s in samples if s.own], kept(self._derive_own)
-        law, _, definitions = self._in_time(lambda: self._reduced(self._involved(), ()))
-        self.log_probability = law.log_probability.xreplace(definitions)
-        self.possible = law.possible.xreplace(definitions)
+        law, _, restore = self._in_time(lambda: self._reduced(self._involved(), ()))
+        self.log_probability = restore(law.log_probability)
+        self.possible = restore(law.possible)
 
     @property
     def provisos(self) -> set[Boolean]:
-        inner = (p.xreplace(definitions) for law, definitions in self._used for p in law.provisos)
+        inner = (restore(p) for law, restore in self._used for p in law.provisos)
         summed = (members.provisos for members in self._members.values())
         return self._provisos.union(inner, *summed) - {sp.true}
 
@@ -156,7 +157,7 @@ class Conditioned(Law):
         """One observation, or one of these members, with no condition."""
         alone = Conditioned([law], sp.true, self.closed, pinned)
         if members is None:
-            self._used.append((alone, {}))
+            self._used.append((alone, lambda expr: expr))
         else:
             members.laws.append(alone)
         return alone
@@ -173,8 +174,8 @@ class Conditioned(Law):
 
         def derive() -> sp.Expr:
             awkward = tuple(sp.ordered({g for g in statistics if not self._is_plain(g)}))
-            law, rewrite, definitions = self._reduced(self._involved(*statistics), awkward)
-            return getattr(law, name)(*map(rewrite, statistics)).xreplace(definitions)
+            law, rewrite, restore = self._reduced(self._involved(*statistics), awkward)
+            return restore(getattr(law, name)(*map(rewrite, statistics)))
 
         return self._in_time(derive, *statistics)
 
@@ -189,7 +190,9 @@ class Conditioned(Law):
 
     def _involved(self, *statistics: sp.Expr) -> tuple[Observation, ...]:
         used = sp.Tuple(self.condition, *statistics).free_symbols
-        return tuple(o for o in self.observations if used.intersection(o.symbols))
+        involved = (o for o in self.observations if used.intersection(o.symbols))
+        # What is censored is averaged over first, since its cuts may move with the others.
+        return tuple(sorted(involved, key=lambda o: o.is_whole))
 
     def _is_plain(self, statistic: sp.Expr) -> bool:
         """Whether the reduction that the condition needs serves this statistic too."""
@@ -208,12 +211,18 @@ class Conditioned(Law):
 
     def _reduce(
         self, observations: Sequence[Observation], statistics: tuple[sp.Expr, ...]
-    ) -> tuple[Law, Callable[[Any], Any], dict[sp.Symbol, sp.Expr]]:
+    ) -> tuple[Law, Rewrite, Rewrite]:
+        """The law; how to put a statistic in its variables; and how to undo its short names."""
         reductions: list[Reduction] = []
 
         def rewrite(expr: Any) -> Any:
             for reduction in reductions:
                 expr = reduction.rewrite(expr)
+            return expr
+
+        def restore(expr: Any) -> Any:
+            for reduction in reversed(reductions):
+                expr = expr.xreplace(reduction.definitions)
             return expr
 
         normals: list[Observation] = []
@@ -251,12 +260,9 @@ class Conditioned(Law):
         residuals = [law for reduction in reversed(reductions) for law in reduction.residuals]
         outermost = joint_law(variables, rewrite(self.condition), self.closed)
         law = Composition([*innermost, *residuals, outermost])
-        definitions: dict[sp.Symbol, sp.Expr] = {}
-        for reduction in reductions:
-            definitions |= {k: v.xreplace(definitions) for k, v in reduction.definitions.items()}
-        self._used.append((law, definitions))
-        self.assume(p.xreplace(definitions) for r in reductions for p in r.provisos)
-        return law, rewrite, definitions
+        self._used.append((law, restore))
+        self.assume(restore(p) for reduction in reductions for p in reduction.provisos)
+        return law, rewrite, restore
 
     def _only_summed(self, sample: Repeated, statistics: Sequence[sp.Expr]) -> bool:
         ignored = not sums.sums_of(sample, self.condition)

@@ -4,7 +4,7 @@ Vectors and matrices here are those of the generic member, so an inner product i
 members as well as over the coordinates.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy as sp
@@ -41,6 +41,8 @@ class MemberSpace:
         self.symbols: list[sp.Symbol] = []
         self.places: dict[Members, range] = {}
         self.mean, self.cov = sp.zeros(0, 1), sp.zeros(0, 0)
+        self.definitions: dict[sp.Symbol, sp.Expr] = {}  # it grows as moments are derived
+        self._names: dict[tuple[sp.Expr, bool], sp.Symbol] = {}
         for members in samples:
             copy, start = members.sample.copy, len(self.symbols)
             mean, cov = _moments(copy)
@@ -55,24 +57,32 @@ class MemberSpace:
     def is_plain(self, expr: sp.Basic) -> bool:
         return isinstance(expr, sp.Expr) and degree(expr, set(self.sums_in(expr))) <= 1
 
-    def total(self, entries: Mapping[int, sp.Expr]) -> sp.Expr:
+    def named(self, value: sp.Expr, positive: bool = False) -> sp.Expr:
+        """Short names keep sympy's work small, and the index out of it."""
+        if value.is_Symbol or value.is_Number:
+            return value
+        fresh = sp.Dummy(real=True, positive=positive or None)
+        name = self._names.setdefault((value, positive), fresh)
+        self.definitions[name] = value.xreplace(self.definitions)
+        return name
+
+    def _summed(self, members: Members, term: sp.Expr) -> sp.Expr:
+        return members.total(cleaned(term), self.named)
+
+    def total(self, entries: Sequence[sp.Expr]) -> sp.Expr:
         """Of one term for each coordinate."""
-        return sp.Add(
-            *(
-                members.total(cleaned(sp.Add(*(entries.get(i, 0) for i in place))))
-                for members, place in self.places.items()
-            )
-        )
+        places = self.places.items()
+        return sp.Add(*(self._summed(m, sp.Add(*(entries[i] for i in at))) for m, at in places))
 
     def dot(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
         parts = (
-            members.total(cleaned(product(left[list(at), :].T, right[list(at), :])[0]))
+            self._summed(members, product(left[list(at), :].T, right[list(at), :])[0])
             for members, at in self.places.items()
         )
         return sp.Add(*parts)
 
     def trace(self, left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
-        return self.total(dict(enumerate(product(left, right).diagonal())))
+        return self.total(product(left, right).diagonal())
 
     def body(self, node: SampleSum) -> sp.Expr:
         """In the function of the member that is normal."""
@@ -90,7 +100,7 @@ class MemberSpace:
         level, slope, bend = parts.pop(sp.S.One, sp.S.Zero), sp.zeros(size, 1), sp.zeros(size)
         for node, weight in parts.items():
             constant, gradient, hessian = quadratic(self.body(node), self.symbols, centre)
-            level += weight * self.samples[node.symbols].total(cleaned(constant))
+            level += weight * self._summed(self.samples[node.symbols], constant)
             slope, bend = slope + weight * gradient.applyfunc(cleaned), bend + weight * hessian
         return Quadratic(level, slope, bend)
 
@@ -124,92 +134,81 @@ class IndexedNormals:
         self.blocks: list[NoiseBlock] = []
         self.variables: list[Variable] = []
         self.divisors: set[sp.Expr] = set()
-        self._names: dict[sp.Expr, sp.Symbol] = {}
         self._linear: list[tuple[sp.Symbol, sp.Expr, sp.Expr]] = []  # each with its two moments
         self._energies: list[tuple[Quadratic, sp.Matrix, sp.Expr]] = []  # with offset and value
         self._known: dict[sp.Expr, sp.Expr] = {}
         exprs = sp.Tuple(condition, *(g for g in statistics if not space.is_plain(g)))
         sums = space.sums_in(exprs)
-        others = set(samples[0].observed).difference(space.symbols)
+        self._observed = set(samples[0].observed)
+        others = self._observed.difference(space.symbols)
         if len(sums) > _MOST_FORMS or any(node.has_xfree(others) for node in sums):
             raise NoFormulaError("the region takes too many sums, or ties them to other variables")
         self._squared = {n.symbols for n in sums if degree(space.body(n), set(n.symbols)) == 2}
-        for node in (node for node in sums if node.symbols not in self._squared):
-            self._known[node] = self._add_linear(node)
-        for form in self._energy_forms(exprs):
-            self._known[form] = self._add_energy(form)
+        found: dict[sp.Expr, sp.Expr] = {}
+        self._with_forms(exprs, lambda form: found.setdefault(form, form))
+        for form in sp.ordered(found):
+            squared = space.sums_in(form)[0].symbols in self._squared
+            self._known[form] = self._add_energy(form) if squared else self._add_linear(form)
 
     @property
     def vector(self) -> list[Gaussian]:
         if not self._linear:
             return []
         symbols, means, variances = zip(*self._linear, strict=True)
-        mean = sp.ImmutableMatrix([self._named(level) for level in means])
-        cov = sp.diag(*(self._named(v, positive=True) for v in variances)).as_immutable()
+        mean = sp.ImmutableMatrix([self.space.named(level) for level in means])
+        cov = sp.diag(*(self.space.named(v, positive=True) for v in variances)).as_immutable()
         return [Gaussian("z", symbols, mean, cov)]
 
     @property
     def reduction(self) -> Reduction:
-        """Ask for `vector` first, which adds to the definitions."""
         copies = [sp.S.One] * len(self.space.symbols)
         law = _MembersLaw(self.space, self.centre, self.free, copies, self.updates, self.blocks)
         provisos = [sp.Ne(divisor, 0, evaluate=False) for divisor in self.divisors]
-        definitions = {name: value for value, name in self._names.items()}
-        return Reduction(self.variables, [law], self._rewrite, definitions, provisos)
+        return Reduction(self.variables, [law], self._rewrite, self.space.definitions, provisos)
 
     def _rewrite(self, expr: Any) -> Any:
         if self.space.is_plain(expr):
             return expr
-        return self._with_energies(expr, self._known.__getitem__).xreplace(self._known)
+        return self._with_forms(expr, self._known.__getitem__)
 
-    def _named(self, value: sp.Expr, **facts: bool) -> sp.Expr:
-        """Short names keep sympy's work small, and the index out of it."""
-        if value.is_Atom:
-            return value
-        return self._names.setdefault(value, sp.Dummy(real=True, **facts))
-
-    def _add_linear(self, node: SampleSum) -> sp.Expr:
-        """By Gram and Schmidt. It returns the sum in terms of the new variables."""
+    def _add_linear(self, form: sp.Expr) -> sp.Expr:
+        """By Gram and Schmidt. It returns the form in terms of the new variables."""
         space = self.space
-        level, direction, _ = space.expand(node, space.mean)
+        level, direction, _ = space.expand(form, space.mean)
         pull, known = product(space.cov, direction), sp.S.Zero
         variance = space.dot(direction, pull)
         for (z, mean, spread), (_, earlier) in zip(self._linear, self.updates, strict=True):
             share = cleaned(space.dot(direction, earlier) / spread)
             pull, level = pull - share * earlier, level - share * mean
-            variance, known = variance - share**2 * spread, known + self._named(share) * z
+            variance, known = variance - share**2 * spread, known + self.space.named(share) * z
         level, variance = cleaned(level), cleaned(variance)
         if variance == 0:
-            return known + self._named(level)
+            return known + self.space.named(level)
         z = sp.Dummy("z", real=True)
         self._linear.append((z, level, variance))
         self.updates.append((-1 / variance, pull))
-        self.centre = self.centre + pull * (z - self._named(level)) / variance
-        self.divisors |= factors(variance)
+        self.centre = self.centre + pull * (z - self.space.named(level)) / variance
+        self.divisors |= factors(variance.xreplace(space.definitions))
         return known + z
 
-    def _energy_forms(self, exprs: sp.Tuple) -> Iterator[sp.Expr]:
-        found: dict[sp.Expr, sp.Expr] = {}
-        self._with_energies(exprs, lambda form: found.setdefault(form, form))
-        return sp.ordered(found)
+    def _with_forms(self, expr: Any, change: Callable[[sp.Expr], sp.Expr]) -> Any:
+        """Change each largest combination of sums, with those of energies apart from the rest."""
+        sums = set(self.space.sums_in(expr))
+        energies = {node for node in sums if node.symbols in self._squared}
 
-    def _with_energies(self, expr: Any, change: Any) -> Any:
-        """Change each largest combination of the sums of the samples whose squares are summed."""
-        sums = {node for node in self.space.sums_in(expr) if node.symbols in self._squared}
-        observed = set(next(iter(self.space.places)).observed)
-
-        def is_form(node: sp.Basic) -> bool:
-            outer = node.xreplace(dict.fromkeys(sums, sp.S.One))
-            return degree(node, sums) == 1 and not outer.has_xfree(observed)
+        def is_form(node: sp.Basic, among: set[SampleSum]) -> bool:
+            outer = node.xreplace(dict.fromkeys(among, sp.Dummy()))
+            return degree(node, among) == 1 and not outer.has_xfree(self._observed)
 
         def visit(node: Any) -> Any:
             if not node.has_xfree(sums):
                 return node
             if isinstance(node, sp.Rel):
                 return node.func(visit(node.lhs - node.rhs), 0)
-            if node.is_Add and len(plain := list(filter(is_form, node.args))) > 1:
-                rest = (visit(part) for part in node.args if part not in plain)
-                return sp.Add(change(sp.Add(*plain)), *rest)
+            for among in (energies, sums - energies) if node.is_Add else ():
+                if len(plain := [part for part in node.args if is_form(part, among)]) > 1:
+                    rest = sp.Add(*(part for part in node.args if part not in plain))
+                    return change(sp.Add(*plain)) + visit(rest)
             return change(node) if node in sums else node.func(*map(visit, node.args))
 
         return visit(expr)
@@ -241,7 +240,7 @@ class IndexedNormals:
             raise uneven
         if not _agree(gradient, product(hessian, offset)):
             raise uneven
-        rank = space.total(dict(enumerate((whitened / weight).diagonal())))
+        rank = space.total((whitened / weight).diagonal()).xreplace(space.definitions)
         noncentrality = cleaned(space.dot(gradient, offset) / (2 * weight))
         variable, block = _squared_length(cov, offset, noncentrality, rank)
         self.variables.insert(0, variable)

@@ -1,6 +1,6 @@
 """From a formula for a sample's generic member to its total over the members."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 
 import sympy as sp
@@ -48,14 +48,20 @@ class Members:
         self.observed, self.laws = observed, list[Law]()  # those that were derived for one member
         self._divisors = set[sp.Expr]() if closed else None
 
-    def total(self, term: sp.Expr) -> sp.Expr:
+    def total(self, term: sp.Expr, name: Callable[[sp.Expr], sp.Expr] = lambda e: e) -> sp.Expr:
+        """Each sum that is more than a product goes by its `name`."""
         if self.index not in (symbols := term.free_symbols):
             return self.size * term
         outside = [s for s in symbols if s.is_Dummy or s in self.observed]
-        total = index_sum(term, self.index, self.size, outside, self._divisors)
-        if not self._special_members:
-            return total
-        return total.xreplace({node: self._continued(node) for node in total.atoms(IndexSum)})
+
+        def finished(total: sp.Expr) -> sp.Expr:
+            if total.has(*outside):
+                return self._continued(total)
+            if isinstance(total, IndexSum):
+                return name(self._continued(total))
+            return sp.Mul(*(name(f) if f.has(sp.Add) else f for f in sp.Mul.make_args(total)))
+
+        return index_sum(term, self.index, self.size, outside, self._divisors, finished)
 
     @property
     def provisos(self) -> set[Boolean]:
@@ -86,8 +92,10 @@ class Members:
                     yield divisor, entry, (-line[0] / line[1]).xreplace(back)
                     break
 
-    def _continued(self, total: IndexSum) -> sp.Expr:
+    def _continued(self, total: sp.Expr) -> sp.Expr:
         """With the term's limit at the members where it is 0/0."""
+        if not (isinstance(total, IndexSum) and self._special_members):
+            return total
         term, cases = total.function, []
         for divisor, entry, root in self._special_members:
             if divisor not in divisors(term):

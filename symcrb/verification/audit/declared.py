@@ -236,7 +236,7 @@ class Declared(Subject):
             draws = self._judged(values, observed, scores)._replace(blur=blur)
             for name, tell in told.items():
                 extra = tell(observed[name][:, 0], partial(self._cell_with, values, observed, name))
-                draws = draws._replace(scores=scores + extra, blind_scores=scores)
+                draws = draws._replace(scores=draws.scores + extra, blind_scores=draws.scores)
             yield draws
 
     def _cell_with(
@@ -257,7 +257,10 @@ class Declared(Subject):
 
         def draw(uniform: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
             observed, scores = sample(uniform)
-            return observed, np.sum(scores[: len(self.seen)], axis=0)
+            total = np.zeros((len(uniform), max(each.shape[1] for each in scores)))
+            for each in scores[: len(self.seen)]:
+                total[:, : each.shape[1]] += each
+            return observed, total
 
         return draw, width
 
@@ -265,8 +268,10 @@ class Declared(Subject):
     def _fits(self) -> list[Fit]:
         model, terms = self.source.model, []
         for each, as_read in zip(self.seen, model.free, strict=True):
-            if isinstance(each.law, PartlySeen):
-                raise Unauditable("the audit fits a criterion only to data that are seen whole")
+            if isinstance(each.law, PartlySeen) or each.own:
+                raise Unauditable(
+                    "the audit fits no criterion to censored data, or to members' own unknowns"
+                )
             demands = (
                 c for c, _ in as_read.single.constraints if c.has(*model.params, *model.nuisance)
             )
@@ -320,7 +325,9 @@ class Declared(Subject):
             if len(set(supports)) < len(supports):
                 numbers = np.array([supports[:i].count(s) for i, s in enumerate(supports)])[cell]
 
+        scores, own = np.hsplit(scores, [len(self.unknowns)])
         draws = WeightedDraws(np.full(count, 1 / count), selected, scores, None, numbers=numbers)
+        draws = draws._replace(own_scores=own if own.size else None)
         estimates = None if self.estimator is None else np.zeros(selected.shape)
         if self.estimator and self.estimator.function:
             function = BatchFunction(

@@ -1,5 +1,6 @@
 """Ordinary values for the arrays that the user left out."""
 
+import math
 import zlib
 
 import numpy as np
@@ -7,7 +8,7 @@ import sympy as sp
 
 from symcrb.compiler.kernels.arrays import ArrayShape
 from symcrb.verification.audit.arrays import evaluator
-from symcrb.verification.audit.subject import Unauditable, Values
+from symcrb.verification.audit.subject import MOST_NUMBERS, Unauditable, Values
 
 
 def drawn(symbol: sp.Symbol, shape: ArrayShape, values: Values) -> np.ndarray:
@@ -18,6 +19,8 @@ def drawn(symbol: sp.Symbol, shape: ArrayShape, values: Values) -> np.ndarray:
         )
     value, chance = evaluator(values), np.random.default_rng(zlib.crc32(symbol.name.encode()))
     lengths = [a.least if a.length is None else max(int(value(a.length)), 1) for a in shape.axes]
+    if math.prod(lengths) > MOST_NUMBERS:
+        raise Unauditable(f"{symbol} would have too many entries to sample")
     if symbol.is_integer:
         return chance.integers(1, 6, lengths).astype(float)
     if symbol.is_complex and not symbol.is_real:

@@ -1,6 +1,6 @@
 """The density and the score of one declared random variable or Gaussian vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from symcrb.verification.audit.subject import Unauditable, Values
 
 # From uniform numbers (draws, copies, dimensions): observations by name, and their scores.
 Sampler = Callable[[np.ndarray], tuple[dict[str, np.ndarray], np.ndarray]]
+Nudged = Mapping[sp.Indexed, sp.Expr]  # a member's own unknown, plus symbols to differentiate in
 _SAMPLER_PANELS = 400
 
 
@@ -25,7 +26,7 @@ class ScalarLaw:
 
     dimensions = 1
 
-    def __init__(self, variable: Any, domain: Any, unknowns: Sequence[str]) -> None:
+    def __init__(self, variable: Any, domain: Any, unknowns: Sequence[str], nudged: Nudged) -> None:
         self.name, self.domain, self.names = variable.name, domain, [variable.name]
         law, x = variable.pspace.distribution, sp.Symbol(variable.name, real=True)
         if domain.table and hasattr(law, "dict"):
@@ -33,7 +34,7 @@ class ScalarLaw:
             density = sp.Piecewise(*((mass, sp.Eq(x, at)) for at, mass in masses), (0, True))
         else:
             density = law.pmf(x) if hasattr(law, "pmf") else law.pdf(x)
-        self.log_density = logarithm(in_real_symbols(density))
+        self.log_density = logarithm(_with_nudges(density, nudged))
         self.declared, self.exprs = list(law.args), [self.log_density]
         self.unknowns = [sp.Symbol(name, real=True) for name in unknowns]
         self.score = [self.log_density.diff(unknown) for unknown in self.unknowns]
@@ -120,12 +121,15 @@ class ScalarLaw:
 class VectorLaw:
     """A Gaussian vector, or a complex normal scalar as a vector of one entry."""
 
-    def __init__(self, vector: Any, unknowns: Sequence[str]) -> None:
+    def __init__(self, vector: Any, unknowns: Sequence[str], nudged: Nudged) -> None:
         if isinstance(vector, ComplexNormal):
             self.names = [vector.name]
             self.mean, self.cov = (sp.ImmutableMatrix([x]) for x in (vector.mean, vector.variance))
         else:
             self.names, self.mean, self.cov = [x.name for x in vector], vector.mean, vector.cov
+        self.mean, self.cov = (
+            _with_nudges(m, nudged) if nudged else m for m in (self.mean, self.cov)
+        )
         self.parts = 2 if isinstance(vector, ComplexGaussianVector | ComplexNormal) else 1
         self.dimensions = self.parts * len(self.names)
         written = [m for m in (self.mean, self.cov) if isinstance(m, sp.MatrixBase)]
@@ -203,6 +207,12 @@ class MultinomialLaw:
             return dict(zip(self.names, counts, strict=True)), scores
 
         return sample
+
+
+def _with_nudges(expr: Any, nudged: Nudged) -> Any:
+    return in_real_symbols(expr).xreplace(
+        {in_real_symbols(a): in_real_symbols(b) for a, b in nudged.items()}
+    )
 
 
 def white_noise(uniform: np.ndarray, parts: int) -> np.ndarray:

@@ -61,6 +61,7 @@ class Readings:
         cells = self.moments.cells
         readings = [r for key in cells[:_CELLS_BY_FORMULA] for r in self._formulas(key)]
         is_whole = len(cells) > 1 and len(self.moments.supports) == self.problem.source.count
+        is_whole &= self.moments.first.own_scores is None  # eliminating them does not add up
         return readings + (self._totals() if is_whole else [])
 
     def _given_to(self, holder: Any) -> Values:

@@ -131,11 +131,15 @@ class Envelope:
         ratios = self._proposed(members, middles)[1]
         # Between nodes, a parabola rises by up to an eighth of its second difference.
         rise = np.clip(np.nan_to_num(-np.diff(ratios, 2, axis=0) / 8), 0, 1)
-        self.bound[members] = (ratios[1:-1] + rise).max(axis=0) + np.log(_MARGIN + self.law.discrete)
+        self.bound[members] = (ratios[1:-1] + rise).max(axis=0) + np.log(
+            _MARGIN + self.law.discrete
+        )
         if self.law.discrete:
             y = self.centre[members] + self.width[members] * np.sinh(edges)
             cuts = np.ceil(
-                np.clip(closed(y, self.lo[members], self.hi[members]), -_LARGEST_COUNT, _LARGEST_COUNT)
+                np.clip(
+                    closed(y, self.lo[members], self.hi[members]), -_LARGEST_COUNT, _LARGEST_COUNT
+                )
             )
             # Rounding up and down in turn keeps a run's middle from leaning one way.
             middle = np.floor((cuts[:-1] + cuts[1:] - np.arange(nodes)[:, None] % 2) / 2)

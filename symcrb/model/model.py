@@ -20,6 +20,7 @@ from symcrb.model.functions import constants_of, require_known
 from symcrb.model.multinomial import Multinomial
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
+from symcrb.model.own import with_own
 from symcrb.model.sample import Repeated, SampleSum, summed
 from symcrb.model.scalar import Scalar
 from symcrb.model.selection import read_support
@@ -53,7 +54,9 @@ class Model:
             known.update(declared[-1].variables)
         unseen = list(map(declaration_of, as_list(hidden, sp.MatrixBase)))
         self.declared_params = _symbols(params, "params")
-        declared_nuisance = _symbols(nuisance, "nuisance")
+        nuisance = as_list(list(nuisance) if isinstance(nuisance, sp.MatrixBase) else nuisance, str)
+        own = [entry for entry in dict.fromkeys(nuisance) if isinstance(entry, sp.Indexed)]
+        declared_nuisance = _symbols([each for each in nuisance if each not in own], "nuisance")
         everything = self.declared_params + declared_nuisance
         if not declared or not self.declared_params:
             raise ModelError("a problem needs at least one observation and one parameter")
@@ -74,6 +77,7 @@ class Model:
         self.names = names.including(inputs, set().union(*(each.positive for each in declared)))
         self.params = tuple(self.names.twins[symbol] for symbol in self.declared_params)
         self.nuisance = tuple(self.names.twins[symbol] for symbol in declared_nuisance)
+        self.own = tuple(entry.xreplace(self.names.twins) for entry in own)  # one for each member
         self.unknowns = (*(self.params[position] for position in self.true), *self.nuisance)
         self.nulls = {
             p: value.xreplace(self.names.twins) for p, value in zip(self.params, nulls, strict=True)
@@ -90,7 +94,7 @@ class Model:
         return self._laws()
 
     def _laws(self) -> tuple[Observation, ...]:
-        free = tuple(each.read(self.names) for each in self._declared)
+        free = with_own([each.read(self.names) for each in self._declared], self.own)
         self._check_parameters(free)
         return free
 
@@ -152,6 +156,11 @@ class Model:
 
         expr = expr.replace(lambda node: isinstance(node, SampleSum), standard)
         outside = expr.xreplace({node: sp.Dummy() for node in expr.atoms(SampleSum)}).free_symbols
+        for node in expr.atoms(SampleSum):  # a term has the members of its own sample alone
+            term = node.body.xreplace({inner: sp.Dummy() for inner in node.body.atoms(SampleSum)})
+            outside |= term.free_symbols - {*node.symbols, node.index}
+        for index in outside.intersection(sample.index for sample in samples):
+            raise ModelError(f"{index} runs over a sample's members: use it in sample.sum(...)")
         for symbol in outside.intersection(s for sample in samples for s in sample.symbols):
             raise ModelError(f"{symbol} has many copies: use it in sample.sum(...) or sample.mean")
         return expr

@@ -65,7 +65,7 @@ class Region:
     @property
     def moves(self) -> bool:
         """Whether the event mentions a parameter."""
-        return self.event is not None and self.event.has(*self.model.unknowns)
+        return self.event is not None and self.event.has(*self.model.unknowns, *self.model.own)
 
     def require_fixed(self) -> None:
         if self.moves:
@@ -92,7 +92,9 @@ class RegionMoments:
         self.closed, self.pinned = closed, pinned
         self.size = len(self.model.params)
         self.selector = selector(self.support, self.model.true, self.size, len(self.model.unknowns))
-        self.law = law = Conditioned(self.model.observations, region.condition, closed, pinned)
+        self.law = law = Conditioned(
+            self.model.inner_first(self.model.observations), region.condition, closed, pinned
+        )
         self.probability = law.guarded(where(law.possible, sp.exp(law.log_probability)))
         self.log_probability = law.guarded(where(law.possible, law.log_probability, -sp.oo))
 
@@ -170,7 +172,7 @@ class RegionMoments:
     def ordinary_crb(self) -> sp.ImmutableMatrix:
         model, support = self.model, self.support
         unknowns = (*(model.params[position] for position in support), *model.nuisance)
-        law = Conditioned(model.free, sp.true, self.closed, self.pinned)
+        law = Conditioned(model.inner_first(model.free), sp.true, self.closed, self.pinned)
         if model.is_linked:
             score = [sp.Add(*(each.score(p) for each in model.free)) for p in unknowns]
             fim = symmetric(len(score), lambda i, j: law.covariance(score[i], score[j]))

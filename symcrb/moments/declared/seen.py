@@ -32,6 +32,8 @@ class SeenModel(Model):
     @cached_property
     def _read(self) -> tuple[list[Observation], list[Censoring], list[Quantiser]]:
         declared, laws, censorings, quantisers = self._laws(), [], [], []
+        if self.own and (self.hidden or not all(law.is_whole for law in declared)):
+            raise ModelError("with an unknown for each member, all the data must be seen whole")
         parameters = self.params + self.nuisance
         for law in declared:
             if isinstance(single := law.single, Censored):
@@ -60,6 +62,8 @@ class SeenModel(Model):
     @cached_property
     def score(self) -> tuple[sp.Expr, ...]:
         seen = [law for law in self.observations if not self.hidden.intersection(law.symbols)]
+        if self.own:
+            return Conditioned(seen, sp.true, True).efficient_score(self.unknowns)
         return tuple(sp.Add(*(law.score(p) for law in seen)) for p in self.unknowns)
 
     @cached_property
@@ -77,6 +81,10 @@ class SeenModel(Model):
     def has_telling(self) -> bool:
         """Whether a hidden variable's law has a parameter, so that a selection tells of that."""
         return len(self.free) < len(self._read[0])
+
+    def inner_first(self, laws: Sequence[Observation]) -> list[Observation]:
+        """What is not seen whole is averaged first, since its score is a function of the rest."""
+        return sorted(laws, key=lambda law: law.is_whole and self.hidden.isdisjoint(law.symbols))
 
     def read(self, expr: Any, names: Names) -> Any:
         expr = names.inward(expr)

@@ -233,6 +233,11 @@ class DeclaredSource:
     def _needs(self, regions: Sequence[Region], estimator: Estimator | None) -> list[Constraint]:
         """What the values must obey: for regularity, and for nothing unseen to be used."""
         needs = [need for need in self.moving if need.condition is not sp.true]
+        if self.model.own and (self.criterion or estimator):
+            raise ModelError(
+                f"with an unknown for each member, {self.model.own[0]}, there are unbiased bounds "
+                "but no estimators or information criteria. Give the rule as a function"
+            )
         if self.moving and (self.criterion or (estimator and estimator.is_derived)):
             raise NoFormulaError("a likelihood is not maximised where its domain moves")
         for region in () if self.model.is_whole else regions:
@@ -304,7 +309,8 @@ class DeclaredSource:
 
     def _fixed(self, support: Support, region: Boolean) -> Boolean:
         region = self.model.read(region, self.names)
-        for parameter in self.model.params + self.model.nuisance:
+        arrays = (entry.base for entry in self.model.own)
+        for parameter in (*self.model.params, *self.model.nuisance, *arrays):
             if region.has(parameter):
                 raise MovingRegionError(
                     f"the region of {label(support, self.params)} depends on the unknown parameter "

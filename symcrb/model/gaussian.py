@@ -1,5 +1,6 @@
 """A real normal vector. A complex one is its real parts, followed by its imaginary parts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -16,6 +17,7 @@ from symcrb.algebra.matrices import (
 )
 from symcrb.algebra.parts import parts
 from symcrb.algebra.probe import same
+from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.algebra.terms import tidy
 from symcrb.errors import ModelError
 from symcrb.model.observation import Constraint, Observation
@@ -70,8 +72,13 @@ class Gaussian(Observation):
         )
         return noise.dot(self._solve(shift)) + sp.Add(*squares) - InverseTrace(self.cov, change) / 2
 
-    def information(self, parameters: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
+    def information(
+        self, parameters: tuple[sp.Symbol, ...], pinned: Pinned = ()
+    ) -> sp.ImmutableMatrix:
         """The ordinary Fisher information, by the Slepian-Bangs formula."""
+        return pinned_to(self._information(parameters), pinned)
+
+    def _information(self, parameters: tuple[sp.Symbol, ...]) -> sp.ImmutableMatrix:
         shifts = [_derivative(self.mean, parameter) for parameter in parameters]
         if self._precision is None:
             R, share = (self.cov, sp.S.Half) if self.complex_cov is None else (self.complex_cov, 1)
@@ -119,17 +126,20 @@ def real_parts(symbol: sp.Symbol) -> tuple[sp.Symbol, sp.Symbol]:
     return sp.Symbol(f"re({symbol})", real=True), sp.Symbol(f"im({symbol})", real=True)
 
 
+def real_symbols(entries: Sequence[sp.Symbol], circular: bool) -> tuple[sp.Symbol, ...]:
+    return sum(zip(*map(real_parts, entries), strict=True), ()) if circular else tuple(entries)
+
+
 def read_gaussian(
-    name: str, entries: sp.Matrix, mean: sp.Matrix, cov: sp.Matrix, circular: bool
+    name: str, entries: Sequence[sp.Symbol], mean: sp.Matrix, cov: sp.Matrix, circular: bool
 ) -> Gaussian:
     """The mean and covariance must already be in real symbols."""
     complex_cov = cov if circular else None
     (mean, mean_im), (cov, cov_im) = _split(mean), _split(cov)
     if not circular and not (mean_im.is_zero_matrix and cov_im.is_zero_matrix):
         raise ModelError(f"the law of {name} is complex: declare it with ComplexGaussianVector")
-    symbols, size = tuple(entries), len(entries)
+    symbols, size = real_symbols(entries, circular), len(entries)
     if circular:
-        symbols = sum(zip(*map(real_parts, entries), strict=True), ())
         mean = mean.col_join(mean_im)
         cov = cov.row_join(-cov_im).col_join(cov_im.row_join(cov)) / 2
     known = cov.todok()

@@ -18,7 +18,7 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.independent import Reduction, Variable
-from symcrb.moments.formula.latents import _squared_length
+from symcrb.moments.formula.latents import squared_length
 from symcrb.moments.formula.members import Members
 from symcrb.moments.formula.normals import _moments, normal_match
 from symcrb.moments.formula.quadratic import (
@@ -242,7 +242,7 @@ class IndexedNormals:
             raise uneven
         rank = space.total((whitened / weight).diagonal()).xreplace(space.definitions)
         noncentrality = cleaned(space.dot(gradient, offset) / (2 * weight))
-        variable, block = _squared_length(cov, offset, noncentrality, rank)
+        variable, block = squared_length(cov, offset, noncentrality, rank)
         self.variables.insert(0, variable)
         self.blocks.append(block)
         self.free = (self.free - cov).applyfunc(cleaned)

@@ -131,7 +131,7 @@ class Latents:
         self, value: sp.Expr, cov: sp.Matrix, rank: sp.Expr, gradient: sp.Matrix
     ) -> None:
         offset = (product(cov, gradient) / (2 * value)).applyfunc(cleaned)
-        variable, block = _squared_length(
+        variable, block = squared_length(
             cov, offset, cleaned(product(gradient.T, offset)[0] / (2 * value)), rank
         )
         self.variables.insert(0, variable)  # so that it is the one integrated over
@@ -251,7 +251,7 @@ def _without_cancelling(expr: sp.Expr, wanted: set[sp.Symbol]) -> sp.Expr:
     return tidy(expr)
 
 
-def _squared_length(
+def squared_length(
     cov: sp.Matrix, offset: sp.Matrix, noncentrality: sp.Expr, rank: sp.Expr
 ) -> tuple[Variable, NoiseBlock]:
     """A block's whitened squared length, a chi-square, and the law of its noise given that."""

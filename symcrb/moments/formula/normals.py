@@ -1,6 +1,7 @@
 """The reducer for normal vectors, normal samples, and normal scalars that a condition ties."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy as sp
@@ -8,16 +9,21 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import factors, nodes
 from symcrb.algebra.terms import polynomial, terms, tidy
+from symcrb.compiler.matrices.node import written_out
+from symcrb.deadline import kept
 from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.independent import MOST_NESTED, Reduction, nesting
 from symcrb.moments.formula.latents import Latents
+from symcrb.moments.formula.long_vectors import Space, summarised
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.recognise import Match, whole_match
+from symcrb.moments.request import first_willing
 
 
 def normal_match(observation: Observation) -> Match | None:
@@ -27,6 +33,62 @@ def normal_match(observation: Observation) -> Match | None:
 
 
 def reduce_normals(
+    observations: Sequence[Observation],
+    condition: Boolean,
+    statistics: Sequence[sp.Expr],
+    foreign: set[sp.Symbol],
+) -> Reduction:
+    if len(observations) == 1 and isinstance(law := observations[0], MatrixGaussian):
+        attempts = (
+            partial(_reduce_long, law, condition, statistics, foreign),
+            partial(_reduce_entries, observations, condition, statistics, foreign),
+        )
+        return first_willing(attempts)
+    return _reduce_entries(observations, condition, statistics, foreign)
+
+
+def _reduce_long(
+    law: MatrixGaussian, condition: Boolean, statistics: Sequence[sp.Expr], foreign: set[sp.Symbol]
+) -> Reduction:
+    """The statistics are left whole, for the law of the vector given the condition's forms."""
+    reduction = _summary(law, condition, frozenset(foreign))
+    for statistic in statistics:
+        reduction.residuals[0].mean(statistic)  # it declines what is not quadratic
+    return reduction
+
+
+@partial(kept, size=32)
+def _summary(law: MatrixGaussian, condition: Boolean, foreign: frozenset[sp.Symbol]) -> Reduction:
+    space, mine = _space(law), set(law.symbols)
+    forms: dict[sp.Expr, sp.Expr] = {}
+
+    def split(form: sp.Expr) -> sp.Expr:
+        """Squares of a few long sums are not multiplied out."""
+        squares = (node for node in nodes(form) if node.is_Pow and node.base.is_Add)
+        if any(len(node.base.free_symbols & mine) > 2 for node in squares):
+            return form.func(*(split(arg) if arg.has_xfree(mine) else arg for arg in form.args))
+        return forms.setdefault(form, sp.Dummy(real=True))
+
+    short = _with_forms(condition, split, mine, set(foreign))
+    summary = summarised(space, list(forms))
+    short = short.xreplace({dummy: summary.forms[form] for form, dummy in forms.items()})
+    inner = Reduction([])
+    if summary.normals:
+        inner = _reduce_entries(summary.normals, short, (), set(foreign))
+    definitions = {s: e.xreplace(summary.definitions) for s, e in inner.definitions.items()}
+    return Reduction(
+        [*summary.variables, *inner.variables],
+        [summary.residual, *inner.residuals],
+        lambda expr: expr if isinstance(expr, sp.Expr) else inner.rewrite(short),
+        summary.definitions | definitions,
+        inner.provisos,
+    )
+
+
+_space = lru_cache(32)(Space)
+
+
+def _reduce_entries(
     observations: Sequence[Observation],
     condition: Boolean,
     statistics: Sequence[sp.Expr],
@@ -96,6 +158,7 @@ class _StackedNormals:
         self.samples[sp.Tuple(*sample.symbols)] = total
 
     def flatten(self, expr: Any) -> Any:
+        expr = written_out(expr, holding=set(self.symbols).union(*self.samples))
         mine = (node for node in expr.atoms(SampleSum) if node.args[2] in self.samples)
         return expr.xreplace({node: self.samples[node.args[2]](node.body) for node in mine})
 
@@ -138,31 +201,34 @@ class _StackedNormals:
         return sp.Matrix([found.get(x, 0) for x in self.symbols])
 
     def _with_forms(self, expr: Any, change: Callable[[sp.Expr], sp.Expr]) -> Any:
-        """Change each largest linear or quadratic part. A quadratic statistic needs no latents."""
-        expr, mine = self.flatten(expr), set(self.symbols)
+        return _with_forms(self.flatten(expr), change, set(self.symbols), self.foreign)
 
-        def is_quadratic(node: sp.Basic) -> bool:
-            return isinstance(node, sp.Expr) and degree(node, mine) <= 2
 
-        def is_form(node: sp.Basic) -> bool:
-            return is_quadratic(node) and not node.has_xfree(self.foreign)
+def _with_forms(
+    expr: Any, change: Callable[[sp.Expr], sp.Expr], mine: set[sp.Symbol], foreign: set[sp.Symbol]
+) -> Any:
+    """Change each largest linear or quadratic part. A quadratic statistic needs no latents."""
 
-        def visit(node: Any) -> Any:
-            if not node.has_xfree(mine):
-                return node
-            if isinstance(node, sp.Rel):
-                return node.func(visit(node.lhs - node.rhs), 0)
-            if node.is_Add or node.is_Mul:
-                plain = [part for part in node.args if part.has_xfree(mine) and is_form(part)]
-                if len(plain) > 1 and is_form(joined := node.func(*plain)):
-                    return node.func(
-                        change(joined), *(visit(p) for p in node.args if p not in plain)
-                    )
-            elif is_form(node):
-                return change(node)
-            return node.func(*map(visit, node.args))
+    def is_quadratic(node: sp.Basic) -> bool:
+        return isinstance(node, sp.Expr) and degree(node, mine) <= 2
 
-        return expr if is_quadratic(expr) else visit(expr)
+    def is_form(node: sp.Basic) -> bool:
+        return is_quadratic(node) and not node.has_xfree(foreign)
+
+    def visit(node: Any) -> Any:
+        if not node.has_xfree(mine):
+            return node
+        if isinstance(node, sp.Rel):
+            return node.func(visit(node.lhs - node.rhs), 0)
+        if node.is_Add or node.is_Mul:
+            plain = [part for part in node.args if part.has_xfree(mine) and is_form(part)]
+            if len(plain) > 1 and is_form(joined := node.func(*plain)):
+                return node.func(change(joined), *(visit(p) for p in node.args if p not in plain))
+        elif is_form(node):
+            return change(node)
+        return node.func(*map(visit, node.args))
+
+    return expr if is_quadratic(expr) else visit(expr)
 
 
 def _moments(observation: Observation) -> tuple[sp.Matrix, sp.Matrix]:

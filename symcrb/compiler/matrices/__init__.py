@@ -1,0 +1,1 @@
+"""Matrix expressions that stay matrices: their calculus, and their values by linear algebra."""

@@ -16,6 +16,7 @@ from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.constants import value_of
 from symcrb.model.criterion import InformationCriterion
+from symcrb.model.matrix_gaussian import compact
 from symcrb.model.model import Model
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
@@ -119,7 +120,7 @@ def _tidied(gain: sp.Expr, model: Model) -> sp.Expr:
     return total.xreplace({stand_in: node for node, stand_in in sums.items()})
 
 
-def selector_of(criterion: InformationCriterion, pinned: Pinned) -> Selector:
+def selector_of(criterion: InformationCriterion, pinned: Pinned, shares_fits: bool) -> Selector:
     model = criterion.model
     known, count = known_part(pinned, model), Expressions([criterion.count])
 
@@ -135,11 +136,11 @@ def selector_of(criterion: InformationCriterion, pinned: Pinned) -> Selector:
         return [_candidate(model, support, known) for support in criterion.supports]
 
     masks = np.array([np.isin(np.arange(len(model.params)), s) for s in criterion.supports])
-    return Criterion(masks, penalties, regression_of(model, known), candidates)
+    return Criterion(masks, penalties, regression_of(model, known), candidates, shares_fits)
 
 
 def _candidate(model: Model, support: Support, known: Pinned) -> Likelihood | Expressions:
-    laws = [law.pinned(known) for law in selected_laws(model, support)]
+    laws = [compact(law).pinned(known) for law in selected_laws(model, support)]
     if not (unknowns := _unknowns(model, laws, support)):
         return Statistics([sp.Add(*(law.log_likelihood for law in laws))])
     selected = set(unknowns) - set(model.nuisance)

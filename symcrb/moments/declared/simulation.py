@@ -13,12 +13,13 @@ from symcrb.moments.criterion import selector_of
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import SpecialPoints
-from symcrb.moments.estimates import CellQuery, Estimates
+from symcrb.moments.estimates import CellQuery, Estimates, Estimator
 from symcrb.moments.quadrature.special_points import Values, special_groups
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
 from symcrb.moments.sampled import Simulators, sampled_cell, sampled_errors
 from symcrb.moments.sampling.declared.estimators import Piece
+from symcrb.moments.sampling.declared.matrices import compacted
 from symcrb.moments.sampling.declared.rules import CalledRule, Selector
 from symcrb.moments.sampling.declared.simulator import Blueprint, DeclaredSimulator
 
@@ -37,8 +38,8 @@ def sample_cell(
     regions = [(region.support, region.event), (() if region.support else (0,), None)]
     estimator, statistic = query.estimator, query.statistic
     blueprint = Blueprint.of(
-        region.model.pinned(pinned),
-        (region.event is None and _selector(function, region.model, pinned)) or regions,
+        compacted(region.model).pinned(pinned),
+        (region.event is None and _selector(function, region.model, pinned, estimator)) or regions,
         pieces=_pieces([region.estimates(estimator)], False, values, pinned) if estimator else None,
         partial=True,
         statistics=None if statistic is None else list(sp.Matrix([statistic])),
@@ -50,9 +51,11 @@ def sample_cell(
 def sample_errors(
     total: CellSum, function: Function, values: Values, request: Request, pinned: Pinned
 ) -> Result:
-    model, bound, score, pieces = total.model, total.bound, None, None
+    model, bound, score, pieces = compacted(total.model), total.bound, None, None
     regions = [(region.support, region.event) for region in total.partition]
-    rule = _selector(function, model, pinned) or regions if bound.uses_rule else None
+    rule = (
+        _selector(function, model, pinned, bound.estimator) or regions if bound.uses_rule else None
+    )
     if bound.scores_nulls:
         score = [
             pinned_to(sp.Add(*(o.score(p) for o in model.free)), (*model.null.items(), *pinned))
@@ -75,9 +78,11 @@ def sample_errors(
     return sampled_errors(*_simulators(blueprint, values), request, bound)
 
 
-def _selector(function: Function, model: Model, pinned: Pinned) -> Selector | None:
+def _selector(
+    function: Function, model: Model, pinned: Pinned, estimator: Estimator | None
+) -> Selector | None:
     if isinstance(function, InformationCriterion):
-        return selector_of(function, pinned)
+        return selector_of(function, pinned, shares_fits=estimator is not None)
     return None if function is None else CalledRule(function, len(model.params))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, cached_property, lru_cache
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from symcrb.moments.sampling.declared.centring import (
 # A constant has no axes, an observation has shape (n, 1), and one in a Sample has (n, copies).
 # An array constant is boxed, so it has no axes either.
 Batch = Mapping[sp.Symbol, np.ndarray]
+_NOTHING = np.zeros(0)
+_LARGEST_SHIFT = 100
 _MOST_SETTLED = 512  # distinct points of a batch
 _QUADRATURE_COST, _QUADRATURE_RTOL = 1 << 16, 1e-9
 
@@ -50,7 +53,12 @@ def nulls_in(batch: Batch, unknowns: Sequence[sp.Symbol]) -> np.ndarray:
 
 def indexed(batch: Batch, index: sp.Symbol | None, copies: int) -> dict[sp.Symbol, np.ndarray]:
     """With the index, if there is one, running along the members."""
-    return dict(batch) | ({} if index is None else {index: np.arange(float(copies))[None]})
+    return dict(batch) | ({} if index is None else {index: _positions(copies)})
+
+
+@lru_cache(maxsize=8)
+def _positions(copies: int) -> np.ndarray:
+    return np.arange(float(copies))[None]
 
 
 class Expressions:
@@ -136,6 +144,18 @@ class Expressions:
         return Program(outputs, [*self._args, *sums.values()]), settled
 
 
+class _Profiles(Expressions):
+    """Of constants and an index, which are the very same arrays from one batch to the next."""
+
+    _last: tuple[list[np.ndarray], list[np.ndarray]] | None = None
+
+    def each(self, batch: Batch) -> list[np.ndarray]:
+        given, last = [batch.get(symbol, _NOTHING) for symbol in self._args], self._last
+        if last is None or not all(map(is_, given, last[0])):
+            self._last = last = given, super().each(batch)
+        return last[1]
+
+
 class MemberExpressions:
     """Of an indexed sample. What no draw changes is evaluated once for each member."""
 
@@ -147,15 +167,19 @@ class MemberExpressions:
         return type(self), (self.outputs, self.index)
 
     def each(self, batch: Batch) -> list[np.ndarray]:
-        """The batch must hold the index."""
-        names, profiles, rest = self._parted(_drawn(self._symbols, batch))
-        return rest.each({**batch, **dict(zip(names, profiles.each(batch), strict=True))})
+        """The batch must hold the index. The arrays that come back must not be written in."""
+        outputs, names, profiles, rest = self._parted(_drawn(self._symbols, batch))
+        known = {**batch, **dict(zip(names, profiles.each(batch), strict=True))}
+        known |= zip(rest.outputs, rest.each(known) if rest.outputs else (), strict=True)
+        return [np.asarray(float(e)) if e.is_Rational else known[e] for e in outputs]
 
     def _part(
         self, drawn: frozenset[sp.Symbol]
-    ) -> tuple[list[sp.Symbol], Expressions, Expressions]:
-        rest, profiles = profiled(self.outputs, self.index, drawn)
-        return list(profiles.values()), Expressions(list(profiles)), Expressions(rest)
+    ) -> tuple[sp.Tuple, list[sp.Symbol], Expressions, Expressions]:
+        outputs, profiles = profiled(self.outputs, self.index, drawn)
+        at_hand = {*drawn, *profiles.values()}
+        rest = [e for e in dict.fromkeys(outputs) if e not in at_hand and not e.is_Rational]
+        return outputs, list(profiles.values()), _Profiles(list(profiles)), Expressions(rest)
 
 
 def profiled(
@@ -201,7 +225,7 @@ class _IndexedSums:
         return copies * len(factors.outputs)
 
     def __call__(self, batch: Batch) -> list[np.ndarray]:
-        count, copies = count_of(batch), batch[self.nodes[0].symbols[0]].shape[1]
+        copies = batch[self.nodes[0].symbols[0]].shape[1]
         factors, weights, places = self._parted(_drawn(self._symbols, batch))
         known = indexed(batch, self.index, copies)
         found = [np.broadcast_to(weight, (1, copies))[0] for weight in weights.each(known)]
@@ -209,7 +233,7 @@ class _IndexedSums:
         for factor, pairs in zip(factors.each(known), places, strict=True):
             table = np.stack([found[weight] for _, weight in pairs], axis=1)
             with np.errstate(all="ignore"):
-                products = np.broadcast_to(factor, (count, copies)) @ table
+                products = along_members(factor, copies) @ table
             for (node, _), column in zip(pairs, products.T, strict=True):
                 totals[node] = totals[node] + column[:, None]
         return totals
@@ -224,9 +248,22 @@ class _IndexedSums:
             for term in sp.Add.make_args(node.body):
                 parts = sp.Mul.make_args(term)
                 moving, fixed = sp.sift(parts, lambda a: bool(a.free_symbols & drawn), binary=True)
-                places.setdefault(sp.Mul(*moving), []).append((place, len(weights)))
-                weights.append(sp.Mul(*fixed))
-        return MemberExpressions(list(places), self.index), Expressions(weights), [*places.values()]
+                for factor, scale in _unshifted(sp.Mul(*moving)).items():
+                    places.setdefault(factor, []).append((place, len(weights)))
+                    weights.append(sp.Mul(scale, *fixed))
+        return MemberExpressions(list(places), self.index), _Profiles(weights), [*places.values()]
+
+
+def _unshifted(factor: sp.Expr) -> Mapping[sp.Expr, sp.Expr]:
+    """The failures `n - y` need no array beside that of y. A residual must stay whole."""
+    shift, rest = factor.as_coeff_Add()
+    small = shift.is_Integer and abs(shift) <= _LARGEST_SHIFT and (-rest).is_Symbol
+    return factor.as_coefficients_dict() if small else {factor: sp.S.One}
+
+
+def along_members(values: np.ndarray, copies: int) -> np.ndarray:
+    """(n or 1, copies)."""
+    return values if values.shape[1:] == (copies,) else np.atleast_2d(values) + np.zeros(copies)
 
 
 class Statistics(Expressions):

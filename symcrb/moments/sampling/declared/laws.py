@@ -15,6 +15,7 @@ from symcrb.compiler.kernels import Program
 from symcrb.errors import AccuracyError
 from symcrb.model.censored import Censored
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.multinomial import Counts
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
@@ -28,6 +29,7 @@ from symcrb.moments.sampling.declared.expressions import (
     MemberExpressions,
     indexed,
 )
+from symcrb.moments.sampling.declared.matrices import matrix_sampler
 from symcrb.moments.sampling.declared.varied import Sampler, VariedLaw
 
 _STEPS = 1 << 14  # in the table of each ray
@@ -61,6 +63,8 @@ class ObservationSampler:
         if isinstance(self.copy, Censored):
             (values,) = self._seen.each(self.members(batch))
             return np.broadcast_to(values, batch[self.copy.symbol].shape)[..., None]
+        if len(self.copy.symbols) == 1:
+            return batch[self.copy.symbols[0]][..., None]
         block = np.stack([batch[symbol] for symbol in self.copy.symbols], axis=-1)
         if getattr(self.copy, "circular", False):
             real, imaginary = np.split(block, 2, axis=-1)
@@ -100,6 +104,8 @@ class ObservationSampler:
         return _Tabulator(getattr(self.copy, "latent", self.copy))
 
     def sampler(self, values: Batch) -> Sampler:
+        if isinstance(self.copy, MatrixGaussian):
+            return matrix_sampler(self.copy, self.members(values))
         if self.index is not None and self.index in self.copy.formulas.free_symbols:
             return self._varied.sampler(self.members(values))
         if self._normal is not None:
@@ -212,4 +218,5 @@ def _stretches(rays: Rays, ray: int) -> Sequence[np.ndarray]:
 def as_rows(laws: Sequence[ObservationSampler], batch: Batch) -> np.ndarray:
     """(n, L): what is seen, in order, with a Sample's copies one after another."""
     blocks = [law.seen(batch) for law in laws if law.is_seen]
-    return np.hstack([block.reshape(len(block), -1) for block in blocks])
+    rows = [block.reshape(len(block), -1) for block in blocks]
+    return rows[0] if len(rows) == 1 else np.hstack(rows)

@@ -152,10 +152,14 @@ def _normal(means: np.ndarray, covariances: np.ndarray) -> Sampler:
 
 def _listed(table: np.ndarray) -> Sampler:
     points, masses = table[:, ::2], table[:, 1::2]
-    edges = (np.cumsum(masses, axis=1) / masses.sum(axis=1, keepdims=True)).T[:-1]
+    edges = (np.cumsum(masses, axis=1) / masses.sum(axis=1, keepdims=True)).T[:-1].copy()
+
+    is_binary = points.shape[1] == 2 and (points == [0, 1]).all()
 
     def draw(generator: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
         uniform, drawn = generator.random(shape), np.broadcast_to(points[:, 0], shape)
+        if is_binary:
+            return np.greater_equal(uniform, edges[0], out=uniform)[..., None]
         for edge, point in zip(edges, points.T[1:], strict=True):
             drawn = np.where(uniform >= edge, point, drawn)
         return drawn[..., None]

@@ -13,6 +13,7 @@ from symcrb.moments.sampling.declared.estimators import Piece
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
 from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.declared.rules import Selector
+from symcrb.moments.sampling.maxima.concave import FINE, ROUGH
 from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.piece import Highest
 from symcrb.moments.sampling.maxima.regression import Fitter, Regression
@@ -29,11 +30,12 @@ class Criterion(Selector):
     penalties: Callable[[Batch], np.ndarray]
     regression: Regression | None
     candidates: Callable[[], Sequence[Likelihood | Expressions]]
+    shares_fits: bool  # whether an estimator may want them
 
     def prepared(self, laws: Sequence[ObservationSampler], pilot: Callable[[], Batch]) -> Selector:
         penalties = self.penalties(draws := pilot())
         if fitter := self.regression and self.regression.at(draws):
-            return _Climbed(self.masks, penalties, fitter)
+            return _Climbed(self.masks, penalties, fitter, self.shares_fits)
         searches = [
             Highest.tuned(each, laws, draws) if isinstance(each, Likelihood) else each
             for each in self.candidates()
@@ -54,14 +56,25 @@ class _Climbed(Selector):
     masks: np.ndarray
     penalties: np.ndarray
     fitter: Fitter
+    shares_fits: bool
 
     def cost(self, copies: int) -> int:
         return len(self.masks) * self.fitter.cost
 
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
-        values, heights = zip(*(self.fitter(batch, mask) for mask in self.masks), strict=True)
-        winners = _winners(heights, self.penalties)
-        batch[_FITS] = np.stack(values)[winners, np.arange(len(winners))]
+        """Every candidate is fitted roughly, and then those that could win are fitted finely."""
+        fits = (self.fitter(batch, mask, ROUGH) for mask in self.masks)
+        values, heights, doubts = map(np.stack, zip(*fits, strict=True))
+        merits = heights - self.penalties[:, None] / 2
+        could_win = merits + doubts >= (merits - doubts).max(axis=0) - _TIE[0]
+        if not self.shares_fits:
+            could_win &= could_win.sum(axis=0) > 1
+        for k, mask in enumerate(self.masks):
+            if (rows := np.flatnonzero(could_win[k] & (doubts[k] > FINE))).size:
+                values[k, rows], heights[k, rows], _ = self.fitter(rows_of(batch, rows), mask)
+        winners = _winners(list(heights), self.penalties)
+        if self.shares_fits:
+            batch[_FITS] = values[winners, np.arange(len(winners))]
         return self.masks[winners]
 
 

@@ -13,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.kinks import first_kink
 from symcrb.algebra.terms import polynomial, terms
 from symcrb.compiler.kernels import symbols_of
+from symcrb.model.matrix_gaussian import compact
 from symcrb.model.observation import Observation
 from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.quadratic import degree
@@ -85,7 +86,7 @@ class Likelihood:
         counted: int,
         within: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]],
     ) -> Likelihood:
-        laws, sizes = with_own_indices(laws)
+        laws, sizes = with_own_indices(list(map(compact, laws)))
         observed = [symbol for law in laws for symbol in law.symbols]
         setting = Setting(unknowns, counted, observed, domain_of(laws, unknowns), within, sizes)
         score = [sp.Add(*(law.score(p) for law in laws)) for p in unknowns]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from itertools import combinations_with_replacement
+from functools import cached_property, lru_cache, reduce
+from itertools import combinations_with_replacement, islice
 
 import numpy as np
 import sympy as sp
 
 from symcrb.algebra.kinks import first_kink
-from symcrb.algebra.logs import derivative
+from symcrb.algebra.logs import derivative, log_of
 from symcrb.algebra.terms import terms
 from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.quadratic import degree
-from symcrb.moments.sampling.declared.expressions import Batch, MemberExpressions
+from symcrb.moments.sampling.declared.expressions import Batch, MemberExpressions, along_members
+from symcrb.special import Phi
 
 Form = tuple[sp.Expr, ...]  # a coefficient for each unknown
 LOG_DISPERSION = sp.Symbol("log dispersion", real=True)
@@ -28,18 +29,57 @@ class Derivatives:
     """A member's log density, less what is free of the unknowns, and two orders of its slopes."""
 
     def __init__(
-        self, height: sp.Expr, variables: Sequence[sp.Symbol], index: sp.Symbol | None
+        self,
+        height: sp.Expr,
+        responses: Sequence[sp.Symbol],
+        variables: Sequence[sp.Symbol],
+        index: sp.Symbol | None,
     ) -> None:
         self.size = len(variables)
         self.pairs = list(combinations_with_replacement(range(self.size), 2))
-        slopes = [derivative(height, variable) for variable in variables]
-        bends = [-derivative(slopes[a], variables[b]) for a, b in self.pairs]
-        self._all = MemberExpressions([height, *slopes, *bends], index)
+        slopes = [_shortest(derivative(height, variable), responses) for variable in variables]
+        bends = [_shortest(-derivative(slopes[a], variables[b]), responses) for a, b in self.pairs]
+        # A factor of the responses alone stays apart, since the predictors may be the same for all.
+        products = [_products(e, responses) for e in (height, *slopes, *bends)]
+        pairs = [(a, *b.as_coeff_Mul(rational=True)) for each in products for a, b in each.items()]
+        lefts, scales, rights = zip(*pairs, strict=True)
+        self._lengths, self._scales = list(map(len, products)), list(map(float, scales))
+        self._left, self._right = MemberExpressions(lefts, index), MemberExpressions(rights, index)
 
     def __call__(self, batch: Batch) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
         """The height, its slopes, and minus its second derivatives in the order of `pairs`."""
-        height, *rest = self._all.each(batch)
+        height, *rest = (np.asarray(sum(s * a * b for s, a, b in t)) for t in self._terms(batch))
         return height, rest[: self.size], rest[self.size :]
+
+    def summed(self, batch: Batch, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The same in one list, each times its own weights (members, any)."""
+        return [
+            reduce(np.add, (scale * _weighted(a, b, table) for scale, a, b in products))
+            for products, table in zip(self._terms(batch), weights, strict=True)
+        ]
+
+    def _terms(self, batch: Batch) -> list[list[tuple[float, np.ndarray, np.ndarray]]]:
+        products = zip(self._scales, self._left.each(batch), self._right.each(batch), strict=True)
+        return [list(islice(products, length)) for length in self._lengths]
+
+
+def _products(expr: sp.Expr, responses: Sequence[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+    """It is the sum of each key times its value. A key mentions nothing but the responses."""
+    found: dict[sp.Expr, sp.Expr] = {}
+    for term in sp.Add.make_args(expr):
+        factors = sp.Mul.make_args(term)
+        own = [f for f in factors if f.free_symbols and f.free_symbols <= set(responses)]
+        rest = sp.Mul(*(factor for factor in factors if factor not in own))
+        found[sp.Mul(*own)] = found.get(sp.Mul(*own), 0) + rest
+    return found
+
+
+def _weighted(one: np.ndarray, other: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`(one * other) @ weights`. A factor that all draws share goes into the weights."""
+    shared, own = sorted((one, other), key=np.size)
+    if shared.ndim and len(shared) > 1:
+        return along_members(one * other, len(weights)) @ weights
+    return along_members(own, len(weights)) @ (shared.T * weights)
 
 
 _derivatives = lru_cache(maxsize=64)(Derivatives)  # the observations of a list are mostly alike
@@ -54,7 +94,9 @@ class Predicted:
         member, self.symbols, self.index = law.single, law.symbols, getattr(law, "index", None)
         if not isinstance(member, Scalar) and (type(member) is not Gaussian or law.symbols[4:]):
             raise NoFormulaError("a long vector is not a member of a regression")
-        self.responses = [sp.Symbol(f"response {k}", real=True) for k in range(len(law.symbols))]
+        self.responses = tuple(
+            sp.Symbol(f"response {k}", real=True) for k in range(len(law.symbols))
+        )
         rule = dict(zip(law.symbols, self.responses, strict=True))
         rule |= {} if dispersion is None else {dispersion: sp.exp(LOG_DISPERSION)}
         # Rounding may close a strict inequality far out, where it truly still holds.
@@ -66,18 +108,18 @@ class Predicted:
         if len(forms) > _MOST_PREDICTORS or _has_kinks(height, varying):
             raise NoFormulaError("the likelihood is not smooth in a few linear forms")
         self.is_parabola = degree(height, set(self.predictors)) <= 2
-        self._height = _shortest(height, self.responses, varying)
+        self._height = _without_constants(height, self.responses, varying)
         self.margins = MemberExpressions([m for m in margins if m.has(*varying)], self.index)
         self._coefficients = MemberExpressions([c for form in forms for c in form], self.index)
         self._unknowns = len(unknowns)
 
     @cached_property
     def in_predictors(self) -> Derivatives:
-        return _derivatives(self._height, self.predictors, self.index)
+        return _derivatives(self._height, self.responses, self.predictors, self.index)
 
     @cached_property
     def in_dispersion(self) -> Derivatives:
-        return _derivatives(self._height, (LOG_DISPERSION,), self.index)
+        return _derivatives(self._height, self.responses, (LOG_DISPERSION,), self.index)
 
     def design(self, batch: Batch, copies: int) -> np.ndarray:
         """(predictors, members, unknowns). The batch must hold the index."""
@@ -97,16 +139,32 @@ def _has_kinks(height: sp.Expr, varying: Sequence[sp.Symbol]) -> bool:
     return any(first_kink(height, variable) is not None for variable in varying)
 
 
-def _shortest(
+def _shortest(expr: sp.Expr, responses: Sequence[sp.Symbol]) -> sp.Expr:
+    """Collecting the responses often cancels much. An expanded square would lose digits."""
+    parts = terms(expr, *responses)
+    if any(atom.is_Pow for atom in parts):
+        return expr
+
+    def factored(part: sp.Expr) -> sp.Expr:
+        is_rational = all(isinstance(node, sp.exp) for node in part.atoms(sp.Function))
+        return min(part, sp.factor(part), key=sp.count_ops) if is_rational else part
+
+    return min(expr, sp.Add(*(a * factored(c) for a, c in parts.items())), key=sp.count_ops)
+
+
+def _without_constants(
     height: sp.Expr, responses: Sequence[sp.Symbol], varying: Sequence[sp.Symbol]
 ) -> sp.Expr:
-    """Collecting the responses often cancels a logarithm. An expanded square would lose digits."""
-    parts = terms(height, *responses)
-    forms = [height] + [sp.Add(*(a * c for a, c in parts.items()))] * all(
-        not atom.is_Pow for atom in parts
-    )
-    kept = (sp.Add(*(term for term in sp.Add.make_args(f) if term.has(*varying))) for f in forms)
-    return min(kept, key=sp.count_ops)
+    """With each logarithm of a ratio of exponentials taken apart, so that it cannot cancel."""
+
+    def apart(inner: sp.Expr) -> sp.Expr:
+        is_rational = all(isinstance(node, sp.exp) for node in inner.atoms(sp.Function))
+        return log_of(sp.factor(inner)) if is_rational and inner.has(sp.exp) else sp.log(inner)
+
+    tail = sp.Wild("tail")
+    height = height.replace(sp.log(1 - Phi(tail)), sp.log(Phi(-tail)))  # which cannot underflow
+    height = _shortest(height.replace(sp.log, apart), responses)
+    return sp.Add(*(term for term in sp.Add.make_args(height) if term.has(*varying)))
 
 
 def _in_predictors(

@@ -12,15 +12,21 @@ import sympy as sp
 
 from symcrb.errors import AccuracyError, NoFormulaError
 from symcrb.model.observation import Observation
-from symcrb.moments.sampling.declared.expressions import Batch, count_of, indexed, nulls_in, rows_of
-from symcrb.moments.sampling.maxima.concave import ascend
+from symcrb.moments.sampling.declared.expressions import (
+    Batch,
+    count_of,
+    indexed,
+    nulls_in,
+    rows_of,
+)
+from symcrb.moments.sampling.maxima.concave import FINE, ascend
 from symcrb.moments.sampling.maxima.predictors import LOG_DISPERSION, Derivatives, Predicted
 
 _PILOT_DRAWS, _TESTED_MEMBERS = 8, 64
 _REACHES = np.geomspace(0.03, 1e4, 48)  # from the true predictor, in a member's own deviations
 _LADDER = np.r_[-_REACHES[::-1], 0, _REACHES]
 _SURE_REACH = 20  # further out, a slope may overflow
-_CHUNK = 1 << 15  # numbers that stay in the cache
+_CHUNK = 1 << 17  # numbers: they stay in the cache, and spread Python's overhead thin
 _COLLINEAR, _EXACT_FIT = 1e-13, -25
 _STEPS = 3
 
@@ -28,6 +34,7 @@ _STEPS = 3
 class Fit(NamedTuple):
     values: np.ndarray  # (n, unknowns): infinite if it runs off, and NaN if it is not unique
     heights: np.ndarray  # (n,), less a term that is the same for every support
+    doubts: np.ndarray  # (n,), of the heights
 
 
 class Regression:
@@ -157,6 +164,7 @@ class _Chart(NamedTuple):
 
     offsets: list[np.ndarray]  # for each block, its predictors (predictors, 1, members) at zero
     bases: list[np.ndarray]  # (predictors, coordinates, members)
+    weights: list[list[np.ndarray]]  # that sum a block's derivatives into these coordinates
     origin: np.ndarray  # the unknowns at zero
     back: np.ndarray  # (unknowns, coordinates)
     tied: np.ndarray  # the unknowns that other columns can stand in for
@@ -180,20 +188,23 @@ class Fitter:
         self._charts: dict[bytes, _Chart] = {}
 
     @np.errstate(all="ignore")
-    def __call__(self, data: Batch, selected: np.ndarray) -> Fit:
+    def __call__(self, data: Batch, selected: np.ndarray, near: float = FINE) -> Fit:
         """With these parameters and the nuisance ones free, and the others null."""
         free = np.r_[selected, np.ones(len(self.truth) - len(selected), bool)]
         if (chart := self._charts.get(free.tobytes())) is None:
             chart = self._charts[free.tobytes()] = self._chart(free)
         local = partial(self._local, chart, data)
-        points, heights, escapes = ascend(local, np.zeros(chart.back.shape[1]), count_of(data))
+        start = np.zeros((chart.back.shape[1], 1))
+        # A dispersion rescales the height, and so what is near the peak.
+        near = near if self.dispersion is None else FINE
+        points, heights, escapes, doubts = ascend(local, start, count_of(data), near)
         if self.dispersion is not None:
-            heights = self._dispersed(chart, data, points)
+            heights, doubts = self._dispersed(chart, data, points), 0 * doubts
         values, drift = chart.origin + points.T @ chart.back.T, escapes.T @ chart.back.T
         sizes = np.abs(drift) * self.norms
         runs_off = sizes > 1e-4 * sizes.max(axis=1, keepdims=True, initial=0)
         values = np.where(runs_off, np.inf, np.where(chart.tied, np.nan, values))
-        return Fit(values[:, : len(selected)], heights)
+        return Fit(values[:, : len(selected)], heights, doubts)
 
     def _chart(self, free: np.ndarray) -> _Chart:
         """The truth gives a near start, on which a concave maximum cannot depend."""
@@ -206,26 +217,29 @@ class Fitter:
         origin += back @ left[:, kept].T @ self.root @ (self.norms * (self.truth - origin))
         offsets = [(block.design @ origin)[:, None] for block in self.blocks]
         bases = [np.ascontiguousarray((block.design @ back).mT) for block in self.blocks]
-        return _Chart(offsets, bases, origin, back, tied)
+        weights = [
+            _weights(b.member.in_predictors, basis)
+            for b, basis in zip(self.blocks, bases, strict=True)
+        ]
+        return _Chart(offsets, bases, weights, origin, back, tied)
 
     def _local(
         self, chart: _Chart, data: Batch, rows: np.ndarray, points: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count, size = len(rows), len(points)
+        count, size, everyone = len(rows), len(points), count_of(data)
         heights, slopes = np.zeros(count), np.zeros((count, size))
         curvatures = np.zeros((count, size * size))
-        for block, offset, basis in zip(self.blocks, chart.offsets, chart.bases, strict=True):
-            derivatives, copies = block.member.in_predictors, basis.shape[2]
-            squares = _squares(derivatives, basis)
+        parts = zip(self.blocks, chart.offsets, chart.bases, chart.weights, strict=True)
+        for block, offset, basis, weights in parts:
             for chunk in block.chunks(count):
                 here = points if points.shape[1] == 1 else points[:, chunk]
-                batch = block.batch(data, rows[chunk], here.T @ basis + offset)
-                height, firsts, seconds = derivatives(batch)
-                heights[chunk] += _rows(height, copies) @ np.ones(copies)
-                for first, columns in zip(firsts, basis, strict=True):
-                    slopes[chunk] += _rows(first, copies) @ columns.T
-                for second, square in zip(seconds, squares, strict=True):
-                    curvatures[chunk] += _rows(second, copies) @ square.T
+                predictors = here.T @ basis
+                predictors += offset
+                batch = block.batch(data, chunk if count == everyone else rows[chunk], predictors)
+                height, *rest = block.member.in_predictors.summed(batch, weights)
+                heights[chunk] += height[:, 0]
+                slopes[chunk] += sum(rest[: len(basis)])
+                curvatures[chunk] += sum(rest[len(basis) :])
         return heights, slopes.T, curvatures.T.reshape(size, size, count)
 
     def _dispersed(self, chart: _Chart, data: Batch, points: np.ndarray) -> np.ndarray:
@@ -239,12 +253,13 @@ class Fitter:
                 for chunk in block.chunks(len(rows)):
                     batch = block.batch(data, rows[chunk], points.T[rows[chunk]] @ basis + offset)
                     batch[LOG_DISPERSION] = batch[LOG_DISPERSION] + shifts[chunk, None]
-                    height, (slope,), (bend,) = block.member.in_dispersion(batch)
-                    for total, part in zip(sums, (height, slope, bend), strict=True):
-                        total[chunk] += _rows(part, basis.shape[2]).sum(axis=1)
+                    ones = [np.ones((basis.shape[2], 1))] * len(sums)
+                    found = block.member.in_dispersion.summed(batch, ones)
+                    for total, part in zip(sums, found, strict=True):
+                        total[chunk] += part[:, 0]
             return sums[0], sums[None, 1], sums[None, None, 2]
 
-        shifts, heights, _ = ascend(local, np.zeros(1), points.shape[1])
+        shifts, heights, *_ = ascend(local, np.zeros((1, 1)), points.shape[1], FINE)
         if (shifts < _EXACT_FIT).any():
             raise exact_fit(self.dispersion)
         return heights
@@ -257,12 +272,9 @@ def exact_fit(scale: sp.Symbol | None) -> AccuracyError:
     )
 
 
-def _rows(part: np.ndarray, copies: int) -> np.ndarray:
-    return part if part.shape[1:] == (copies,) else np.atleast_2d(part) + np.zeros(copies)
-
-
-def _squares(derivatives: Derivatives, basis: np.ndarray) -> list[np.ndarray]:
-    """For each pair of predictors, what a member's curvature multiplies: (entries, members)."""
+def _weights(derivatives: Derivatives, basis: np.ndarray) -> list[np.ndarray]:
+    """What a member's height, slopes and curvatures multiply: each (members, entries)."""
     products = ((basis[a][:, None] * basis[b], a != b) for a, b in derivatives.pairs)
-    both = (part + part.swapaxes(0, 1) if mixed else part for part, mixed in products)
-    return [part.reshape(-1, basis.shape[2]) for part in both]
+    squares = (part + part.swapaxes(0, 1) if mixed else part for part, mixed in products)
+    copies = basis.shape[2]
+    return [part.reshape(-1, copies).T for part in (np.ones(copies), *basis, *squares)]

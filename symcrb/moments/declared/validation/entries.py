@@ -1,6 +1,7 @@
 """Laws and regions with arrays in them, put in the plain symbols that the checks work with."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,7 +44,9 @@ class Entries:
             self.index, self.size = observation.index, observation.size
         whole = sp.Tuple(law.formulas, *(condition for condition, _ in law.constraints))
         self.entries = entry_symbols(whole, law.symbols)
-        self.law = law.xreplace(self.entries)
+        law = law.xreplace(self.entries)
+        doubtful = tuple(c for c in law.constraints if not _always_holds(c.condition))
+        self.law = replace(law, constraints=doubtful)  # type: ignore[type-var]
 
     def blocks(self, values: Values, needed: Needed) -> Iterator[Values]:
         """With the entries' values too, and a last axis that runs over some of the members."""
@@ -71,6 +74,14 @@ class Entries:
         for place in places:
             block = {**given, **dict.fromkeys([self.index, MEMBER], np.minimum(place, last))}
             yield {**block, **_evaluated(entries, block)}
+
+
+def _always_holds(condition: Boolean) -> bool:
+    """As that a logistic function is at most 1, which would cost as much to check as the FIM."""
+    if not isinstance(condition, sp.Ge | sp.Le | sp.Gt | sp.Lt):
+        return False
+    margin = sp.together(condition.gts - condition.lts)
+    return bool(margin.is_nonnegative if isinstance(condition, sp.Ge | sp.Le) else margin.is_positive)
 
 
 def _evaluated(named: Mapping[sp.Expr, sp.Symbol], values: Values) -> dict[sp.Symbol, np.ndarray]:

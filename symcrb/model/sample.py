@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import sympy as sp
@@ -286,7 +286,11 @@ def _declared(law: Observation) -> sp.Tuple:
 
 def arrays_in(observations: Iterable[Observation], *exprs: sp.Basic) -> Shapes:
     """The shapes of the arrays in these laws, and in these regions, statistics or estimates."""
+    return _arrays_in(tuple(observations), exprs)
 
+
+@lru_cache(maxsize=64)
+def _arrays_in(observations: tuple[Observation, ...], exprs: tuple[sp.Basic, ...]) -> Shapes:
     def ranged(node: sp.Basic, index: sp.Symbol, size: sp.Expr) -> list[sp.Basic]:
         return [sp.Sum(entry, (index, 0, size - 1)) for entry in node.atoms(sp.Indexed)]
 

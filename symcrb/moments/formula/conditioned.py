@@ -150,7 +150,7 @@ class Conditioned(Law):
         if isinstance(law, Gaussian):
             return pinned_to(law.information(unknowns), pinned)
         if members and members.sample.varies and (chained := chained_information(law, unknowns)):
-            return pinned_to(chained, pinned)
+            return chained.applyfunc(self._pinned) if pinned else chained
         return self._alone(law, members, pinned)._spread(list(map(law.score, unknowns)))
 
     def _alone(self, law: Observation, members: Members | None, pinned: Pinned) -> "Conditioned":

@@ -16,10 +16,10 @@ from symcrb.algebra.terms import linear_roots, terms, tidy
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated, SampleSum, summed
+from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula.quadratic import degree
-from symcrb.moments.formula.sums import sums_of
+from symcrb.moments.formula.sums import sums_of, with_unknowns_outside
 from symcrb.special import inverse_form
 
 _DIGITS, _ROUNDING = 100, sp.Float("1e-25")
@@ -60,7 +60,7 @@ class _LikelihoodEquations:
     ) -> None:
         self.observations, self.unknowns, self.everywhere = observations, unknowns, everywhere
         scores = {p: sp.Add(*(o.score(p) for o in observations)) for p in unknowns}
-        self.scores = {p: _with_unknowns_outside(score, unknowns) for p, score in scores.items()}
+        self.scores = {p: with_unknowns_outside(score, unknowns) for p, score in scores.items()}
 
     def solve(
         self, wanted: Sequence[sp.Symbol], ranges: Mapping[sp.Symbol, sp.Tuple]
@@ -193,23 +193,6 @@ class _LikelihoodEquations:
 def _sums_over(sample: Repeated, expr: sp.Basic) -> set[sp.Expr]:
     known = (node for node in expr.atoms(IndexSum) if node.index == sample.index)
     return sums_of(sample, expr) | {node for node in known if node.size == sample.size}
-
-
-def _with_unknowns_outside(score: sp.Expr, unknowns: Sequence[sp.Symbol]) -> sp.Expr:
-    """An indexed sum comes whole. Part it into sums of data and of constants, for each factor."""
-
-    def parted(node: SampleSum) -> sp.Expr:
-        (_, size, symbols, index), parts = node.args, []
-        for atom, coefficient in terms(node.body, *unknowns).items():
-            data = terms(coefficient, *symbols)
-            scale, known = constant_factor(atom * data.pop(sp.S.One, sp.S.Zero), [index])
-            parts.append(scale * (size if known == 1 else IndexSum(known, (index, 0, size - 1))))
-            seen = tidy(sp.Add(*(c * function for function, c in data.items())))
-            parts.append(summed(atom * seen, size, symbols, index))
-        return sp.Add(*parts)
-
-    whole = (node for node in score.atoms(SampleSum) if node.index is not None)
-    return score.xreplace({node: parted(node) for node in whole})
 
 
 def _by_linear_algebra(gram: sp.Matrix, rest: sp.Matrix, unknowns: Sequence[sp.Symbol]) -> Any:

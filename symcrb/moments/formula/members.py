@@ -11,6 +11,7 @@ from symcrb.algebra.logs import derivative
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.singular import divisors, factors, pinned_to
 from symcrb.algebra.terms import polynomial
+from symcrb.compiler.kernels import symbols_of
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
@@ -98,12 +99,17 @@ class Members:
             return total
         term, cases = total.function, []
         for divisor, entry, root in self._special_members:
-            if divisor not in divisors(term):
+            if divisor not in divisors(term) and not term.has(sp.log(divisor)):
                 continue
             entries = entry_symbols(sp.Tuple(term, root))
             flat, back = term.xreplace(entries), {s: node for node, s in entries.items()}
             place = sp.Dummy(real=True)  # the index's own symbol would count as whole on the way
             flat = flat.xreplace({entries.get(entry, entry): place})
-            if (limit := pinned_to(flat, ((place, root.xreplace(entries)),))) is not sp.nan:
-                cases.append((limit.xreplace(back), sp.Eq(divisor, 0, evaluate=False)))
+            # A power of zero has a limit only if its exponent is positive.
+            powers = (p for p in term.atoms(sp.Pow) if p.base == divisor)
+            signs = {s: sp.Dummy(positive=True) for p in powers for s in symbols_of(p.exp)}
+            limit = pinned_to(flat.xreplace(signs), ((place, root.xreplace(entries)),))
+            if limit is not sp.nan and not sp.Tuple(*signs).has(self.index):
+                there = sp.And(sp.Eq(divisor, 0, evaluate=False), *(s > 0 for s in signs))
+                cases.append((limit.xreplace(back | {d: s for s, d in signs.items()}), there))
         return IndexSum(sp.Piecewise(*cases, (term, True)), total.limits[0])

@@ -1,13 +1,14 @@
 """The reducers for samples that are not normal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy as sp
 
-from symcrb.algebra.terms import cleaned, terms
+from symcrb.algebra.index_sums import IndexSum, constant_factor
+from symcrb.algebra.terms import cleaned, terms, tidy
 from symcrb.errors import NoFormulaError
-from symcrb.model.sample import Repeated, SampleSum
+from symcrb.model.sample import Repeated, SampleSum, summed
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.independent import MOST_NESTED, Reduction
@@ -29,6 +30,23 @@ def is_plain_sum(sample: Repeated, statistic: sp.Expr) -> bool:
 def is_varied(sample: Repeated, exprs: sp.Basic) -> bool:
     """Whether its law, or a term that is summed over it, changes from member to member."""
     return sample.varies or any(sample.index in s.body.free_symbols for s in sums_of(sample, exprs))
+
+
+def with_unknowns_outside(expr: sp.Expr, unknowns: Sequence[sp.Symbol]) -> sp.Expr:
+    """An indexed sum comes whole. Part it into sums of data and of constants, for each factor."""
+
+    def parted(node: SampleSum) -> sp.Expr:
+        (_, size, symbols, index), parts = node.args, []
+        for atom, coefficient in terms(node.body, *unknowns).items():
+            data = terms(coefficient, *symbols)
+            scale, known = constant_factor(atom * data.pop(sp.S.One, sp.S.Zero), [index])
+            parts.append(scale * (size if known == 1 else IndexSum(known, (index, 0, size - 1))))
+            seen = tidy(sp.Add(*(c * function for function, c in data.items())))
+            parts.append(summed(atom * seen, size, symbols, index))
+        return sp.Add(*parts)
+
+    whole = (node for node in expr.atoms(SampleSum) if node.index is not None)
+    return expr.xreplace({node: parted(node) for node in whole})
 
 
 def _split(sample: Repeated, g: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -94,7 +112,7 @@ def reduce_to_count(members: Members) -> Reduction:
     count, rate = sp.Dummy("t", real=True), sp.Dummy(positive=True)
     law = _Multinomial(members, match.shape.centre, count)
 
-    def summed(node: SampleSum) -> sp.Expr:
+    def in_total(node: SampleSum) -> sp.Expr:
         level, slope = law.line(node)
         if slope.free_symbols & {sample.index, *members.observed}:
             raise NoFormulaError(f"the law of {node} is not known, only that of the total count")
@@ -102,7 +120,7 @@ def reduce_to_count(members: Members) -> Reduction:
 
     def rewrite(expr: Any) -> Any:
         is_plain = isinstance(expr, sp.Expr) and is_plain_sum(sample, expr)
-        return expr if is_plain else _replacing(sample, summed)(expr)
+        return expr if is_plain else _replacing(sample, in_total)(expr)
 
     log_density = shapes.Poisson(rate).log_density(count)
     variable = Scalar(count, sp.exp(log_density), log_density, sp.S.Zero, sp.oo, True)
@@ -124,7 +142,7 @@ def reduce_to_total(sample: Repeated, exprs: sp.Tuple) -> Reduction:
         variance = n * sp.polygamma(1, k) - n**2 * sp.polygamma(1, n * k)
         residuals.append(QuadraticLaw([rest], sp.Matrix([mean]), sp.Matrix([variance]), [1]))
 
-    def summed(node: SampleSum) -> sp.Expr:
+    def in_total(node: SampleSum) -> sp.Expr:
         parts = terms(match.in_u(node.body), match.u)
         if parts.keys() - known.keys() or node.body.has(SampleSum):
             raise NoFormulaError(
@@ -132,7 +150,7 @@ def reduce_to_total(sample: Repeated, exprs: sp.Tuple) -> Reduction:
             )
         return sp.Add(*(c * known[atom] for atom, c in parts.items()))
 
-    rewrite = _replacing(sample, summed)
+    rewrite = _replacing(sample, in_total)
     for expr in map(rewrite, exprs):
         if degree(expr, {rest}) > 1:
             raise NoFormulaError("the law of a sum of logs over a gamma sample is not known")

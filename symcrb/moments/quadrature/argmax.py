@@ -21,6 +21,7 @@ from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.sample import SampleSum
+from symcrb.moments.formula.sums import with_unknowns_outside
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.special import NormalGap, NormalWindow, stable_tails
 from symcrb.special.ball import Ball
@@ -42,6 +43,7 @@ def argmax(
     """Where `log_likelihood - log_probability` is greatest, between the ends or at one."""
     if not is_closed(log_probability) or derivative(log_probability, unknown).has(sp.Derivative):
         raise NoFormulaError("the selection probability or its slope has no closed form")
+    log_likelihood = with_unknowns_outside(log_likelihood, [unknown])
     if any(total.has(unknown) for total in log_likelihood.atoms(SampleSum)):
         raise NoFormulaError("the likelihood needs the whole sample, and not one sum")
     # Measured from the data, a location keeps its digits far from zero.

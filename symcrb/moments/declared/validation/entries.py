@@ -81,7 +81,9 @@ def _always_holds(condition: Boolean) -> bool:
     if not isinstance(condition, sp.Ge | sp.Le | sp.Gt | sp.Lt):
         return False
     margin = sp.together(condition.gts - condition.lts)
-    return bool(margin.is_nonnegative if isinstance(condition, sp.Ge | sp.Le) else margin.is_positive)
+    return bool(
+        margin.is_nonnegative if isinstance(condition, sp.Ge | sp.Le) else margin.is_positive
+    )
 
 
 def _evaluated(named: Mapping[sp.Expr, sp.Symbol], values: Values) -> dict[sp.Symbol, np.ndarray]:

@@ -13,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.deadline import TimeLimit, kept
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.names import Names
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated
@@ -62,7 +63,7 @@ def _demands(observation: Observation) -> Iterator[Boolean]:
     law = observation.single
     if isinstance(law, Scalar) and not law.table:
         yield law.lo < law.hi
-    if isinstance(law, Gaussian):
+    if isinstance(law, Gaussian) and (not isinstance(law, MatrixGaussian) or law.is_brief):
         yield from _definite(law.cov if law.complex_cov is None else law.complex_cov)
 
 

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symcrb.algebra.index_sums import as_sums
 from symcrb.algebra.singular import Pinned
+from symcrb.compiler.matrices.node import as_published
 from symcrb.errors import NoFormulaError
 from symcrb.model.names import Names, shortened
 from symcrb.model.ranges import with_range
@@ -28,6 +29,7 @@ Derivation = Callable[[bool, Pinned], Mapping[str, Wanted]]
 
 def outward(formula: Any, names: Names) -> Any:
     """In the user's own symbols, with integrals where there is no closed form."""
+    formula = as_published(formula)
     samples = (law for law in names.laws if isinstance(law, Repeated) and law.varies)
     if sizes := set().union(*(sample.size.free_symbols for sample in samples)):
         formula = written_out(formula, sizes)

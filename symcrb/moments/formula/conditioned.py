@@ -14,10 +14,12 @@ from symcrb.algebra.terms import linear_roots, spanned
 from symcrb.deadline import HURRIED, TimeLimit, kept
 from symcrb.errors import ModelError, NoFormulaError, RegularityError
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import compact
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import sums
+from symcrb.moments.formula.alike import shared_information
 from symcrb.moments.formula.counts import reduce_to_counts
 from symcrb.moments.formula.independent import Reduction, joint_law, ties
 from symcrb.moments.formula.indexed_normals import IndexedNormals, MemberSpace
@@ -91,7 +93,7 @@ class Conditioned(Law):
         return tuple(self._score(self.observations, unknowns))
 
     def _score(self, laws: Sequence[Observation], unknowns: tuple[sp.Symbol, ...]) -> list[sp.Expr]:
-        plain = [self._declared[o] for o in laws if o not in self._owners]
+        plain = [compact(self._declared[o]) for o in laws if o not in self._owners]
         score = [sp.Add(*(law.score(p) for law in plain)) for p in unknowns]
         if len(plain) == len(laws):
             return score
@@ -106,7 +108,13 @@ class Conditioned(Law):
             parts.append(entrywise(member, self._members[self._owners[0]].total))
         spread = self._spread([*self._score(involved, unknowns), *tied])
         parts.append(eliminated(spread, len(unknowns)) if tied else spread)
-        for observation in (o for o in self.observations if o not in (*involved, *self._owners)):
+        others = [o for o in self.observations if o not in (*involved, *self._owners)]
+        # A law with a parameter pinned has lost its slope in that.
+        whole = [o for o in others if self.closed and self._declared[o] is o]
+        shared, left = shared_information(whole, unknowns, Conditioned)
+        parts.append(shared)
+        taken = set(whole)
+        for observation in [*left, *(o for o in others if o not in taken)]:
             members = self._members.get(observation)
             own = self._usual(self._declared[observation].single, unknowns, members, self.pinned)
             parts.append(own if members is None else entrywise(own, members.total))
@@ -148,7 +156,7 @@ class Conditioned(Law):
     ) -> sp.ImmutableMatrix:
         """The ordinary information of one observation, or of one of these members."""
         if isinstance(law, Gaussian):
-            return pinned_to(law.information(unknowns), pinned)
+            return law.information(unknowns, pinned)
         if members and members.sample.varies and (chained := chained_information(law, unknowns)):
             return chained.applyfunc(self._pinned) if pinned else chained
         return self._alone(law, members, pinned)._spread(list(map(law.score, unknowns)))

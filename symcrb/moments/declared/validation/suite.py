@@ -12,11 +12,14 @@ from symcrb.algebra.singular import Pinned, factors, nodes, pinned_to
 from symcrb.compiler.kernels import Program, is_boxed, symbols_of
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError
+from symcrb.model.alike import apart
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.observation import Constraint, Observation
 from symcrb.model.sample import Repeated
 from symcrb.model.scalar import Scalar
-from symcrb.moments.declared.validation.covariance import CovarianceCheck
+from symcrb.moments.declared.validation.alike import AlikeCheck
+from symcrb.moments.declared.validation.covariance import CovarianceCheck, MatrixCheck
 from symcrb.moments.declared.validation.density import DensityCheck
 from symcrb.moments.declared.validation.entries import Entries, Needed, has_entries, with_plain_sum
 from symcrb.moments.declared.validation.partition import PartitionCheck
@@ -55,13 +58,16 @@ class Checks:
         laws: bool = True,
     ) -> None:
         self.observations, self.regions, self.parameters = observations, regions, parameters
-        lifted = {o: Entries(o) for o in observations if laws and has_entries(o)}
+        held = [o for o in observations if laws and isinstance(o.single, MatrixGaussian)]
+        self._matrices = list(map(MatrixCheck, held))
+        lifted = {o: Entries(o) for o in observations if laws and o not in held and has_entries(o)}
         self.laws = [o for o in observations if laws and o not in lifted]
         self._lifted = [(e, Checks([e.law], {}, parameters)) for e in lifted.values()]
         self.is_plain_partition = _is_plain_partition(list(regions.values()))
-        self.constraints = [c for o in self.laws for c in o.constraints]
+        self._alone, self._alike = apart(self.laws)
+        self.constraints = [c for o in self._alone for c in o.constraints]
         self.constraints += _nonzero_divisors(regions.values(), observations)
-        self.constraints += [c for law in self.laws for c in _off_the_edge(law.single, parameters)]
+        self.constraints += [c for o in self._alone for c in _off_the_edge(o.single, parameters)]
         self.constraints += [c for o in lifted if isinstance(o, Repeated) for c in o.of_size]
         for condition, message in self.constraints:
             if condition == sp.false:
@@ -74,6 +80,8 @@ class Checks:
         def search() -> None:
             for _, checks in self._lifted:
                 checks.check_declaration()
+            for matrices in self._matrices:
+                matrices.check_declaration()
             for check in self._all:
                 rows = probe_rows(check.symbols, self.constraints)
                 always = rows.count and len(faults := check.faults(rows)) == rows.count
@@ -104,6 +112,8 @@ class Checks:
                 self._pinned(more).check_values(at_mask(values, mask))
             return
         self._check_constraints(values)
+        for matrices in self._matrices:
+            matrices.check_values(values)
         for entries, checks in self._lifted:
             for block in entries.blocks(values, checks._needed(entries.index)):
                 checks.check_values(block)
@@ -153,7 +163,8 @@ class Checks:
 
     @cached_property
     def _of_laws(self) -> list[Check]:
-        return [check for law in self.laws for check in _checks_of(law.single, self.parameters)]
+        alone = (check for law in self._alone for check in _checks_of(law.single, self.parameters))
+        return [*alone, *(AlikeCheck(law, members) for law, members in self._alike.items())]
 
     @cached_property
     def _usual_fault(self) -> str | None:
@@ -176,7 +187,7 @@ def _failure(condition: Boolean, holds: np.ndarray, values: Values) -> str:
 def _checks_of(law: Observation, parameters: Collection[sp.Symbol]) -> Iterator[Check]:
     if isinstance(law, Scalar) and law.handmade and not _is_plainly_a_law(law):
         yield DensityCheck(law, parameters)
-    elif isinstance(law, Gaussian):
+    elif isinstance(law, Gaussian) and not isinstance(law, MatrixGaussian):
         blocks = dict.fromkeys(law.cov.extract(b, b) for b in law.cov.connected_components())
         doubtful = (block for block in blocks if block.rows > 1 or not block[0].is_positive)
         yield from (CovarianceCheck(law.name, block) for block in doubtful)

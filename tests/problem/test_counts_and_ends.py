@@ -31,16 +31,17 @@ def test_hardy_weinberg():
 
 
 @pytest.mark.parametrize(
-    "keep", [lambda x: x[0] > 3, lambda x: x[0] > x[1], lambda x: (x[0] > 2) & (x[3] < 6)]
+    ("keep", "is_exact"), [(lambda x: x[0] > 3, True), (lambda x: x[0] > x[1], False)]
 )
-def test_a_multinomial_cell(keep):
+def test_a_multinomial_cell(keep, is_exact):
     x = stats.Multinomial("x", 12, p, q, (1 - p - q) / 3, 2 * (1 - p - q) / 3)
     slopes = [[1, 0], [0, 1], [-1 / 3, -1 / 3], [-2 / 3, -2 / 3]]
     chance, fim = enumerated(12, np.array([0.3, 0.1, 0.2, 0.4]), slopes, keep)
     found = sc.Problem([x], [p, q]).where(keep(x)).evaluate({"p": 0.3, "q": 0.1})
-    assert found.method != "sampling"
-    close(found.probability, chance)
-    close(found.fim, fim)
+    assert (found.method != "sampling") == is_exact
+    for field, expected in {"probability": chance, "fim": fim}.items():
+        slack = 4 * getattr(found.error, field) * (not is_exact) + 1e-8 * abs(expected)
+        assert np.all(abs(getattr(found, field) - expected) <= slack)
 
 
 def test_a_zero_inflated_sample_whose_zeros_are_counted():

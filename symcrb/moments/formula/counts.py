@@ -1,7 +1,6 @@
-"""The reducer for a sample of which a condition only counts the members in a few classes."""
+"""The reducer for a sample of which a condition only counts the members of one class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -15,17 +14,15 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.families import read_scalar
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
-from symcrb.moments.formula.independent import Reduction, Variable
+from symcrb.moments.formula.independent import Reduction
 from symcrb.moments.formula.law import Law, where
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.moments.formula.sums import is_plain_sum, sums_of
 from symcrb.moments.formula.unsolved import is_closed
 
-_MOST_CLASSES = 3  # the last count is what the others leave
-
 
 def reduce_to_counts(sample: Repeated, exprs: sp.Tuple) -> Reduction:
-    """The counts are multinomial, and given them the members of each class are a sample."""
+    """The count is binomial. Given it, the class and the rest are each a sample."""
     scalar, (condition, *statistics) = sample.copy, exprs
     if not isinstance(scalar, Scalar) or sample.index is not None:
         raise NoFormulaError("only like scalars are counted")
@@ -38,23 +35,17 @@ def reduce_to_counts(sample: Repeated, exprs: sp.Tuple) -> Reduction:
         raise NoFormulaError("the chance that a member is counted has no closed form")
     for m in unclosed:
         chances[m] = 1 - sp.Add(*chances[:m], *chances[m + 1 :])
-    free = [sp.Dummy(f"n_{i}", real=True) for i in range(len(laws) - 1)]
+    free = [sp.Dummy("n", real=True) for _ in laws[1:]]
     counts = [*free, sample.size - sum(free)]
+    variables = [_binomial(count, sample.size, chances[0]) for count in free]
     rule = {
         total: sp.expand(sum(map(sp.Mul, values, counts)))
         for total, values in zip(counted, zip(*classes, strict=True), strict=True)
     }
 
-    def rewrite(expr: Any) -> Any:
-        expr = expr.xreplace(rule)
-        # The counts depend on each other, so the condition must keep them tied.
-        return expr & (counts[-1] >= 0) if len(free) > 1 and not isinstance(expr, sp.Expr) else expr
-
-    variables: list[Variable] = [_binomial(n, sample.size, chances[0]) for n in free[:1]]
-    for n in free[1:]:
-        second = _binomial(n, sample.size - free[0], chances[1] / (chances[1] + chances[2]))
-        variables.append(_SecondCount(n, second))
-    return Reduction(variables, [_GivenCounts(sample, counts, laws)], rewrite)
+    return Reduction(
+        variables, [_GivenCounts(sample, counts, laws)], lambda expr: expr.xreplace(rule)
+    )
 
 
 def _classes(scalar: Scalar, bodies: Sequence[sp.Expr]) -> dict[tuple[sp.Expr, ...], Boolean]:
@@ -67,8 +58,8 @@ def _classes(scalar: Scalar, bodies: Sequence[sp.Expr]) -> dict[tuple[sp.Expr, .
             raise NoFormulaError("the condition does not only count members")
         if scalar_law(scalar, event, True).possible is not sp.false:
             classes[tuple(values)] = classes.get(tuple(values), sp.false) | event
-        if len(classes) > _MOST_CLASSES:
-            raise NoFormulaError(f"members are counted in more than {_MOST_CLASSES} classes")
+        if len(classes) > 2:
+            raise NoFormulaError("members are counted in more than two classes")
     return classes
 
 
@@ -96,17 +87,6 @@ def _generic_binomial() -> tuple[Scalar, sp.Tuple]:
 def _binomial(count: sp.Symbol, size: sp.Expr, chance: sp.Expr) -> Scalar:
     law, slots = _generic_binomial()
     return law.xreplace(dict(zip(slots, (count, size, chance), strict=True)))
-
-
-@dataclass
-class _SecondCount:
-    """Its law depends on the first count, so it is never the outer variable of a sum."""
-
-    symbol: sp.Symbol
-    law: Scalar
-
-    def given(self, condition: Boolean) -> Law:
-        return scalar_law(self.law, condition, True)
 
 
 class _GivenCounts(Law):

@@ -14,6 +14,7 @@ from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError, RegularityError
+from symcrb.model.alike import together
 from symcrb.model.constants import read_constant
 from symcrb.model.declaration import Declaration, declaration_of
 from symcrb.model.functions import constants_of, require_known
@@ -52,6 +53,7 @@ class Model:
                 Multinomial(observation) if is_joint else declaration_of(observation, known)
             )
             known.update(declared[-1].variables)
+        declared = together(declared)
         unseen = list(map(declaration_of, as_list(hidden, sp.MatrixBase)))
         self.declared_params = _symbols(params, "params")
         nuisance = as_list(list(nuisance) if isinstance(nuisance, sp.MatrixBase) else nuisance, str)

@@ -16,6 +16,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.compiler.kernels import bind, unboxed
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError, RegularityError
+from symcrb.model.alike import one_of_each
 from symcrb.model.constants import value_of
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.names import Names
@@ -94,7 +95,7 @@ class DeclaredSource:
     def moving(self) -> list[Constraint]:
         """What each end of a domain that moves with a parameter demands of the values."""
         unknowns = self._model.params + self._model.nuisance
-        laws = (law.single for law in self._model.free)
+        laws = (law.single for law in one_of_each(self._model.free))
         return [c for law in laws if isinstance(law, Scalar) for c in check_regular(law, unknowns)]
 
     @cached_property

@@ -4,6 +4,8 @@ x ~ N(theta, sigma) is kept if abs(x) > c. Expected values are SciPy integrals o
 """
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -159,3 +161,11 @@ def test_it_pickles_after_use_and_passes_its_audit(problem):
 def test_bad_input_gets_one_message(problem, call, cause):
     with pytest.raises(sc.ModelError, match=cause):
         call(problem)
+
+
+def test_declaring_does_not_load_the_slow_parts_of_scipy():
+    code = "import sys; from symcrb import Problem; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"scipy.stats", "scipy.optimize", "hypothesis"} & set(loaded.stdout.split())

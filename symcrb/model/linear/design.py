@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy import sparse
-from scipy.sparse.linalg import norm as sparse_norm
 
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.linear.column_space import EPS, ColumnSpace, lengths
@@ -44,7 +43,7 @@ class Design:
 
     @cached_property
     def norms(self) -> np.ndarray:
-        norm = sparse_norm if sparse.issparse(self.matrix) else np.linalg.norm
+        norm = sparse.linalg.norm if sparse.issparse(self.matrix) else np.linalg.norm
         return norm(self.matrix, axis=0)
 
     @cached_property

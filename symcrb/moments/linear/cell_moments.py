@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from symcrb.errors import RegularityError
 from symcrb.model.linear.column_space import (
@@ -85,7 +85,7 @@ class CellMoments:
 
     def _scores(self, columns: np.ndarray) -> np.ndarray:
         """A root of the covariance of the noise along these columns, and then of q."""
-        along = block_diag(real_form(columns), *[[[1.0]]] * len(self.model.nuisance))
+        along = scipy.linalg.block_diag(real_form(columns), *[[[1.0]]] * len(self.model.nuisance))
         return along.T @ self.moments.root
 
     @cached_property

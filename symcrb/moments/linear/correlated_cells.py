@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import DEPENDENT, EPS, ColumnSpace
@@ -193,7 +193,7 @@ def curved_cells(model: LinearModel, design: Design) -> CellEngine:
             if not may_gain and (cost > 0 or (cost == 0 and (may_lose or j < k))):
                 return None
             if may_lose or cost > 0:
-                quadrics.append(block_diag(-cost, gain))
+                quadrics.append(scipy.linalg.block_diag(-cost, gain))
         size = len(mean) + 1
         found = QuadricRegion(
             np.reshape(quadrics, (-1, size, size)),

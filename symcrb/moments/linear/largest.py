@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 from scipy.special import logsumexp
 
 from symcrb.errors import NoFormulaError
@@ -101,7 +101,7 @@ def _cell(
     shift = (chances[..., None] * jump).reshape(len(weights), -1)
     means = side.mean.reshape(shift.shape) + shift
     mean = weights @ means
-    cov = block_diag(*np.tensordot(weights, own, 1)) - (shift.T * weights) @ shift
+    cov = scipy.linalg.block_diag(*np.tensordot(weights, own, 1)) - (shift.T * weights) @ shift
     cov += ((means - mean).T * weights) @ (means - mean)
     across = weights @ (side.across + chances * (edge.across - side.across))
     if jump.shape[-1] == 2:  # each column's q goes into one

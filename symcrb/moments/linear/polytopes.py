@@ -4,7 +4,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from symcrb.moments.linear.noise_coordinates import complement
 from symcrb.moments.linear.slices import REACH, Slices, gauss_rule, generic_rotation, lost, rotated
@@ -65,7 +65,7 @@ def _mode(piece: Polytope) -> np.ndarray:
     if scale == 0:
         return np.zeros(size)
     system, target = np.vstack([piece.normals.T, piece.levels / scale]), np.eye(size + 1)[-1]
-    active = nnls(system, target, maxiter=100 * len(piece.levels))[0] > 0
+    active = scipy.optimize.nnls(system, target, maxiter=100 * len(piece.levels))[0] > 0
     return np.linalg.lstsq(piece.normals[active], piece.levels[active])[0]
 
 

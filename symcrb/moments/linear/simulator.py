@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # its subpackages load on first use, and `stats` takes half a second
 from scipy import sparse, special
-from scipy.stats import qmc
 
 from symcrb.model.linear.column_space import pairs
 from symcrb.model.linear.design import Design
@@ -97,7 +97,7 @@ class LinearSimulator(Simulator):
         """Standard normal vectors, and a uniform number for each."""
         if self.dimension > _MOST_SOBOL_DIMENSIONS or count < _FEWEST_SOBOL_POINTS:
             return generator.standard_normal((count, self.dimension)), generator.random(count)
-        sobol = qmc.Sobol(self.dimension + 1, bits=_SOBOL_BITS, rng=generator)
+        sobol = scipy.stats.qmc.Sobol(self.dimension + 1, bits=_SOBOL_BITS, rng=generator)
         uniform = sobol.random(count) + 0.5 ** (_SOBOL_BITS + 1)
         return special.ndtri(uniform[:, 1:]), uniform[:, 0]
 

@@ -15,8 +15,8 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from symcrb.compiler.kernels.arrays import is_complex, symbols_of
-from symcrb.compiler.kernels.binding import bind, by_name, match
+from symcrb.compiler.kernels.arrays import array_shapes, is_complex, symbols_of
+from symcrb.compiler.kernels.binding import bind, by_name, length_symbols, match
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.compiler.kernels.program import Program
 from symcrb.errors import LimitError, ModelError
@@ -54,7 +54,8 @@ class Kernel:
         self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
         self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
-        self.args = argument_symbols(symbols_of(self.expr), args)
+        lengths = length_symbols(array_shapes([self.expr]))
+        self.args = argument_symbols(symbols_of(self.expr), args, lengths)
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
@@ -146,8 +147,9 @@ def as_expression(expr: Expression) -> sp.Basic:
 
 
 def argument_symbols(
-    free: set[sp.Basic], args: Sequence[sp.Symbol | str] | None
+    free: set[sp.Basic], args: Sequence[sp.Symbol | str] | None, lengths: Iterable[sp.Symbol] = ()
 ) -> tuple[sp.Symbol, ...]:
+    """`lengths` can be read from the arrays, so they come last if `args` leaves them out."""
     for symbol in free:
         if not isinstance(symbol, sp.Symbol):
             raise ModelError(f"a kernel cannot take {symbol}: put a plain Symbol in its place")
@@ -161,6 +163,7 @@ def argument_symbols(
     if not all(isinstance(s, sp.Symbol) for s in symbols) or len(set(symbols)) < len(symbols):
         raise ModelError(f"args must list distinct symbols, not {listed}")
     by_name([*free, *symbols])
+    symbols += sorted(free.intersection(lengths).difference(symbols), key=str)
     if missing := sorted(symbol.name for symbol in free.difference(symbols)):
         raise ModelError(f"the expression holds {', '.join(missing)}: add that to args")
     return tuple(symbols)

@@ -17,6 +17,7 @@ from symcrb.compiler.kernels.body import Body, doubling_may_do
 from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.fallback import Evaluation
+from symcrb.compiler.kernels.gather import current_loan
 from symcrb.compiler.kernels.gram import CHUNK, Factors, Shape, gram
 from symcrb.compiler.kernels.integrals import by_quadrature
 from symcrb.compiler.kernels.operations import Node, Operation, Results
@@ -28,7 +29,7 @@ from symcrb.special.ball import Ball
 MOST_TERMS = 10**9  # in all, for one block of points
 _MOST_SMOOTH_TERMS = 2**23  # past this, quadrature is quicker where it applies
 _SHORT = 256  # terms, which are never worth quadrature
-_MOST_STEPS_IN_MPMATH = 2_000_000  # about 20 seconds
+_MOST_STEPS_IN_MPMATH = 1_000_000  # about 10 seconds
 _FEWEST_DOUBLED = 32
 _MOST_DOUBLED_TERMS = 2**21  # held at once
 
@@ -225,9 +226,13 @@ class Summation(Operation):
         members: Sequence[int] = range(int(start), int(stop))
         totals, depth = [Ball(ball.ZERO)] * len(self.terms), 0.0
         most = _MOST_STEPS_IN_MPMATH // (len(self.body.tape.nodes) + 2 * len(self.terms))
-        quick = doubling_may_do() and len(members) >= _FEWEST_DOUBLED
+        # While a few members are what holds the total back, only those need the next precision.
+        kept, key = current_loan().kept, (self, *(complex(arg.value) for arg in args))
+        quick = (doubling_may_do() or kept.pop(key, False)) and len(members) >= _FEWEST_DOUBLED
+        bulk: list[Ball] = []
         if (quick or len(members) > most) and max(-start, stop) < 2**53:
             totals, members = self._doubled(imports, members)
+            bulk = totals
             depth = math.inf if any(total.error for total in totals) else 0
         for done, member in enumerate(members):
             if all(mpmath.isnan(total.value) for total in totals):
@@ -236,6 +241,10 @@ class Summation(Operation):
                 raise NoConvergence("too many terms need mpmath")
             totals = list(map(_plus, totals, self._terms(evaluation, member)))
             depth = max(depth, evaluation.depth(self.body.outputs))
+        if any(
+            not total.error <= 4 * part.error for total, part in zip(totals, bulk, strict=False)
+        ):
+            kept[key] = True
         return Results([-x if last.value < first.value else x for x in totals], depth)
 
     def _terms(self, evaluation: Evaluation, member: int) -> Iterator[Ball]:

@@ -187,3 +187,27 @@ def test_pairs_of_doubles_keep_within_their_bounds(function, in_mpmath):
         for i, number in enumerate(numbers):
             value, error = results.at(i).ball()
             assert abs(value - in_mpmath(mp.mpf(number) / 3)) <= error <= 1e-26 * max(abs(value), 1)
+
+
+def test_a_few_hard_members_do_not_take_the_rest_to_mpmath():
+    step = sp.Piecewise((1, k / N < sp.Rational(1, 5)), (0, True))
+    assert sc.kernel(total(step))(N=10**5) == 20_000
+    chance, times = 1 / (1 + sp.exp(-t[k])), np.r_[RNG.standard_normal(10**5), 200, 400]
+    information = total(sp.exp(-2 * t[k]) * chance**3 / (1 - chance))
+    close(sc.kernel(information, [t])(times), stats.logistic.pdf(times).sum())
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_the_errors_of_a_fims_sums_are_within_their_bounds(unit):
+    mean = sp.exp(-b * t[k]) * sp.cos(a * t[k]) + sp.log(1 + z * t[k])
+    slopes = [mean.diff(x) for x in (a, b, z)]
+    terms = [u * v / (2 + mean) for u in slopes for v in slopes]
+    point, times = [311 / unit, 0.4 / unit, 0.3 / unit], unit * TIMES
+    values, errors = Program(list(map(total, terms)), [a, b, z, t.label, N]).estimate(
+        *point, times, 300
+    )
+    member = sp.lambdify([a, b, z, k], [x.subs(t[k], k) for x in terms], "mpmath", cse=True)
+    with mp.workdps(40):
+        rows = [member(*map(mp.mpf, (*point, time))) for time in times]
+        for value, error, column in zip(values, errors, zip(*rows, strict=True), strict=True):
+            assert abs(value - mp.fsum(column)) <= error < 1e-11 * mp.fsum(column, absolute=True)

@@ -1,5 +1,5 @@
 from .compiler.codegen import generate as generate
-from .compiler.kernels import kernel as kernel
+from .compiler.matrices.frontend import kernel as kernel
 from .errors import AccuracyError as AccuracyError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError

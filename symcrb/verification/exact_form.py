@@ -10,6 +10,8 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.stats.rv import RandomSymbol
 
+from symcrb.compiler.kernels.arrays import holds_arrays
+from symcrb.compiler.kernels.operations import Joint
 from symcrb.errors import LimitError, ModelError
 from symcrb.verification.size_limits import require_modest_size, substituted
 
@@ -44,6 +46,8 @@ def standard(value: Any, what: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    sealed = (node for node in value.atoms(Joint) if holds_arrays(node))
+    value = value.xreplace({node: node.doit() for node in sealed})
     if isinstance(value, sp.MatrixExpr) and not isinstance(value, sp.MatrixBase):
         if not all(sp.sympify(size).is_Integer for size in value.shape):
             raise ModelError(f"{value} has a symbolic size: check the claim at a few sizes")

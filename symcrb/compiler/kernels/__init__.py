@@ -2,7 +2,7 @@
 
 from symcrb.compiler.kernels.arrays import array_shapes, boxed, is_boxed, symbols_of, unboxed
 from symcrb.compiler.kernels.binding import bind
-from symcrb.compiler.kernels.frontend import Kernel, kernel
+from symcrb.compiler.kernels.frontend import Kernel
 from symcrb.compiler.kernels.program import Program
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "bind",
     "boxed",
     "is_boxed",
-    "kernel",
     "symbols_of",
     "unboxed",
 ]

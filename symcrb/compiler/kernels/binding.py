@@ -185,7 +185,7 @@ def match(
 
 
 def name_of(key: object) -> str:
-    return getattr(key, "name", str(key))
+    return key.name if hasattr(key, "name") else str(key)
 
 
 def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:

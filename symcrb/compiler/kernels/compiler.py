@@ -88,6 +88,9 @@ class _Compiler:
         return self._nodes[expr]
 
     def _new(self, expr: sp.Basic) -> Node:
+        if isinstance(expr, MatrixElement) and isinstance(expr.parent, sp.MatrixSymbol):
+            gather = Gather(expr.parent.name, self._counts(expr.i))
+            return self._apply(gather, sp.Symbol(expr.parent.name), expr.i, expr.j)
         if isinstance(expr, sp.Sum) and holds_arrays(expr) and _is_termwise(expr):
             return self._summation(expr)
         stabler = None if expr.is_Atom else self.rule(expr)

@@ -1,4 +1,4 @@
-"""`kernel`: any sympy expression or matrix as a NumPy function that can be trusted."""
+"""Any sympy expression or matrix as a NumPy function that can be trusted."""
 
 from __future__ import annotations
 
@@ -25,16 +25,6 @@ Expression: TypeAlias = sp.Basic | sp.MatrixBase | complex
 Exact: TypeAlias = ArrayLike | Fraction | sp.Expr
 
 
-def kernel(expr: Expression, args: Sequence[sp.Symbol | str] | None = None) -> Kernel:
-    """A NumPy function for a sympy expression or matrix, right to 1e-10 relative.
-
-    Call it by symbol name, or by position if `args` lists the symbols. Arguments broadcast, and
-    matrix axes come last. Points that lose their digits in float64 are redone in mpmath. An
-    undefined value is NaN, and one that cannot be settled raises `AccuracyError`.
-    """
-    return Kernel(expr, args)
-
-
 @contextmanager
 def _within_the_stack() -> Iterator[None]:
     try:
@@ -54,15 +44,17 @@ class Kernel:
         self.expr = as_expression(expr)
         is_matrix = isinstance(self.expr, sp.MatrixBase)
         self.shape: tuple[int, ...] = self.expr.shape if is_matrix else ()
-        lengths = length_symbols(array_shapes([self.expr]))
-        self.args = argument_symbols(symbols_of(self.expr), args, lengths)
+        self._arrays = array_shapes([self.expr])
+        self.args = argument_symbols(symbols_of(self.expr), args, length_symbols(self._arrays))
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
 
     @_within_the_stack()
     def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> np.ndarray | np.generic:
-        arrays = self._bound(self._given(by_position, by_name)).values()
-        return self._program.stacked(*arrays).reshape((*_batch(arrays), *self.shape))[()]
+        bound = self._bound(self._given(by_position, by_name))
+        program, shape = self._sized(bound)
+        found = program.stacked(*self._columns(bound.values(), program, shape))
+        return found.reshape((*_batch(bound.values()), *shape))[()]
 
     @_within_the_stack()
     def precise(
@@ -77,18 +69,33 @@ class Kernel:
             raise ModelError(f"digits must be a positive integer, not {digits!r}")
         given = match((), self._given(by_position, by_name), optional=self.args)
         bound = self._bound(given)
-        batch = _batch(bound.values())
-        exact = bound | {s: x for s, x in given.items() if s.name not in self._program.arrays}
-        columns = [np.broadcast_to(np.array(x, dtype=object), batch) for x in exact.values()]
-        results = np.empty((*batch, *self.shape), dtype=object)
-        for index in np.ndindex(batch):
-            values = self._program.precise(digits, [_exactly(x[index]) for x in columns])
-            results[index] = np.array(values, dtype=object).reshape(self.shape)[()]
-        return mpmath.matrix(results.tolist()) if self.shape and not batch else results[()]
+        (program, shape), batch = self._sized(bound), _batch(bound.values())
+        exact = bound | {s: x for s, x in given.items() if s.name not in self._arrays}
+        columns = self._columns((np.array(x, dtype=object) for x in exact.values()), program, shape)
+        points = np.broadcast_arrays(np.empty(()), *columns)
+        values = [
+            program.precise(digits, [_exactly(x[index]) for x in points[1:]])
+            for index in np.ndindex(points[0].shape)
+        ]
+        results = np.array(values, dtype=object).reshape((*batch, *shape))
+        return mpmath.matrix(results.tolist()) if shape and not batch else results[()]
+
+    def _sized(self, bound: Mapping[sp.Symbol, np.ndarray]) -> tuple[Program, tuple[int, ...]]:
+        """The program for these values, and the shape of one result."""
+        return self._program, self.shape
+
+    def _columns(
+        self, values: Iterable[np.ndarray], program: Program, shape: tuple[int, ...]
+    ) -> list[np.ndarray]:
+        """A program with two more arguments gives the entry in that row and column."""
+        if len(program.args) == len(self.args):
+            return list(values)
+        return [*(value[..., None, None] for value in values), *np.indices(shape, sparse=True)]
 
     def _bound(self, given: Mapping[Any, Any]) -> dict[sp.Symbol, np.ndarray]:
-        complex_ = set(filter(is_complex, self.args))
-        return bind(self.args, given, complex_=complex_, arrays=self._program.arrays)
+        return bind(
+            self.args, given, complex_=set(filter(is_complex, self.args)), arrays=self._arrays
+        )
 
     def _given(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> dict[Any, Any]:
         if by_position and not self._positional:

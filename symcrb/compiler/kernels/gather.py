@@ -83,10 +83,10 @@ class Gather(Operation):
         is_run = self.counting and first.ndim and first[-1] - first[0] == first.size - 1
         if is_run and not any(x.ndim for x in (handle, *others)):
             ends = [(first[0], stack.shape[1]), (first[-1], stack.shape[1]), *indices[1:]]
-            if all(_is_within(*end) for end in ends):
+            if all(is_within(*end) for end in ends):
                 run = stack[int(rows)][int(first[0]) : int(first[-1]) + 1]
                 return np.ascontiguousarray(run.T[tuple(map(int, reversed(others)))])
-        within = [_is_within(*pair) for pair in indices]
+        within = [is_within(*pair) for pair in indices]
         if all(inside.all() for inside in within):
             return stack[rows, *(index.astype(np.intp) for index, _ in indices)]
         inside = np.all(np.broadcast_arrays(*within), axis=0)
@@ -107,7 +107,7 @@ class Gather(Operation):
         return ball.LOST if place is None else Ball(mpmath.mpmathify(stack[row, *place].item()))
 
 
-def _is_within(index: Any, size: int) -> Any:
+def is_within(index: Any, size: int) -> Any:
     return (index >= 0) & (index < size) & (index == np.rint(index))
 
 
@@ -116,7 +116,7 @@ def checked_place(indices: Sequence[Ball], shape: tuple[int, ...], name: str) ->
     if any(i.error and (i - mpmath.nint(i.value.real)).may_be_zero() for i in indices):
         return None
     place = [float(index.value.real) for index in indices]
-    if not all(map(_is_within, place, shape)):
+    if not all(map(is_within, place, shape)):
         raise ModelError(
             f"{name} has shape {shape}, and so no entry [{', '.join(f'{x:.15g}' for x in place)}]: "
             "indices are whole numbers, and count from 0"

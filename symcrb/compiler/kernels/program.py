@@ -102,10 +102,13 @@ class Program:
     def __init__(self, outputs: Sequence[sp.Basic | float], args: Sequence[sp.Symbol]) -> None:
         self.outputs, self.args = tuple(map(sp.sympify, outputs)), tuple(args)
         self.arrays = array_shapes(self.outputs)
-        held = symbols_of(*self.outputs) if self.arrays else ()
+        # Arrays go by name. A matrix's own symbol has no assumptions, and prevails by coming last.
+        held = sorted(symbols_of(*self.outputs) if self.arrays else (), key=_plainness)
         labels = {symbol.name: symbol for symbol in held if symbol.name in self.arrays}
         keys = [labels.get(name_of(arg), arg) for arg in self.args]
-        self._engine = compile_engine(stable_tails(sp.Tuple(*self.outputs)).args, keys)
+        whole = stable_tails(sp.Tuple(*self.outputs))
+        twins = {s: labels[s.name] for s in held if s.name in labels and s != labels[s.name]}
+        self._engine = compile_engine(whole.xreplace(twins).args, keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
@@ -219,6 +222,10 @@ class Program:
                         reach(place.stop)
                 reach(where.stop)
         return values, errors
+
+
+def _plainness(symbol: sp.Symbol) -> int:
+    return -len(symbol.assumptions0)
 
 
 def _points(where: slice, block: list[Any], mask: Any) -> Iterator[tuple[slice, list[float]]]:

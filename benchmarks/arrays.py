@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from benchmarks.timing import best_times, print_table
-from symcrb.compiler.kernels import kernel
+from symcrb import kernel
 
 k, N = sp.symbols("k N", integer=True)
 t, X = sp.IndexedBase("t"), sp.IndexedBase("X")

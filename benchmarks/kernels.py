@@ -7,7 +7,7 @@ import sympy as sp
 from scipy import stats
 
 from benchmarks.timing import best_times, print_table
-from symcrb.compiler.kernels import kernel
+from symcrb import kernel
 from symcrb.special import NormalGap, NormalWindow, Phi, explicit, phi
 
 theta = sp.Symbol("theta", real=True)

@@ -6,7 +6,8 @@ import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from symcrb.compiler.kernels import Program, kernel
+from symcrb import kernel
+from symcrb.compiler.kernels import Program
 from symcrb.errors import ModelError
 from symcrb.special import InverseForm, explicit, inverse_form
 

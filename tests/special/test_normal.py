@@ -7,7 +7,8 @@ import sympy as sp
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from symcrb.compiler.kernels import Program, kernel
+from symcrb import kernel
+from symcrb.compiler.kernels import Program
 from symcrb.errors import ModelError
 from symcrb.special import LogSumExp, NormalGap, NormalWindow, Phi, explicit, phi
 from tests.reference import points

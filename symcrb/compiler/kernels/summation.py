@@ -227,7 +227,7 @@ class Summation(Operation):
         totals, depth = [Ball(ball.ZERO)] * len(self.terms), 0.0
         most = _MOST_STEPS_IN_MPMATH // (len(self.body.tape.nodes) + 2 * len(self.terms))
         # While a few members are what holds the total back, only those need the next precision.
-        kept, key = current_loan().kept, (self, *(complex(arg.value) for arg in args))
+        kept, key = current_loan().kept, (self, *(str(complex(arg.value)) for arg in args))
         quick = (doubling_may_do() or kept.pop(key, False)) and len(members) >= _FEWEST_DOUBLED
         bulk: list[Ball] = []
         if (quick or len(members) > most) and max(-start, stop) < 2**53:

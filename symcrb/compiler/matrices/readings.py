@@ -40,7 +40,9 @@ class Readings(Sealed):
         step = sp.Atom.__new__(cls)
         step.readings = tuple(readings)
         matrices = Table((Term(1, reading.matrix),) for reading in step.readings)
-        step.digest = digest_of(matrices.digest, [(kind, place) for kind, _, place in step.readings])
+        step.digest = digest_of(
+            matrices.digest, [(kind, place) for kind, _, place in step.readings]
+        )
         return step
 
     def __getnewargs__(self) -> tuple[Any, ...]:
@@ -65,7 +67,7 @@ class ReadingValue(Joint):
     is_commutative = True
 
     @property
-    def hidden(self) -> Sequence[sp.Basic]:
+    def hidden(self) -> Sequence[sp.Basic]:  # type: ignore[override]
         return self.args[0].matrices
 
 

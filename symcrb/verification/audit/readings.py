@@ -10,7 +10,8 @@ import sympy as sp
 
 from symcrb.bounds import audited
 from symcrb.bounds.selective import UnbiasedBound
-from symcrb.compiler.kernels import kernel, symbols_of
+from symcrb.compiler.kernels import symbols_of
+from symcrb.compiler.matrices.frontend import kernel
 from symcrb.errors import NoFormulaError
 from symcrb.moments.bound import Bound
 from symcrb.special import explicit

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symcrb.compiler.kernels import Program, bind, kernel
+from symcrb import kernel
+from symcrb.compiler.kernels import Program, bind
 from symcrb.errors import ModelError
 from symcrb.special import NormalGap
 
@@ -87,7 +88,6 @@ def test_bind_takes_exact_numbers_and_optional_symbols():
         (lambda: kernel("x + 1"), "sympy expression"),
         (lambda: kernel(sp.Function("f")(x)), "cannot evaluate f"),
         (lambda: kernel(sp.Integral(x, x)), "both limits"),
-        (lambda: kernel(sp.MatrixSymbol("A", 2, 2)), "scalar symbols"),
         (lambda: kernel(x)(1), "by name"),
         (lambda: kernel(x, [x])(1, x=1), "twice"),
         (lambda: kernel(x).precise(0, x=1), "digits"),

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 from sympy import stats
 
-from symcrb.compiler.kernels import Program, kernel
+from symcrb import kernel
+from symcrb.compiler.kernels import Program
 from symcrb.errors import AccuracyError
 from symcrb.special import LogSumExp, NormalWindow, Phi, explicit
 

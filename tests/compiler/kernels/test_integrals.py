@@ -5,7 +5,8 @@ import sympy as sp
 from scipy import special
 from sympy import Integral, Sum, exp, oo
 
-from symcrb.compiler.kernels import Program, kernel
+from symcrb import kernel
+from symcrb.compiler.kernels import Program
 from symcrb.errors import AccuracyError, LimitError
 from symcrb.special import phi
 

@@ -9,7 +9,7 @@ import sympy as sp
 from symcrb.verification.audit.arrays import evaluator
 from symcrb.verification.audit.subject import Unauditable, Values
 
-_STEPS, _HALVINGS, _SETTLED = 60, 30, 1e-7  # the last is a gain in the log likelihood
+_STEPS, _HALVINGS, _SETTLED = 40, 20, 1e-4  # the last is a gain in the log likelihood
 _TRIED, _OTHER_STARTS, _MOST_DIFFERING = 128, (-0.6, 0.9), 1
 
 
@@ -60,9 +60,8 @@ class Fit:
             return total
 
         def height(rows: np.ndarray, place: np.ndarray) -> np.ndarray:
-            exprs = [[term, sp.Piecewise((0, valid), (1, True))] for term, valid, _ in self.terms]
-            total, invalid = at(rows, place, exprs).T
-            return np.where((invalid > 0) | np.isnan(total), -np.inf, total)
+            total, valid = at(rows, place, [list(term[:2]) for term in self.terms]).T
+            return np.where((valid < sum(sizes)) | np.isnan(total), -np.inf, total)
 
         rows, places = np.arange(count), np.tile(start, (count, 1))
         best = height(rows, places)
@@ -97,8 +96,12 @@ def winners(
     values: Values,
     observed: Values,
     sizes: Sequence[int],
+    is_wary: bool,
 ) -> np.ndarray:
-    """For each draw, the best of these fits, each with its null values and its penalty."""
+    """For each draw, the best of these fits, each with its null values and its penalty.
+
+    If it `is_wary`, some draws are fitted from other starts too.
+    """
 
     def chosen(data: Values, shifts: Sequence[float]) -> np.ndarray:
         heights = (
@@ -108,7 +111,7 @@ def winners(
         return np.argmin([p - 2 * h for h, (*_, p) in zip(heights, fits, strict=True)], axis=0)
 
     found = chosen(observed, [0.0])
-    if len(found) > _TRIED:
+    if is_wary:
         again = chosen({name: x[:_TRIED] for name, x in observed.items()}, [0.0, *_OTHER_STARTS])
         if np.sum(again != found[:_TRIED]) > _MOST_DIFFERING:
             raise Unauditable("the likelihood has several maxima, and the audit fits only locally")

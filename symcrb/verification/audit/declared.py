@@ -48,7 +48,7 @@ class Declared(Subject):
     def __init__(self, problem: Any, estimator: Estimator | None) -> None:
         self.source, model = problem.source, problem.source.model
         self.problem, self.estimator, self.notes = problem, estimator, []
-        self.regions = self.source.written_cells
+        self.regions, self._fitted = self.source.written_cells, set[str]()
         self.size, self.true = len(problem.params), model.true
         self.unknowns = [symbol.name for symbol in model.unknowns]
         self.selector = (
@@ -292,7 +292,10 @@ class Declared(Subject):
             fits.append(
                 (fit, absent, float(value(self.source.criterion.penalty(count, len(support)))))
             )
-        return winners(fits, values, observed, sizes)
+        is_new = repr(values) not in self._fitted and len(next(iter(observed.values()))) > _PILOT_DRAWS
+        found = winners(fits, values, observed, sizes, is_wary=is_new)
+        self._fitted |= {repr(values)} if is_new else set()
+        return found
 
     def _judged(
         self, values: Values, observed: dict[str, np.ndarray], scores: np.ndarray

@@ -10,7 +10,7 @@ from sympy.printing.precedence import PRECEDENCE
 
 from symcrb.model.sample import SampleSum
 from symcrb.notation.layout import LINE, broken, entries, positive_first, runs, width
-from symcrb.notation.nodes import Equation, estimate
+from symcrb.notation.nodes import EntrywiseProduct, Equation, MatrixSum, estimate, is_name
 from symcrb.notation.spelling import decimal, latex_name, literal
 
 _LONGEST_EXPONENT = 10  # to stand on e
@@ -114,6 +114,49 @@ class Latex(LatexPrinter):
         R, *factors = map(self._print, node.args)
         product = " ".join(f"{{{R}}}^{{-1}} {factor}" for factor in factors)
         return self._do_exponent(rf"\operatorname{{Re\,tr}}{self.bracketed(product)}", exp)
+
+    def _print_MatrixSum(self, node: sp.Expr, exp: str | None = None) -> str:
+        return " + ".join(map(self._print, node.args))
+
+    def _factor(self, part: sp.Expr) -> str:
+        is_loose = part.is_Add or isinstance(part, MatrixSum | EntrywiseProduct)
+        is_loose |= part.could_extract_minus_sign()
+        return self.bracketed(self._print(part)) if is_loose else self._print(part)
+
+    def _print_MatrixProduct(self, node: sp.Expr) -> str:
+        return r"\,".join(map(self._factor, node.args))
+
+    def _print_EntrywiseProduct(self, node: sp.Expr) -> str:
+        return r" \odot ".join(self._operand(part) for part in node.args)
+
+    def _operand(self, part: sp.Expr) -> str:
+        return self._print(part) if is_name(part) else self.bracketed(self._print(part))
+
+    def _print_MatrixPower(self, node: sp.Expr) -> str:
+        mark = node.args[1].name
+        mark = mark if mark == "-1" else rf"\mathsf{{{mark}}}"
+        return f"{{{self._operand(node.args[0])}}}^{{{mark}}}"
+
+    def _print_DiagonalOf(self, node: sp.Expr) -> str:
+        return rf"\operatorname{{diag}}{self.bracketed(self._print(*node.args))}"
+
+    def _print_IdentityOf(self, node: sp.Expr) -> str:
+        return rf"\mathbb{{I}}_{{{self._print(*node.args)}}}"
+
+    def _print_RealTrace(self, node: sp.Expr, exp: str | None = None) -> str:
+        inside = self.bracketed(self._print(*node.args))
+        return self._do_exponent(rf"\operatorname{{Re\,tr}}{inside}", exp)
+
+    def _print_LogDeterminant(self, node: sp.Expr, exp: str | None = None) -> str:
+        return self._do_exponent(rf"\log\left|\det {self._operand(*node.args)}\right|", exp)
+
+    def _print_ByEntry(self, node: sp.Expr) -> str:
+        formula, i, j, rows, columns = map(self._print, node.args)
+        return rf"\left[{formula}\right]_{{0 \le {i} < {rows},\ 0 \le {j} < {columns}}}"
+
+    def _print_Abridged(self, node: sp.Expr) -> str:
+        first, last, rows, columns = map(self._print, node.args)
+        return rf"\left[{first},\ \dots,\ {last}\right]_{{{rows} \times {columns}}}"
 
     def _print_Slope(self, node: sp.Expr) -> str:
         R, symbol = map(self._print, node.args)

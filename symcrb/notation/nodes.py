@@ -37,6 +37,46 @@ class Slope(sp.Function):
     """`Slope(R, symbol)`: the partial derivative of a named matrix."""
 
 
+class MatrixSum(sp.Function):
+    """This and the next five are matrices. They keep their parts in order."""
+
+
+class MatrixProduct(sp.Function):
+    """Of matrices and scalars."""
+
+
+class EntrywiseProduct(sp.Function):
+    """Hadamard's."""
+
+
+class MatrixPower(sp.Function):
+    """`MatrixPower(matrix, mark)`, where the mark is a symbol named -1, H or T."""
+
+
+class DiagonalOf(sp.Function):
+    """The diagonal matrix that holds a column."""
+
+
+class IdentityOf(sp.Function):
+    """`IdentityOf(rows)`."""
+
+
+class RealTrace(sp.Function):
+    """The real part of a matrix's trace."""
+
+
+class LogDeterminant(sp.Function):
+    """The log of the modulus of a matrix's determinant."""
+
+
+class ByEntry(sp.Expr):
+    """`ByEntry(formula, i, j, rows, columns)`: a matrix by its entry at i and j, counted from 0."""
+
+
+class Abridged(sp.Expr):
+    """`Abridged(first, last, rows, columns)`: a long listed matrix, by two of its entries."""
+
+
 class varphi(phi):
     """The normal density, for those who have a symbol named phi."""
 
@@ -45,7 +85,7 @@ class varphi(phi):
 
 def is_name(expr: sp.Basic) -> bool:
     """Whether it is so short that a name for it would save nothing."""
-    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf))
+    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf))
 
 
 def entrywise(change: Callable[[Any], Any], value: Any) -> Any:

@@ -11,6 +11,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.notation.conditions import worth_stating
 from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import ROLES, Glossary, Letters
+from symcrb.notation.matrices import with_named_matrices
 from symcrb.notation.members import with_members
 from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
 from symcrb.notation.rewrite import Rewriter
@@ -62,6 +63,7 @@ def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
     values = [with_members(_plain(formula.value), letters) for formula in formulas]
     integrals = [n for v in values for n in nodes(v) if isinstance(n, sp.Integral | sp.Sum)]
     glossary = Glossary({variable for integral in integrals for variable in integral.variables})
+    values = [with_named_matrices(value, glossary) for value in values]
     conditions = worth_stating([v for v in values if not _is_condition(v)], glossary.variables)
     writer = _Writer(glossary, Facts(glossary.spell_out).given(sp.And(*conditions)), letters)
     steps = [list(writer.step(f.label, value)) for f, value in zip(formulas, values, strict=True)]

@@ -9,6 +9,7 @@ from sympy.stats.rv import RandomSymbol
 from symcrb.model import ComplexNormal, Sample
 from symcrb.model.censored import Censored
 from symcrb.model.gaussian import Gaussian
+from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.model import as_list
 from symcrb.model.multinomial import Counts
 from symcrb.model.observation import Observation
@@ -105,6 +106,10 @@ class _Law:
         size = len(law.symbols) // (1 + law.circular)
         kind = "circular complex normal" if law.circular else "normal"
         yield Paragraph(["The vector ", x, f" of {size} entries is {kind}.", *remarks])
+        if isinstance(law, MatrixGaussian) and not law.is_brief:
+            yield stated("mean", sp.Function("mean")(x), law.location)
+            yield stated("covariance", sp.Function("cov")(x), law.covariance)
+            return
         mean = law.mean[:size, :] + sp.I * law.mean[size:, :] if law.circular else law.mean
         yield stated(
             "mean", sp.Function("mean")(x), self.outward(mean) if mean.todok() else sp.S.Zero

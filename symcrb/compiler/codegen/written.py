@@ -1,10 +1,16 @@
 """Generated code has no linear algebra library, so small matrix expressions are written out."""
 
+from functools import cache
+from typing import Any
+
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symcrb.compiler.kernels.integrand import replaced
 from symcrb.compiler.kernels.matrices import entries
+from symcrb.compiler.matrices.expressions import is_diagonal
+from symcrb.compiler.matrices.listed import Listed
+from symcrb.compiler.matrices.node import MatrixValue
 from symcrb.errors import ModelError
 
 LARGEST_MATRIX = 16  # the code grows as the cube of this
@@ -16,32 +22,50 @@ def written_out(expr: sp.Basic, declared: dict[str, sp.Symbol]) -> sp.Basic:
     def array(matrix: sp.MatrixSymbol) -> sp.IndexedBase:
         return sp.IndexedBase(declared.get(matrix.name, matrix.name), shape=matrix.shape)
 
-    if not expr.has(sp.MatrixSymbol, sp.FunctionMatrix, sp.Identity, sp.OneMatrix):
+    def with_arrays(part: Any) -> Any:
+        picked = (e for e in part.atoms(MatrixElement) if isinstance(e.parent, sp.MatrixSymbol))
+        return part.xreplace({entry: array(entry.parent)[entry.i, entry.j] for entry in picked})
+
+    @cache
+    def explicit(node: Any) -> Any:
+        if isinstance(node, MatrixValue):
+            return opened(node)
+        if not isinstance(node, sp.MatrixExpr) or isinstance(node, sp.MatrixBase):
+            return replaced(node, {arg: explicit(arg) for arg in node.args})
+        _require_small(node)
+        if isinstance(node, sp.MatrixSymbol | Listed):
+            return with_arrays(node.as_explicit())
+        if node.is_Inverse and is_diagonal(node):
+            reciprocals = {at: 1 / entry for at, entry in explicit(node.arg).todok().items()}
+            return sp.ImmutableMatrix.from_dok(*node.shape, reciprocals)
+        return entries(node.func(*map(explicit, node.args)))
+
+    def opened(scalar: MatrixValue) -> sp.Expr:
+        table = scalar.table
+        if table.writer is not None:  # its law has a form that is kinder to rounding
+            for matrix in sp.Tuple(*table.matrices).atoms(sp.FunctionMatrix, sp.Inverse):
+                _require_small(matrix)
+            return explicit(scalar.doit())
+        terms = []
+        for weight, left, right in table.scalars[scalar.args[1]]:
+            if right is None:
+                terms.append(weight * sp.log(sp.Abs(sp.Determinant(explicit(left)), evaluate=False)))
+                continue
+            a, b = explicit(left).todok(), explicit(right).todok()
+            total = sp.Add(*(x * b[j, i] for (i, j), x in a.items() if (j, i) in b))
+            terms.append(weight * sp.re(total, evaluate=False))
+        operands = zip(table.symbols, scalar.args[2:], strict=True)
+        return replaced(sp.Add(*terms), {s: x for s, x in operands if s != x})
+
+    if not expr.has(MatrixValue, sp.MatrixSymbol, sp.FunctionMatrix, sp.Identity, sp.OneMatrix):
         return expr
-    expr = expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr
-    picked = (e for e in expr.atoms(MatrixElement) if isinstance(e.parent, sp.MatrixSymbol))
-    expr = expr.xreplace({entry: array(entry.parent)[entry.i, entry.j] for entry in picked})
-    matrices = [m for m in expr.atoms(sp.MatrixExpr) if not isinstance(m, sp.MatrixBase)]
-    for matrix in sorted(matrices, key=lambda matrix: (len(matrix.args), str(matrix.shape))):
-        _require_small(matrix)
-    forms: dict[sp.Basic, sp.Basic] = {}
-
-    def explicit(node: sp.Basic) -> sp.Basic:
-        if node not in forms:
-            if isinstance(node, sp.MatrixSymbol):
-                forms[node] = sp.ImmutableMatrix(*node.shape, lambda i, j: array(node)[i, j])
-            else:
-                own = replaced(node, {arg: explicit(arg) for arg in node.args})
-                forms[node] = entries(own) if isinstance(own, sp.MatrixExpr) else own
-        return forms[node]
-
-    return explicit(expr)
+    return explicit(with_arrays(expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr))
 
 
 def _require_small(matrix: sp.MatrixExpr) -> None:
     rows, columns = map(sp.S, matrix.shape)
     is_fixed = rows.is_Integer and columns.is_Integer
-    if not is_fixed or rows * columns > LARGEST_MATRIX**2:
+    if not is_fixed or rows * (1 if is_diagonal(matrix) else columns) > LARGEST_MATRIX**2:
         raise ModelError(
             f"it holds a {rows} x {columns} matrix expression, and generated code writes those "
             f"out, which needs a fixed size of at most {LARGEST_MATRIX**2} entries: use sc.kernel"

@@ -62,6 +62,9 @@ class _Law:
                     size - 1,
                     ".",
                 ]
+            if self.law.own:
+                own = listed(list(map(self.outward, self.law.own)))
+                remarks += [" Each has its own nuisance, ", *own, ", which the scores eliminate."]
         return (
             remarks + [" It is hidden: the rule may use it, but it is not seen."] * self.is_hidden
         )

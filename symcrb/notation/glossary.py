@@ -44,7 +44,9 @@ ROLES = {
     "union": Role("U Omega", "the probability of a union of parts"),
     "integral": Role("I W", "an integral or a sum that has no closed form"),
     "matrix": Role("K Psi", "an information matrix, or a block of one", "matrix"),
-    "factor": Role("M N", "a matrix of the model, such as a covariance, or a derivative of one", "matrix"),
+    "factor": Role(
+        "M N", "a matrix of the model, such as a covariance, or a derivative of one", "matrix"
+    ),
     "column": Role("h g", "the gradient of an estimate's mean"),
     "shorthand": Role("w y", "a shorthand"),
 }

@@ -47,7 +47,9 @@ def with_named_matrices(value: Any, glossary: Glossary) -> Any:
             )
         )
 
-    return entrywise(lambda e: e.xreplace({v: traced(v) for v in sp.ordered(e.atoms(MatrixValue))}), value)
+    return entrywise(
+        lambda e: e.xreplace({v: traced(v) for v in sp.ordered(e.atoms(MatrixValue))}), value
+    )
 
 
 class _Namer:
@@ -77,7 +79,9 @@ class _Namer:
 
     def _leaf(self, node: Any) -> Any:
         if isinstance(node, sp.FunctionMatrix):
-            return ByEntry(node.lamda.expr.xreplace(self.operands), *node.lamda.variables, *node.shape)
+            return ByEntry(
+                node.lamda.expr.xreplace(self.operands), *node.lamda.variables, *node.shape
+            )
         matrix = node.as_explicit()
         if (whole := _whole_vector(matrix)) is not None:
             return whole

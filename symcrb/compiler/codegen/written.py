@@ -49,7 +49,9 @@ def written_out(expr: sp.Basic, declared: dict[str, sp.Symbol]) -> sp.Basic:
         terms = []
         for weight, left, right in table.scalars[scalar.args[1]]:
             if right is None:
-                terms.append(weight * sp.log(sp.Abs(sp.Determinant(explicit(left)), evaluate=False)))
+                terms.append(
+                    weight * sp.log(sp.Abs(sp.Determinant(explicit(left)), evaluate=False))
+                )
                 continue
             a, b = explicit(left).todok(), explicit(right).todok()
             total = sp.Add(*(x * b[j, i] for (i, j), x in a.items() if (j, i) in b))

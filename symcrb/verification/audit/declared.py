@@ -292,7 +292,9 @@ class Declared(Subject):
             fits.append(
                 (fit, absent, float(value(self.source.criterion.penalty(count, len(support)))))
             )
-        is_new = repr(values) not in self._fitted and len(next(iter(observed.values()))) > _PILOT_DRAWS
+        is_new = (
+            repr(values) not in self._fitted and len(next(iter(observed.values()))) > _PILOT_DRAWS
+        )
         found = winners(fits, values, observed, sizes, is_wary=is_new)
         self._fitted |= {repr(values)} if is_new else set()
         return found

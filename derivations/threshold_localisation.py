@@ -32,11 +32,7 @@ if __name__ == "__main__":
     weight = 1 - sc.Phi(z) + z * sc.phi(z) + sc.phi(z) ** 2 / sc.Phi(z)
     slope = beta * sp.Matrix([u - a[k], v - b[k]]) / squared_distance
     term = weight * slope * slope.T / sigma**2
-    # Three anchors stand for any number, since each adds a term of its own.
-    places = [(0, 0), (4, 1), (-1, 3)]
-    rules = [{a[k]: place[0], b[k]: place[1]} for place in places]
-    claim = sum((term.xreplace(rule) for rule in rules), sp.zeros(2))
-    fim = problem.given(u, v).fim.subs(N, len(places))
-    fim = fim.replace(sp.Sum, lambda each, _: sum(each.xreplace(rule) for rule in rules))
+    claim = term.applyfunc(lambda entry: sp.Sum(entry, (k, 0, N - 1)))
+    fim = problem.given(u, v).fim
     ranges = {u: (1, 3), v: (-3, -1), P: (-3, 3), gamma: (-3, 3), beta: (0.1, 3), sigma: (1, 5)}
     print(sc.assert_verified(claim, fim, ranges=ranges))

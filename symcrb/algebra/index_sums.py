@@ -1,9 +1,11 @@
 """Sums of a known term over the members of a sample, k = 0..n-1."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import nodes
 from symcrb.algebra.terms import terms
@@ -42,18 +44,15 @@ def index_sum(
     index: sp.Symbol | None,
     size: sp.Expr,
     outside: Collection[sp.Symbol] = (),
-    divisors: set[sp.Expr] | None = None,
     finish: Callable[[sp.Expr], sp.Expr] = lambda total: total,
 ) -> sp.Expr:
     """With other sums, and the symbols in `outside`, taken out so far as they can be.
 
-    Polynomials close. So do geometric and trigonometric sums, if there are `divisors` to collect
-    what must then not be zero. `finish` has each sum, without its constant factor.
+    Polynomials close. `finish` has each sum, without its constant factor.
     """
     if index not in term.free_symbols:
         return size * term
-    inner = [node for node in nodes(term, IndexSum) if isinstance(node, IndexSum)]
-    hidden = {node: sp.Dummy(real=True) for node in inner if index not in node.free_symbols}
+    hidden = {node: sp.Dummy(real=True) for node in sums_in(term) if index not in node.free_symbols}
     back = {dummy: node for node, dummy in hidden.items()}
     parts = []
     for atom, coefficient in terms(term.xreplace(hidden), *back, *outside).items():
@@ -61,17 +60,37 @@ def index_sum(
         if rest.is_Add:  # so that proportional terms share one sum
             common, rest = constant_factor(sp.factor_terms(rest), [index])
             scale *= common
-        total = closed_sum(rest, index, size, divisors)
-        if total is None:
+        if closed := closed_sum(rest, index, size, polynomial_only=True):
+            total = closed[0]
+        else:
             total = IndexSum(_unshadowed(rest.xreplace(back), index), (index, 0, size - 1))
         parts.append(scale.xreplace(back) * finish(total.xreplace(back)))
     return sp.Add(*parts)
 
 
-def with_closed_sums(expr: sp.Expr) -> sp.Expr:
-    """Those that close for all values."""
-    sums = (node for node in nodes(expr, IndexSum) if isinstance(node, IndexSum))
-    return expr.xreplace({node: index_sum(node.function, node.index, node.size) for node in sums})
+def sums_in(expr: Any) -> list[IndexSum]:
+    """The outermost ones."""
+    return [node for node in nodes(expr, IndexSum) if isinstance(node, IndexSum)]
+
+
+def with_polynomials_summed(expr: sp.Expr) -> sp.Expr:
+    return expr.xreplace({s: index_sum(s.function, s.index, s.size) for s in sums_in(expr)})
+
+
+@lru_cache(maxsize=256)
+def with_waves_summed(expr: Any) -> tuple[Any, set[Boolean]]:
+    """With geometric and trigonometric sums closed; and what must then hold.
+
+    This is for formulas, and for very long sums. Near a special value, such as a frequency of 0,
+    the closed form cancels, and adding up the terms is quicker than making up for that.
+    """
+    found = {s: closed_sum(s.function, s.index, s.size) for s in sums_in(expr)}
+    # A sum inside an integral may hold its variable, of which nothing can be assumed.
+    known = expr.free_symbols
+    closed = {s: c for s, c in found.items() if c and sp.Tuple(*c[1]).free_symbols <= known}
+    divisors = set().union(*(divisors for _, divisors in closed.values()))
+    provisos = {sp.Ne(divisor, 0, evaluate=False) for divisor in divisors}
+    return expr.xreplace({s: total for s, (total, _) in closed.items()}), provisos
 
 
 def as_sums(expr: Any) -> Any:

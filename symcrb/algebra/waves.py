@@ -31,21 +31,21 @@ class _NoClosedForm(Exception):
 
 
 def closed_sum(
-    term: sp.Expr, k: sp.Symbol, n: sp.Expr, divisors: set[sp.Expr] | None
-) -> sp.Expr | None:
-    """It adds what it divides by to `divisors`. If that is None, only a polynomial closes."""
-    if term.has(sp.Indexed) and any(entry.has(k) for entry in term.atoms(sp.Indexed)):
+    term: sp.Expr, k: sp.Symbol, n: sp.Expr, polynomial_only: bool = False
+) -> tuple[sp.Expr, set[sp.Expr]] | None:
+    """The sum, and the factors that it divides by. Only a polynomial's has none."""
+    if any(entry.has(k) for entry in term.atoms(sp.Indexed)):
         return None
     try:
-        waves = {wave: c for wave, raw in _waves(term, k).items() if (c := cleaned(raw)) != 0}
+        raw = _waves(term, k)
     except _NoClosedForm:
         return None
-    steps = {wave: _step(wave, k) for wave in waves}
-    if divisors is None and any(step != 0 for step in steps.values()):
+    steps = {wave: _step(wave, k) for wave in raw}
+    if polynomial_only and any(step != 0 for step in steps.values()):
         return None
-    for step in steps.values() if divisors is not None else ():
-        divisors |= set() if step == 0 else _zeros(step)  # type: ignore[operator]
-    return sp.Add(*(c * _total(wave, steps[wave], k, n) for wave, c in waves.items()))
+    waves = {wave: c for wave, coefficient in raw.items() if (c := cleaned(coefficient)) != 0}
+    divisors = set().union(*(_zeros(steps[wave]) for wave in waves))
+    return sp.Add(*(c * _total(wave, steps[wave], k, n) for wave, c in waves.items())), divisors
 
 
 def _waves(expr: sp.Expr, k: sp.Symbol) -> _Waves:

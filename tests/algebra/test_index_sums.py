@@ -3,7 +3,7 @@
 import pytest
 import sympy as sp
 
-from symcrb.algebra.index_sums import index_sum
+from symcrb.algebra.index_sums import index_sum, with_waves_summed
 
 k, n = sp.Symbol("k", integer=True), sp.Symbol("n", integer=True, positive=True)
 a, b, c = sp.symbols("a b c", real=True)
@@ -26,7 +26,7 @@ CLOSED = [
 
 @pytest.mark.parametrize("term", CLOSED, ids=str)
 def test_closed_sums(term):
-    total = index_sum(term, k, n, divisors=set())
+    total, _ = with_waves_summed(index_sum(term, k, n))
     assert not total.has(sp.Sum, k)
     for size in (3, 8):
         added = sum(term.subs(POINT | {n: size, k: i}) for i in range(size))
@@ -34,8 +34,6 @@ def test_closed_sums(term):
 
 
 def test_it_says_what_it_divides_by_or_stays_a_sum():
-    divisors = set()
-    index_sum(sp.cos(b * k) ** 2 + sp.exp(a * k), k, n, divisors=divisors)
-    assert divisors == {sp.sin(b), a}
-    assert index_sum(sp.cos(b * k), k, n).has(sp.Sum)
-    assert index_sum(sp.cos(b * k**2), k, n, divisors=set()).has(sp.Sum)
+    _, provisos = with_waves_summed(index_sum(sp.cos(b * k) ** 2 + sp.exp(a * k), k, n))
+    assert {proviso.lhs for proviso in provisos} == {sp.sin(b), a}
+    assert with_waves_summed(index_sum(sp.cos(b * k**2), k, n))[0].has(sp.Sum)

@@ -62,7 +62,7 @@ class Conditioned(Law):
         observed = {symbol for observation in observations for symbol in observation.symbols}
         samples = [o for o in self.observations if isinstance(o, Repeated)]
         self._members: dict[Observation, Members] = {
-            sample: Members(sample, closed, observed) for sample in samples
+            sample: Members(sample, observed) for sample in samples
         }
         self._owners, self._own = [s for s in samples if s.own], kept(self._derive_own)
         law, _, restore = self._in_time(lambda: self._reduced(self._involved(), ()))
@@ -129,7 +129,7 @@ class Conditioned(Law):
         own = self._own(unknowns)
         if not all(map(self._is_normal, own.samples)):
             raise NoFormulaError("after selection, only normal members can have their own unknowns")
-        space = MemberSpace([Members(sample, self.closed, ()) for sample in own.samples])
+        space = MemberSpace([Members(sample, ()) for sample in own.samples])
         return [s for s in own.tied_scores(space, space.sums_in(self.condition)) if s != 0]
 
     def _spread(self, score: Sequence[sp.Expr]) -> sp.ImmutableMatrix:

@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.algebra.index_sums import IndexSum, constant_factor, with_closed_sums
+from symcrb.algebra.index_sums import IndexSum, constant_factor, with_polynomials_summed
 from symcrb.algebra.kinks import smooth_cases, switches
 from symcrb.algebra.matrices import inverse, product, symmetric
 from symcrb.algebra.probe import vanishes
@@ -77,7 +77,7 @@ class _LikelihoodEquations:
                 solution |= part
         for p in set(limited).intersection(wanted):
             solution[p] = sp.Min(sp.Max(solution[p], ranges[p][0]), ranges[p][1])
-        return {symbol: with_closed_sums(solution[symbol]) for symbol in wanted}
+        return {symbol: with_polynomials_summed(solution[symbol]) for symbol in wanted}
 
     def _can_clip(self, symbol: sp.Symbol, ends: sp.Tuple, concave: bool) -> bool:
         """The best of a range is the point nearest a lone peak, if no other estimate moves too."""

@@ -39,15 +39,11 @@ def chained_information(
 
 
 class Members:
-    """With `closed` false, only sums that hold for all values are closed.
+    """`observed` are the symbols of all the observations, which other laws average over."""
 
-    `observed` are the symbols of all the observations, which other laws average over.
-    """
-
-    def __init__(self, sample: Repeated, closed: bool, observed: Collection[sp.Symbol]) -> None:
+    def __init__(self, sample: Repeated, observed: Collection[sp.Symbol]) -> None:
         self.sample, self.index, self.size = sample, sample.index, sample.size
         self.observed, self.laws = observed, list[Law]()  # those that were derived for one member
-        self._divisors = set[sp.Expr]() if closed else None
 
     def total(self, term: sp.Expr, name: Callable[[sp.Expr], sp.Expr] = lambda e: e) -> sp.Expr:
         """Each sum that is more than a product goes by its `name`."""
@@ -62,12 +58,11 @@ class Members:
                 return name(self._continued(total))
             return sp.Mul(*(name(f) if f.has(sp.Add) else f for f in sp.Mul.make_args(total)))
 
-        return index_sum(term, self.index, self.size, outside, self._divisors, finished)
+        return index_sum(term, self.index, self.size, outside, finished)
 
     @property
     def provisos(self) -> set[Boolean]:
-        own = {sp.Ne(divisor, 0, evaluate=False) for divisor in self._divisors or ()}
-        return own | {self._of_every(p) for law in self.laws for p in law.provisos}
+        return {self._of_every(p) for law in self.laws for p in law.provisos}
 
     def _of_every(self, proviso: Boolean) -> Boolean:
         if self.index not in proviso.free_symbols:

@@ -41,12 +41,12 @@ def test_the_frequency_of_a_detected_sinusoid():
         assert_allclose(found.crb[0, 0], 6 / (0.64 * n * (n**2 - 1)) * tails[0] / tails[1], 1e-9)
 
 
-@pytest.mark.parametrize("n", [1, 2, 256])
+@pytest.mark.parametrize("n", [1, 256, 200_000])
 def test_a_damped_sinusoid_at_and_near_its_special_values(n):
     x = stats.Normal("x", A * sp.exp(-a * k) * sp.cos(omega * k + phi), sigma)
     cell = everything(x, [A, a, omega, phi])
     assert not cell.fim.has(sp.Sum)
-    rates, frequencies = [0.01, 0, 0, 1e-9, 0.02, 0, -0.5], [0.3, 0, 1e-7, 1e-8, 0, np.pi, 2]
+    rates, frequencies = [0.01, 0, 0, 1e-9, 0.02, 0, -1 / n], [0.3, 0, 1e-7, 1e-8, 0, np.pi, 2]
     found = cell.evaluate({A: 2, a: rates, omega: frequencies, phi: 0.4, sigma: 0.5, N: n}).fim
     i = np.arange(n)
     for fim, rate, frequency in zip(found, rates, frequencies, strict=True):
@@ -70,6 +70,29 @@ def test_logistic_regression_over_a_batch_of_designs():
     found = everything(y, [a, b]).evaluate({"X": rows, a: 1.0, b: -2.0}).fim
     for fim, design in zip(found, rows, strict=True):
         assert_allclose(fim, gram(*design.T, weight=laws.logistic.pdf(design @ [1, -2])), 1e-9)
+
+
+def test_a_power_law_from_time_zero():
+    found = everything(stats.Normal("x", A * k**c, 1), [A, c], 3).evaluate({A: 1, c: 2}).fim
+    assert_allclose(found, gram([1, 4], [0, 4 * np.log(2)]), 1e-12)
+
+
+def test_a_complex_template():
+    z, template = sp.IndexedBase("z", complex=True), np.array([1 + 2j, -1j, 0.5])
+    x = sc.ComplexNormal("x", A * sp.exp(sp.I * phi) * z[k], v)
+    sample = sc.Sample(x, N, index=k)
+    cell = sc.Problem([sample], [A, phi]).where(abs(sample.sum(sp.conjugate(z[k]) * x)) > g)
+    found = cell.evaluate({"z": template, A: 0.4, phi: 1, v: 2, g: 5}, method="formula")
+    tails = laws.ncx2.sf(25 / 6.25, [2, 4], 0.16 * 6.25)
+    assert_allclose(found.probability, tails[0], 1e-10)
+    assert_allclose(found.fim[1, 1], 0.16 * 6.25 * tails[1] / tails[0], 1e-9)
+
+
+def test_an_observation_whose_cut_moves_with_another():
+    dither, y = stats.Normal("w", 0, 1), stats.Normal("y", a, 1)
+    found = sc.Problem([dither, sp.sign(y - dither)], [a]).given(a).evaluate({a: 0}).fim
+    weight = lambda z: np.exp(2 * laws.norm.logpdf(z) - laws.norm.logcdf(z) - laws.norm.logsf(z))  # noqa: E731
+    assert_allclose(found, laws.norm.expect(weight, lb=-12, ub=12), 1e-7)
 
 
 def test_members_that_need_quadrature():
@@ -191,6 +214,8 @@ def test_the_estimate_of_a_rate_with_known_exposures():
 def test_a_size_that_no_sum_could_reach():
     cell = everything(stats.Normal("x", a + b * k, 1), [a, b])
     assert_allclose(cell.evaluate({a: 0, b: 1, N: 1e12}).crb[1, 1], 12e-36, 1e-9)
+    cell = everything(stats.Normal("x", a * sp.cos(omega * k), 1), [a])
+    assert_allclose(cell.evaluate({a: 1, omega: [0, 1], N: 1e12}).fim.ravel(), [1e12, 5e11], 1e-9)
 
 
 def test_the_member_at_fault_is_named():

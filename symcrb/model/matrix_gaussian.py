@@ -13,6 +13,7 @@ from symcrb.algebra.matrices import entrywise, symmetric
 from symcrb.algebra.parts import parts
 from symcrb.algebra.singular import Pinned, described, divisors, pinned_to
 from symcrb.algebra.terms import polynomial
+from symcrb.compiler.kernels.arrays import Shapes, array_shapes
 from symcrb.compiler.matrices.calculus import derivative
 from symcrb.compiler.matrices.expressions import (
     Matrix,
@@ -29,7 +30,7 @@ from symcrb.compiler.matrices.expressions import (
     times,
 )
 from symcrb.compiler.matrices.listed import Form, Listed
-from symcrb.compiler.matrices.node import Table, Terms, log_determinant, trace
+from symcrb.compiler.matrices.node import Table, Terms, changes, log_determinant, trace
 from symcrb.deadline import TimeLimit, kept
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.gaussian import Gaussian, read_gaussian, real_symbols
@@ -151,9 +152,13 @@ class MatrixGaussian(_Matrices, Gaussian):
     def log_density(self) -> sp.Expr:
         if self._writes_out:
             return self.written.log_density
+        return self.share * Table([self._log_terms]).values()[0]
+
+    @cached_property
+    def _log_terms(self) -> Terms:
         distance = trace(-1, adjoint(self.noise), applied(self.precision, self.noise))
-        (value,) = Table([distance + log_determinant(-1, self.covariance)]).values()
-        return self.share * (value - len(self.entries) * sp.log(sp.pi / self.share))
+        constant = times(sp.pi / self.share, sp.Identity(len(self.entries)))
+        return distance + log_determinant(-1, self.covariance) + log_determinant(-1, constant)
 
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         if self._writes_out:
@@ -166,15 +171,18 @@ class MatrixGaussian(_Matrices, Gaussian):
     @cached_property
     def scores(self) -> dict[sp.Symbol, sp.Expr]:
         """Sealed, in each input that may be a parameter."""
-        return {symbol: self._sealed_score(symbol) for symbol in self.inputs}
+        return {
+            symbol: self.share * value
+            for symbol in self.inputs
+            if symbol.name not in self._arrays
+            for value in self.table(
+                [changes(self._log_terms, symbol)], partial(self._written_score, symbol)
+            )
+        }
 
-    def _sealed_score(self, parameter: sp.Symbol) -> sp.Expr:
-        shift, change = (derivative(matrix, parameter) for matrix in self.formulas)
-        weighted = applied(self.precision, self.noise)
-        terms = trace(2, adjoint(shift), weighted) + trace(-1, self.precision, change)
-        terms += trace(1, adjoint(weighted), applied(change, weighted))
-        (value,) = self.table([terms], partial(self._written_score, parameter))
-        return self.share * value
+    @cached_property
+    def _arrays(self) -> Shapes:
+        return array_shapes(self.formulas)
 
     def information(
         self, parameters: tuple[sp.Symbol, ...], pinned: Pinned = ()
@@ -183,12 +191,12 @@ class MatrixGaussian(_Matrices, Gaussian):
             law, stand_ins, back = self._in_plain_symbols(parameters)
             return law.information(stand_ins, pinned).xreplace(back)
         precision = _pinned(self.precision, pinned)
-        shifts, changes = (
+        shifts, slopes = (
             [_pinned(derivative(matrix, parameter), pinned) for parameter in parameters]
             for matrix in self.formulas
         )
         rows, pulls = list(map(adjoint, shifts)), [applied(precision, shift) for shift in shifts]
-        ratios = [times(precision, change) for change in changes]
+        ratios = [times(precision, change) for change in slopes]
         pairs = [(i, j) for j in range(len(parameters)) for i in range(j + 1)]
         values = self.table(
             [trace(2, rows[i], pulls[j]) + trace(1, ratios[i], ratios[j]) for i, j in pairs],

@@ -7,6 +7,7 @@ from sympy.matrices.expressions import HadamardProduct
 
 from symcrb.compiler.matrices.expressions import (
     Matrix,
+    applied,
     inputs_of,
     plus,
     rebuilt,
@@ -26,6 +27,8 @@ def derivative(matrix: Matrix, symbol: sp.Symbol) -> Matrix:
         return times(sp.S.NegativeOne, matrix, derivative(matrix.arg, symbol), matrix)
     args = matrix.args
     changes = [(derivative if arg.is_Matrix else slope)(arg, symbol) for arg in args]
+    if isinstance(matrix, sp.MatMul) and len(args) == 2 and args[0].is_Matrix and matrix.cols == 1:
+        return plus(applied(changes[0], args[1]), times(args[0], changes[1]))
     if isinstance(matrix, sp.MatMul | HadamardProduct):
         return plus(*(rebuilt(matrix, *args[:i], c, *args[i + 1 :]) for i, c in enumerate(changes)))
     return rebuilt(matrix, *changes)

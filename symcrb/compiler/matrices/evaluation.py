@@ -17,7 +17,10 @@ _ONE_PLACE = Members((), [()], np.zeros(1, int), np.zeros(1, int))
 
 
 class Term(NamedTuple):
-    """`weight Re tr(left right)`; or with no `right`, `weight log|det left|`."""
+    """`weight Re tr(left right)`; or with no `right`, `weight log det left`.
+
+    That log is NaN in float64 unless the matrix is positive definite.
+    """
 
     weight: int
     left: Matrix

@@ -13,10 +13,11 @@ import sympy as sp
 from sympy.matrices.expressions import DiagMatrix, HadamardProduct
 
 from symcrb.compiler.kernels import symbols_of
-from symcrb.compiler.matrices.listed import Listed
+from symcrb.compiler.matrices.listed import Form, Listed
 
 Matrix: TypeAlias = sp.MatrixExpr
 _KEPT = 4096
+_LEAST_PENCIL, _LONGEST_PENCIL = 16, 16  # rows, for splitting a matrix to pay; and terms
 
 
 def held(matrix: Any) -> Matrix:
@@ -52,7 +53,7 @@ def _listed(matrix: sp.MatrixBase) -> Matrix:
     if not entries:
         return sp.ZeroMatrix(rows, columns)
     if rows != columns or rows == 1 or any(i != j for i, j in entries):
-        return Listed.of(rows, columns, entries)
+        return _split(Listed.of(rows, columns, entries))
     if len(entries) == rows and len(set(entries.values())) == 1:
         return times(entries[0, 0], sp.Identity(rows))
     return DiagMatrix(Listed.of(rows, 1, {(i, 0): entry for (i, _), entry in entries.items()}))
@@ -63,7 +64,53 @@ def _function(rows: sp.Expr, columns: sp.Expr, function: sp.Lambda) -> Matrix:
     body = function.expr.xreplace(dict(zip(function.variables, (i, j), strict=True)))
     if rows == columns != 1 and sp.KroneckerDelta(i, j) in sp.Mul.make_args(body):
         return DiagMatrix(sp.FunctionMatrix(rows, 1, sp.Lambda((i, j), body.xreplace({j: i}))))
-    return sp.FunctionMatrix(rows, columns, sp.Lambda((i, j), body))
+    return _split(sp.FunctionMatrix(rows, columns, sp.Lambda((i, j), body)))
+
+
+def _split(leaf: Matrix) -> Matrix:
+    """As scalars times constant matrices, if it is a few of those. Many points then share them."""
+    if min(leaf.shape) < _LEAST_PENCIL or not inputs_of(leaf):
+        return leaf
+    if isinstance(leaf, Listed):
+        terms = [
+            (scale, Listed.of_forms(leaf.rows, leaf.cols, [Form(rest, members)]))
+            for template, members in leaf.forms
+            for scale, rest in [template.as_independent(*members.slots, as_Add=False)]
+        ]
+    else:
+        indices, terms = leaf.lamda.variables, []
+        for term in _summands(leaf.lamda.expr):
+            scale, rest = term.as_independent(*indices, as_Add=False)
+            terms.append((scale, sp.FunctionMatrix(*leaf.shape, sp.Lambda(indices, rest))))
+    if len(terms) > _LONGEST_PENCIL or any(inputs_of(constant) for _, constant in terms):
+        return leaf
+    return plus(*(times(scale, constant) for scale, constant in terms))
+
+
+def _summands(formula: sp.Expr) -> list[sp.Expr]:
+    if not isinstance(formula, sp.Piecewise):
+        return list(sp.Add.make_args(formula))
+    branches = list(enumerate(formula.args))
+    return [
+        value * sp.Piecewise(*((int(k == m), where) for m, (_, where) in branches))
+        for k, (value, _) in branches
+        if value != 0
+    ]
+
+
+@lru_cache(maxsize=_KEPT)
+def pencil(matrix: Matrix) -> list[tuple[sp.Expr, Matrix]] | None:
+    """The scalars and the constant matrices of which it is the sum, if it is one."""
+    if isinstance(matrix, sp.MatAdd):
+        parts = list(map(pencil, matrix.args))
+        return None if None in parts else [term for part in parts for term in part or ()]
+    if isinstance(matrix, sp.MatMul) and len(parts_of(matrix)) == 1:
+        scale, terms = matrix.args[0], pencil(matrix.args[1])
+        return terms and [(scale * c, constant) for c, constant in terms]
+    if isinstance(matrix, sp.Transpose | sp.Adjoint) and (terms := pencil(matrix.arg)):
+        turned = sp.conjugate if isinstance(matrix, sp.Adjoint) else sp.Id
+        return [(turned(c), matrix.func(constant)) for c, constant in terms]
+    return None if inputs_of(matrix) else [(sp.S.One, matrix)]
 
 
 def _power(base: Matrix, exponent: int) -> Matrix:
@@ -93,11 +140,13 @@ def times(*factors: Any) -> Matrix:
 
 
 def applied(matrix: Matrix, column: Matrix) -> Matrix:
-    """Factor by factor, so that no two matrices are multiplied."""
+    """Factor by factor, and term by term, so that no matrix is formed for each point."""
     if isinstance(matrix, sp.MatMul) and not is_diagonal(matrix):
         for factor in reversed(matrix.args):
             column = applied(factor, column) if factor.is_Matrix else times(factor, column)
         return column
+    if not is_diagonal(matrix) and (terms := pencil(matrix)):
+        return plus(*(times(scale, times(constant, column)) for scale, constant in terms))
     return times(matrix, column)
 
 
@@ -114,6 +163,11 @@ def inverse(matrix: Matrix) -> Matrix:
     if square_factors(matrix):
         return times(*(inverse(f) if f.is_Matrix else 1 / f for f in reversed(matrix.args)))
     return sp.Inverse(matrix)
+
+
+def inverses_in(matrix: Matrix) -> int:
+    """How many matrices must be inverted to find it."""
+    return sum(not is_diagonal(part) for part in matrix.atoms(sp.Inverse))
 
 
 def square_factors(matrix: Matrix) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from scipy.linalg import get_lapack_funcs
 
 from symcrb.compiler.kernels import unboxed
 from symcrb.compiler.matrices.evaluation import Move, compiled
@@ -33,7 +34,7 @@ class FloatArithmetic:
 
     def __init__(self, values: Mapping[str, Any], errors: Mapping[str, Any] | None = None) -> None:
         self.guarded, self._generator = errors is not None, np.random.default_rng(0)
-        self.values = {name: np.reshape(value, (1, -1, 1)) for name, value in values.items()}
+        self.values = {name: np.asarray(value).reshape(1, -1, 1) for name, value in values.items()}
         for name, error in (errors or {}).items():
             self.values[name] = self.shaken(self.values[name], np.reshape(error, (1, -1, 1)))
 
@@ -55,15 +56,20 @@ class FloatArithmetic:
 
     def leaf(self, forms: Sequence[Form], shape: tuple[int, int]) -> Floats:
         parts = list(map(self._entries, forms))
-        leading = np.broadcast_shapes((1, 1), *(part.shape[:2] for part in parts))
+        leading = np.broadcast_shapes((1, 1), *{part.shape[:2] for part in parts})
         table = np.zeros((*leading, shape[0] * shape[1]), np.result_type(float, *parts))
         for part, (_, members) in zip(parts, forms, strict=True):
-            table[..., members.places] = part[..., members.which if part.shape[-1] > 1 else [0]]
+            if len(members.places) == part.shape[-1] == 1:  # as each entry of the data is
+                table[..., members.places[0]] = part[..., 0]
+            else:
+                table[..., members.places] = part[..., members.which if part.shape[-1] > 1 else [0]]
         return Floats(self, table.reshape(*leading, *shape))
 
     def _entries(self, form: Form) -> np.ndarray:
         """(runs, points, rows of numbers)."""
         template, members = form
+        if template.is_Symbol and not members.slots:
+            return self.values[template.name]
         slots = [column.reshape(1, 1, -1) for column in members.floats.T]
         for i, slot in enumerate(members.slots if self.guarded else ()):
             if not (slot.is_integer and np.abs(slots[i]).max() < 2**53):
@@ -166,10 +172,17 @@ class Floats:
         return self.arithmetic.shaken(_total(products.real), 2 * EPS * size)
 
     def log_determinant(self) -> np.ndarray:
-        return self._logarithm(np.linalg.slogdet(self._result(self.data).data)[1])
+        matrices = self._result(self.data).data
+        factor = get_lapack_funcs("potrf", [matrices])
+        try:
+            roots = np.diagonal(np.linalg.cholesky(matrices), 0, -2, -1).real
+        except np.linalg.LinAlgError:  # one that is not definite fails the whole stack
+            found = (factor(matrix, lower=True) for matrix in np.concatenate(matrices))
+            roots = np.array([root.diagonal().real * (np.nan if bad else 1) for root, bad in found])
+        return self._logarithm(2 * _total(np.log(roots).reshape(*matrices.shape[:2], -1)))
 
     def log_product(self) -> np.ndarray:
-        return self._logarithm(_total(np.log(np.abs(self._result(self.data).data))))
+        return self._logarithm(_total(np.log(self._result(self.data).data.real)))
 
     def _logarithm(self, value: np.ndarray) -> np.ndarray:
         if not self.arithmetic.guarded:

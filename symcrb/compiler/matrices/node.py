@@ -26,19 +26,23 @@ from symcrb.compiler.matrices.expressions import (
     Matrix,
     inputs_of,
     inverse,
+    inverses_in,
     is_diagonal,
     is_zero,
+    leaves_of,
     parts_of,
-    square_factors,
+    times,
     written,
 )
 from symcrb.compiler.matrices.listed import Sealed, digest_of
+from symcrb.compiler.matrices.triangles import pivots
 from symcrb.errors import ModelError
 from symcrb.special import ball
 from symcrb.special.ball import Ball
 
 Terms = tuple[Term, ...]
 Writer = Callable[[int], sp.Expr]  # a scalar of a table, entry by entry
+_LARGEST_KEPT = 2**16  # entries
 _MOST_NUMBERS = 2**21  # in all the matrices of one block of points
 
 
@@ -48,13 +52,26 @@ def trace(weight: int, left: Matrix, right: Matrix) -> Terms:
 
 
 def log_determinant(weight: int, matrix: Matrix) -> Terms:
-    """`weight log|det matrix|`, factor by factor."""
-    if isinstance(matrix, sp.Inverse | sp.Adjoint | sp.Transpose):
-        return log_determinant(-weight if matrix.is_Inverse else weight, matrix.arg)
-    if not square_factors(matrix) or is_diagonal(matrix):
-        return (Term(weight, matrix),)
-    factors = (f if f.is_Matrix else sp.MatMul(f, sp.Identity(matrix.rows)) for f in matrix.args)
-    return sum((log_determinant(weight, factor) for factor in factors), ())
+    """`weight log det matrix`, for one that should be positive definite."""
+    if (diagonal := pivots(matrix)) is not None:
+        return (Term(weight, diagonal),)
+    if matrix.is_Inverse:
+        return log_determinant(-weight, matrix.arg)
+    if (
+        isinstance(matrix, sp.MatMul)
+        and not (scale := matrix.args[0]).is_Matrix
+        and scale.is_positive
+    ):
+        rest = log_determinant(weight, times(*matrix.args[1:]))
+        return (Term(weight, times(scale, sp.Identity(matrix.rows))), *rest)
+    if inverses_in(other := inverse(matrix)) < inverses_in(matrix):
+        return (Term(-weight, other),)
+    return (Term(weight, matrix),)
+
+
+def changes(terms: Terms, symbol: sp.Symbol) -> Terms:
+    """The derivative of their sum."""
+    return sum((_changes(term, symbol) for term in terms), ())
 
 
 def _changes(term: Term, symbol: sp.Symbol) -> Terms:
@@ -120,28 +137,41 @@ def evaluations(
     matrices: Sequence[Matrix], values: Mapping[str, Any], errors: Mapping[str, Any] | None = None
 ) -> Iterator[Evaluation]:
     """One for each block of points. What is the same at all points is found in the first."""
-    used = {symbol.name for matrix in matrices for symbol in inputs_of(matrix)}
+    used = _names(matrices := tuple(matrices))
     if missing := sorted(used - values.keys()):
         raise ModelError(f"no value is given for {', '.join(missing)}")
-    varying = {name for name in used if np.size(values[name]) > 1}
-    count = max((np.size(values[name]) for name in varying), default=1)
-    moving = _moving(tuple(matrices), frozenset(varying))
-    width = sum(int(m.rows * (1 if is_diagonal(m) else m.cols)) for m in moving if m.is_Matrix)
-    step = max(1, _MOST_NUMBERS // ((width + 1) * (1 if errors is None else floats.MOVED_RUNS)))
-    known: dict[sp.Basic, Any] = {}
+    flat = {name: np.asarray(values[name]).ravel() for name in used}
+    varying = frozenset(name for name, array in flat.items() if len(array) > 1)
+    moving, width = _moving(matrices, varying)
+    step = max(1, _MOST_NUMBERS // (width * (1 if errors is None else floats.MOVED_RUNS)))
+    known = dict(_constants(matrices, errors is not None))
 
     def within(given: Mapping[str, Any], block: slice) -> dict[str, Any]:
-        mine = ((name, given[name]) for name in used & given.keys())
-        return {name: np.ravel(a)[block] if np.size(a) > 1 else a for name, a in sorted(mine)}
+        return {name: a[block] if a.size > 1 else a for name, a in given.items() if name in used}
 
-    for start in range(0, count, step):
+    for start in range(0, max(map(len, flat.values()), default=1), step):
         block = slice(start, start + step)
-        arithmetic = floats.FloatArithmetic(within(values, block), errors and within(errors, block))
+        arithmetic = floats.FloatArithmetic(within(flat, block), errors and within(errors, block))
         evaluation = Evaluation(arithmetic)
         evaluation.known.update(known)
         with np.errstate(all="ignore"):
             yield evaluation
         known = {part: value for part, value in evaluation.known.items() if part not in moving}
+
+
+@lru_cache(maxsize=256)
+def _names(matrices: tuple[Matrix, ...]) -> frozenset[str]:
+    return frozenset(symbol.name for matrix in matrices for symbol in inputs_of(matrix))
+
+
+@lru_cache(maxsize=32)
+def _constants(matrices: tuple[Matrix, ...], guarded: bool) -> dict[sp.Basic, Any]:
+    """The small leaves that hold no symbol, since a search evaluates its matrices many times."""
+    evaluation = Evaluation(floats.FloatArithmetic({}, {} if guarded else None))
+    fixed = (leaf for leaf in leaves_of(*matrices) if not inputs_of(leaf))
+    small = (leaf for leaf in fixed if not leaf.is_Matrix or leaf.rows * leaf.cols <= _LARGEST_KEPT)
+    with np.errstate(all="ignore"):
+        return {leaf: evaluation.value(leaf) for leaf in small}
 
 
 def stack_of(matrix: Matrix, values: Mapping[str, Any]) -> np.ndarray:
@@ -151,15 +181,17 @@ def stack_of(matrix: Matrix, values: Mapping[str, Any]) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _moving(matrices: tuple[Matrix, ...], varying: frozenset[str]) -> set[sp.Basic]:
-    """The parts that depend on the symbols of these names."""
+def _moving(matrices: tuple[Matrix, ...], varying: frozenset[str]) -> tuple[set[sp.Basic], int]:
+    """The parts that depend on the symbols of these names, and the numbers that they hold."""
     found, stack = set(), list(matrices) if varying else []
     while stack:
         part = stack.pop()
         if part not in found and any(symbol.name in varying for symbol in inputs_of(part)):
             found.add(part)
             stack += part.args if part.is_Matrix and parts_of(part) else ()
-    return found
+    return found, 1 + sum(
+        int(m.rows * (1 if is_diagonal(m) else m.cols)) for m in found if m.is_Matrix
+    )
 
 
 @lru_cache(maxsize=2**14)
@@ -211,8 +243,7 @@ class MatrixValue(Joint):
 
         def shown(term: Term) -> sp.Expr:
             if term.right is None:
-                size = sp.Abs(sp.Determinant(written(term.left)), evaluate=False)
-                return sp.log(size, evaluate=False)
+                return sp.log(sp.Determinant(written(term.left)), evaluate=False)
             product = sp.MatMul(written(term.left), written(term.right))
             return sp.re(sp.Trace(product), evaluate=False)
 
@@ -227,7 +258,7 @@ class MatrixValue(Joint):
         rule = {symbol: x for symbol, x in self._operands.items() if symbol != x}
 
         def put(node: Any) -> Any:  # `re` would try to work its matrix out
-            if isinstance(node, sp.re | sp.Abs | sp.log) and node.has(sp.Trace, sp.Determinant):
+            if isinstance(node, sp.re | sp.log) and node.has(sp.Trace, sp.Determinant):
                 return node.func(put(node.args[0]), evaluate=False)
             if (node.is_Add or node.is_Mul) and node.has(sp.Trace, sp.Determinant):
                 return node.func(*map(put, node.args))
@@ -265,13 +296,22 @@ class MatrixValue(Joint):
 
 @lru_cache(maxsize=256)
 def _differentiated(table: Table, symbol: sp.Symbol) -> Table:
-    scalars = (sum((_changes(term, symbol) for term in terms), ()) for terms in table.scalars)
+    scalars = (changes(terms, symbol) for terms in table.scalars)
     writer = table.writer and partial(_written_slope, table.writer, symbol)
     return Table(scalars, writer, table.brief)
 
 
 def _written_slope(writer: Writer, symbol: sp.Symbol, position: int) -> sp.Expr:
     return writer(position).diff(symbol)
+
+
+def merged(exprs: Sequence[sp.Expr]) -> list[sp.Expr]:
+    """With one table for the sealed terms of them all, so that they share their work."""
+    factors = (f for expr in exprs for t in sp.Add.make_args(expr) for f in sp.Mul.make_args(t))
+    sealed = [f for f in dict.fromkeys(factors) if isinstance(f, MatrixValue)]
+    plain = [node for node in sealed if list(node.args[2:]) == node.table.symbols]
+    table = Table(node.table.scalars[node.args[1]] for node in plain)
+    return [expr.xreplace(dict(zip(plain, table.values(), strict=True))) for expr in exprs]
 
 
 def written_out(expr: Any, holding: set[sp.Symbol] | None = None) -> Any:

@@ -102,7 +102,7 @@ class Space:
         place = {symbol: i for i, symbol in enumerate(self.law.symbols)}
         if degree(expr, set(place)) > 2:
             raise NoFormulaError("a statistic of a normal vector is of too high a degree")
-        monomials = terms(expr, *place)
+        monomials = _monomials(expr, set(place))
         constant = monomials.pop(sp.S.One, sp.S.Zero)
         gradient: dict[int, sp.Expr] = defaultdict(int)
         real: dict[tuple[int, int], sp.Expr] = defaultdict(int)
@@ -143,6 +143,21 @@ class Space:
         mean = constant + self.dot(slope, law.location)
         mean += (self.dot(turn, law.location) + self.trace(bend)) / 2
         return Statistic(mean, self.direction(plus(slope, turn)), hessian, bend)
+
+
+def _monomials(expr: sp.Expr, symbols: set[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+    """As `terms`, but quick for those terms of a long sum that are monomials already."""
+    found: dict[sp.Expr, sp.Expr] = defaultdict(int)
+    others = []
+    for term in sp.Add.make_args(expr):
+        scale, rest = term.as_coeff_Mul()
+        if rest.as_base_exp()[0] in symbols:
+            found[rest] += scale
+        else:
+            others.append(term)
+    for monomial, scale in terms(sp.Add(*others), *symbols).items():
+        found[monomial] += scale
+    return found
 
 
 class Summary(NamedTuple):

@@ -223,7 +223,8 @@ def _with_forms(
         if node.is_Add or node.is_Mul:
             plain = [part for part in node.args if part.has_xfree(mine) and is_form(part)]
             if len(plain) > 1 and is_form(joined := node.func(*plain)):
-                return node.func(change(joined), *(visit(p) for p in node.args if p not in plain))
+                taken = set(plain)
+                return node.func(change(joined), *(visit(p) for p in node.args if p not in taken))
         elif is_form(node):
             return change(node)
         return node.func(*map(visit, node.args))

@@ -10,7 +10,7 @@ from symcrb.algebra.probe import readings
 from symcrb.compiler.kernels import Program, is_boxed
 from symcrb.compiler.kernels.arrays import holds_arrays, may_be_complex
 from symcrb.compiler.matrices.evaluation import Evaluation
-from symcrb.compiler.matrices.expressions import inputs_of, is_diagonal
+from symcrb.compiler.matrices.expressions import inputs_of, inverses_in, is_diagonal
 from symcrb.compiler.matrices.node import evaluations
 from symcrb.errors import ModelError
 from symcrb.model.matrix_gaussian import MatrixGaussian
@@ -67,8 +67,8 @@ class MatrixCheck:
         assert isinstance(law, MatrixGaussian)
         self.law, self.observation = law, observation
         # An inverse is as definite as what it inverts, which has less rounding in it.
-        self.spread = min(law.covariance, law.precision, key=_inverses)
-        self.tolerance = _ASYMMETRY_AFTER_INVERSE if _inverses(self.spread) else _ASYMMETRY
+        self.spread = min(law.covariance, law.precision, key=inverses_in)
+        self.tolerance = _ASYMMETRY_AFTER_INVERSE if inverses_in(self.spread) else _ASYMMETRY
         self.matrices = [self.spread]
         if not law.circular and may_be_complex(law.location):
             self.matrices.append(law.location)
@@ -132,10 +132,6 @@ class MatrixCheck:
             f"the covariance of {name} is not positive definite",
         ]
         return np.select([*imaginary, skew, indefinite], faults, "")
-
-
-def _inverses(matrix: sp.MatrixExpr) -> int:
-    return sum(not is_diagonal(part) for part in matrix.atoms(sp.Inverse))
 
 
 def _indefinite(stack: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.compiler.matrices.expressions import is_diagonal
-from symcrb.compiler.matrices.node import stack_of
+from symcrb.compiler.matrices.node import merged, stack_of
 from symcrb.model.matrix_gaussian import MatrixGaussian, compact
 from symcrb.model.model import Model
 
@@ -25,6 +25,7 @@ def compacted(model: AnyModel) -> AnyModel:
     )
     if not getattr(model, "has_telling", False):  # whose score belongs to its cell
         vars(quick).pop("score", None)
+        quick.score = tuple(merged(quick.score))
     return quick
 
 

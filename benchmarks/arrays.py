@@ -8,6 +8,7 @@ import sympy as sp
 
 from benchmarks.timing import best_times, print_table
 from symcrb import kernel
+from symcrb.compiler.kernels import Program, bind, symbols_of
 
 k, N = sp.symbols("k N", integer=True)
 t, X = sp.IndexedBase("t"), sp.IndexedBase("X")
@@ -68,6 +69,19 @@ CASES = {
 }
 
 
+def as_problems_do(fim):
+    """Check the values, and judge each entry against the diagonal."""
+    args, step = sorted(symbols_of(fim), key=str), fim.rows + 1
+    program = Program(list(fim), args)
+    diagonals = {at: (at // fim.rows * step, at % fim.rows * step) for at in range(len(fim))}
+
+    def evaluate(values):
+        arrays = bind(args, values, arrays=program.arrays).values()
+        return program.settle(*arrays, diagonals=diagonals)[0]
+
+    return evaluate
+
+
 def peak_megabytes(work):
     tracemalloc.start()
     work()
@@ -77,11 +91,15 @@ def peak_megabytes(work):
 
 
 def row(name, count, fim, by_hand, values):
-    rivals = {"kernel": partial(kernel(fim), **values), "NumPy": partial(by_hand, **values)}
-    np.testing.assert_allclose(rivals["kernel"](), rivals["NumPy"](), rtol=1e-4)
-    ours, theirs = best_times(rivals, 9 if count < 10**6 else 3).values()
-    memory = map(peak_megabytes, rivals.values())
-    return [name, f"{count:,}", 1e3 * ours, 1e3 * theirs, ours / theirs, *memory]
+    rivals = {
+        "sums": partial(as_problems_do(fim), values),
+        "NumPy": partial(by_hand, **values),
+        "each entry": partial(kernel(fim), **values),
+    }
+    np.testing.assert_allclose(rivals["sums"](), rivals["NumPy"]().ravel(), rtol=1e-4)
+    ours, theirs, strict = best_times(rivals, 15 if count < 10**6 else 3).values()
+    memory = map(peak_megabytes, (rivals["sums"], rivals["NumPy"]))
+    return [name, f"{count:,}", 1e3 * ours, 1e3 * theirs, ours / theirs, *memory, 1e3 * strict]
 
 
 def cancelling():
@@ -92,8 +110,26 @@ def cancelling():
     print_table("The sum of cos(0.7 k), which cancels", ["terms", "ms"], rows)
 
 
+def matrices():
+    size = sp.Symbol("n")
+    R, D = sp.MatrixSymbol("R", size, size), sp.MatrixSymbol("D", size, size)
+    trace, rows = kernel(sp.Trace(R.I * D * R.I * D)), []
+
+    def by_hand(R, D):
+        solved = np.linalg.solve(R, D)
+        return (solved * solved.T).sum()
+
+    for n in (16, 100, 300):
+        root, change = rng.standard_normal((2, n, n))
+        values = {"R": root @ root.T / n + np.eye(n), "D": change + change.T}
+        rivals = {"kernel": partial(trace, **values), "NumPy": partial(by_hand, **values)}
+        rows.append([n, *(1e3 * seconds for seconds in best_times(rivals).values())])
+    print_table("tr(inv(R) D inv(R) D)", ["rows", "kernel, ms", "NumPy, ms"], rows)
+
+
 if __name__ == "__main__":
     rows = [row(name, n, *case(n)) for name, case in CASES.items() for n in (10**4, 10**5, 10**6)]
-    headers = ["FIM", "members", "kernel, ms", "NumPy, ms", "ratio", "kernel, MB", "NumPy, MB"]
-    print_table("Every entry to 1e-10", headers, rows)
+    headers = ["FIM", "members", "ms", "NumPy, ms", "ratio", "MB", "NumPy, MB", "sc.kernel, ms"]
+    print_table("The sums of a FIM", headers, rows)
     cancelling()
+    matrices()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symcrb.compiler.kernels.arrays import symbols_of
+from symcrb.compiler.kernels.arrays import holds_arrays, symbols_of
 from symcrb.compiler.kernels.integrand import coefficients, polynomial_roots, replaced
 from symcrb.compiler.kernels.logspace import is_wide
 from symcrb.compiler.kernels.rewrite import written_out
@@ -75,14 +75,31 @@ def with_sums_outside(integral: sp.Integral) -> sp.Expr | None:
         indices = set(total.variables)
         if written_out(total, _MOST_TERMS) is not None or any(k.has(x) for k in total.limits):
             continue
-        marks = cuts(total.function, x) + list(breakpoints(sp.Tuple(total.function), x).searched)
         stand_in = sp.Dummy()
         line = coefficients(integral.function.xreplace({total: stand_in}), stand_in) or []
         clash = indices & sp.Tuple(*line, *ends).free_symbols
-        if len(line) == 2 and not clash and any(mark.free_symbols & indices for mark in marks):
+        if len(line) == 2 and not clash and _has_moving_marks(total, x):
             rest, term = (sp.Integral(f, (x, *ends)) for f in (line[0], line[1] * total.function))
             swapped = (0 if line[0] == 0 else rest) + sp.Sum(term, *total.limits)
             return sp.Integral(swapped, *outer) if outer else swapped
+    return None
+
+
+def _has_moving_marks(total: sp.Sum, x: sp.Symbol) -> bool:
+    """Whether its terms peak or bend in different places."""
+    marks = cuts(total.function, x) + list(breakpoints(sp.Tuple(total.function), x).searched)
+    return not symbols_of(*marks).isdisjoint(total.variables)
+
+
+def mixture_over_array(integrand: sp.Expr, x: sp.Symbol) -> sp.Sum | None:
+    """A sum that may have a peak for each entry. A log likelihood's terms merge into one."""
+    for total in filter(holds_arrays, sp.ordered(integrand.atoms(sp.Sum))):
+        terms = (
+            term.as_independent(x, as_Add=False)[1] for term in sp.Add.make_args(total.function)
+        )
+        merge = all(isinstance(term, sp.log) or term.is_polynomial(x) for term in terms)
+        if not merge and _has_moving_marks(total, x):
+            return total
     return None
 
 

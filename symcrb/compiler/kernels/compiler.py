@@ -18,7 +18,13 @@ from symcrb.compiler.kernels.breakpoints import with_sums_outside
 from symcrb.compiler.kernels.engine import Engine, Tape
 from symcrb.compiler.kernels.functions import FUNCTIONS, FloorDivide, Function
 from symcrb.compiler.kernels.gather import Gather
-from symcrb.compiler.kernels.integrals import Integration, by_quadrature, log_scale_of, scaled
+from symcrb.compiler.kernels.integrals import (
+    Integration,
+    by_quadrature,
+    log_scale_of,
+    scaled,
+    two_parts,
+)
 from symcrb.compiler.kernels.integrand import replaced
 from symcrb.compiler.kernels.logspace import is_wide, rewrite_scaled
 from symcrb.compiler.kernels.matrices import InverseEntry, entries
@@ -61,7 +67,7 @@ def _in_logs(tape: Tape, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol])
 
     forms: dict[sp.Basic, sp.Basic] = {}
     for node in tape.nodes:
-        if isinstance(node.operation, Integration):
+        if isinstance(node.operation, Integration | Summation):
             forms.update(node.operation.in_two_parts)
     tape = _Compiler(args, rule).tape([replaced(x, forms) if forms else x for x in outputs])
     return tape if differs else None
@@ -229,6 +235,8 @@ class _Compiler:
         outside = [x for x in factors if not scope.owns(x) and not is_wide(x)]
         inside = [x for x in factors if x not in outside]
         result = Node(operations.Pick(summation.add(*scope.three_factors(inside))), (shared,))
+        if smooth and not (has_arrays or inner) and any(map(is_wide, inside)):
+            summation.in_two_parts |= two_parts(total)
         if not has_arrays:
             summation.sums.append(total.func(sp.Mul._from_args(inside), (index, first, last)))
             for symbol in sp.ordered(symbols_of(summation.sums[-1])):

@@ -14,7 +14,7 @@ from symcrb.compiler.integration.roots import Function, rough_zeros
 from symcrb.compiler.kernels import approx, quadrature
 from symcrb.compiler.kernels.approx import EPS, Approx
 from symcrb.compiler.kernels.arrays import holds_arrays, index_symbols, may_be_complex, symbols_of
-from symcrb.compiler.kernels.breakpoints import breakpoints, cuts, envelope
+from symcrb.compiler.kernels.breakpoints import breakpoints, cuts, envelope, mixture_over_array
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.integrand import anchored
 from symcrb.compiler.kernels.logspace import split_scale
@@ -43,6 +43,12 @@ class by_quadrature(sp.Function):
     """A `Sum` that is not to be added up term by term."""
 
 
+def two_parts(total: sp.Expr) -> dict[sp.Basic, sp.Basic]:
+    """What replaces it in a second try by way of logs."""
+    parts = scaled(total) * sp.exp(log_scale_of(total))
+    return {total: parts, by_quadrature(total): parts}
+
+
 class Integration(Operation):
     """Its inputs are `operands`. Its results are the value, the log scale and the scaled value."""
 
@@ -64,8 +70,12 @@ class Integration(Operation):
                 f"a kernel cannot evaluate {total}: an array's index must have a finite Sum"
             )
         body = total.func(total.function, *inner) if inner else total.function
-        parts = scaled(total) * sp.exp(log_scale_of(total))
-        self.in_two_parts = {total: parts, by_quadrature(total): parts}
+        if (mixture := mixture_over_array(body, x)) is not None:
+            raise ModelError(
+                f"a kernel cannot find the peaks of {mixture} in {x}: move that sum outside the "
+                "integral, or write out its terms"
+            )
+        self.in_two_parts = two_parts(total)
         self.build, self.discrete = build, isinstance(total, sp.Sum)
         self.symbols = sorted(symbols_of(body) - {x}, key=sp.default_sort_key)
         self.operands = [*self.symbols, lo, hi, *cuts(body, x)]

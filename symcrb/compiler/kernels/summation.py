@@ -59,6 +59,7 @@ class Summation(Operation):
         self.terms: list[tuple[int, int, int]] = []
         self.sums: list[sp.Sum] = []  # left empty if they hold arrays
         self.symbols: dict[sp.Symbol, Node] = {}  # theirs, each with its node outside
+        self.in_two_parts: dict[sp.Basic, sp.Basic] = {}  # of those that may leave the doubles
         self._places: dict[Node, int] = {}
 
     def add(self, *factors: Node) -> int:

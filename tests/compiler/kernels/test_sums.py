@@ -152,11 +152,19 @@ def test_limits_that_vary_run_backwards_or_are_vast():
     close(sc.kernel(sp.Sum(a**k, (k, 0, z)))(a=0.5, z=[3, np.inf]), [1.875, 2])
 
 
+def test_the_log_of_a_sum_that_underflows(no_mpmath_terms):
+    rates = np.linspace(1, 2, 50)
+    found = sc.kernel(sp.log(sp.Sum(sp.exp(-a * k), (k, 1000, N))))(a=rates, N=5000)
+    close(found, -1000 * rates - np.log1p(-np.exp(-rates)))
+
+
 def test_refusals_name_their_cause():
     with pytest.raises(sc.ModelError, match=r"t has shape \(300,\), and so no entry \[-1\]"):
         sc.kernel(total(t[k] * t[k - 1]))(t=TIMES)
     with pytest.raises(sc.ModelError, match="finite Sum"):
         sc.kernel(sp.Sum(t[k], (k, 0, sp.oo)))
+    with pytest.raises(sc.ModelError, match="cannot find the peaks"):
+        sc.kernel(sp.Integral(total(sc.phi(z - t[k])) ** 2, (z, -sp.oo, sp.oo)))
     with pytest.raises(sc.ModelError, match="only a Sum"):
         sc.kernel(sp.Product(t[k], (k, 0, N - 1)))
     with pytest.raises(sc.LimitError, match="terms"):

@@ -113,10 +113,8 @@ class _Law:
             yield stated("mean", sp.Function("mean")(x), law.location)
             yield stated("covariance", sp.Function("cov")(x), law.covariance)
             return
-        mean = law.mean[:size, :] + sp.I * law.mean[size:, :] if law.circular else law.mean
-        yield stated(
-            "mean", sp.Function("mean")(x), self.outward(mean) if mean.todok() else sp.S.Zero
-        )
+        mean = self.outward(self.written.mean.as_explicit() if law.circular else law.mean)
+        yield stated("mean", sp.Function("mean")(x), mean if mean.todok() else sp.S.Zero)
         cov = self.outward(law.complex_cov or law.cov)
         if cov == cov[0] * sp.eye(size):
             yield Paragraph(["Its entries are independent, each of variance ", cov[0], "."])

@@ -47,6 +47,7 @@ ROLES = {
     "factor": Role(
         "M N", "a matrix of the model, such as a covariance, or a derivative of one", "matrix"
     ),
+    "trace": Role("T Theta", "the real part of a trace, or the log of a determinant"),
     "column": Role("h g", "the gradient of an estimate's mean"),
     "shorthand": Role("w y", "a shorthand"),
 }

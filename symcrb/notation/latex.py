@@ -9,8 +9,8 @@ from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from symcrb.model.sample import SampleSum
-from symcrb.notation.layout import LINE, broken, entries, positive_first, runs, width
-from symcrb.notation.nodes import EntrywiseProduct, Equation, MatrixSum, estimate, is_name
+from symcrb.notation.layout import LINE, broken, entries, matrix_product, positive_first, runs, width
+from symcrb.notation.nodes import Equation, estimate, is_name
 from symcrb.notation.spelling import decimal, latex_name, literal
 
 _LONGEST_EXPONENT = 10  # to stand on e
@@ -115,16 +115,14 @@ class Latex(LatexPrinter):
         product = " ".join(f"{{{R}}}^{{-1}} {factor}" for factor in factors)
         return self._do_exponent(rf"\operatorname{{Re\,tr}}{self.bracketed(product)}", exp)
 
-    def _print_MatrixSum(self, node: sp.Expr, exp: str | None = None) -> str:
-        return " + ".join(map(self._print, node.args))
-
-    def _factor(self, part: sp.Expr) -> str:
-        is_loose = part.is_Add or isinstance(part, MatrixSum | EntrywiseProduct)
-        is_loose |= part.could_extract_minus_sign()
-        return self.bracketed(self._print(part)) if is_loose else self._print(part)
+    def _print_MatrixSum(self, node: sp.Expr) -> str:
+        return " + ".join(map(self._print, node.args)).replace(" + -", " - ")
 
     def _print_MatrixProduct(self, node: sp.Expr) -> str:
-        return r"\,".join(map(self._factor, node.args))
+        return matrix_product(node, self, r"\,")
+
+    def _print_UnitColumn(self, node: sp.Expr) -> str:
+        return rf"\mathbf{{e}}_{{{self._print(*node.args)}}}"
 
     def _print_EntrywiseProduct(self, node: sp.Expr) -> str:
         return r" \odot ".join(self._operand(part) for part in node.args)
@@ -152,7 +150,8 @@ class Latex(LatexPrinter):
 
     def _print_ByEntry(self, node: sp.Expr) -> str:
         formula, i, j, rows, columns = map(self._print, node.args)
-        return rf"\left[{formula}\right]_{{0 \le {i} < {rows},\ 0 \le {j} < {columns}}}"
+        across = rf",\ 0 \le {j} < {columns}" * (columns != "1")
+        return rf"\left[{formula}\right]_{{0 \le {i} < {rows}{across}}}"
 
     def _print_Abridged(self, node: sp.Expr) -> str:
         first, last, rows, columns = map(self._print, node.args)

@@ -77,6 +77,16 @@ def broken(value: Any, printer: Any, size: Callable[[Any], float], room: float) 
     return [re.sub("^- ", "-", first.removeprefix(printer.joints[type(value)]).lstrip()), *rest]
 
 
+def matrix_product(node: sp.Expr, printer: Any, gap: str) -> str:
+    scale, *factors = node.args
+    sign, scale = ("-", -scale) if scale.could_extract_minus_sign() else ("", scale)
+    shown = list(map(printer.doprint, factors))
+    if scale != 1:
+        text = printer.doprint(scale)
+        shown.insert(0, printer.bracketed(text) if scale.is_Add or "/" in text else text)
+    return sign + gap.join(shown)
+
+
 @lru_cache(maxsize=16384)
 def width(expr: sp.Basic) -> float:
     """An estimate, which errs wide."""

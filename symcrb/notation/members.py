@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy as sp
 
+from symcrb.compiler.matrices.node import MatrixValue
 from symcrb.model.sample import SampleSum
 from symcrb.notation.glossary import Letters
 from symcrb.special import Primitive
@@ -18,7 +19,7 @@ def with_members(value: Any, letters: Letters) -> Any:
 
     def needs_index(node: sp.Basic) -> bool:
         is_sum = isinstance(node, SampleSum)
-        return is_sum and (node.index is not None or node.body.has(Primitive, sp.Integral))
+        return is_sum and (node.index is not None or node.body.has(Primitive, sp.Integral, MatrixValue))
 
     def written(total: SampleSum) -> sp.Sum:
         index = total.index

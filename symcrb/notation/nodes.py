@@ -37,43 +37,53 @@ class Slope(sp.Function):
     """`Slope(R, symbol)`: the partial derivative of a named matrix."""
 
 
-class MatrixSum(sp.Function):
-    """This and the next five are matrices. They keep their parts in order."""
+class _Whole(sp.Expr):
+    """Of matrices. No algebra is done on it, and its parts stay in order."""
+
+    is_commutative = True
 
 
-class MatrixProduct(sp.Function):
-    """Of matrices and scalars."""
+class MatrixSum(_Whole):
+    """`MatrixSum(*terms)`."""
 
 
-class EntrywiseProduct(sp.Function):
+class MatrixProduct(_Whole):
+    """`MatrixProduct(scalar, *matrices)`."""
+
+
+class EntrywiseProduct(_Whole):
     """Hadamard's."""
 
 
-class MatrixPower(sp.Function):
+class MatrixPower(_Whole):
     """`MatrixPower(matrix, mark)`, where the mark is a symbol named -1, H or T."""
 
 
-class DiagonalOf(sp.Function):
+class DiagonalOf(_Whole):
     """The diagonal matrix that holds a column."""
 
 
-class IdentityOf(sp.Function):
+class IdentityOf(_Whole):
     """`IdentityOf(rows)`."""
 
 
-class RealTrace(sp.Function):
+class UnitColumn(_Whole):
+    """`UnitColumn(row)`, counted from 1."""
+
+
+class RealTrace(_Whole):
     """The real part of a matrix's trace."""
 
 
-class LogDeterminant(sp.Function):
+class LogDeterminant(_Whole):
     """The log of the modulus of a matrix's determinant."""
 
 
-class ByEntry(sp.Expr):
+class ByEntry(_Whole):
     """`ByEntry(formula, i, j, rows, columns)`: a matrix by its entry at i and j, counted from 0."""
 
 
-class Abridged(sp.Expr):
+class Abridged(_Whole):
     """`Abridged(first, last, rows, columns)`: a long listed matrix, by two of its entries."""
 
 
@@ -85,7 +95,7 @@ class varphi(phi):
 
 def is_name(expr: sp.Basic) -> bool:
     """Whether it is so short that a name for it would save nothing."""
-    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf))
+    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf | UnitColumn))
 
 
 def entrywise(change: Callable[[Any], Any], value: Any) -> Any:

@@ -13,7 +13,7 @@ from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import ROLES, Glossary, Letters
 from symcrb.notation.matrices import with_named_matrices
 from symcrb.notation.members import with_members
-from symcrb.notation.nodes import Equation, is_calculation, nodes, varphi
+from symcrb.notation.nodes import Equation, UnitColumn, is_calculation, nodes, varphi
 from symcrb.notation.rewrite import Rewriter
 from symcrb.notation.shorten import shorten
 from symcrb.notation.spelling import stem
@@ -30,6 +30,7 @@ _FUNCTIONS = {
     phi(_z): "the standard normal density",
     varphi(_z): "the standard normal density",
     MarcumQ(sp.Symbol("nu"), _a, _b): "Marcum's Q function",
+    UnitColumn(sp.Symbol("j")): "that column of the identity",
     sp.lowergamma(_a, _z): "the lower incomplete gamma function",
     sp.uppergamma(_a, _z): "the upper incomplete gamma function",
     sp.betainc_regularized(_a, _b, *sp.symbols("y z")): "a beta law's mass between two points",

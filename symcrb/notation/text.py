@@ -8,8 +8,8 @@ import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from symcrb.notation.layout import broken, entries, positive_first
-from symcrb.notation.nodes import EntrywiseProduct, Equation, MatrixSum, is_name
+from symcrb.notation.layout import broken, entries, matrix_product, positive_first
+from symcrb.notation.nodes import Equation
 from symcrb.notation.spelling import decimal
 
 _COLUMNS = 92
@@ -83,15 +83,13 @@ class Text(StrPrinter):
         return f"re(tr({' '.join(f'inv({R}) {factor}' for factor in factors)}))"
 
     def _print_MatrixSum(self, node: sp.Expr) -> str:
-        return self.stringify(node.args, " + ")
-
-    def _factor(self, part: sp.Expr) -> str:
-        is_loose = part.is_Add or isinstance(part, MatrixSum | EntrywiseProduct)
-        is_loose |= part.could_extract_minus_sign()
-        return self.bracketed(self._print(part)) if is_loose else self._print(part)
+        return " + ".join(map(self._print, node.args)).replace(" + -", " - ")
 
     def _print_MatrixProduct(self, node: sp.Expr) -> str:
-        return " ".join(map(self._factor, node.args))
+        return matrix_product(node, self, " ")
+
+    def _print_UnitColumn(self, node: sp.Expr) -> str:
+        return f"e({self._print(*node.args)})"
 
     def _print_EntrywiseProduct(self, node: sp.Expr) -> str:
         return f"hadamard({self.stringify(node.args, ', ')})"
@@ -100,7 +98,7 @@ class Text(StrPrinter):
         base, mark = self._print(node.args[0]), node.args[1].name
         if mark == "-1":
             return f"inv({base})"
-        return f"{base if is_name(node.args[0]) else self.bracketed(base)}.{mark}"
+        return f"{base}.{mark}"
 
     def _print_DiagonalOf(self, node: sp.Expr) -> str:
         return f"diag({self._print(*node.args)})"
@@ -116,7 +114,8 @@ class Text(StrPrinter):
 
     def _print_ByEntry(self, node: sp.Expr) -> str:
         formula, i, j, rows, columns = map(self._print, node.args)
-        return f"[{formula}] for {i} in range({rows}), {j} in range({columns})"
+        across = f", {j} in range({columns})" * (columns != "1")
+        return f"[{formula}] for {i} in range({rows}){across}"
 
     def _print_Abridged(self, node: sp.Expr) -> str:
         return "[{}, ..., {}] ({} by {})".format(*map(self._print, node.args))

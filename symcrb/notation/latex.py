@@ -154,7 +154,7 @@ class Latex(LatexPrinter):
         return rf"\left[{formula}\right]_{{0 \le {i} < {rows}{across}}}"
 
     def _print_Abridged(self, node: sp.Expr) -> str:
-        first, last, rows, columns = map(self._print, node.args)
+        first, last, rows, columns = map(self._print, node.args[:4])
         return rf"\left[{first},\ \dots,\ {last}\right]_{{{rows} \times {columns}}}"
 
     def _print_Slope(self, node: sp.Expr) -> str:

@@ -6,9 +6,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import sympy as sp
+from sympy.core.symbol import Str
 from sympy.matrices.expressions import DiagMatrix
 
-from symcrb.compiler.matrices.listed import Listed
+from symcrb.compiler.matrices.listed import Listed, digest_of
 from symcrb.compiler.matrices.node import MatrixValue
 from symcrb.notation.glossary import Glossary
 from symcrb.notation.members import member
@@ -28,7 +29,7 @@ from symcrb.notation.nodes import (
 )
 
 _MOST_LISTED = 16  # nonzero entries
-_INVERSE, _ADJOINT, _TRANSPOSE = sp.symbols("-1 H T")
+_INVERSE, _ADJOINT, _TRANSPOSE = map(Str, ("-1", "H", "T"))
 
 
 class _Product(NamedTuple):
@@ -81,7 +82,7 @@ class _Namer:
             formula = node.lamda.expr.xreplace(self.operands)
             return ByEntry(formula, *node.lamda.variables, *node.shape)
         if isinstance(node, Listed):
-            return self._listed(node.as_explicit())
+            return self._listed(node)
         if isinstance(node, DiagMatrix):
             return DiagonalOf(self.product(*node.args).joined())
         if isinstance(node, sp.MatAdd | sp.HadamardProduct):
@@ -114,7 +115,8 @@ class _Namer:
             shown = self.glossary.name("factor", shown)
         return _Product(sp.S.One, (shown,), node.rows)
 
-    def _listed(self, matrix: sp.ImmutableMatrix) -> Any:
+    def _listed(self, node: Listed) -> Any:
+        matrix = node.as_explicit()
         entries = matrix.todok()
         if matrix.cols == 1 and list(entries.values()) == [1]:
             return UnitColumn(next(iter(entries))[0] + 1)
@@ -122,8 +124,8 @@ class _Namer:
             return whole
         if len(entries) <= _MOST_LISTED:
             return matrix.xreplace(self.operands)
-        ends = (entries[end(entries)].xreplace(self.operands) for end in (min, max))
-        return Abridged(*ends, *matrix.shape)
+        ends = (matrix[end].xreplace(self.operands) for end in (0, -1))
+        return Abridged(*ends, *matrix.shape, Str(digest_of(node.templates.xreplace(self.operands), node.args[3])))
 
     def _observed(self, matrix: sp.ImmutableMatrix) -> sp.Expr | None:
         """x, or a part of it, if these are the entries `x_0`, `x_1`, ..."""
@@ -140,7 +142,7 @@ class _Namer:
         return getattr(sp, part)(whole) if part else whole
 
 
-def _marked(factor: Any, mark: sp.Symbol) -> Any:
+def _marked(factor: Any, mark: Str) -> Any:
     is_undone = isinstance(factor, MatrixPower) and factor.args[1] == mark
     return factor.args[0] if is_undone else MatrixPower(factor, mark)
 

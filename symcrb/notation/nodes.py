@@ -42,6 +42,9 @@ class _Whole(sp.Expr):
 
     is_commutative = True
 
+    def __new__(cls, *args: Any) -> Any:
+        return super().__new__(cls, *map(sp.sympify, args))
+
 
 class MatrixSum(_Whole):
     """`MatrixSum(*terms)`."""
@@ -56,7 +59,7 @@ class EntrywiseProduct(_Whole):
 
 
 class MatrixPower(_Whole):
-    """`MatrixPower(matrix, mark)`, where the mark is a symbol named -1, H or T."""
+    """`MatrixPower(matrix, mark)`, where the mark is a `Str`: -1, H or T."""
 
 
 class DiagonalOf(_Whole):
@@ -84,7 +87,7 @@ class ByEntry(_Whole):
 
 
 class Abridged(_Whole):
-    """`Abridged(first, last, rows, columns)`: a long listed matrix, by two of its entries."""
+    """`Abridged(first, last, rows, columns, digest)`: a long listed matrix, by two entries."""
 
 
 class varphi(phi):

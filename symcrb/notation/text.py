@@ -118,7 +118,7 @@ class Text(StrPrinter):
         return f"[{formula}] for {i} in range({rows}){across}"
 
     def _print_Abridged(self, node: sp.Expr) -> str:
-        return "[{}, ..., {}] ({} by {})".format(*map(self._print, node.args))
+        return "[{}, ..., {}] ({} by {})".format(*map(self._print, node.args[:4]))
 
     def _print_Slope(self, node: sp.Expr) -> str:
         return f"diff({self.stringify(node.args, ', ')})"

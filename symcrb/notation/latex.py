@@ -9,7 +9,15 @@ from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from symcrb.model.sample import SampleSum
-from symcrb.notation.layout import LINE, broken, entries, matrix_product, positive_first, runs, width
+from symcrb.notation.layout import (
+    LINE,
+    broken,
+    entries,
+    matrix_product,
+    positive_first,
+    runs,
+    width,
+)
 from symcrb.notation.nodes import Equation, estimate, is_name
 from symcrb.notation.spelling import decimal, latex_name, literal
 

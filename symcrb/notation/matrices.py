@@ -39,7 +39,9 @@ class _Product(NamedTuple):
 
     def joined(self) -> Any:
         factors = self.factors or (IdentityOf(self.rows),)
-        return factors[0] if self.scale == 1 == len(factors) else MatrixProduct(self.scale, *factors)
+        return (
+            factors[0] if self.scale == 1 == len(factors) else MatrixProduct(self.scale, *factors)
+        )
 
 
 def with_named_matrices(value: Any, glossary: Glossary) -> Any:
@@ -54,7 +56,9 @@ def with_named_matrices(value: Any, glossary: Glossary) -> Any:
         return sp.Add(*(weight * namer.scalar(left, right) for weight, left, right in terms))
 
     def written(entry: sp.Expr) -> sp.Expr:
-        return entry.xreplace({scalar: traced(scalar) for scalar in sp.ordered(entry.atoms(MatrixValue))})
+        return entry.xreplace(
+            {scalar: traced(scalar) for scalar in sp.ordered(entry.atoms(MatrixValue))}
+        )
 
     return entrywise(written, value)
 
@@ -125,7 +129,11 @@ class _Namer:
         if len(entries) <= _MOST_LISTED:
             return matrix.xreplace(self.operands)
         ends = (matrix[end].xreplace(self.operands) for end in (0, -1))
-        return Abridged(*ends, *matrix.shape, Str(digest_of(node.templates.xreplace(self.operands), node.args[3])))
+        return Abridged(
+            *ends,
+            *matrix.shape,
+            Str(digest_of(node.templates.xreplace(self.operands), node.args[3])),
+        )
 
     def _observed(self, matrix: sp.ImmutableMatrix) -> sp.Expr | None:
         """x, or a part of it, if these are the entries `x_0`, `x_1`, ..."""

@@ -19,7 +19,9 @@ def with_members(value: Any, letters: Letters) -> Any:
 
     def needs_index(node: sp.Basic) -> bool:
         is_sum = isinstance(node, SampleSum)
-        return is_sum and (node.index is not None or node.body.has(Primitive, sp.Integral, MatrixValue))
+        return is_sum and (
+            node.index is not None or node.body.has(Primitive, sp.Integral, MatrixValue)
+        )
 
     def written(total: SampleSum) -> sp.Sum:
         index = total.index

@@ -98,7 +98,9 @@ class varphi(phi):
 
 def is_name(expr: sp.Basic) -> bool:
     """Whether it is so short that a name for it would save nothing."""
-    return bool(expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf | UnitColumn))
+    return bool(
+        expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf | UnitColumn)
+    )
 
 
 def entrywise(change: Callable[[Any], Any], value: Any) -> Any:

@@ -49,7 +49,27 @@ def counts():
     return selecting([n], n[0] > 2 * c)
 
 
+def correlated():
+    j, design = sp.Symbol("j", integer=True), sp.MatrixSymbol("h", 4, 1)
+    R = sp.FunctionMatrix(4, 4, sp.Lambda((k, j), sp.exp(-mu * abs(k - j))))
+    vector = sc.GaussianVector("v", mu * design, (R + sp.Identity(4)).I)
+    return selecting([vector], vector[2] > c)
+
+
+def own_unknowns():
+    pair = sc.GaussianVector("v", [h[k], mu * h[k] + c], sp.eye(2))
+    return sc.Problem([sc.Sample(pair, N, index=k)], [mu], nuisance=[h[k]])
+
+
+def by_aic():
+    member = stats.Poisson("n", c * sp.exp(mu * h[k]))
+    return sc.Problem([sc.Sample(member, N, index=k)], [mu], sc.AIC([(), (mu,)]))
+
+
 KINDS = {
+    "matrices": (correlated, {"h": GAINS}),
+    "own unknowns": (own_unknowns, {"h": GAINS}),
+    "criterion": (by_aic, {"h": GAINS}),
     "matched filter": (matched_filter, {"h": GAINS}),
     "energy detector": (energy_detector, {"h": GAINS}),
     "clipped": (clipped, {}),

@@ -72,3 +72,9 @@ def _require_small(matrix: sp.MatrixExpr) -> None:
             f"it holds a {rows} x {columns} matrix expression, and generated code writes those "
             f"out, which needs a fixed size of at most {LARGEST_MATRIX**2} entries: use sc.kernel"
         )
+    is_solved = matrix.is_Inverse and not is_diagonal(matrix) and matrix.has(sp.FunctionMatrix)
+    if is_solved and matrix.has(sp.I) and 2 * rows > LARGEST_MATRIX:
+        raise ModelError(
+            f"it inverts a complex matrix expression of {rows} rows, and generated code "
+            f"writes out at most {LARGEST_MATRIX // 2}: use sc.kernel"
+        )

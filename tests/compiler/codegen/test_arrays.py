@@ -196,3 +196,21 @@ def test_small_matrix_expressions_are_written_out(tmp_path):
 def test_refusals(expr, reason, tmp_path):
     with pytest.raises(sc.ModelError, match=reason):
         in_python({"y": expr}, [a, "t"], tmp_path)
+
+
+def test_a_law_that_is_kept_as_matrices(tmp_path):
+    H, R, v = sp.MatrixSymbol("H", 3, 1), sp.MatrixSymbol("R", 3, 3), sp.Symbol("v", positive=True)
+    x = sc.GaussianVector("x", a * H, R * R.T + v * sp.Identity(3))
+    f = in_python({"J": sc.Problem([x], [a, v]).given(a, v).fim}, [a, v, H, R], tmp_path)
+    root, column = np.arange(9.0).reshape(3, 3), np.array([[1.0], [-2], [4]])
+    precision = np.linalg.inv(root @ root.T + 0.5 * np.eye(3))
+    expected = np.diag([(column.T @ precision @ column).item(), np.sum(precision**2) / 2])
+    np.testing.assert_allclose(f(0.3, 0.5, column, root), expected, rtol=1e-9)
+
+
+def test_a_large_law_is_refused_at_once(tmp_path):
+    steering = sp.FunctionMatrix(12, 1, sp.Lambda((k, j), sp.exp(sp.I * a * k)))
+    R = steering * steering.adjoint() + sp.Identity(12)
+    fim = sc.Problem([sc.ComplexGaussianVector("x", sp.ZeroMatrix(12, 1), R)], [a]).given(a).fim
+    with pytest.raises(sc.ModelError, match="complex matrix expression of 12 rows"):
+        in_python({"J": fim}, [a], tmp_path)

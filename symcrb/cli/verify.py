@@ -97,11 +97,16 @@ def _ends(text: str) -> list[str]:
 
 def _symbols(loaded: Any) -> list[Any]:
     """Those of the problem. A linear one may have millions, of which formulas hold only a few."""
+    import sympy as sp
+
+    from symcrb.report.sweep import arrays_of
     from symcrb.verification.claims import MOST_SYMBOLS
 
     problem = loaded.problem
     listed = [*problem.params[:MOST_SYMBOLS], *problem.observations[:MOST_SYMBOLS]]
-    return [*listed, *problem.names.twins]
+    arrays = arrays_of(problem.source, loaded.estimator)
+    constants = (sp.IndexedBase(s) if s.name in arrays else s for s in problem.names.twins)
+    return [*listed, *constants]
 
 
 def _truth(name: str, loaded: Any, given: str | None) -> Any:
@@ -118,7 +123,7 @@ def _truth(name: str, loaded: Any, given: str | None) -> Any:
 
 def _support(problem: Any, given: str | None) -> list[Any]:
     if given is None:
-        return list(problem.true if hasattr(problem, "true") else problem.model.true)
+        return list(problem.source.true)
     named = {symbol.name: symbol for symbol in problem.params}
     members = given.strip("{}()[] ").replace(",", " ").split()
     return [int(member) if member.isdecimal() else named.get(member, member) for member in members]

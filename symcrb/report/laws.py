@@ -21,6 +21,7 @@ from symcrb.report.document import Paragraph, listed
 from symcrb.report.steps import Step, stated
 
 Outward = Callable[[Any], Any]  # into the user's symbols
+_MOST_DESCRIBED = 12
 
 
 def observations(source: DeclaredSource, outward: Outward) -> Iterator[Paragraph | Step]:
@@ -29,6 +30,10 @@ def observations(source: DeclaredSource, outward: Outward) -> Iterator[Paragraph
     )
     laws = [*source.model.free[: len(seen)], *source.model.observations[len(seen) :]]
     for number, (written, law) in enumerate(zip(seen + hidden, laws, strict=True)):
+        if _MOST_DESCRIBED <= number < len(seen):
+            if number == _MOST_DESCRIBED:
+                yield Paragraph([f"These are the first {number} of {len(seen)} observations."])
+            continue
         one = written.rv if isinstance(written, Sample) else written
         yield from _Law(one, law, outward, is_hidden=number >= len(seen)).described()
 

@@ -66,3 +66,11 @@ def test_generated_functions_read_the_length_from_the_arrays(run):  # noqa: F811
     assert done.exit_code == 0, done.output
     _, mse = runpy.run_path("out/model_oracle.py")["model_oracle"](0.5, -0.3, DESIGN, TIMES)
     np.testing.assert_allclose(mse, crb(0.5, -0.3), rtol=1e-10)
+
+
+def test_verify_takes_the_true_support_and_names_arrays(run):  # noqa: F811
+    assert run("verify", "--probability", "1", source=REGRESSION).exit_code == 0
+    assert (
+        run("verify", "--claim", "t[0] * (a + 1) = a * t[0] + t[0]", source=REGRESSION).exit_code
+        == 0
+    )

@@ -66,7 +66,13 @@ def by_aic():
     return sc.Problem([sc.Sample(member, N, index=k)], [mu], sc.AIC([(), (mu,)]))
 
 
+def long_list():
+    listed = [stats.Poisson(f"n{i}", c * sp.exp(mu * i / 7)) for i in range(9)]
+    return sc.Problem(listed, [mu])
+
+
 KINDS = {
+    "long list": (long_list, {}),
     "matrices": (correlated, {"h": GAINS}),
     "own unknowns": (own_unknowns, {"h": GAINS}),
     "criterion": (by_aic, {"h": GAINS}),

@@ -70,7 +70,7 @@ def read_all(
     for each, read in zip(written, as_read, strict=True):
         member = each.rv if isinstance(each, Sample) else each
         nudged, own = dict[sp.Indexed, sp.Expr](), list[str]()
-        for part in getattr(read, "own", ()):
+        for part in read.own if isinstance(each, Sample) else ():
             entry = part if isinstance(part, sp.Indexed) else part.args[0]
             own.append(f"change in {part}")
             nudge = sp.Symbol(own[-1], real=True) * (sp.I if isinstance(part, sp.im) else 1)

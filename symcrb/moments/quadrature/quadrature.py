@@ -27,7 +27,7 @@ _LIFT = 30  # keeps a log weight off zero, where a relative tolerance would ask 
 _NEGLIGIBLE = 300  # a fall in the log weight that no polynomial statistic makes up for
 _UNDERFLOWED = -1500  # so far below the peak that no statistic that fits a double can make it count
 
-_MOST_MEMBERS, _MEMBERS_AT_ONCE = 20_000, 512
+_MOST_MEMBERS, _MEMBERS_AT_ONCE = 10**6, 512
 _LEAST_SETTLED = 1e-11  # the rounding that a member's term may keep
 
 
@@ -196,7 +196,7 @@ class _MemberTotals:
         arrays = [values[symbol] for symbol in self.args]
         zero, sizes, *arrays = np.broadcast_arrays(0.0, *self.size.plain(*arrays), *arrays)
         if sizes.max(initial=0) > _MOST_MEMBERS:
-            raise NoFormulaError(f"more than {_MOST_MEMBERS} members would each need an integral")
+            raise NoFormulaError(f"more than {_MOST_MEMBERS:,} members would each need an integral")
         ends = np.cumsum(sizes, dtype=int)
         totals = np.zeros((3, len(self.sums), zero.size))  # values, errors, and the terms' sizes
         for start in range(0, ends.max(initial=0), _MEMBERS_AT_ONCE):

@@ -115,6 +115,7 @@ RULES = {
     "matched filter": lambda total: total(lambda x: h[k] * x) > c,
     "its size": lambda total: abs(total(lambda x: h[k] * x) - 1) > c,
     "two filters": lambda total: total(lambda x: h[k] * x) > total(lambda x: x) + c,
+    "two tests": lambda total: (total(lambda x: h[k] * x) > c) & (total(lambda x: x) < 3),
     "a filter twice": lambda total: (total(lambda x: k * x) > c) & (total(lambda x: k * x - 1) < 3),
     "whitened energy": lambda total: total(lambda x: x**2 / w[k]) > 4 * c,
     "distance": lambda total: total(lambda x: (x - h[k]) ** 2 / w[k]) < 4 * c,

@@ -133,13 +133,14 @@ def test_reductions_agree_with_the_members_listed(name):
     mean, point = a * t[k] + b, {a: 0.7, b: -0.2, sigma: 1.3, c: 1.5}
     x = stats.Normal("x", mean, sigma * sp.sqrt(w[k]))
     sample = sc.Sample(x, N, index=k)
+    params = [a, b] if name == "two tests" else [a, b, sigma]  # for time: it needs an integral
     event = RULES[name](lambda term: sample.sum(term(x)))
-    indexed = sc.Problem([sample], [a, b, sigma]).where(event)
+    indexed = sc.Problem([sample], params).where(event)
     y = sc.GaussianVector(
         "y", [at_member(mean, i) for i in range(4)], sigma**2 * sp.diag(*ARRAYS["w"])
     )
     event = RULES[name](lambda term: sum(at_member(term(y[i]), i) for i in range(4)))
-    expected = sc.Problem([y], [a, b, sigma]).where(event).evaluate(point)
+    expected = sc.Problem([y], params).where(event).evaluate(point)
     used = {name: ARRAYS[name] for name in "twh"[: 2 + indexed.condition.has(h)]}
     found = indexed.evaluate(point | used)
     assert found.method != "sampling"

@@ -210,7 +210,7 @@ class Estimates:
         """The selected model, given the cell."""
         needs = "CML needs the selection probability by formula or quadrature, but"
         if self.event is None:
-            raise NoFormulaError(f"{needs} the rule is a Python function")
+            raise NoFormulaError(f"{needs} the rule is a Python function, or needs a numerical fit")
         if len(self.observations) < len(self.model.observations):
             raise NoFormulaError(f"{needs} the law of a hidden variable has a parameter")
         if self.event.has(*self.model.unknowns):

@@ -16,6 +16,7 @@ from symcrb.moments.sampling.maxima.pilot_fit import PilotFit
 _MOST_NODES, _PILOT_DRAWS = {True: 1 << 16, False: 1 << 12}, {True: 128, False: 32}
 _FINE_NODES, _FEWEST_ALONG = 2048, 8
 _NEVER = 1e120  # a node's log-likelihood deficit outside the domain; its square is finite
+_CLEAR_LEAD = 1  # in the mean log likelihood
 _HOPELESS = 8  # standard deviations by which a node must trail the fit to be left out
 
 
@@ -36,6 +37,9 @@ class Lattice:
         self.nodes = np.r_[nodes, [self.chart.origin]]
         heights = np.concatenate([self._profile(part)[0] for _, part in self._blocks(pilot)])
         heights, fitted = heights[:, :-1], heights[:, -1:]
+        # A node that beats the pilot's fit, which is then on a side lobe.
+        lead = heights.mean(axis=0) - fitted.mean()
+        self.better = nodes[lead.argmax()] if lead.max() > _CLEAR_LEAD else None
         gain, deficit = _gain(heights, neighbours), np.nan_to_num(fitted - heights, posinf=_NEVER)
         hopeful = (deficit - gain).mean(axis=0) < _HOPELESS * deficit.std(axis=0) + 4
         kept = np.flatnonzero((hopeful | (not prune)) & (deficit.min(axis=0) < _NEVER))

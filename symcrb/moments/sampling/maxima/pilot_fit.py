@@ -33,7 +33,7 @@ class PilotFit(NamedTuple):
     @classmethod
     def of(cls, likelihood: Likelihood, data: Batch, ranges: Ranges, agreeing: int) -> PilotFit:
         """Fits are tried from random starts until `agreeing` of them end at the same height."""
-        fitter = _PilotFitter(likelihood, rows_of(data, np.arange(count_of(data))[:_DRAWS]), ranges)
+        fitter = _PilotFitter(likelihood, data, ranges)
         heights, points = np.zeros(0), list[np.ndarray]()
         for attempt in range(4 * agreeing):
             height, point = fitter.fit(fitter.start(attempt))
@@ -48,9 +48,14 @@ class PilotFit(NamedTuple):
             )
         return fitter.around(points[heights.argmax()])
 
+    def again(self, likelihood: Likelihood, data: Batch, start: np.ndarray) -> PilotFit:
+        fitter = _PilotFitter(likelihood, data, self.ranges)
+        return fitter.around(fitter.fit(start)[1])
+
 
 class _PilotFitter:
     def __init__(self, likelihood: Likelihood, data: Batch, ranges: Ranges) -> None:
+        data = rows_of(data, np.arange(count_of(data))[:_DRAWS])
         self.likelihood, self.data, self.ranges = likelihood, data, ranges
         self.free = ranges.lo < ranges.hi
         self.generator = np.random.default_rng(0)
@@ -82,13 +87,17 @@ class _PilotFitter:
     def fit(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The best of each unknown's whole range in turn, and then a climb in all together."""
         height, widths = -np.inf, np.ones(len(point))
-        for _ in range(_MOST_SWEEPS):
+        for sweep in range(_MOST_SWEEPS):
             for axis in self.axes:
                 line = self._line(point, axis)
                 level, here = line.level, np.searchsorted(line.nodes, point[axis])
                 if level.max() > level[here % len(level)] + 1e-9:
                     point = self.ranges.placed(point, axis, line.nodes[level.argmax()])
                 widths[axis] = line.width()
+                # An amplitude that fell to zero at once would hide its frequency for good.
+                is_early = not sweep and axis != self.axes[-1] and self.likelihood.linear[axis]
+                if is_early and abs(point[axis]) < 1e-3 * widths[axis] < self.ranges.hi[axis]:
+                    point = self.ranges.placed(point, axis, min(widths[axis], self.ranges.hi[axis]))
             chart = self._chart(point, widths)
             ascent = Ascent(self.likelihood, chart, self.data, self.free[None], count_of(self.data))
             before, ((point,), (height,), _) = height, ascent.climb(point[None])

@@ -48,9 +48,12 @@ class Maximiser:
             likelihood.guide.locations(pilot, axis)[1].size for axis in pilot_fit.multimodal
         )
         most = _COARSE_NODES if located and not thorough else sys.maxsize
-        lattice = (
-            Lattice(likelihood, pilot_fit, pilot, prune, most) if pilot_fit.multimodal else None
-        )
+
+        def around(fit: PilotFit) -> Lattice | None:
+            return Lattice(likelihood, fit, pilot, prune, most) if fit.multimodal else None
+
+        if (lattice := around(pilot_fit)) and lattice.better is not None:
+            lattice = around(pilot_fit := pilot_fit.again(likelihood.guide, pilot, lattice.better))
         return cls(likelihood, pilot_fit, lattice, thorough)
 
     def cost(self, copies: int) -> int:

@@ -25,6 +25,8 @@ from symcrb.moments.sampling.declared.estimators import Piece
 from symcrb.moments.sampling.maxima.criterion import Regressed
 from symcrb.moments.sampling.maxima.piece import Maximised
 
+_LONG_LIST = 16  # observations
+
 
 @dataclass(frozen=True)
 class MSL(Estimator):
@@ -95,6 +97,7 @@ class MSL(Estimator):
         model = estimates.model
         # Like members have sufficient sums, which a regression would not use.
         varied = any(isinstance(law, Repeated) and law.varies for law in model.free)
+        varied |= len(model.free) > _LONG_LIST
         regression = partial(regression_of, model, estimates.known) if varied else lambda: None
         return Regressed(estimates.mask, subsets, regression, otherwise, model.params)
 

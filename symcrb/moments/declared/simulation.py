@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.algebra.singular import Pinned, pinned_to
+from symcrb.errors import ModelError
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.model import Model
 from symcrb.moments.criterion import selector_of
@@ -56,6 +57,8 @@ def sample_errors(
     rule = (
         _selector(function, model, pinned, bound.estimator) or regions if bound.uses_rule else None
     )
+    if model.own and (bound.scores_nulls or bound.diagonal_only):
+        raise ModelError("with an unknown for each member, only the selective CRB can be sampled")
     if bound.scores_nulls:
         score = [
             pinned_to(sp.Add(*(o.score(p) for o in model.free)), (*model.null.items(), *pinned))

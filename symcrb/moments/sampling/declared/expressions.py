@@ -152,8 +152,37 @@ class _Profiles(Expressions):
     def each(self, batch: Batch) -> list[np.ndarray]:
         given, last = [batch.get(symbol, _NOTHING) for symbol in self._args], self._last
         if last is None or not all(map(is_, given, last[0])):
-            self._last = last = given, super().each(batch)
+            self._last = last = given, self._continued(batch)
         return last[1]
+
+    def _continued(self, batch: Batch) -> list[np.ndarray]:
+        """With its limit at a member where one is 0/0, as the slope of a sinc is at its peak."""
+        values = super().each(batch)
+        lost = np.logical_or.reduce(np.broadcast_arrays(False, *map(np.isnan, values)))
+        if not 0 < lost.sum() <= _MOST_SETTLED or self._formulas is not None:
+            return values
+        given = [batch[symbol] for symbol in self._args]
+        given = [np.broadcast_to(a, lost.shape)[lost] if a.ndim else a for a in given]
+
+        def beside(side: int) -> np.ndarray:
+            nudged = (
+                a if a.ndim or is_boxed(a) or s.is_integer else a + side * (k + 1) * _nudge(a)
+                for k, (s, a) in enumerate(zip(self._args, given, strict=True))
+            )
+            return self._compiled(())[0].stacked(*nudged).reshape(-1, len(values)).T
+
+        continued = []
+        for value, one, other in zip(values, beside(1), beside(-3), strict=True):
+            whole = np.array(np.broadcast_to(value, lost.shape))
+            size = np.abs(one) + np.abs(whole[~lost]).max(initial=0)
+            limit = np.where(np.abs(one - other) <= 1e-6 * size, one, np.nan)
+            whole[lost] = np.where(np.isnan(whole[lost]), limit, whole[lost])
+            continued.append(whole)
+        return continued
+
+
+def _nudge(value: np.ndarray) -> float:
+    return 4 * float(np.spacing(abs(value))) if value else 1e-40
 
 
 class MemberExpressions:

@@ -12,6 +12,7 @@ import sympy as sp
 
 from symcrb.errors import AccuracyError, LimitError, ModelError
 from symcrb.model.model import Model
+from symcrb.model.sample import Repeated
 from symcrb.model.selection import Support
 from symcrb.moments.sampling.declared.estimators import Piece
 from symcrb.moments.sampling.declared.expressions import (
@@ -23,6 +24,7 @@ from symcrb.moments.sampling.declared.expressions import (
     rows_of,
 )
 from symcrb.moments.sampling.declared.laws import ObservationSampler, Sampler
+from symcrb.moments.sampling.declared.own import Elimination, OwnScores
 from symcrb.moments.sampling.declared.rules import CELL, Cell, Regions, Selector
 from symcrb.moments.sampling.simulator import Draws, Layout, RunsOffError, Simulator
 
@@ -47,6 +49,7 @@ class Blueprint:
     cells: Sequence[int]  # the place of each piece's region in the rule, if it has regions
     partial: bool  # whether the pieces are meant to leave some cells out
     statistics: Expressions | None
+    own: OwnScores | None  # if the members have unknowns, to be eliminated in each cell
 
     @classmethod
     def of(
@@ -61,6 +64,7 @@ class Blueprint:
         score: Sequence[sp.Expr] | None = None,
     ) -> Blueprint:
         candidates = [()] if isinstance(rule, Selector) else [support for support, _ in rule]
+        owners = [law for law in model if isinstance(law, Repeated) and law.own]
         return cls(
             [ObservationSampler(law, model.hidden.isdisjoint(law.symbols)) for law in model],
             rule
@@ -76,6 +80,7 @@ class Blueprint:
             cells,
             partial,
             None if statistics is None else Statistics(statistics, careful=True),
+            OwnScores(owners) if owners else None,
         )
 
 
@@ -99,6 +104,7 @@ class DeclaredSimulator(Simulator):
         count = max(2, min(_PILOT_DRAWS, _PILOT_NUMBERS // numbers))
         pilot = cache(lambda: self._observe(np.random.default_rng(0), count))
         self.rule = blueprint.rule.prepared(laws, pilot)
+        self.elimination = blueprint.own and Elimination(blueprint.own, self._scored)
         if blueprint.pieces:
             selected = self.rule.select(pilot())
             self.pieces = [
@@ -139,11 +145,18 @@ class DeclaredSimulator(Simulator):
             batch.update(zip(law.copy.symbols, drawn, strict=True))
         return batch
 
-    def draw(self, generator: np.random.Generator, count: int) -> Draws:
+    def _scored(
+        self, generator: np.random.Generator, count: int
+    ) -> tuple[Batch, np.ndarray, np.ndarray]:
         batch = self._observe(generator, count)
         selected, scores = self.rule.select(batch), self.blueprint.score(batch).astype(float)
         if not np.isfinite(scores).all():
             raise AccuracyError("the score is not finite at some draws, so it cannot be sampled")
+        return batch, selected, scores
+
+    def draw(self, generator: np.random.Generator, count: int) -> Draws:
+        batch, selected, scores = self._scored(generator, count)
+        scores = self.elimination(batch, selected, scores) if self.elimination else scores
         errors = None if self.pieces is None else self._errors(self.pieces, batch, selected)
         wanted = self.blueprint.statistics
         statistics = None if wanted is None else wanted(batch)

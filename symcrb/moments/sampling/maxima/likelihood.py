@@ -13,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.algebra.kinks import first_kink
 from symcrb.algebra.terms import polynomial, terms
 from symcrb.compiler.kernels import symbols_of
+from symcrb.compiler.matrices.node import merged
 from symcrb.model.matrix_gaussian import compact
 from symcrb.model.observation import Observation
 from symcrb.model.sample import SampleSum
@@ -89,7 +90,7 @@ class Likelihood:
         laws, sizes = with_own_indices(list(map(compact, laws)))
         observed = [symbol for law in laws for symbol in law.symbols]
         setting = Setting(unknowns, counted, observed, domain_of(laws, unknowns), within, sizes)
-        score = [sp.Add(*(law.score(p) for law in laws)) for p in unknowns]
+        score = merged([sp.Add(*(law.score(p) for law in laws)) for p in unknowns])
         return cls(sp.Add(*(law.log_likelihood for law in laws)), score, setting)
 
     def given(self, log_probability: sp.Expr, mean_score: Sequence[sp.Expr]) -> Likelihood:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache, reduce
 from itertools import combinations_with_replacement, islice
 
@@ -110,8 +110,13 @@ class Predicted:
         self.is_parabola = degree(height, set(self.predictors)) <= 2
         self._height = _without_constants(height, self.responses, varying)
         self.margins = MemberExpressions([m for m in margins if m.has(*varying)], self.index)
-        self._coefficients = MemberExpressions([c for form in forms for c in form], self.index)
-        self._unknowns = len(unknowns)
+        self.is_alone = member is law
+
+    @property
+    def kind(self) -> Hashable:
+        """Lone observations of one kind differ only in their forms."""
+        shared = self._height, self.predictors, self.responses, self.margins.outputs
+        return shared if self.is_alone else self
 
     @cached_property
     def in_predictors(self) -> Derivatives:
@@ -121,12 +126,8 @@ class Predicted:
     def in_dispersion(self) -> Derivatives:
         return _derivatives(self._height, self.responses, (LOG_DISPERSION,), self.index)
 
-    def design(self, batch: Batch, copies: int) -> np.ndarray:
-        """(predictors, members, unknowns). The batch must hold the index."""
-        columns = [np.broadcast_to(c, (1, copies)) for c in self._coefficients.each(batch)]
-        return np.reshape(columns, (len(self.forms), self._unknowns, copies)).mT
 
-
+@lru_cache(maxsize=64)
 def _has_kinks(height: sp.Expr, varying: Sequence[sp.Symbol]) -> bool:
     """A branch on what is observed, as censoring makes, is no kink in the likelihood."""
 
@@ -139,6 +140,12 @@ def _has_kinks(height: sp.Expr, varying: Sequence[sp.Symbol]) -> bool:
     return any(first_kink(height, variable) is not None for variable in varying)
 
 
+def _is_rational(expr: sp.Expr) -> bool:
+    """In symbols and in plain exponentials."""
+    functions = expr.atoms(sp.Function)
+    return all(isinstance(f, sp.exp) and not f.args[0].has(sp.Function) for f in functions)
+
+
 def _shortest(expr: sp.Expr, responses: Sequence[sp.Symbol]) -> sp.Expr:
     """Collecting the responses often cancels much. An expanded square would lose digits."""
     parts = terms(expr, *responses)
@@ -146,20 +153,21 @@ def _shortest(expr: sp.Expr, responses: Sequence[sp.Symbol]) -> sp.Expr:
         return expr
 
     def factored(part: sp.Expr) -> sp.Expr:
-        is_rational = all(isinstance(node, sp.exp) for node in part.atoms(sp.Function))
-        return min(part, sp.factor(part), key=sp.count_ops) if is_rational else part
+        return min(part, sp.factor(part), key=sp.count_ops) if _is_rational(part) else part
 
     return min(expr, sp.Add(*(a * factored(c) for a, c in parts.items())), key=sp.count_ops)
 
 
+@lru_cache(maxsize=64)
 def _without_constants(
     height: sp.Expr, responses: Sequence[sp.Symbol], varying: Sequence[sp.Symbol]
 ) -> sp.Expr:
     """With each logarithm of a ratio of exponentials taken apart, so that it cannot cancel."""
 
     def apart(inner: sp.Expr) -> sp.Expr:
-        is_rational = all(isinstance(node, sp.exp) for node in inner.atoms(sp.Function))
-        return log_of(sp.factor(inner)) if is_rational and inner.has(sp.exp) else sp.log(inner)
+        return (
+            log_of(sp.factor(inner)) if _is_rational(inner) and inner.has(sp.exp) else sp.log(inner)
+        )
 
     tail = sp.Wild("tail")
     height = height.replace(sp.log(1 - Phi(tail)), sp.log(Phi(-tail)))  # which cannot underflow

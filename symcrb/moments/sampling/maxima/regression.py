@@ -14,6 +14,8 @@ from symcrb.errors import AccuracyError, NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.moments.sampling.declared.expressions import (
     Batch,
+    MemberExpressions,
+    along_members,
     count_of,
     indexed,
     nulls_in,
@@ -37,6 +39,29 @@ class Fit(NamedTuple):
     doubts: np.ndarray  # (n,), of the heights
 
 
+class _Group:
+    """A sample, or lone observations of one kind, which then stand as the members of one."""
+
+    def __init__(self, alike: Sequence[Predicted]) -> None:
+        self.member, self.sources = alike[0], list(zip(*(a.symbols for a in alike), strict=True))
+        self._coefficients = MemberExpressions(
+            [c for each in alike for form in each.forms for c in form], self.member.index
+        )
+
+    def design(self, known: Batch, copies: int, unknowns: int) -> np.ndarray:
+        """(predictors, members, unknowns). `known` must hold the index."""
+        alike, predictors = len(self.sources[0]), len(self.member.forms)
+        columns = [along_members(c, copies // alike) for c in self._coefficients.each(known)]
+        table = np.reshape(columns, (alike, predictors, unknowns, copies // alike))
+        return table.transpose(1, 0, 3, 2).reshape(predictors, copies, unknowns)
+
+
+def _responses(groups: Sequence[_Group], batch: Batch) -> Batch:
+    """With all the members of a group under the symbols of its first."""
+    lists = (source for group in groups for source in group.sources if source[1:])
+    return {**batch, **{source[0]: np.hstack([batch[s] for s in source]) for source in lists}}
+
+
 class Regression:
     """In `unknowns`. It raises NoFormulaError for a likelihood of another kind.
 
@@ -57,9 +82,10 @@ class Regression:
         if any(law.log_likelihood.has_xfree(observed - {*law.symbols}) for law in parts):
             raise NoFormulaError("one observation's likelihood mentions another")
         telling = (law for law in laws if law.inputs.intersection([*params, *nuisance]))
-        self.members = [Predicted(law, self.unknowns, self.dispersion) for law in telling]
+        members = [Predicted(law, self.unknowns, self.dispersion) for law in telling]
+        self.groups = list(map(_Group, sp.sift(members, lambda member: member.kind).values()))
         signed = any(symbol.is_nonnegative or symbol.is_nonpositive for symbol in self.unknowns)
-        if signed and not all(member.is_parabola for member in self.members):
+        if signed and not all(member.is_parabola for member in members):
             raise NoFormulaError("only least squares ignores the sign of a parameter")
 
     @np.errstate(all="ignore")
@@ -70,7 +96,8 @@ class Regression:
         if self.dispersion is not None:
             constants[LOG_DISPERSION] = np.log(pilot[self.dispersion])[...]
         truth = np.array([float(pilot[symbol]) for symbol in self.unknowns])
-        blocks = [_Block.of(member, constants, pilot, truth) for member in self.members]
+        pilot = _responses(self.groups, pilot)
+        blocks = [_Block.of(group, constants, pilot, truth) for group in self.groups]
         concave = all(block.is_concave(pilot, truth) for block in blocks)
         if not concave or (self.dispersion is not None and not _disperses(blocks, pilot, truth)):
             return None
@@ -81,22 +108,26 @@ class Regression:
 class _Block:
     """One observation, or a sample, at one point of a sweep."""
 
-    member: Predicted
+    group: _Group
     known: Batch  # the constants and the index
     design: np.ndarray  # (predictors, members, unknowns)
     roots: np.ndarray  # (predictors, members): of the information at the truth
 
+    @property
+    def member(self) -> Predicted:
+        return self.group.member
+
     @classmethod
-    def of(cls, member: Predicted, constants: Batch, pilot: Batch, truth: np.ndarray) -> _Block:
-        copies = pilot[member.symbols[0]].shape[1]
-        design = member.design(known := indexed(constants, member.index, copies), copies)
-        block = cls(member, known, design, np.zeros(0))
+    def of(cls, group: _Group, constants: Batch, pilot: Batch, truth: np.ndarray) -> _Block:
+        member, copies = group.member, pilot[group.member.symbols[0]].shape[1]
+        design = group.design(known := indexed(constants, member.index, copies), copies, len(truth))
+        block = cls(group, known, design, np.zeros(0))
         bends = member.in_predictors(block.batch(pilot, slice(None), (design @ truth)[:, None]))[2]
         own = (b for b, (i, j) in zip(bends, member.in_predictors.pairs, strict=True) if i == j)
         roots = np.sqrt([np.abs(np.atleast_2d(b)).mean(axis=0) + np.zeros(copies) for b in own])
         roots = np.nan_to_num(roots, posinf=0).reshape(len(design), copies)
         floor = 1e-6 * roots.max(axis=1, keepdims=True)
-        return cls(member, known, design, np.maximum(roots, np.where(floor > 0, floor, 1.0)))
+        return cls(group, known, design, np.maximum(roots, np.where(floor > 0, floor, 1.0)))
 
     def batch(self, data: Batch, rows: np.ndarray | slice, predictors: np.ndarray) -> dict:
         responses = (data[symbol][rows] for symbol in self.member.symbols)
@@ -193,6 +224,7 @@ class Fitter:
         free = np.r_[selected, np.ones(len(self.truth) - len(selected), bool)]
         if (chart := self._charts.get(free.tobytes())) is None:
             chart = self._charts[free.tobytes()] = self._chart(free)
+        data = _responses([block.group for block in self.blocks], data)
         local = partial(self._local, chart, data)
         start = np.zeros((chart.back.shape[1], 1))
         # A dispersion rescales the height, and so what is near the peak.

@@ -180,3 +180,16 @@ def test_one_bit_against_a_dither_that_is_seen():
 
     w = stats.Normal("w", 0, 1)
     close(fim([w, sp.sign(y - w)], [mu], {"mu": 0}), [[integrate.quad(information, -9, 9)[0]]])
+
+
+def test_an_interval_is_centred_on_the_null_value_where_nothing_is_selected():
+    problem = sc.Problem([x], [mu], {(mu,): abs(x - 5) > 1, (): sc.otherwise}, null={mu: 5})
+    coverage = sc.ConfidenceInterval(problem, sc.MSL, 1.96).evaluate({"mu": 5}).coverage
+    close(coverage, 1 - 2 * norm.sf(1.96))
+
+
+def test_the_topics_refuse_members_that_differ():
+    k = sp.Symbol("k", integer=True)
+    ramp = sc.Problem([sc.Sample(stats.Normal("y", mu * k, 1), 5, index=k)], [mu])
+    with pytest.raises(sc.ModelError, match="members to be alike"):
+        sc.Classical(ramp)

@@ -15,6 +15,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.kinks import smooth_cases
+from symcrb.algebra.logs import derivative
 from symcrb.algebra.spans import spans
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.censored import Censored
@@ -45,7 +46,7 @@ class Censoring:
 
     def observation(self, parameters: Sequence[sp.Symbol]) -> Censored:
         own = [self.latent.log_density, *map(self.latent.score, parameters)]
-        cases = [(self._on_atom(atom, own[1:]), atom) for atom in self.atoms.values()]
+        cases = [(self._on_atom(atom, parameters), atom) for atom in self.atoms.values()]
         cases += [(self._on_branch(i, own), at) for i, (at, _) in enumerate(self.branches)]
         likelihood, *scores = (
             self._by_case([(row[j], at) for row, at in cases]) for j in range(len(own))
@@ -135,14 +136,22 @@ class Censoring:
             )
         return (value - start) / slope
 
-    def _on_atom(self, atom: Boolean, scores: Sequence[sp.Expr]) -> list[sp.Expr]:
+    def _on_atom(self, atom: Boolean, parameters: Sequence[sp.Symbol]) -> list[sp.Expr]:
         if not atom.has(self.y):
-            return [sp.S.Zero] * (1 + len(scores))
+            return [sp.S.Zero] * (1 + len(parameters))
         # In a variable of its own, since these integrals may end up inside one over y.
         own = {self.y: sp.Symbol(f"{self.y}'", real=True)}
         law = Conditioned([self.latent.xreplace(own)], atom.xreplace(own), True)
-        means = (law.mean(score.xreplace(own)) for score in scores)
-        return list(map(law.guarded, [law.log_probability, *means]))
+
+        def score(parameter: sp.Symbol) -> sp.Expr:
+            """The mean of the full score is also the slope of the log probability."""
+            mean = law.mean(self.latent.score(parameter).xreplace(own))
+            if is_closed(mean) or not is_closed(law.log_probability):
+                return mean
+            slope = derivative(law.log_probability, parameter)
+            return mean if slope.has(sp.Derivative, sp.Subs, sp.Integral) else slope
+
+        return list(map(law.guarded, [law.log_probability, *map(score, parameters)]))
 
     def _on_branch(self, i: int, own: Sequence[sp.Expr]) -> list[sp.Expr]:
         if not self._rivals[i]:

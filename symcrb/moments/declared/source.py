@@ -21,7 +21,7 @@ from symcrb.model.constants import value_of
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint
-from symcrb.model.sample import arrays_in
+from symcrb.model.sample import Repeated, arrays_in
 from symcrb.model.scalar import Scalar
 from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
@@ -126,6 +126,12 @@ class DeclaredSource:
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
         if self.moving and not selecting:
             raise RegularityError(f"{topic} needs a domain that does not move with a parameter")
+        if any(isinstance(law, Repeated) and law.index is not None for law in self.model.free):
+            raise ModelError(f"{topic} needs a Sample's members to be alike: it takes no index=")
+        if arrays := arrays_in(self.model.free):
+            raise ModelError(
+                f"{topic} takes no array constants: put numbers in place of {min(arrays)}"
+            )
         if not (selecting or self.model.is_whole):
             raise ModelError(f"{topic} needs observations that are seen whole, and none hidden")
         return self

@@ -29,10 +29,10 @@ class Ends(NamedTuple):
 
 def with_regions(problem: Problem) -> DeclaredSource:
     source = as_declared(problem, "an interval or a worst case", selecting=True)
-    if source.function is not None:
+    if not source.cells:
         raise NoFormulaError(
             "intervals and worst cases need the regions as conditions, but the selection rule is "
-            "a Python function"
+            "a Python function, or needs a numerical fit"
         )
     return source
 
@@ -104,6 +104,8 @@ def _require_observable(source: DeclaredSource, parts: list[sp.Expr]) -> None:
 
 def _centre(estimates: Estimates, target: int) -> sp.Expr:
     try:
+        if target not in estimates.support:
+            return estimates.model.nulls[estimates.model.params[target]]
         return estimates.column[target]
     except NoFormulaError as reason:
         raise NoFormulaError(f"an interval needs its estimate as a formula, but {reason}") from None

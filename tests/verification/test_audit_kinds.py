@@ -142,3 +142,12 @@ def test_what_cannot_be_audited_is_undecided(make, values, reason):
 def test_a_length_that_disagrees_is_refused():
     with pytest.raises(sc.ModelError, match="h has length 4"):
         matched_filter().check({"h": GAINS, "N": 5})
+
+
+def test_the_audits_own_rounding_refutes_nothing():
+    """The generalised Pareto law tends to the exponential, and its score cancels on the way."""
+    z, xi = sp.Symbol("z", real=True), sp.Symbol("xi", positive=True)
+    density = (1 - xi * z / sigma) ** (1 / xi - 1) / sigma
+    problem = sc.Problem([stats.ContinuousRV(z, density, sp.Interval(0, sigma / xi))], [sigma, xi])
+    assert problem.check({"sigma": 2, "xi": 0.2}).status == "agrees"
+    assert problem.check({"sigma": 1, "xi": 3e-10}).status == "undecided"

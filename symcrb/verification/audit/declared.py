@@ -180,6 +180,9 @@ class Declared(Subject):
     def draws(self, values: Values, seed: int, effort: float) -> Iterator[WeightedDraws]:
         self._validate(values)
         values = self._everything(values)
+        for each in self.seen if effort > 1 else ():  # before a difference is blamed on the library
+            if isinstance(law := getattr(each.law, "latent", each.law), ScalarLaw):
+                law.require_steady(values | dict.fromkeys([each.index_name, *each.own], 0.0))
         return (
             self._integrated(values, effort)
             if self.is_integrated

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from symcrb.model import ComplexGaussianVector, ComplexNormal
 from symcrb.verification.audit import nodes
-from symcrb.verification.audit.arrays import evaluator, in_real_symbols, logarithm
+from symcrb.verification.audit.arrays import LogAbs, evaluator, in_real_symbols, logarithm
 from symcrb.verification.audit.matrices import with_slopes
 from symcrb.verification.audit.subject import Unauditable, Values
 
@@ -89,6 +89,19 @@ class ScalarLaw:
                 f"the audit finds a total probability of {fine.sum():.9g} for {self.name}"
             )
         return nodes.NodeRule(places, fine, coarse)
+
+    def require_steady(self, values: Values) -> None:
+        """Its score may cancel in float64, where the library's does not."""
+        x = self.quantiles(values, is_rough=True)(np.array([0.13, 0.52, 0.91]))
+        found = self.columns(self.score, values, x)
+        scores = sp.Tuple(*self.score).replace(LogAbs, lambda z: sp.log(sp.Abs(z)))
+        for place, row in zip(x, found, strict=True):
+            value = evaluator(values | {self.name: place})
+            given = {s: sp.Float(float(np.real(value(s))), 60) for s in _inputs(scores)}
+            for score, rounded, size in zip(scores, row, np.abs(found).max(axis=0), strict=True):
+                true = score.xreplace(given).evalf(15) if given else score
+                if true.is_Float and abs(true - rounded) > 1e-6 * size:
+                    raise Unauditable(f"the audit's own score of {self.name} loses its digits here")
 
     def quantiles(self, values: Values, is_rough: bool) -> Callable[[np.ndarray], np.ndarray]:
         def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -207,6 +220,14 @@ class MultinomialLaw:
             return dict(zip(self.names, counts, strict=True)), scores
 
         return sample
+
+
+def _inputs(exprs: sp.Tuple) -> list[sp.Expr]:
+    """None, unless they are all real numbers that can simply be put in."""
+    if exprs.has(sp.Sum, sp.Derivative, sp.Subs, sp.I):
+        return []
+    arrays = {entry.base.label for entry in exprs.atoms(sp.Indexed)}
+    return list(exprs.free_symbols - arrays)
 
 
 def _with_nudges(expr: Any, nudged: Nudged) -> Any:

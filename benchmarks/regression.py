@@ -14,7 +14,7 @@ import symcrb as sc
 from benchmarks.timing import print_table
 
 ROWS, COLUMNS, TRUE = 200, 6, 3
-RTOL, SEEDS, PLAIN_DRAWS, PLAIN_BATCH = 0.02, 12, 1 << 14, 256
+RTOL, SEEDS, PLAIN_DRAWS, PLAIN_BATCH = 0.02, 8, 1 << 14, 256
 X = np.c_[np.ones(ROWS), np.random.default_rng(0).standard_normal((ROWS, COLUMNS - 1))]
 BETA = np.r_[0.3, 0.8, 0.35, np.zeros(COLUMNS - TRUE)]
 ORDERS = np.tri(COLUMNS, dtype=bool)

@@ -85,6 +85,8 @@ def plot(
                 f"{name_of(over)} is an array, which is one value and not a sweep. To sweep it, "
                 "stack its values along a first axis, and pass x= too"
             )
+    if x is None and np.iscomplexobj(named[name_of(over)]):
+        raise ModelError(f"{name_of(over)} is complex: pass real numbers for the axis as x=")
     axis = np.asarray(named[name_of(over)] if x is None else x, float)
     if axis.ndim != 1:
         raise ModelError(
@@ -116,8 +118,11 @@ class Panels:
     def __init__(self, grid: Grid, path: Path) -> None:
         self.grid, self.path = grid, path
         scalars = [name for name, points in grid.sweeps.items() if points.ndim == 1]
+        scalars = [name for name in scalars if np.isrealobj(grid.sweeps[name])]
         if not scalars:
-            raise ModelError('a plot needs a sweep, as in --set "NAME=linspace(0,3,61)"')
+            raise ModelError(
+                'a plot needs a sweep of real numbers, as in --set "NAME=linspace(0,3,61)"'
+            )
         self.over = scalars[0]
         count = prod(len(points) for name, points in grid.sweeps.items() if name != self.over)
         if count > _MOST_PANELS:

@@ -74,3 +74,12 @@ def test_verify_takes_the_true_support_and_names_arrays(run):  # noqa: F811
         run("verify", "--claim", "t[0] * (a + 1) = a * t[0] + t[0]", source=REGRESSION).exit_code
         == 0
     )
+
+
+def test_a_complex_sweep_is_no_axis(run):  # noqa: F811
+    source = (
+        'a = sp.Symbol("a", complex=True)\nproblem = sc.Problem([sc.ComplexNormal("x", a, 1)], [a])'
+    )
+    done = run("eval", "--set", "a=[1+2j,2]", "--plot", "out.png", source=source)
+    assert done.exit_code == 2
+    assert "real numbers" in done.output

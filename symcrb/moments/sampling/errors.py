@@ -86,6 +86,7 @@ class ErrorQuestion(Question):
         layout, true = self.layout, list(self.layout.true)
         # A miss that is too rare to be seen can still outweigh a small error.
         hidden = may_miss * layout.joined_diagonal(layout.truth**2) / draws
+        hidden[list(layout.certain)] = 0
         judged: dict[str, tuple[Any, Any]] = {f"{kind}_trace": ((), 0.0) for kind in KINDS}
         judged["mse_diagonal"] = (true, hidden[true])
         shortfall = 0.0

@@ -40,6 +40,7 @@ class Layout:
     # Points that share draws have scores that differ only by these factors.
     score_scales: np.ndarray = field(default_factory=lambda: np.ones(1))
     outliers: tuple[Outliers, ...] = ()
+    certain: Support = ()  # parameters that the rule is known never to leave out
 
     @property
     def size(self) -> int:

@@ -107,7 +107,14 @@ def test_poisson_regression(unit):
 def test_far_from_the_origin():
     values = {a: 1 - 0.25e7, b: 0.25, "t": 1e7 + np.repeat([0, 1], 20)}
     found = POISSON.risk(sc.MSL).evaluate(values, rtol=0.1)
+    assert found.converged
     assert abs(found.mse_diagonal[1] - two_groups_risk()[1]) < 4 * found.error.mse_diagonal[1]
+
+
+def test_an_intercept_that_is_always_selected_needs_no_more_draws():
+    found = POISSON.bound().evaluate({a: 12, b: 0, "t": np.linspace(-1, 1, 30)})
+    assert found.converged and found.draws < 100_000
+    assert found.mse_diagonal[0] == pytest.approx(np.exp(-12) / 30, rel=0.04)
 
 
 def test_a_list_of_observations():

@@ -22,6 +22,11 @@ _EDGE_SHARE = 1e-3  # of the draws, which rounding may put on the edge of two re
 
 
 class Selector:
+    @property
+    def certain(self) -> Support:
+        """Parameters that it is known to select always."""
+        return ()
+
     def prepared(self, laws: Sequence[ObservationSampler], pilot: Callable[[], Batch]) -> Selector:
         """For one point of a sweep. `pilot` makes a few of its draws."""
         return self

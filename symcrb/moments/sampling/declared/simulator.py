@@ -45,6 +45,7 @@ class Blueprint:
     true: Support
     score: Expressions
     may_miss: bool
+    certain: Support
     pieces: Sequence[Piece] | None
     cells: Sequence[int]  # the place of each piece's region in the rule, if it has regions
     partial: bool  # whether the pieces are meant to leave some cells out
@@ -76,6 +77,7 @@ class Blueprint:
             model.true,
             Statistics(model.score if score is None else score, careful=True),
             any(set(model.true) - set(support) for support in candidates),
+            rule.certain if isinstance(rule, Selector) else (),
             pieces,
             cells,
             partial,
@@ -122,6 +124,7 @@ class DeclaredSimulator(Simulator):
             blueprint.may_miss,
             tuple(meanless.tolist()),
             outliers=outliers,
+            certain=blueprint.certain,
         )
         self.width = 2 * (numbers + len(nulls))
         self.cost = self.width + blueprint.score.cost(most) + self.rule.cost(most)

@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import AccuracyError
+from symcrb.model.selection import Support
 from symcrb.moments.sampling.declared.estimators import Piece
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, count_of, rows_of
 from symcrb.moments.sampling.declared.laws import ObservationSampler
@@ -31,6 +32,10 @@ class Criterion(Selector):
     regression: Regression | None
     candidates: Callable[[], Sequence[Likelihood | Expressions]]
     shares_fits: bool  # whether an estimator may want them
+
+    @property
+    def certain(self) -> Support:
+        return tuple(np.flatnonzero(self.masks.all(axis=0)).tolist())
 
     def prepared(self, laws: Sequence[ObservationSampler], pilot: Callable[[], Batch]) -> Selector:
         penalties = self.penalties(draws := pilot())

@@ -1,8 +1,8 @@
-"""The directions of two uncorrelated sources, from n snapshots of a half-wavelength line array.
+"""Two directions from 100 snapshots of 8 sensors, after MDL has counted the sources.
 
-The snapshots are circular normal with covariance A diag(p) A^H + v I, and the powers and the noise
-are nuisance parameters. This is the stochastic CRB. It stays right for sources so close that the
-FIM cannot be inverted in float64.
+Snapshot k is A s_k plus white circular noise, and each s_k is unknown: the deterministic model.
+The ordinary bound is that of Stoica and Nehorai, "MUSIC, Maximum Likelihood, and Cramer-Rao Bound".
+The rule is that of Wax and Kailath, "Detection of Signals by Information Theoretic Criteria".
 """
 
 import numpy as np
@@ -10,22 +10,47 @@ import sympy as sp
 
 import symcrb as sc
 
-SENSORS = 6
-theta, p = sp.symbols("theta_:2", real=True), sp.symbols("p_:2", positive=True)
+SENSORS, SNAPSHOTS = 8, 100
+k = sp.Symbol("k", integer=True)
+w = sp.symbols("w_:2", real=True)  # phase steps from one sensor to the next
 v = sp.Symbol("v", positive=True)
-n = sp.Symbol("n", integer=True, positive=True)
-A = sp.Matrix(SENSORS, 2, lambda k, i: sp.exp(sp.I * sp.pi * k * sp.sin(theta[i])))
-cov = A * sp.diag(*p) * A.H + v * sp.eye(SENSORS)
-snapshots = sc.Sample(sc.ComplexGaussianVector("x", sp.zeros(SENSORS, 1), cov), n)
+S = sp.IndexedBase("S", complex=True)
+A = sp.Matrix(SENSORS, 2, lambda m, i: sp.exp(sp.I * m * w[i]))
+x = sc.ComplexGaussianVector("x", A * sp.Matrix([S[k, 0], S[k, 1]]), v * sp.eye(SENSORS))
 
-problem = sc.Problem([snapshots], theta, nuisance=[*p, v])
-values = {"theta_0": 0, "theta_1": np.logspace(-4, 0, 9), "p_0": 1, "p_1": 1, "v": 1, "n": 100}
+
+def mdl(snapshots):
+    """Whether each draw has at least one source, and at least two."""
+    snapshots = snapshots.reshape(len(snapshots), SNAPSHOTS, SENSORS)
+    rising = np.linalg.eigvalsh(snapshots.mT @ snapshots.conj())
+    noisy = np.arange(1, SENSORS + 1)  # how many eigenvalues are taken for noise
+    spread = noisy * np.log(rising.cumsum(axis=1) / noisy) - np.log(rising).cumsum(axis=1)
+    sources = SENSORS - noisy
+    length = SNAPSHOTS * spread + sources * (2 * SENSORS - sources) * np.log(SNAPSHOTS) / 2
+    return sources[length.argmin(axis=1), None] > np.arange(2)
+
+
+snapshots = sc.Sample(x, SNAPSHOTS, index=k)
+problem = sc.Problem([snapshots], w, select=mdl, nuisance=[S[k, 0], S[k, 1], v])
+signals = np.exp(2j * np.pi * np.random.default_rng(0).random((SNAPSHOTS, 2))) * [1, 0.39]
+values = {"w_0": 0.3, "w_1": 0.9, "v": 1, "S": signals}
 
 if __name__ == "__main__":
-    # One source alone has a closed form, here for m = 2 sensors.
-    a = A[:2, 0]
-    alone = sc.ComplexGaussianVector("x", [0, 0], p[0] * a * a.H + v * sp.eye(2))
-    crb = sc.Problem([sc.Sample(alone, n)], theta[:1], nuisance=[p[0], v]).given(theta[0]).crb
-    claim = r"\frac{6 (1 + 1 / (m s))}{n m (m^2 - 1) s \pi^2 \cos^2 \theta_0}"
-    draft = {"m": 2, "s": p[0] / v}
-    print(sc.assert_verified(claim, crb, definitions=draft, ranges={theta[0]: (-1.5, 1.5)}))
+    steering = np.exp(1j * np.outer(np.arange(SENSORS), [0.3, 0.9]))
+    slopes = 1j * np.arange(SENSORS)[:, None] * steering
+    across = slopes - steering @ np.linalg.pinv(steering) @ slopes
+    published = np.linalg.inv(2 * ((across.conj().T @ across) * (signals.conj().T @ signals)).real)
+    oracle = problem.oracle_bound().evaluate(values).mse
+    print(sc.assert_verified(sp.Matrix(published).evalf(9), sp.Matrix(oracle)))
+
+    # The cell of two sources, by a simulation of the scores that the signals leave.
+    noise = np.random.default_rng(1).normal(0, 0.5**0.5, (8000, SNAPSHOTS, SENSORS, 2)) @ [1, 1j]
+    both = mdl(signals @ steering.T + noise)[:, 1]
+    scores = 2 * (signals.conj() * (noise @ across.conj())).real.sum(axis=1)
+    scores = np.c_[scores, (np.abs(noise) ** 2).sum(axis=(1, 2))][both]
+    simulated = np.linalg.inv(np.cov(scores.T)).diagonal()[:2]
+    cell = problem.given(*w).evaluate(values)
+    ours, error = cell.crb.diagonal(), cell.error.crb.diagonal()
+    assert (abs(ours - simulated) < 4 * np.hypot(error, simulated * (2 / both.sum()) ** 0.5)).all()
+    assert abs(cell.probability - both.mean()) < 4 * np.hypot(cell.error.probability, 0.5 / 8000**0.5)
+    print(f"two sources: probability {cell.probability:.2f}, CRB {ours}, simulated {simulated}")

@@ -52,5 +52,7 @@ if __name__ == "__main__":
     cell = problem.given(*w).evaluate(values)
     ours, error = cell.crb.diagonal(), cell.error.crb.diagonal()
     assert (abs(ours - simulated) < 4 * np.hypot(error, simulated * (2 / both.sum()) ** 0.5)).all()
-    assert abs(cell.probability - both.mean()) < 4 * np.hypot(cell.error.probability, 0.5 / 8000**0.5)
+    assert abs(cell.probability - both.mean()) < 4 * np.hypot(
+        cell.error.probability, 0.5 / 8000**0.5
+    )
     print(f"two sources: probability {cell.probability:.2f}, CRB {ours}, simulated {simulated}")

@@ -24,7 +24,7 @@ def correlation(i, j):
 
 
 def array_problem(A, P):
-    cov = sp.MatMul(A, P, sp.Adjoint(A)) + v * sp.Identity(SENSORS)
+    cov = sp.MatAdd(sp.MatMul(A, P, sp.Adjoint(A)), v * sp.Identity(SENSORS))  # `+` multiplies out
     x = sc.ComplexGaussianVector("x", sp.ZeroMatrix(SENSORS, 1), cov)
     return sc.Problem([sc.Sample(x, N)], w[: A.cols], nuisance=[*sp.ordered(P.free_symbols), v])
 

@@ -38,7 +38,10 @@ def together(declared: Sequence[Declaration]) -> list[Declaration]:
     for place, each in enumerate(declared):
         if type(each) is RandomVariable:
             given, space = arguments(each.variable), each.variable.pspace
-            if all(isinstance(arg, sp.Expr) and not isinstance(arg, sp.Lambda) for arg in given):
+            if all(
+                isinstance(a, sp.Expr) and not a.has(sp.Lambda, sp.IndexedBase, sp.MatrixSymbol)
+                for a in given
+            ):
                 families[type(space), type(space.distribution)][place] = sp.Tuple(*given)
     found: list[Any] = list(declared)
     for family, listed in families.items():

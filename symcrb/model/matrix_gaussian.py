@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -111,6 +111,12 @@ class MatrixGaussian(_Matrices, Gaussian):
                 found |= divisors(form.template, form.members.slots) | own_divisors(form)
         return found
 
+    def xreplace(self, rule: Mapping[Any, Any]) -> Self:
+        """A complex entry of an array is kept whole here, but a rule may be for its two parts."""
+        entries = (part.args[0] for part in rule if isinstance(part, sp.re | sp.im))
+        whole = {z: (sp.re(z) + sp.I * sp.im(z)).xreplace(rule) for z in entries}
+        return super().xreplace({**rule, **whole})
+
     def _changed(self, change: Callable[[Any], Any]) -> Self:
         mean, cov = (mapped(matrix, change) for matrix in self.formulas)
         return replace(self, location=mean, covariance=cov)
@@ -163,9 +169,6 @@ class MatrixGaussian(_Matrices, Gaussian):
     def score(self, parameter: sp.Symbol) -> sp.Expr:
         if self._writes_out:
             return self.written.score(parameter)
-        if isinstance(parameter, sp.Indexed):
-            law, (stand_in,), back = self._in_plain_symbols([parameter])
-            return law.score(stand_in).xreplace(back)
         return self.scores.get(parameter, sp.S.Zero)
 
     @cached_property
@@ -174,7 +177,7 @@ class MatrixGaussian(_Matrices, Gaussian):
         return {
             symbol: self.share * value
             for symbol in self.inputs
-            if symbol.name not in self._arrays
+            if symbol.name not in self._arrays and not symbol.is_integer
             for value in self.table(
                 [changes(self._log_terms, symbol)], partial(self._written_score, symbol)
             )
@@ -187,9 +190,6 @@ class MatrixGaussian(_Matrices, Gaussian):
     def information(
         self, parameters: tuple[sp.Symbol, ...], pinned: Pinned = ()
     ) -> sp.ImmutableMatrix:
-        if any(isinstance(parameter, sp.Indexed) for parameter in parameters):
-            law, stand_ins, back = self._in_plain_symbols(parameters)
-            return law.information(stand_ins, pinned).xreplace(back)
         precision = _pinned(self.precision, pinned)
         shifts, slopes = (
             [_pinned(derivative(matrix, parameter), pinned) for parameter in parameters]
@@ -213,19 +213,6 @@ class MatrixGaussian(_Matrices, Gaussian):
     def is_brief(self) -> bool:
         """Whether users see its formulas entry by entry."""
         return self.listed and len(self.entries) <= _longest(self.location, self.covariance, _BRIEF)
-
-    def _in_plain_symbols(
-        self, parameters: Sequence[sp.Expr]
-    ) -> tuple[MatrixGaussian, tuple[sp.Symbol, ...], dict[sp.Symbol, sp.Expr]]:
-        """With a symbol for each member's own unknown, as `S[k]`; and the way back."""
-        rule = {p: sp.Symbol(str(p), real=True) for p in parameters if isinstance(p, sp.Indexed)}
-        law = self.xreplace(rule)
-        if law.inputs & {parameter.base.label for parameter in rule}:
-            raise ModelError(
-                f"in the law of {self.name}, write each member's own unknowns as they are listed "
-                "in `nuisance`, in a sympy Matrix"
-            )
-        return law, tuple(rule.get(p, p) for p in parameters), {s: p for p, s in rule.items()}
 
     @cached_property
     def _is_writable(self) -> bool:

@@ -5,9 +5,11 @@ import pickle
 import mpmath
 import numpy as np
 import pytest
+import scipy.stats
 import sympy as sp
 
 import symcrb as sc
+from symcrb.compiler.kernels import Program
 
 i, j = sp.symbols("i j")
 a, b, r, w = sp.symbols("a b r w", real=True)
@@ -197,3 +199,45 @@ def test_a_covariance_is_judged_at_each_value():
         sc.Problem([sc.GaussianVector("x", [a] * 20, function(20, 20, r ** (i - j)))], [a])
     with pytest.raises(sc.ModelError, match="symbolic shape"):
         sc.GaussianVector("x", function(sp.Symbol("N"), 1, a), sp.Identity(sp.Symbol("N")))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_each_snapshot_has_its_own_complex_amplitudes(listed):
+    k, S = sp.Symbol("k", integer=True), sp.IndexedBase("S", complex=True)
+    steer = sp.ImmutableMatrix(40, 2, lambda m, source: sp.exp(sp.I * m * (a, b)[source]))
+    mean = sp.MatMul(steer, sp.ImmutableMatrix([S[k, 0], S[k, 1]]))
+    x = sc.ComplexGaussianVector("x", mean.doit() if listed else mean, sp.Identity(40))
+    problem = sc.Problem([sc.Sample(x, 10, index=k)], [a, b], nuisance=[S[k, 0], S[k, 1]])
+    signals = np.random.default_rng(0).normal(size=(10, 2, 2)) @ [1, 1j]
+    steering = np.exp(1j * np.outer(range(40), [0.3, 0.4]))
+    slopes = 1j * np.arange(40)[:, None] * steering
+    across = slopes.conj().T @ (slopes - steering @ np.linalg.pinv(steering) @ slopes)
+    expected = np.linalg.inv(2 * (across * (signals.conj().T @ signals)).real)
+    ours = problem.oracle_bound().evaluate({"S": signals, a: 0.3, b: 0.4}).mse
+    np.testing.assert_allclose(ours, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [sc.GaussianVector, sc.ComplexGaussianVector])
+def test_sampled_scores_agree_with_a_matched_filter_s_formula(kind):
+    n, h = 20, sp.MatrixSymbol("h", 20, 1)
+    lower = sp.Identity(n) - r * function(n, n, sp.KroneckerDelta(i, j + 1))
+    x = kind("x", a * h, v * (lower.T * lower).I)
+    cell = sc.Problem([x], [a, r, v]).where(sp.re(x[0] + x[1] + x[7]) > 3)
+    values = {"a": 1, "r": 0.6, "v": 2, "h": np.cos(np.arange(n))}
+    exact, sampled = (cell.evaluate(values, method=method) for method in ("formula", "sampling"))
+    assert (np.abs(exact.fim - sampled.fim) < 4 * sampled.error.fim).all()
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_the_likelihood_is_that_of_scipy_or_else_nan(filtered):
+    n, point = 16, np.random.default_rng(0).normal(size=16)
+    lower = 2 * sp.Identity(n) - function(n, n, sp.Piecewise((r, sp.Eq(i, j + 1)), (0, True)))
+    cov = b * (lower.T * lower).I if filtered else b * function(n, n, r ** abs(i - j))
+    x = sc.GaussianVector("x", [a] * n, cov)
+    (law,) = sc.Problem([x], [a]).source.model.observations
+    height = Program([law.compact.log_density], [*x, a, b, r])
+    root, lags = np.linalg.inv(2 * np.eye(n) - 0.5 * np.eye(n, k=-1)), np.arange(n)
+    shape = root @ root.T if filtered else 0.5 ** np.abs(lags[:, None] - lags)
+    (ours,) = height.plain(*point, 1.0, np.array([3.0, -3.0]), 0.5)
+    expected = scipy.stats.multivariate_normal.logpdf(point, np.ones(n), 3 * shape)
+    np.testing.assert_allclose(ours, [expected, np.nan], rtol=1e-12)

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import sympy as sp
+from sympy.core.function import ArgumentIndexError
 from sympy.matrices.expressions import HadamardProduct
 
 from symcrb.compiler.matrices.expressions import (
@@ -19,6 +20,7 @@ from symcrb.compiler.matrices.listed import Listed
 
 @lru_cache(maxsize=4096)
 def derivative(matrix: Matrix, symbol: sp.Symbol) -> Matrix:
+    assert symbol.is_Symbol  # anything else would pass for absent
     if symbol not in inputs_of(matrix) or isinstance(matrix, sp.MatrixSymbol):
         return sp.ZeroMatrix(*matrix.shape)
     if isinstance(matrix, Listed | sp.FunctionMatrix):
@@ -55,7 +57,10 @@ def slope(formula: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     args, changes = formula.args, [slope(arg, symbol) for arg in formula.args]
     if formula.is_Add or isinstance(formula, sp.re | sp.im | sp.conjugate):
         return formula.func(*changes)
-    return sp.Add(*(_through(formula, args, i, c) for i, c in enumerate(changes) if c != 0))
+    try:
+        return sp.Add(*(_through(formula, args, i, c) for i, c in enumerate(changes) if c != 0))
+    except ArgumentIndexError:  # as in the order of a Bessel function, which kernels difference
+        return formula.diff(symbol)
 
 
 def _through(formula: sp.Expr, args: tuple[sp.Expr, ...], i: int, change: sp.Expr) -> sp.Expr:

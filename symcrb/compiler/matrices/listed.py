@@ -89,7 +89,10 @@ class _Skeletons:
     def _split(self, expr: Any) -> tuple[int, Numbers]:
         if expr.is_Number or expr.is_NumberSymbol:
             return self._NUMBER, (expr,)
-        if not isinstance(expr, _OPENED):
+        # An entry such as S[k, 0] may be an unknown, which must be found as it was written.
+        if not isinstance(expr, _OPENED) or (
+            expr.is_Indexed and sp.Tuple(*expr.indices).free_symbols
+        ):
             return self._place((expr, None)), ()
         parts = list(map(self.of, expr.args))
         fixed = [numbers[0] for skeleton, numbers in parts if skeleton == self._NUMBER]

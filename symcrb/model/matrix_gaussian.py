@@ -26,6 +26,7 @@ from symcrb.compiler.matrices.expressions import (
     leaves_of,
     mapped,
     parts_of,
+    pencil,
     plus,
     times,
 )
@@ -40,6 +41,7 @@ from symcrb.model.observation import Observation
 # Numbers of entries, up to which a law is written out: always, for users to see, and if need be.
 _SMALL, _BRIEF, _WRITABLE = range(3)
 _INDEPENDENT = 32, 256, 1024
+_KNOWN_SHAPE = 6, 128, 128
 _CORRELATED = 6, 10, 32
 _INVERTED = 3, 3, 6
 
@@ -50,7 +52,17 @@ def _longest(mean: Matrix, cov: Matrix, purpose: int) -> int:
         return 0
     if any(part.is_Inverse and not is_diagonal(part) for part in found):
         return _INVERTED[purpose]
-    return (_INDEPENDENT if is_diagonal(cov) else _CORRELATED)[purpose]
+    if is_diagonal(cov):
+        return _INDEPENDENT[purpose]
+    return (_KNOWN_SHAPE if _has_known_shape(cov) else _CORRELATED)[purpose]
+
+
+def _has_known_shape(cov: Matrix) -> bool:
+    """Whether it is one scale times numbers, which are inverted as numbers."""
+    scales = cov.templates if isinstance(cov, Listed) else [c for c, _ in pencil(cov) or ()]
+    inputs = inputs_of(cov)
+    moving = {c.as_independent(*inputs, as_Add=False)[1] if inputs else sp.S.One for c in scales}
+    return len(moving) == 1 and moving.pop().free_symbols <= inputs
 
 
 def _parts(matrix: Matrix) -> Iterator[Matrix]:

@@ -97,6 +97,15 @@ def test_a_list_of_moderate_length_keeps_its_formula_and_its_msl():
     assert risk.mse[1, 1] == pytest.approx(36 / (n * (n**2 - 1)), 1e-10)
 
 
+@pytest.mark.parametrize("n", [12, 20])
+def test_known_coloured_noise_keeps_its_exact_msl(n):
+    shape = 0.9 ** np.abs(np.subtract.outer(range(n), range(n)))
+    x = REAL("x", [A] * n, v * sp.Matrix(shape))
+    risk = sc.Problem([x], [A]).risk(sc.MSL).evaluate({A: 1, v: 3})
+    assert risk.method == "formula"
+    assert risk.mse[0, 0] == pytest.approx(3 / np.linalg.inv(shape).sum(), 1e-9)
+
+
 @pytest.mark.parametrize("delay", [7.3, 7])
 def test_an_entry_that_is_only_a_limit(delay):
     mean = [sp.sin(sp.pi * (k - b)) / (sp.pi * (k - b)) for k in range(40)]

@@ -15,7 +15,7 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.singular import Pinned, divisors
-from symcrb.compiler.matrices.listed import Form, Members, shared_forms, without_slots
+from symcrb.compiler.matrices.listed import AlikeEntries, Form, shared_forms, without_slots
 from symcrb.model.declaration import Declaration, RandomVariable
 from symcrb.model.families import arguments
 from symcrb.model.matrix_gaussian import own_divisors
@@ -54,7 +54,7 @@ def together(declared: Sequence[Declaration]) -> list[Declaration]:
 
 
 class _Reader:
-    def __init__(self, family: Family, generic: RandomVariable, members: Members) -> None:
+    def __init__(self, family: Family, generic: RandomVariable, members: AlikeEntries) -> None:
         self.family, self.generic, self.members = family, generic, members
         self._read: list[SharedLaw | None] = []
 
@@ -97,7 +97,7 @@ class SharedLaw:
     generic: Scalar
     family: Family
     arguments: sp.Tuple
-    members: Members
+    members: AlikeEntries
 
     @cached_property
     def inputs(self) -> set[sp.Symbol]:

@@ -31,7 +31,7 @@ from symcrb.compiler.matrices.expressions import (
     times,
 )
 from symcrb.compiler.matrices.listed import Form, Listed
-from symcrb.compiler.matrices.node import Table, Terms, changes, log_determinant, trace
+from symcrb.compiler.matrices.node import Terms, TraceTable, changes, log_determinant, trace
 from symcrb.deadline import TimeLimit, kept
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.gaussian import Gaussian, read_gaussian, real_symbols
@@ -170,7 +170,7 @@ class MatrixGaussian(_Matrices, Gaussian):
     def log_density(self) -> sp.Expr:
         if self._writes_out:
             return self.written.log_density
-        return self.share * Table([self._log_terms]).values()[0]
+        return self.share * TraceTable([self._log_terms]).values()[0]
 
     @cached_property
     def _log_terms(self) -> Terms:
@@ -219,7 +219,7 @@ class MatrixGaussian(_Matrices, Gaussian):
 
     def table(self, scalars: Sequence[Terms], writer: Callable[[int], sp.Expr]) -> list[sp.Expr]:
         """Sealed scalars. `writer` gives one of them entry by entry."""
-        return Table(scalars, writer if self._is_writable else None, self.is_brief).values()
+        return TraceTable(scalars, writer if self._is_writable else None, self.is_brief).values()
 
     @cached_property
     def is_brief(self) -> bool:

@@ -37,6 +37,10 @@ def exact(expr: Any) -> Any:
             return sp.Rational(text)
         return sp.Float(text, max(_DIGITS, len(text)))
 
+    if isinstance(expr, sp.logic.boolalg.BooleanFunction) and expr.has(sp.Float):
+        return expr.func(*map(exact, expr.args))
+    if isinstance(expr, sp.Rel) and len(expr.free_symbols) > _MOST_COMPARED:
+        return expr.func(*map(exact, expr.args), evaluate=False)
     return expr.xreplace({number: read(number) for number in expr.atoms(sp.Float)})
 
 

@@ -12,7 +12,7 @@ from sympy.logic.boolalg import Boolean
 from symcrb.errors import ModelError
 
 Support = tuple[int, ...]  # sorted positions among the parameters
-Members: TypeAlias = sp.Symbol | int | Iterable[sp.Symbol | int]  # a support, as users write it
+SupportLike: TypeAlias = sp.Symbol | int | Iterable[sp.Symbol | int]  # a support, as users write it
 _MOST_NAMED = 12  # members of a support, or candidates, in a message
 
 

@@ -33,7 +33,7 @@ from symcrb.moments.formula.likelihood import maximum_likelihood
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, Statistics, numbers_in
 from symcrb.moments.sampling.declared.rules import Selector
-from symcrb.moments.sampling.maxima.criterion import Criterion
+from symcrb.moments.sampling.maxima.criterion import FittedCriterion
 from symcrb.moments.sampling.maxima.likelihood import Likelihood
 
 _MOST_COMPARED = 8  # candidates. No exact route serves more
@@ -136,7 +136,7 @@ def selector_of(criterion: InformationCriterion, pinned: Pinned, shares_fits: bo
         return [_candidate(model, support, known) for support in criterion.supports]
 
     masks = np.array([np.isin(np.arange(len(model.params)), s) for s in criterion.supports])
-    return Criterion(masks, penalties, regression_of(model, known), candidates, shares_fits)
+    return FittedCriterion(masks, penalties, regression_of(model, known), candidates, shares_fits)
 
 
 def _candidate(model: Model, support: Support, known: Pinned) -> Likelihood | Expressions:

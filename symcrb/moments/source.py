@@ -8,7 +8,7 @@ import sympy as sp
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.model import Model
 from symcrb.model.names import Names
-from symcrb.model.selection import Members, Support
+from symcrb.model.selection import Support, SupportLike
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.quantities import Quantity
 from symcrb.moments.declared.source import DeclaredSource
@@ -36,7 +36,7 @@ class Source(Protocol):
 
     def candidates(self) -> Iterator[Support]: ...
 
-    def candidate(self, members: Members) -> Support: ...
+    def candidate(self, members: SupportLike) -> Support: ...
 
     def queries(self) -> list[CellQuery]:
         """One for each of the rule's cells."""

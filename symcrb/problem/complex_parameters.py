@@ -21,7 +21,7 @@ from symcrb.model.gaussian import real_parts
 from symcrb.model.linear.rules.gic import GIC
 from symcrb.model.model import as_list
 from symcrb.model.names import Names
-from symcrb.model.selection import Members, Support, not_a_candidate, read_cells, read_support
+from symcrb.model.selection import Support, SupportLike, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.quantities import Quantity
 from symcrb.moments.declared.source import DeclaredSource
@@ -122,7 +122,7 @@ class ComplexSource:
     def candidates(self) -> Iterator[Support]:
         return map(self._whole, self.real.candidates())
 
-    def candidate(self, members: Members) -> Support:
+    def candidate(self, members: SupportLike) -> Support:
         support = read_support(members, self.params)
         if self.count and support not in self.candidates():
             raise not_a_candidate(support, self.candidates(), self.params)

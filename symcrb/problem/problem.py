@@ -23,7 +23,7 @@ from symcrb.model.linear.rules.rule import Rule
 from symcrb.model.model import as_list
 from symcrb.model.names import Given, Names
 from symcrb.model.sample import Sample
-from symcrb.model.selection import Members, Support, label, read_condition
+from symcrb.model.selection import Support, SupportLike, label, read_condition
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 Observable: TypeAlias = RandomSymbol | sp.Expr | Sample | sp.ImmutableMatrix
 Symbols: TypeAlias = sp.Symbol | Iterable[sp.Symbol]
-TrueSupport: TypeAlias = Members | Literal["all"] | None
+TrueSupport: TypeAlias = SupportLike | Literal["all"] | None
 BatchRule = Callable[..., np.ndarray]
 
 
@@ -59,7 +59,7 @@ class Problem:
         observations: Observable | Iterable[Observable],
         params: Symbols,
         select: Mapping[Any, Boolean]
-        | Sequence[tuple[Members, Boolean]]
+        | Sequence[tuple[SupportLike, Boolean]]
         | Rule
         | BatchRule
         | None = None,
@@ -100,7 +100,7 @@ class Problem:
             raise NoFormulaError("a rule that is a Python function does not list its cells")
         return [Cell(self.source, query) for query in self.source.queries()]
 
-    def given(self, *support: Members) -> Cell:
+    def given(self, *support: SupportLike) -> Cell:
         """The cell that selects these parameters or positions; `given()` selects none."""
         members = support[0] if len(support) == 1 and isinstance(support[0], Iterable) else support
         return Cell(self.source, CellQuery(self.source.candidate(members)))
@@ -111,7 +111,10 @@ class Problem:
         return Cell(self.source, CellQuery(everything, read_condition(condition, "the event")))
 
     def bound(
-        self, estimator: EstimatorLike | None = None, *, supports: Iterable[Members] | None = None
+        self,
+        estimator: EstimatorLike | None = None,
+        *,
+        supports: Iterable[SupportLike] | None = None,
     ) -> ErrorMatrix:
         """The selective CRB: for selectively unbiased estimators, or for this estimator's bias.
 

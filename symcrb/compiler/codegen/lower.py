@@ -17,7 +17,7 @@ from symcrb.compiler.codegen.library.number import ONE, ZERO, Number, is_nan
 from symcrb.compiler.codegen.library.sensitivity import Truth, chosen, compared, estimated
 from symcrb.compiler.codegen.library.uncertainty import LARGEST, UNDERFLOW, error_of, with_error
 from symcrb.compiler.codegen.logs import in_logs
-from symcrb.compiler.codegen.members import Members
+from symcrb.compiler.codegen.members import ArrayEntries
 from symcrb.compiler.codegen.request import Inexpressible
 from symcrb.compiler.codegen.totals import TOTALS, SharedTotals, separated
 from symcrb.compiler.kernels.matrices import InverseEntry
@@ -42,7 +42,7 @@ class Lowering:
         self._known: dict[Any, Any] = {symbol: Number(value) for symbol, value in values.items()}
         self._inverses, self._in_total = Inverses(self, is_singular), in_total
         self._groups: dict[sp.Symbol, SharedTotals] = {}
-        self._members = Members(self, arrays)
+        self._members = ArrayEntries(self, arrays)
 
     def inside(self, values: Mapping[sp.Symbol, Real]) -> Lowering:
         """For an integrand or a summand."""

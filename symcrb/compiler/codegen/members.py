@@ -30,7 +30,7 @@ class _Loop:
     terms: dict[sp.Expr, Parts] = field(default_factory=dict)
 
 
-class Members:
+class ArrayEntries:
     """Puts symbols in their place, so that the rest of the `lowering` sees only real scalars."""
 
     def __init__(self, lowering: Any, arrays: Mapping[str, Array]) -> None:

@@ -19,7 +19,7 @@ _MOST_BITS_DOUBLED = 160  # of working precision, beyond which 30 digits are too
 _SMALL_PHASE_ERROR = 3e-14
 
 
-class Body:
+class SummandGraph:
     """Its arguments are its own indices, and then what it imports from the graph outside."""
 
     def __init__(self, indices: int = 0) -> None:
@@ -54,7 +54,7 @@ class Phase(Operation):
     `turning` takes the part in which the wave is periodic: real for sin, imaginary for exp.
     """
 
-    def __init__(self, body: Body, turning: Callable[[Doubled], Doubled]) -> None:
+    def __init__(self, body: SummandGraph, turning: Callable[[Doubled], Doubled]) -> None:
         self.body, self.turning = body, turning
 
     def plain(self, *values: Any) -> Any:

@@ -13,7 +13,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symcrb.compiler.kernels import doubled, linalg, logic, operations
 from symcrb.compiler.kernels.arrays import holds, holds_arrays, may_be_complex, symbols_of
-from symcrb.compiler.kernels.body import Body, Phase
+from symcrb.compiler.kernels.body import Phase, SummandGraph
 from symcrb.compiler.kernels.breakpoints import with_sums_outside
 from symcrb.compiler.kernels.engine import Engine, Tape
 from symcrb.compiler.kernels.functions import FUNCTIONS, FloorDivide, Function
@@ -299,7 +299,7 @@ class _Scope(_Compiler):
 
     def __init__(self, outer: _Compiler, indices: Sequence[sp.Symbol] = ()) -> None:
         super().__init__((), outer.rule)
-        self.outer, self.indices, self.body = outer, indices, Body(len(indices))
+        self.outer, self.indices, self.body = outer, indices, SummandGraph(len(indices))
         self._nodes.update(zip(indices, self.body.indices, strict=True))
 
     def owns(self, expr: sp.Basic) -> bool:

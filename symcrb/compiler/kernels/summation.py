@@ -13,7 +13,7 @@ from mpmath.libmp import NoConvergence
 
 from symcrb.compiler.kernels import approx, doubled
 from symcrb.compiler.kernels.approx import EPS, Approx
-from symcrb.compiler.kernels.body import Body, doubling_may_do
+from symcrb.compiler.kernels.body import SummandGraph, doubling_may_do
 from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.fallback import Evaluation
@@ -54,7 +54,7 @@ class Summation(Operation):
     costly = True
     tolerant = True  # an undefined import may be in a branch that no term takes
 
-    def __init__(self, body: Body, build: Callable[..., Engine], *, smooth: bool) -> None:
+    def __init__(self, body: SummandGraph, build: Callable[..., Engine], *, smooth: bool) -> None:
         self.body, self.build, self.smooth = body, build, smooth
         self.terms: list[tuple[int, int, int]] = []
         self.sums: list[sp.Sum] = []  # left empty if they hold arrays

@@ -11,12 +11,12 @@ from sympy.matrices.expressions import DiagMatrix, HadamardProduct
 
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.matrices.expressions import Matrix, inputs_of, is_diagonal
-from symcrb.compiler.matrices.listed import Form, Listed, Members, without_slots
+from symcrb.compiler.matrices.listed import AlikeEntries, Form, Listed, without_slots
 
-_ONE_PLACE = Members((), [()], np.zeros(1, int), np.zeros(1, int))
+_ONE_PLACE = AlikeEntries((), [()], np.zeros(1, int), np.zeros(1, int))
 
 
-class Term(NamedTuple):
+class TraceTerm(NamedTuple):
     """`weight Re tr(left right)`; or with no `right`, `weight log det left`.
 
     That log is NaN in float64 unless the matrix is positive definite.
@@ -27,7 +27,7 @@ class Term(NamedTuple):
     right: Matrix | None = None
 
 
-class Arithmetic(Protocol):
+class MatrixArithmetic(Protocol):
     """Its matrices have `+`, `*`, `@`, `moved`, `conjugate`, `inverse`, `reciprocal`, `dot`,
     `log_determinant` and `log_product`."""
 
@@ -36,14 +36,14 @@ class Arithmetic(Protocol):
     def array(self, name: str, shape: tuple[int, int]) -> Any: ...
 
 
-class Evaluation:
+class MatrixEvaluation:
     """Each part is found once. A diagonal matrix is kept as a column, or as one number."""
 
-    def __init__(self, arithmetic: Arithmetic) -> None:
+    def __init__(self, arithmetic: MatrixArithmetic) -> None:
         self.arithmetic = arithmetic
         self.known: dict[sp.Basic, Any] = {}
 
-    def term(self, term: Term) -> Any:
+    def term(self, term: TraceTerm) -> Any:
         """Without its weight."""
         _, left, right = term
         if right is None and is_diagonal(left):
@@ -127,10 +127,10 @@ def forms_of(leaf: Matrix) -> list[Form]:
     places = np.arange(rows * columns)
     grid = np.stack(np.divmod(places, columns), axis=1)
     if min(rows, columns) == 1 or body.xreplace({i: i + step, j: j + step}).has(step):
-        return [Form(body, Members((i, j), grid, places, places))]
+        return [Form(body, AlikeEntries((i, j), grid, places, places))]
     lags = np.arange(1 - columns, rows)  # a Toeplitz matrix has one entry for each
     edge = np.stack([np.maximum(lags, 0), np.maximum(-lags, 0)], axis=1)
-    return [Form(body, Members((i, j), edge, places, grid[:, 0] - grid[:, 1] + columns - 1))]
+    return [Form(body, AlikeEntries((i, j), edge, places, grid[:, 0] - grid[:, 1] + columns - 1))]
 
 
 @lru_cache(maxsize=1024)

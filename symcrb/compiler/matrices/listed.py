@@ -17,7 +17,7 @@ _SLOT = "number "
 _OPENED = (sp.Add, sp.Mul, sp.Pow, sp.Function, sp.Tuple, sp.Rel, BooleanFunction, sp.Indexed)
 
 
-class Members:
+class AlikeEntries:
     """The places that share a form. That at `places[i]` has `rows[which[i]]` in its slots."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Members:
 
 class Form(NamedTuple):
     template: sp.Basic
-    members: Members
+    members: AlikeEntries
 
 
 def shared_forms(exprs: Mapping[int, sp.Basic]) -> list[Form]:
@@ -62,7 +62,9 @@ def _form(skeletons: _Skeletons, skeleton: int, group: Mapping[int, Numbers]) ->
             slots[column] = _slot(len(slots), column)
     template = skeletons.built(skeleton, (slots.get(column, column[0]) for column in columns))
     table = list(zip(*slots, strict=True)) or [()]
-    return Form(template, Members(list(slots.values()), table, np.array([*group]), np.array(which)))
+    return Form(
+        template, AlikeEntries(list(slots.values()), table, np.array([*group]), np.array(which))
+    )
 
 
 def _slot(position: int, column: Numbers) -> sp.Symbol:
@@ -137,10 +139,10 @@ def digest_of(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-class Layout(Sealed):
-    groups: tuple[Members, ...]
+class EntryGroups(Sealed):
+    groups: tuple[AlikeEntries, ...]
 
-    def __new__(cls, groups: Iterable[Members]) -> Any:
+    def __new__(cls, groups: Iterable[AlikeEntries]) -> Any:
         layout = sp.Atom.__new__(cls)
         layout.groups = tuple(groups)
         layout.digest = digest_of(
@@ -174,7 +176,7 @@ class Listed(sp.MatrixExpr):
     @classmethod
     def of_forms(cls, rows: int, columns: int, forms: Sequence[Form]) -> Listed:
         templates = sp.Tuple(*(form.template for form in forms))
-        return cls(rows, columns, templates, Layout(form.members for form in forms))
+        return cls(rows, columns, templates, EntryGroups(form.members for form in forms))
 
     @property
     def shape(self) -> tuple[sp.Expr, ...]:

@@ -21,7 +21,7 @@ from symcrb.compiler.kernels.gather import current_loan
 from symcrb.compiler.kernels.operations import Joint, Operation
 from symcrb.compiler.matrices import floats, integers
 from symcrb.compiler.matrices.calculus import derivative
-from symcrb.compiler.matrices.evaluation import Evaluation, Term
+from symcrb.compiler.matrices.evaluation import MatrixEvaluation, TraceTerm
 from symcrb.compiler.matrices.expressions import (
     Matrix,
     inputs_of,
@@ -40,7 +40,7 @@ from symcrb.errors import ModelError
 from symcrb.special import ball
 from symcrb.special.ball import Ball
 
-Terms = tuple[Term, ...]
+Terms = tuple[TraceTerm, ...]
 Writer = Callable[[int], sp.Expr]  # a scalar of a table, entry by entry
 _LARGEST_KEPT = 2**16  # entries
 _MOST_NUMBERS = 2**21  # in all the matrices of one block of points
@@ -48,13 +48,13 @@ _MOST_NUMBERS = 2**21  # in all the matrices of one block of points
 
 def trace(weight: int, left: Matrix, right: Matrix) -> Terms:
     """`weight Re tr(left right)`."""
-    return () if is_zero(left) or is_zero(right) else (Term(weight, left, right),)
+    return () if is_zero(left) or is_zero(right) else (TraceTerm(weight, left, right),)
 
 
 def log_determinant(weight: int, matrix: Matrix) -> Terms:
     """`weight log det matrix`, for one that should be positive definite."""
     if (diagonal := pivots(matrix)) is not None:
-        return (Term(weight, diagonal),)
+        return (TraceTerm(weight, diagonal),)
     if matrix.is_Inverse:
         return log_determinant(-weight, matrix.arg)
     if (
@@ -63,10 +63,10 @@ def log_determinant(weight: int, matrix: Matrix) -> Terms:
         and scale.is_positive
     ):
         rest = log_determinant(weight, times(*matrix.args[1:]))
-        return (Term(weight, times(scale, sp.Identity(matrix.rows))), *rest)
+        return (TraceTerm(weight, times(scale, sp.Identity(matrix.rows))), *rest)
     if inverses_in(other := inverse(matrix)) < inverses_in(matrix):
-        return (Term(-weight, other),)
-    return (Term(weight, matrix),)
+        return (TraceTerm(-weight, other),)
+    return (TraceTerm(weight, matrix),)
 
 
 def changes(terms: Terms, symbol: sp.Symbol) -> Terms:
@@ -74,7 +74,7 @@ def changes(terms: Terms, symbol: sp.Symbol) -> Terms:
     return sum((_changes(term, symbol) for term in terms), ())
 
 
-def _changes(term: Term, symbol: sp.Symbol) -> Terms:
+def _changes(term: TraceTerm, symbol: sp.Symbol) -> Terms:
     weight, left, right = term
     if right is None:
         return trace(weight, inverse(left), derivative(left, symbol))
@@ -83,7 +83,7 @@ def _changes(term: Term, symbol: sp.Symbol) -> Terms:
     )
 
 
-class Table(Sealed):
+class TraceTable(Sealed):
     """Scalars that are evaluated together. `brief` says that users should see them written out."""
 
     scalars: tuple[Terms, ...]
@@ -135,7 +135,7 @@ class Table(Sealed):
 
 def evaluations(
     matrices: Sequence[Matrix], values: Mapping[str, Any], errors: Mapping[str, Any] | None = None
-) -> Iterator[Evaluation]:
+) -> Iterator[MatrixEvaluation]:
     """One for each block of points. What is the same at all points is found in the first."""
     used = _names(matrices := tuple(matrices))
     if missing := sorted(used - values.keys()):
@@ -152,7 +152,7 @@ def evaluations(
     for start in range(0, max(map(len, flat.values()), default=1), step):
         block = slice(start, start + step)
         arithmetic = floats.FloatArithmetic(within(flat, block), errors and within(errors, block))
-        evaluation = Evaluation(arithmetic)
+        evaluation = MatrixEvaluation(arithmetic)
         evaluation.known.update(known)
         with np.errstate(all="ignore"):
             yield evaluation
@@ -167,7 +167,7 @@ def _names(matrices: tuple[Matrix, ...]) -> frozenset[str]:
 @lru_cache(maxsize=32)
 def _constants(matrices: tuple[Matrix, ...], guarded: bool) -> dict[sp.Basic, Any]:
     """The small leaves that hold no symbol, since a search evaluates its matrices many times."""
-    evaluation = Evaluation(floats.FloatArithmetic({}, {} if guarded else None))
+    evaluation = MatrixEvaluation(floats.FloatArithmetic({}, {} if guarded else None))
     fixed = (leaf for leaf in leaves_of(*matrices) if not inputs_of(leaf))
     small = (leaf for leaf in fixed if not leaf.is_Matrix or leaf.rows * leaf.cols <= _LARGEST_KEPT)
     with np.errstate(all="ignore"):
@@ -176,7 +176,7 @@ def _constants(matrices: tuple[Matrix, ...], guarded: bool) -> dict[sp.Basic, An
 
 def stack_of(matrix: Matrix, values: Mapping[str, Any]) -> np.ndarray:
     """(points, rows, columns), in float64. A diagonal matrix comes as its diagonal, a column."""
-    take = Evaluation.diagonal if is_diagonal(matrix) else Evaluation.value
+    take = MatrixEvaluation.diagonal if is_diagonal(matrix) else MatrixEvaluation.value
     return np.concatenate([take(each, matrix).data[0] for each in evaluations([matrix], values)])
 
 
@@ -212,13 +212,13 @@ class MatrixValue(Joint):
 
     is_commutative = is_real = True
 
-    def __new__(cls, table: Table, position: Any, *operands: sp.Expr) -> Any:
+    def __new__(cls, table: TraceTable, position: Any, *operands: sp.Expr) -> Any:
         if not table.scalars[position]:
             return sp.S.Zero
         return sp.Expr.__new__(cls, table, sp.Integer(position), *operands)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> TraceTable:
         return self.args[0]
 
     @property
@@ -241,7 +241,7 @@ class MatrixValue(Joint):
     def in_matrices(self) -> sp.Expr:
         """With sympy's traces and determinants."""
 
-        def shown(term: Term) -> sp.Expr:
+        def shown(term: TraceTerm) -> sp.Expr:
             if term.right is None:
                 return sp.log(sp.Determinant(written(term.left)), evaluate=False)
             product = sp.MatMul(written(term.left), written(term.right))
@@ -295,10 +295,10 @@ class MatrixValue(Joint):
 
 
 @lru_cache(maxsize=256)
-def _differentiated(table: Table, symbol: sp.Symbol) -> Table:
+def _differentiated(table: TraceTable, symbol: sp.Symbol) -> TraceTable:
     scalars = (changes(terms, symbol) for terms in table.scalars)
     writer = table.writer and partial(_written_slope, table.writer, symbol)
-    return Table(scalars, writer, table.brief)
+    return TraceTable(scalars, writer, table.brief)
 
 
 def _written_slope(writer: Writer, symbol: sp.Symbol, position: int) -> sp.Expr:
@@ -310,7 +310,7 @@ def merged(exprs: Sequence[sp.Expr]) -> list[sp.Expr]:
     factors = (f for expr in exprs for t in sp.Add.make_args(expr) for f in sp.Mul.make_args(t))
     sealed = [f for f in dict.fromkeys(factors) if isinstance(f, MatrixValue)]
     plain = [node for node in sealed if list(node.args[2:]) == node.table.symbols]
-    table = Table(node.table.scalars[node.args[1]] for node in plain)
+    table = TraceTable(node.table.scalars[node.args[1]] for node in plain)
     return [expr.xreplace(dict(zip(plain, table.values(), strict=True))) for expr in exprs]
 
 
@@ -337,7 +337,7 @@ def _opened(expr: Any, chosen: Callable[[MatrixValue], bool]) -> Any:
 
 @dataclass
 class _Scalars(Operation):
-    table: Table
+    table: TraceTable
 
     def __post_init__(self) -> None:
         self.names = [symbol.name for symbol in self.table.symbols]
@@ -375,7 +375,7 @@ class _Scalars(Operation):
                 for step in range(2):
                     moved = (x + step * (1 + 1 / (k + 2)) * e for k, (x, e) in enumerate(args))
                     arithmetic.values = self._named(map(sp.sympify, moved))
-                    found = lru_cache(None)(Evaluation(arithmetic).term)
+                    found = lru_cache(None)(MatrixEvaluation(arithmetic).term)
                     scalars = self.table.scalars
                     runs.append([mpmath.fsum(t.weight * found(t) for t in ts) for ts in scalars])
         except integers.Singular:

@@ -15,10 +15,10 @@ from symcrb.compiler.kernels.arrays import array_shapes
 from symcrb.compiler.kernels.gather import checked_place, current_loan, is_within
 from symcrb.compiler.kernels.operations import Joint, Operation
 from symcrb.compiler.matrices import floats, integers
-from symcrb.compiler.matrices.evaluation import Evaluation, Term
+from symcrb.compiler.matrices.evaluation import MatrixEvaluation, TraceTerm
 from symcrb.compiler.matrices.expressions import Matrix, inputs_of
 from symcrb.compiler.matrices.listed import Sealed, digest_of
-from symcrb.compiler.matrices.node import Table, evaluations
+from symcrb.compiler.matrices.node import TraceTable, evaluations
 from symcrb.special import ball
 from symcrb.special.ball import Ball
 
@@ -39,7 +39,7 @@ class Readings(Sealed):
     def __new__(cls, readings: Iterable[Reading]) -> Any:
         step = sp.Atom.__new__(cls)
         step.readings = tuple(readings)
-        matrices = Table((Term(1, reading.matrix),) for reading in step.readings)
+        matrices = TraceTable((TraceTerm(1, reading.matrix),) for reading in step.readings)
         step.digest = digest_of(
             matrices.digest, [(kind, place) for kind, _, place in step.readings]
         )
@@ -123,19 +123,19 @@ class _Read(Operation):
             for reading in self.step.readings
         ]
 
-    def _two_runs(self, inputs: Sequence[Ball]) -> list[Evaluation]:
+    def _two_runs(self, inputs: Sequence[Ball]) -> list[MatrixEvaluation]:
         """Their random roundings differ, and the second has its inputs moved by their errors."""
         bits, runs = mpmath.mp.prec + integers.GUARD_BITS, []
         for step in range(2):
             with mpmath.workprec(2 * bits):
                 moved = (x + step * (1 + 1 / (k + 2)) * e for k, (x, e) in enumerate(inputs))
                 values = self._named(map(sp.sympify, moved))
-            runs.append(Evaluation(integers.IntegerArithmetic(values, bits + 7 * step)))
+            runs.append(MatrixEvaluation(integers.IntegerArithmetic(values, bits + 7 * step)))
         return runs
 
 
 def _in_floats(
-    reading: Reading, evaluation: Evaluation, points: np.ndarray, i: Any, j: Any
+    reading: Reading, evaluation: MatrixEvaluation, points: np.ndarray, i: Any, j: Any
 ) -> np.ndarray:
     """By run and point. `points` says whose matrix each is read from."""
     kind, matrix, place = reading
@@ -151,7 +151,7 @@ def _in_floats(
     return np.broadcast_to(runs, (1 + floats.MOVED_RUNS, len(points)))
 
 
-def _of_whole(kind: Kind, matrix: Matrix, evaluation: Evaluation) -> np.ndarray:
+def _of_whole(kind: Kind, matrix: Matrix, evaluation: MatrixEvaluation) -> np.ndarray:
     arithmetic: Any = evaluation.arithmetic
     if kind == "trace":
         diagonal = np.ascontiguousarray(evaluation.diagonal(matrix).data[..., 0])
@@ -168,7 +168,7 @@ def _of_whole(kind: Kind, matrix: Matrix, evaluation: Evaluation) -> np.ndarray:
 
 
 def _in_integers(
-    reading: Reading, runs: Sequence[Evaluation], indices: Sequence[Ball], decisive: bool
+    reading: Reading, runs: Sequence[MatrixEvaluation], indices: Sequence[Ball], decisive: bool
 ) -> Ball:
     kind, matrix, place = reading
     at = indices if place is None else [Ball(mpmath.mpf(index)) for index in place]
@@ -195,7 +195,7 @@ def _in_integers(
     )
 
 
-def _read(kind: Kind, matrix: Matrix, place: Sequence[int], run: Evaluation) -> Any:
+def _read(kind: Kind, matrix: Matrix, place: Sequence[int], run: MatrixEvaluation) -> Any:
     """An entry, the trace, or else the determinant."""
     value = run.diagonal(matrix) if kind == "trace" else run.dense(matrix)
 

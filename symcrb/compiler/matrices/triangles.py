@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 from sympy.matrices.expressions import DiagMatrix
 
-from symcrb.compiler.matrices.evaluation import Evaluation
+from symcrb.compiler.matrices.evaluation import MatrixEvaluation
 from symcrb.compiler.matrices.expressions import (
     Matrix,
     inverse,
@@ -64,7 +64,7 @@ def _conjugate(diagonal: sp.Expr) -> sp.Expr:
 @lru_cache(maxsize=256)
 def _shape(constant: Matrix) -> tuple[set[int], Matrix | None]:
     """The sides on which it has entries; and its diagonal, if floats hold that exactly."""
-    runs = Evaluation(FloatArithmetic({}, {})).dense(constant).data[:, 0]
+    runs = MatrixEvaluation(FloatArithmetic({}, {})).dense(constant).data[:, 0]
     filled, size = (runs != 0).any(axis=0), runs.shape[-1]
     sides = {_LOWER: np.tril(filled, -1), _UPPER: np.triu(filled, 1)}
     entries, diagonal = np.diagonal(runs, 0, 1, 2), None

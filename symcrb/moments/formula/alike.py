@@ -14,8 +14,8 @@ import sympy as sp
 from symcrb.algebra.matrices import symmetric
 from symcrb.compiler.matrices.calculus import slope
 from symcrb.compiler.matrices.expressions import Matrix, adjoint
-from symcrb.compiler.matrices.listed import Form, Listed, Members
-from symcrb.compiler.matrices.node import Table, trace
+from symcrb.compiler.matrices.listed import AlikeEntries, Form, Listed
+from symcrb.compiler.matrices.node import TraceTable, trace
 from symcrb.deadline import kept
 from symcrb.errors import NoFormulaError
 from symcrb.model.alike import Alike, Family, SharedLaw, apart, variable_of
@@ -47,9 +47,9 @@ def shared_information(
     return _total(forms, count, size) if forms else sp.ImmutableMatrix.zeros(size), others
 
 
-def _rows_of(law: SharedLaw, members: Sequence[Alike], first: int) -> Members:
+def _rows_of(law: SharedLaw, members: Sequence[Alike], first: int) -> AlikeEntries:
     places, which = first + np.arange(len(members)), np.array([each.row for each in members])
-    return Members(law.members.slots, law.members.rows, places, which)
+    return AlikeEntries(law.members.slots, law.members.rows, places, which)
 
 
 def _chain(law: SharedLaw, unknowns: Unknowns, derive: Derive) -> tuple[sp.Matrix, sp.Matrix]:
@@ -89,7 +89,7 @@ def _of_family(
 
 
 def _total(
-    forms: Sequence[tuple[Members, sp.Matrix, sp.Matrix]], count: int, size: int
+    forms: Sequence[tuple[AlikeEntries, sp.Matrix, sp.Matrix]], count: int, size: int
 ) -> sp.ImmutableMatrix:
     layout = Listed.of_forms(count, 1, [Form(sp.S.Zero, members) for members, *_ in forms])
     _, weighted, slopes = zip(*forms, strict=True)
@@ -107,6 +107,6 @@ def _total(
         )
         for i, j in pairs
     ]
-    table = Table(scalars, partial(written_traces, scalars), count <= _LONGEST_BRIEF)
+    table = TraceTable(scalars, partial(written_traces, scalars), count <= _LONGEST_BRIEF)
     upper = dict(zip(pairs, table.values(), strict=True))
     return symmetric(size, lambda i, j: upper[i, j])

@@ -15,7 +15,7 @@ from symcrb.model.linear.design import Design
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import THETA, Points, bind_points
 from symcrb.model.names import Names
-from symcrb.model.selection import Members, Support, not_a_candidate
+from symcrb.model.selection import Support, SupportLike, not_a_candidate
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
 from symcrb.moments.declared.source import DeclaredSource
@@ -55,7 +55,7 @@ class LinearSource:
     def candidates(self) -> Iterator[Support]:
         return self.model.rule.candidates() if self.count else iter(())
 
-    def candidate(self, members: Members) -> Support:
+    def candidate(self, members: SupportLike) -> Support:
         if not self.model.rule.allows(support := self.model.params.support(members)):
             raise not_a_candidate(support, self.candidates(), self.params)
         return support

@@ -13,7 +13,7 @@ _STEPS, _HALVINGS, _SETTLED = 40, 20, 1e-4  # the last is a gain in the log like
 _TRIED, _OTHER_STARTS, _MOST_DIFFERING = 128, (-0.6, 0.9), 1
 
 
-class Fit:
+class NewtonFit:
     """The greatest value of a sum of terms, by Newton's method, in the logs of positive symbols.
 
     A term is a log density, the condition for it to be one, and the name of its index if any.
@@ -92,7 +92,7 @@ def _uphill(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
 
 
 def winners(
-    fits: Sequence[tuple[Fit, Mapping[str, float], float]],
+    fits: Sequence[tuple[NewtonFit, Mapping[str, float], float]],
     values: Values,
     observed: Values,
     sizes: Sequence[int],

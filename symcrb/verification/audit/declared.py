@@ -17,7 +17,7 @@ from symcrb.model.functions import BatchFunction
 from symcrb.model.sample import SampleSum
 from symcrb.moments.estimates import Estimator
 from symcrb.verification.audit.arrays import evaluator
-from symcrb.verification.audit.criteria import Fit, winners
+from symcrb.verification.audit.criteria import NewtonFit, winners
 from symcrb.verification.audit.drawn_arrays import drawn
 from symcrb.verification.audit.laws import MultinomialLaw, Sampler, ScalarLaw, VectorLaw
 from symcrb.verification.audit.moments import cell_weights
@@ -268,7 +268,7 @@ class Declared(Subject):
         return draw, width
 
     @cached_property
-    def _fits(self) -> list[Fit]:
+    def _fits(self) -> list[NewtonFit]:
         model, terms = self.source.model, []
         for each, as_read in zip(self.seen, model.free, strict=True):
             if isinstance(each.law, PartlySeen) or each.own:
@@ -280,7 +280,9 @@ class Declared(Subject):
             )
             terms.append((each.law.log_density, sp.And(*demands), each.index_name))
         candidates = self.source.candidates()
-        return [Fit(terms, [*(model.params[m] for m in s), *model.nuisance]) for s in candidates]
+        return [
+            NewtonFit(terms, [*(model.params[m] for m in s), *model.nuisance]) for s in candidates
+        ]
 
     def _by_criterion(self, values: Values, observed: Values) -> np.ndarray:
         """The position of the winner. N counts the samples' members, or else the entries."""

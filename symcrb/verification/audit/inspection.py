@@ -8,7 +8,7 @@ import numpy as np
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError, ModelError, NoFormulaError, RegularityError
 from symcrb.verification.audit.moments import BLURS, DirectMoments, cell_weights
-from symcrb.verification.audit.readings import Reading, Readings
+from symcrb.verification.audit.readings import ProblemReading, ProblemReadings
 from symcrb.verification.audit.subject import QUICK, Subject, Values
 from symcrb.verification.verdict import Verdict
 
@@ -21,7 +21,7 @@ _SECOND_EFFORT = 4
 
 class Difference(NamedTuple):
     job: str
-    reading: Reading
+    reading: ProblemReading
     excess: np.ndarray  # of each entry, in tolerances
 
 
@@ -73,7 +73,7 @@ class Inspection:
         rtol = _INTEGRATED_RTOL if self.subject.is_integrated else _SAMPLED_RTOL
         rtol += _QUICK_RTOL * is_quick + BLURS * moments.first.blur
         found = []
-        for name, job in Readings(moments, values).jobs(only_main=is_quick):
+        for name, job in ProblemReadings(moments, values).jobs(only_main=is_quick):
             if name in self.given_up or (only is not None and name not in only):
                 continue
             if is_quick and self.methods.get(name) == "sampling":  # slow, and with no derivation
@@ -85,7 +85,9 @@ class Inspection:
                 self.saw_selection |= chooses and reading.is_selective and self.compared > before
         return found
 
-    def _run(self, name: str, job: Callable[[], list[Reading]], is_quick: bool) -> list[Reading]:
+    def _run(
+        self, name: str, job: Callable[[], list[ProblemReading]], is_quick: bool
+    ) -> list[ProblemReading]:
         limit = TimeLimit.AUDIT_QUICK_JOB if is_quick else TimeLimit.AUDIT_JOB
         try:
             readings = limit.attempt(job)
@@ -103,7 +105,7 @@ class Inspection:
             )
         return readings or []
 
-    def _excess(self, reading: Reading, rtol: float, is_quick: bool) -> np.ndarray:
+    def _excess(self, reading: ProblemReading, rtol: float, is_quick: bool) -> np.ndarray:
         expected, error, scale = np.broadcast_arrays(*reading.measured)
         errors = _QUICK_STANDARD_ERRORS if is_quick else _STANDARD_ERRORS
         tolerance = errors * np.hypot(error, np.nan_to_num(reading.error)) + rtol * scale
@@ -113,7 +115,7 @@ class Inspection:
         excess = np.abs(reading.value - expected) / (tolerance + 1e-300)
         return np.where(known, np.nan_to_num(excess, nan=1e300), 0)
 
-    def _refuted(self, reading: Reading, wrong: np.ndarray, values: Values) -> Verdict:
+    def _refuted(self, reading: ProblemReading, wrong: np.ndarray, values: Values) -> Verdict:
         sides = (
             np.broadcast_to(side, wrong.shape) for side in (reading.value, reading.measured.value)
         )

@@ -20,7 +20,7 @@ _MOST_MEMBERS = 1000  # that differ: each has its own table of quantiles
 _MOST_OWN = 128
 
 
-class Observed(NamedTuple):
+class AuditedObservation(NamedTuple):
     """One entry of the list of observations, or of hidden variables."""
 
     law: Law
@@ -64,7 +64,7 @@ class Observed(NamedTuple):
 
 def read_all(
     written: Sequence[Any], as_read: Sequence[Any], unknowns: Sequence[str]
-) -> list[Observed]:
+) -> list[AuditedObservation]:
     """Of the library's reading, only the domains and the list of own unknowns are used."""
     found = []
     for each, read in zip(written, as_read, strict=True):
@@ -77,11 +77,11 @@ def read_all(
             nudged[entry] = nudged.get(entry, entry) + nudge
         law = _law(member, read.single, [*unknowns, *own], nudged)
         if not isinstance(each, Sample):
-            found.append(Observed(law))
+            found.append(AuditedObservation(law))
         elif each.index is None:
-            found.append(Observed(law, each.n, "", True))
+            found.append(AuditedObservation(law, each.n, "", True))
         else:
-            found.append(Observed(law, each.n, each.index.name, True, own))
+            found.append(AuditedObservation(law, each.n, each.index.name, True, own))
     return found
 
 
@@ -101,7 +101,7 @@ def _law(member: Any, as_read: Any, unknowns: Sequence[str], nudged: Nudged) -> 
 
 
 def sampler_of(
-    everything: Sequence[Observed], values: Values, is_rough: bool
+    everything: Sequence[AuditedObservation], values: Values, is_rough: bool
 ) -> tuple[Callable[[np.ndarray], tuple[dict[str, np.ndarray], list[np.ndarray]]], int]:
     """It gives the draws, and each one's score. Also how many uniform numbers a draw takes."""
     widths = [each.members(values) * each.law.dimensions for each in everything]

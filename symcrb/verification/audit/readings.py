@@ -22,7 +22,7 @@ _MAIN_CELLS, _CELLS_BY_FORMULA = 2, 4
 _SAMPLING_RTOL = 0.03
 
 
-class Reading(NamedTuple):
+class ProblemReading(NamedTuple):
     title: str
     value: Any
     error: Any  # as the library states it
@@ -31,10 +31,10 @@ class Reading(NamedTuple):
     method: str = "formula"
 
 
-Job = Callable[[], list[Reading]]
+Job = Callable[[], list[ProblemReading]]
 
 
-class Readings:
+class ProblemReadings:
     def __init__(self, moments: DirectMoments, values: Values) -> None:
         self.moments, self.subject, self.values = moments, moments.subject, values
         self.problem, self.estimator = self.subject.problem, self.subject.estimator
@@ -58,7 +58,7 @@ class Readings:
         is_shared = len(self.subject.cells(key.support)) > 1
         return self.problem.label(key.support) + f" (number {key.number + 1})" * is_shared
 
-    def _all_formulas(self) -> list[Reading]:
+    def _all_formulas(self) -> list[ProblemReading]:
         cells = self.moments.cells
         readings = [r for key in cells[:_CELLS_BY_FORMULA] for r in self._formulas(key)]
         is_whole = len(cells) > 1 and len(self.moments.supports) == self.problem.source.count
@@ -74,10 +74,10 @@ class Readings:
             if n in known or n not in {*self.subject.symbols, *self.subject.arrays}
         }
 
-    def _reading(self, title: str, key: Key, value: Any, error: Any = 0.0) -> Reading:
-        return Reading(title, value, error, self.moments.measured[key])
+    def _reading(self, title: str, key: Key, value: Any, error: Any = 0.0) -> ProblemReading:
+        return ProblemReading(title, value, error, self.moments.measured[key])
 
-    def _cell(self, key: CellKey) -> list[Reading]:
+    def _cell(self, key: CellKey) -> list[ProblemReading]:
         cell, fields = self._given(key), ["probability", "log_probability", "fim"]
         measured = self.moments.measured
         fields += ["crb"] * bool(np.isfinite(measured[key, "crb"].value).all())
@@ -99,7 +99,7 @@ class Readings:
             for field in fields
         ]
 
-    def _errors(self, bound: Bound) -> list[Reading]:
+    def _errors(self, bound: Bound) -> list[ProblemReading]:
         name, errors, fields = (
             bound.name,
             self.problem.errors(bound),
@@ -116,11 +116,11 @@ class Readings:
                 title = f"the {field} of the {errors.title}, by {result.method}"
                 measured = self.moments.measured[name, field]
                 readings.append(
-                    Reading(title, value, error, measured, bound.uses_rule, result.method)
+                    ProblemReading(title, value, error, measured, bound.uses_rule, result.method)
                 )
         return readings
 
-    def _formulas(self, key: CellKey) -> list[Reading]:
+    def _formulas(self, key: CellKey) -> list[ProblemReading]:
         cell, label = self._given(key), self._label(key)
         if (log := _closed(cell)) is None:
             return []
@@ -156,7 +156,7 @@ class Readings:
             else []
         )
 
-    def _pointwise(self, key: CellKey) -> list[Reading]:
+    def _pointwise(self, key: CellKey) -> list[ProblemReading]:
         """The conditional score and density, at the cell's quartiles."""
         draws, cell = self.moments.first, self._given(key)
         assert draws.places is not None and draws.densities is not None
@@ -171,14 +171,16 @@ class Readings:
                 *(np.array(probability) * draws.densities[row] / probability.value**2)
             )
             readings.append(
-                Reading(f"the score {where}", self._number(cell.score, place), 0, score)
+                ProblemReading(f"the score {where}", self._number(cell.score, place), 0, score)
             )
             readings.append(
-                Reading(f"the density {where}", self._number(cell.density, place), 0, density)
+                ProblemReading(
+                    f"the density {where}", self._number(cell.density, place), 0, density
+                )
             )
         return readings
 
-    def _totals(self) -> list[Reading]:
+    def _totals(self) -> list[ProblemReading]:
         information = 0
         for cell in map(self._given, self.moments.cells):
             if (log := _closed(cell)) is None:

@@ -19,7 +19,7 @@ from symcrb.model.linear.rules.rule import (
 )
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.model import Model
-from symcrb.model.selection import Members, Support, read_support
+from symcrb.model.selection import Support, SupportLike, read_support
 
 Penalty: TypeAlias = float | sp.Expr | Callable[[int, int], float | sp.Expr]
 
@@ -31,7 +31,7 @@ class GIC(Rule):
     `RSS / sigma^2 + tau * size`, or `N log RSS + tau * size` if sigma is a nuisance parameter.
     """
 
-    def __init__(self, supports: Iterable[Members], tau: Penalty) -> None:
+    def __init__(self, supports: Iterable[SupportLike], tau: Penalty) -> None:
         if not isinstance(supports, Iterable) or not (listed := list(supports)):
             raise ModelError(f"GIC needs a list of candidate supports, not {supports!r}")
         self._declared = [tuple(s) if isinstance(s, Iterator) else s for s in listed]
@@ -132,14 +132,14 @@ class GIC(Rule):
 class AIC(GIC):
     """`AIC(supports)`: GIC with `tau = 2`."""
 
-    def __init__(self, supports: Iterable[Members]) -> None:
+    def __init__(self, supports: Iterable[SupportLike]) -> None:
         super().__init__(supports, 2)
 
 
 class MDL(GIC):
     """`MDL(supports)`, also called BIC: GIC with `tau = log N`."""
 
-    def __init__(self, supports: Iterable[Members]) -> None:
+    def __init__(self, supports: Iterable[SupportLike]) -> None:
         rows, size = sp.symbols("n k", cls=sp.Dummy)
         super().__init__(supports, sp.Lambda((rows, size), sp.log(rows)))
 

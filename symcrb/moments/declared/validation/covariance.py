@@ -9,7 +9,7 @@ import sympy as sp
 from symcrb.algebra.probe import readings
 from symcrb.compiler.kernels import Program, is_boxed
 from symcrb.compiler.kernels.arrays import holds_arrays, may_be_complex
-from symcrb.compiler.matrices.evaluation import Evaluation
+from symcrb.compiler.matrices.evaluation import MatrixEvaluation
 from symcrb.compiler.matrices.expressions import inputs_of, inverses_in, is_diagonal
 from symcrb.compiler.matrices.node import evaluations
 from symcrb.errors import ModelError
@@ -109,7 +109,7 @@ class MatrixCheck:
         named = {symbol.name: array for symbol, array in values.items()}
         return np.concatenate([self._faults(each) for each in evaluations(self.matrices, named)])
 
-    def _faults(self, evaluation: Evaluation) -> np.ndarray:
+    def _faults(self, evaluation: MatrixEvaluation) -> np.ndarray:
         """For each point, its fault or an empty string."""
         name, circular = self.law.name, self.law.circular
         cov, *mean = (evaluation.value(matrix).data[0] for matrix in self.matrices)

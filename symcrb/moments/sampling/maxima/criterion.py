@@ -24,7 +24,7 @@ _TIE = 1e-9, 1e-14  # absolute and relative: criteria that rounding alone parts
 
 
 @dataclass(frozen=True)
-class Criterion(Selector):
+class FittedCriterion(Selector):
     """`candidates` gives each one's likelihood, or its log density if it has no unknown."""
 
     masks: np.ndarray

@@ -33,7 +33,7 @@ _COLLINEAR, _EXACT_FIT = 1e-13, -25
 _STEPS = 3
 
 
-class Fit(NamedTuple):
+class RegressionFit(NamedTuple):
     values: np.ndarray  # (n, unknowns): infinite if it runs off, and NaN if it is not unique
     heights: np.ndarray  # (n,), less a term that is the same for every support
     doubts: np.ndarray  # (n,), of the heights
@@ -219,7 +219,7 @@ class Fitter:
         self._charts: dict[bytes, _Chart] = {}
 
     @np.errstate(all="ignore")
-    def __call__(self, data: Batch, selected: np.ndarray, near: float = FINE) -> Fit:
+    def __call__(self, data: Batch, selected: np.ndarray, near: float = FINE) -> RegressionFit:
         """With these parameters and the nuisance ones free, and the others null."""
         free = np.r_[selected, np.ones(len(self.truth) - len(selected), bool)]
         if (chart := self._charts.get(free.tobytes())) is None:
@@ -236,7 +236,7 @@ class Fitter:
         sizes = np.abs(drift) * self.norms
         runs_off = sizes > 1e-4 * sizes.max(axis=1, keepdims=True, initial=0)
         values = np.where(runs_off, np.inf, np.where(chart.tied, np.nan, values))
-        return Fit(values[:, : len(selected)], heights, doubts)
+        return RegressionFit(values[:, : len(selected)], heights, doubts)
 
     def _chart(self, free: np.ndarray) -> _Chart:
         """The truth gives a near start, on which a concave maximum cannot depend."""

@@ -10,6 +10,7 @@ from symcrb.algebra.singular import Pinned, pinned_to
 from symcrb.errors import ModelError
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.model import Model
+from symcrb.model.selection import Support
 from symcrb.moments.criterion import selector_of
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.sums import CellSum
@@ -46,7 +47,9 @@ def sample_cell(
         statistics=None if statistic is None else list(sp.Matrix([statistic])),
     )
     refusal = region.require_fixed if region.moves else None
-    return sampled_cell(*_simulators(blueprint, values), request, query, refusal)
+    return sampled_cell(
+        *_simulators(blueprint, values, request, region.support), request, query, refusal
+    )
 
 
 def sample_errors(
@@ -78,7 +81,7 @@ def sample_errors(
         partial=partial,
         score=score,
     )
-    return sampled_errors(*_simulators(blueprint, values), request, bound)
+    return sampled_errors(*_simulators(blueprint, values, request), request, bound)
 
 
 def _selector(
@@ -99,12 +102,19 @@ def _pieces(
     return pieces
 
 
-def _simulators(blueprint: Blueprint, values: Values) -> tuple[Simulators, tuple[int, ...]]:
+def _simulators(
+    blueprint: Blueprint, values: Values, request: Request, cell: Support | None = None
+) -> tuple[Simulators, tuple[int, ...]]:
     shape = np.broadcast_shapes(*(array.shape for array in values.values()))
 
     def simulators() -> Iterator[tuple[tuple[int, ...], DeclaredSimulator]]:
         for place, index in enumerate(np.ndindex(shape)):
             point = {s: np.broadcast_to(a, shape)[(*index, ...)] for s, a in values.items()}
-            yield (place,), DeclaredSimulator(blueprint, point)
+            simulator = DeclaredSimulator(blueprint, point)
+            if simulator.elimination is not None:
+                simulator.elimination.require(
+                    request.rtol, None if cell is None else simulator.layout.mask(cell)
+                )
+            yield (place,), simulator
 
     return simulators, shape

@@ -1,6 +1,7 @@
 """A sampled cell eliminates the members' own unknowns under its own law."""
 
 import numpy as np
+import pytest
 import sympy as sp
 from scipy.stats import truncnorm
 
@@ -23,3 +24,12 @@ def test_a_matched_filter_as_a_function():
     kept = truncnorm.var((3 - 0.7 * sizes.sum()) / np.sqrt(3), np.inf)
     fim = slopes.T @ (np.eye(6) - (1 - kept) * np.outer(along, along)) @ slopes
     assert abs(found.crb[0, 0] / np.linalg.inv(fim)[0, 0] - 1) < 0.03
+
+
+@pytest.mark.parametrize(("members", "error"), [(60, sc.AccuracyError), (1001, sc.LimitError)])
+def test_a_cell_too_rare_to_eliminate_them_in_is_refused(members, error):
+    k, a, S = sp.Symbol("k", integer=True), sp.Symbol("a", real=True), sp.IndexedBase("S")
+    sample = sc.Sample(sc.GaussianVector("x", [S[k], a * S[k]], sp.eye(2)), members, index=k)
+    problem = sc.Problem([sample], [a], lambda x: x[:, 1:2] > 3.7, nuisance=[S[k]])
+    with pytest.raises(error, match="unknowns"):
+        problem.given(a).evaluate({"S": np.ones(members), a: 0.7})

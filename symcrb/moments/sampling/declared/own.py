@@ -7,10 +7,10 @@ Any coefficients leave the FIM at or above its true value, so the bound stays a 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from warnings import warn
 
 import numpy as np
 
+from symcrb.errors import AccuracyError, LimitError
 from symcrb.model.sample import Repeated
 from symcrb.moments.formula.own import own_scores
 from symcrb.moments.sampling.declared.expressions import (
@@ -35,6 +35,7 @@ class _Fit(NamedTuple):
     centre: np.ndarray  # of the own scores
     slopes: np.ndarray
     gain: float  # the largest share of a score's variance that it removes
+    excess: float  # the largest share that the noise in its slopes may leave
 
 
 class OwnScores:
@@ -60,12 +61,11 @@ class Elimination:
         self.own, self.fits = own, dict[bytes, _Fit]()
         generator = np.random.default_rng(_PILOT_SEED)
         if (count := own(pilot(generator, 2)[0]).shape[1]) > _MOST_UNKNOWNS:
-            warn(
-                f"{count} unknowns of the members are too many to eliminate inside each cell, so "
-                "the sampled bound is valid, but may be below the selective CRB",
-                stacklevel=2,
+            raise LimitError(
+                f"the members have {count:,} unknowns of their own, and a sampled rule can "
+                f"eliminate at most {_MOST_UNKNOWNS:,}. The oracle bound has no such limit"
             )
-            return
+        masks, drawn = dict[bytes, np.ndarray](), 0
         grams: dict[bytes, Any] = defaultdict(float)
         for draws in _PILOTS:
             for _ in range(draws // _BATCH):
@@ -74,10 +74,34 @@ class Elimination:
                 for cell, rows in _cells(batch, selected).items():
                     if cell in grams or len(grams) < _MOST_CELLS:
                         grams[cell] += (part := table[rows]).T @ part
+                        masks[cell] = selected[rows.argmax()]
+            drawn += draws
             enough = _DRAWS_AN_UNKNOWN * (count + 8)
             self.fits = {cell: _fitted(g, count) for cell, g in grams.items() if g[0, 0] > enough}
             if count > _FEW_UNKNOWNS and all(fit.gain < _NEGLIGIBLE for fit in self.fits.values()):
                 break
+        self.cells = [
+            (masks[cell], gram[0, 0] / drawn, self.fits.get(cell)) for cell, gram in grams.items()
+        ]
+
+    def require(self, rtol: float, mask: np.ndarray | None) -> None:
+        """Refuse if what is left uneliminated could exceed `rtol`: in one cell, or in a bound."""
+        asked = [cell for cell in self.cells if mask is None or (cell[0] == mask).all()]
+        whole = 1.0 if mask is None else sum(chance for _, chance, _ in asked)
+        # A cell that selects nothing has no part in a bound.
+        settled = sum(
+            chance
+            if mask is None and not selected.any()
+            else chance * (1 - fit.excess)
+            if fit
+            else 0
+            for selected, chance, fit in asked
+        )
+        if not whole or settled < (1 - rtol) * whole:
+            raise AccuracyError(
+                "too few draws fall in a cell to eliminate the members' own unknowns there within "
+                f"rtol = {rtol:g}. Raise rtol, take fewer members, or write the rule in sample.sum"
+            )
 
     def __call__(self, batch: Batch, selected: np.ndarray, scores: np.ndarray) -> np.ndarray:
         if not self.fits:
@@ -85,7 +109,7 @@ class Elimination:
         own, scores = self.own(batch), scores.copy()
         for cell, rows in _cells(batch, selected).items():
             if cell in self.fits:
-                centre, slopes, _ = self.fits[cell]
+                centre, slopes, *_ = self.fits[cell]
                 scores[rows] -= (own[rows] - centre) @ slopes
         return scores
 
@@ -108,4 +132,4 @@ def _fitted(gram: np.ndarray, count: int) -> _Fit:
     noise = count * (np.diag(cov)[count:] - explained) / (draws - count - 1)
     share = np.maximum(explained - noise, 0) / np.where(explained > 0, explained, 1.0)
     gains = share * explained / np.maximum(np.diag(cov)[count:], np.finfo(float).tiny)
-    return _Fit(mean[:count], slopes * share, gains.max())
+    return _Fit(mean[:count], slopes * share, gains.max(), share.max() * count / draws)

@@ -106,7 +106,7 @@ class DeclaredSimulator(Simulator):
         count = max(2, min(_PILOT_DRAWS, _PILOT_NUMBERS // numbers))
         pilot = cache(lambda: self._observe(np.random.default_rng(0), count))
         self.rule = blueprint.rule.prepared(laws, pilot)
-        self.elimination = blueprint.own and Elimination(blueprint.own, self._scored)
+        self.elimination = Elimination(blueprint.own, self._scored) if blueprint.own else None
         if blueprint.pieces:
             selected = self.rule.select(pilot())
             self.pieces = [

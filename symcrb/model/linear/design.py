@@ -58,7 +58,7 @@ class Design:
             return False
         if not sparse.issparse(unit) and 20 * np.count_nonzero(unit) < unit.size:
             unit = sparse.csc_array(unit)
-        cosines = sparse.triu(unit.conj().T @ unit, 1).data
+        cosines = sparse.triu(sparse.coo_array(unit.conj().T @ unit), 1).data
         return bool(np.abs(cosines).max(initial=0) <= EPS * np.clip(4 * self.rows, 64, 4096))
 
     def columns(self, support: Any) -> np.ndarray:

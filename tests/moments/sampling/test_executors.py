@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import os
+import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -66,7 +67,10 @@ def test_a_cluster_that_loses_a_worker(alone, tmp_path):
     assert lost.exists()
 
 
-def test_an_interrupt_abandons_the_rest():
+def test_an_interrupt_abandons_the_rest(request):
+    # A shell's background job inherits an order to ignore the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     def rule(x):

@@ -20,6 +20,8 @@ class Observed(NamedTuple):
         order = np.lexsort(codes.T)
         for rows in np.split(order, np.flatnonzero(np.diff(codes[order], axis=0).any(axis=1)) + 1):
             columns = self.A[:, mask := selected[rows[0]]]
+            if not mask.any():
+                continue
             norms = np.linalg.norm(columns, axis=0)
             # Independent columns are scaled, so that a short one does not pass for rounding.
             independent = norms.all() and np.linalg.matrix_rank(columns / norms) == len(norms)

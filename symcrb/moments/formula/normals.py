@@ -20,9 +20,10 @@ from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.independent import MOST_NESTED, Reduction, nesting
 from symcrb.moments.formula.latents import Latents
-from symcrb.moments.formula.long_vectors import Space, summarised
+from symcrb.moments.formula.long_vectors import summarised
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.recognise import Match, whole_match
+from symcrb.moments.formula.vector_space import Space
 from symcrb.moments.request import first_willing
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
+from math import inf
 from numbers import Real
 from typing import Literal, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from symcrb.moments.result import Result
 T = TypeVar("T")
 Method = Literal["auto", "formula", "quadrature", "sampling"]
 DEFAULT_RTOL = {"formula": 1e-10, "quadrature": 1e-8, "sampling": 0.03}
+FEWEST_DRAWS = 256
 _FINEST_RTOL = 1e-15
 _FINEST_SAMPLED = 1e-3  # the least rtol for which sampling is a quick way out
 
@@ -24,6 +26,7 @@ class Options(NamedTuple):
     rtol: float | None = None
     seed: int = 0
     executor: Executor | None = None
+    max_draws: int | None = None
 
 
 class Request(NamedTuple):
@@ -33,6 +36,7 @@ class Request(NamedTuple):
     rtol: float
     seed: int
     executor: Executor | None
+    max_draws: int | None
 
     def require(self, method: Method, what: str) -> None:
         if self.method != method:
@@ -42,11 +46,17 @@ class Request(NamedTuple):
 def first_that_applies(
     routes: Mapping[str, Callable[[Request], Result]], options: Options
 ) -> Result:
-    method, rtol, seed, executor = options
+    method, rtol, seed, executor, max_draws = options
     if method != "auto" and method not in DEFAULT_RTOL:
         raise ModelError(f"method must be auto, {', '.join(DEFAULT_RTOL)}, not {method!r}")
     if rtol is not None and not (isinstance(rtol, Real) and _FINEST_RTOL <= rtol < 1):
         raise ModelError(f"rtol must be a number from {_FINEST_RTOL:g} up to 1, not {rtol!r}")
+    if max_draws is not None and not (
+        isinstance(max_draws, Real) and FEWEST_DRAWS <= max_draws < inf and max_draws % 1 == 0
+    ):
+        raise ModelError(
+            f"max_draws must be a whole number, {FEWEST_DRAWS} or more, not {max_draws!r}"
+        )
     can_sample = "sampling" in routes and (rtol or 1) >= _FINEST_SAMPLED
     reasons: dict[str, str] = {}
     expired: Expiries = {}
@@ -57,7 +67,7 @@ def first_that_applies(
                 name != "sampling" and (can_sample if method == "auto" else HURRIED.get())
             )
             try:
-                request = Request(name, rtol or DEFAULT_RTOL[name], seed, executor)
+                request = Request(name, rtol or DEFAULT_RTOL[name], seed, executor, max_draws)
                 result = noting(expired, partial(route, request))
                 result.expired = tuple(expired)
                 return result

@@ -110,7 +110,7 @@ def _outcomes(
     if not prod(shape):
         raise ModelError("the values hold no points")
     jobs: Iterator[Job] = (Job(at, made, ask) for at, made in simulators())
-    return solve(jobs, prod(shape), request.rtol, int(seed), executor)
+    return solve(jobs, prod(shape), request._replace(seed=int(seed)))
 
 
 def _stacked(points: Sequence[Fields], shape: tuple[int, ...]) -> Fields:

@@ -91,6 +91,7 @@ class Cell:
         rtol: float | None = None,
         seed: int = 0,
         executor: Executor | None = None,
+        max_draws: int | None = None,
     ) -> Result:
         """`.probability`, `.log_probability`, `.fim` and `.crb` at the values, which broadcast.
 
@@ -101,7 +102,9 @@ class Cell:
             estimator=optional_estimator(estimator),
             statistic=None if expect is None else as_statistic(expect),
         )
-        return self.source.evaluate_cell(query, values, Options(method, rtol, seed, executor))
+        return self.source.evaluate_cell(
+            query, values, Options(method, rtol, seed, executor, max_draws)
+        )
 
     def formula(
         self, quantity: quantities.Quantity, estimator: Estimator | None = None, g: Any = None

@@ -41,9 +41,12 @@ class ErrorMatrix:
         rtol: float | None = None,
         seed: int = 0,
         executor: Executor | None = None,
+        max_draws: int | None = None,
     ) -> Result:
         """The traces and diagonals at the values, which broadcast, and the matrices on demand."""
-        return self.source.evaluate_bound(self.bound, values, Options(method, rtol, seed, executor))
+        return self.source.evaluate_bound(
+            self.bound, values, Options(method, rtol, seed, executor, max_draws)
+        )
 
     def _formula(self, kind: str) -> sp.ImmutableMatrix:
         return explained(f"the {self.title}", lambda: self.source.bound_formula(self.bound, kind))

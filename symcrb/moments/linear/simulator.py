@@ -84,7 +84,7 @@ class LinearSimulator(Simulator):
         self.sources = np.r_[sigmas, [beyond] * (len(sigmas) // 3)]
         self.width = self.dimension + parts * design.size + len(sigmas)
         count = 1 << int(np.clip(np.log2(_PILOT_NUMBERS / self.width), 0, 8))
-        sizes = functions.select(self._observe(np.random.default_rng(0), count)[0]).sum(axis=1)
+        sizes = functions.select(self._random(np.random.default_rng(0), count)[0]).sum(axis=1)
         solves = (functions.solves_once + functions.solves_each * sizes) * (not design.orthogonal)
         entries = design.matrix.size * parts**2
         self.cost = self.width + entries // 64 + int(np.mean(solves * (self.width + 2 * sizes**2)))
@@ -101,22 +101,45 @@ class LinearSimulator(Simulator):
         uniform = sobol.random(count) + 0.5 ** (_SOBOL_BITS + 1)
         return special.ndtri(uniform[:, 1:]), uniform[:, 0]
 
-    def _observe(
+    @property
+    def _hidden(self) -> int:
+        """The dimensions of the noise outside the span, if their squared length is needed."""
+        return (self.design.parts * self.design.rows - self.dimension) * bool(self.noise_rate)
+
+    @property
+    def normals(self) -> int:
+        return self.dimension + bool(self._hidden)
+
+    def from_normals(self, normals: np.ndarray) -> Draws:
+        outside = np.zeros(len(normals))
+        if self._hidden:
+            half, last = self._hidden / 2, normals[:, -1]
+            tail = special.ndtr(-np.abs(last))
+            upper, lower = special.gammainccinv(half, tail), special.gammaincinv(half, tail)
+            outside = 2 * np.where(last > 0, upper, lower)
+        draws = self._draws(*self._observe(normals[:, : self.dimension], outside, self.sigmas[0]))
+        return draws._replace(weights=np.ones((1, len(normals))))
+
+    def _random(
         self, generator: np.random.Generator, count: int
     ) -> tuple[Data, np.ndarray, np.ndarray]:
+        normals, uniform = self._normals(generator, count)
+        outside = generator.chisquare(self._hidden, count) if self._hidden else np.zeros(count)
+        return self._observe(
+            normals, outside, self.sources[(uniform * len(self.sources)).astype(int)]
+        )
+
+    def _observe(
+        self, normals: np.ndarray, outside: np.ndarray, sigma: np.ndarray
+    ) -> tuple[Data, np.ndarray, np.ndarray]:
         """A batch, with the projections of its noise and the noise's whole squared length."""
-        design, functions, parts = self.design, self.functions, self.design.parts
-        noise, uniform = self._normals(generator, count)
-        scales = self.sources / np.sqrt(parts)
-        noise *= scales[(uniform * len(scales)).astype(int), None]
-        energy = np.einsum("ij,ij->i", noise, noise)
+        design, functions = self.design, self.functions
+        scales = np.reshape(sigma / np.sqrt(design.parts), (-1, 1))
+        noise, residual = normals * scales, outside * scales[:, 0] ** 2
+        energy = np.einsum("ij,ij->i", noise, noise) + residual
         noise = noise.view(design.matrix.dtype)
-        residual = np.zeros(count)
         if functions.observed and functions.uses_residual:
             residual = energy - np.square(np.abs(noise @ design.basis.conj())).sum(axis=1)
-        elif (hidden := parts * design.rows - self.dimension) and self.noise_rate is not None:
-            residual = scales[0] ** 2 * generator.chisquare(hidden, count)
-            energy += residual
         projected = self._project(noise)
         projections = self.mean_projections + projected
         x = self.mean + noise if functions.observed else noise
@@ -127,8 +150,10 @@ class LinearSimulator(Simulator):
         )
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
+        return self._draws(*self._random(generator, count))
+
+    def _draws(self, seen: Data, projected: np.ndarray, energy: np.ndarray) -> Draws:
         functions, parts = self.functions, self.design.parts
-        seen, projected, energy = self._observe(generator, count)
         variances = self.sources**2 / parts
         scores = pairs(projected[:, self.scored]) / variances[0]
         if self.noise_rate is not None:

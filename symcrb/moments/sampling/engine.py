@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from symcrb.errors import LimitError
+from symcrb.moments.request import FEWEST_DRAWS, Request
 from symcrb.moments.sampling.question import FOLDS, Answer, Evidence, Question
 from symcrb.moments.sampling.simulator import Layout, RunsOffError, Simulator
 from symcrb.moments.sampling.tally import Tally, add_sums
@@ -25,7 +25,6 @@ _LEAST_COST = 32
 _PATIENCE = 16  # a run that has no digit yet ends at this fraction of the cap
 _FIRST_WORK, _TASK_WORK = 1 << 23, 1 << 25
 _WARY_ROUNDS = 4  # times the first round's draws, when something rare has been seen
-_FEWEST_DRAWS = 16 * FOLDS
 _SECONDS_BEFORE_PROGRESS = 2
 
 
@@ -43,9 +42,7 @@ class Job(NamedTuple):
     ask: Callable[[Layout], Question]
 
 
-def solve(
-    jobs: Iterable[Job], points: int, rtol: float, seed: int, executor: Executor | None
-) -> list[Outcome]:
+def solve(jobs: Iterable[Job], points: int, request: Request) -> list[Outcome]:
     """Every job starts from the same seed, so that the curves of a sweep are smooth."""
     outcomes: dict[int, Outcome] = {}
     with progress(
@@ -54,7 +51,7 @@ def solve(
     ) as bar:  # fmt: skip
         for job in jobs:
             bar.set_postfix_str(f"{len(outcomes)} of {points} points done", refresh=False)
-            found = _finished(job, rtol, partial(_Run, job, seed, executor, bar))
+            found = _finished(job, request.rtol, partial(_Run, job, request, bar))
             outcomes.update(zip(job.places, found, strict=True))
     return [outcomes[place] for place in range(points)]
 
@@ -80,17 +77,19 @@ def _finished(job: Job, rtol: float, start: Callable[[], _Run]) -> list[Outcome]
 
 
 class _Run:
-    def __init__(self, job: Job, seed: int, executor: Executor | None, bar: tqdm) -> None:
-        self.question, self.seed, self.bar = job.ask(job.simulator.layout), seed, bar
-        self.crew = Crew(job.simulator, executor)
+    def __init__(self, job: Job, request: Request, bar: tqdm) -> None:
+        self.question, self.seed, self.bar = job.ask(job.simulator.layout), request.seed, bar
+        self.crew = Crew(job.simulator, request.executor)
         self.cost = max(job.simulator.cost + self.question.width, _LEAST_COST)
         self.cap = _power_of_two(MOST_WORK // self.cost)
-        if self.cap < _FEWEST_DRAWS:
+        if self.cap < FEWEST_DRAWS:
             raise LimitError(
                 f"one draw takes about {self.cost:.1e} numbers, so the cap on work, "
                 f"{MOST_WORK:.1e}, leaves too few draws to sample this problem. Make it smaller"
             )
-        self.first = max(_power_of_two(_FIRST_WORK // self.cost), _FEWEST_DRAWS)
+        if request.max_draws is not None:
+            self.cap = min(self.cap, int(request.max_draws) // FOLDS * FOLDS)
+        self.first = max(_power_of_two(min(_FIRST_WORK // self.cost, self.cap)), FEWEST_DRAWS)
         self.folds: list[dict[str, np.ndarray]] = [{} for _ in range(FOLDS)]
         self.extremes, self.draws, self.tasks = Tally(), 0, 0
 

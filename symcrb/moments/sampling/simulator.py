@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symcrb.errors import RegularityError
+from symcrb.errors import NoFormulaError, RegularityError
 from symcrb.model.selection import Support
 from symcrb.moments.sampling.tails import Outliers
 
@@ -91,3 +91,12 @@ class Simulator(ABC):
     @abstractmethod
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         """`count` is a power of two. Several threads may call this at once."""
+
+    @property
+    def normals(self) -> int:
+        """How many standard normal numbers make a draw in `from_normals`."""
+        raise NoFormulaError("a draw of this model is not a function of standard normal numbers")
+
+    def from_normals(self, normals: np.ndarray) -> Draws:
+        """The draws that these rows stand for, at the first point, with unit weights."""
+        raise NotImplementedError

@@ -50,6 +50,10 @@ class InclusionBound(Bound):
 class InclusionQuestion(BoundQuestion):
     """The buckets are the events that each true parameter is selected. They overlap."""
 
+    @property
+    def sums_every_cell(self) -> bool:
+        return False
+
     def taught(self, strangers: np.ndarray) -> Self:
         return self
 
@@ -60,7 +64,7 @@ class InclusionQuestion(BoundQuestion):
         self.packing.own(sums)[...] *= np.repeat(np.eye(len(events)), self.layout.parts, axis=1)
         return Tally({"buckets": sums, "noise": np.square(draws.weights) @ events.T})
 
-    def _buckets(self, evidence: Evidence) -> Buckets:
+    def buckets(self, evidence: Evidence) -> Buckets:
         events = np.arange(len(self.layout.true))
         return Buckets(self.packing, evidence, events, events >= 0, self.full)
 

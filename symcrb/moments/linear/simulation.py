@@ -34,7 +34,9 @@ def sample_cell(query: CellQuery, points: Points, request: Request) -> Result:
         if event is not None:
             holds = of_expressions([event], point)
             found = replace(
-                found, select=lambda data: np.repeat(holds(data.x).astype(bool), size, axis=1)
+                found,
+                select=lambda data: np.repeat(holds(data.x).astype(bool), size, axis=1),
+                regions=None,
             )
         if query.statistic is not None:
             statistics = of_expressions(list(sp.Matrix([query.statistic])), point)
@@ -80,6 +82,8 @@ def _functions(
         may_miss=bool((model.contested & model.is_true).any()),
         solves_once=estimate is least_squares,
         solves_each=rule.is_iterative,
+        comparisons=rule.comparisons,
+        regions=None if rule.function else rule.regions,
     )
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from symcrb.model.selection import Support
 from symcrb.moments.result import KINDS, Estimate
 from symcrb.moments.sampling.inverse import with_infinite
-from symcrb.moments.sampling.question import SPREAD, Answer, Fields, Question, average, relative
+from symcrb.moments.sampling.question import SPREAD, Answer, Fields, Question, average, ratios
 from symcrb.moments.sampling.simulator import Draws
 
 NOTHING_SELECTED = "no draw selected a parameter that counts"
@@ -87,16 +86,15 @@ class ErrorQuestion(Question):
         # A miss that is too rare to be seen can still outweigh a small error.
         hidden = may_miss * layout.joined_diagonal(layout.truth**2) / draws
         hidden[list(layout.certain)] = 0
-        judged: dict[str, tuple[Any, Any]] = {f"{kind}_trace": ((), 0.0) for kind in KINDS}
-        judged["mse_diagonal"] = (true, hidden[true])
-        shortfall = 0.0
-        for name, (at, extra) in judged.items():
-            value, error, top = (np.asarray(a)[at] for a in (*fields[name], upper[name].value))
-            finite = np.isfinite(value)
-            gap = np.abs(top[finite] - value[finite])
-            doubt = gap + (SPREAD * error + extra)[finite]
-            shortfall = max(shortfall, relative(doubt, value[finite]))
-        answer, diagonal = Answer(fields, shortfall), fields["msse_diagonal"].value
+        value, error, top = (
+            np.r_[[of[f"{kind}_trace"][side] for kind in KINDS], of["mse_diagonal"][side][true]]
+            for of, side in ((fields, 0), (fields, 1), (upper, 0))
+        )
+        with np.errstate(invalid="ignore"):
+            parts = np.abs(top - value), SPREAD * error + np.r_[np.zeros(len(KINDS)), hidden[true]]
+        gaps, doubts = (ratios(np.where(np.isfinite(value), part, 0.0), value) for part in parts)
+        answer = Answer(fields, float((gaps + doubts).max()), gaps=gaps, doubts=doubts)
+        diagonal = fields["msse_diagonal"].value
         if selects and not diagonal.any():
             answer.shortfall, answer.obstacle = np.inf, NOTHING_SELECTED
         if selects:  # an entry that no draw has touched is not known to be zero

@@ -10,6 +10,7 @@ to other draws its estimate is unbiased for a true lower bound. An unbiased esti
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -53,14 +54,25 @@ class Packing:
             blocks.append((targets[:, None] * z).reshape(self.rows * len(z), len(scores)))
         return np.ascontiguousarray(np.concatenate(blocks).T)
 
+    def summed(self, second: np.ndarray, cross: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """Rows of sums, from stacks of Z, X and `own`."""
+        parts = [second[(..., *np.triu_indices(self.unknowns + 1))], own]
+        if self.gradient is None:
+            parts.append(cross.reshape(*own.shape[:-1], -1))
+        return np.concatenate(parts, axis=-1)
+
     def own(self, sums: np.ndarray) -> np.ndarray:
         return sums[..., self._triangle : self._triangle + self.rows]
 
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Of each entry of Z."""
+        places = np.zeros((self.unknowns + 1,) * 2, int)
+        places[np.triu_indices(len(places))] = np.arange(self._triangle)
+        return np.maximum(places, places.T)
+
     def _unpack(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = self.unknowns + 1
-        places = np.zeros((size, size), int)
-        places[np.triu_indices(size)] = np.arange(self._triangle)
-        second = sums[:, np.maximum(places, places.T)]
+        size, second = self.unknowns + 1, sums[:, self._places]
         if self.gradient is None:
             return second, sums[:, self._triangle + self.rows :].reshape(len(sums), self.rows, size)
         cross = np.zeros((len(sums), self.rows, size))
@@ -99,12 +111,30 @@ class Packing:
         """The diagonal of the right side, for each bucket."""
         return np.einsum("brj,brj->br", fit.coefficients, self._pull(fit, sums))
 
-    def total(self, fit: Fit, sums: np.ndarray, full: bool) -> np.ndarray:
-        """The right side, or its diagonal, summed over the buckets."""
-        if not full:
-            return self.shares(fit, sums).sum(axis=0)
-        half = np.tensordot(fit.coefficients, self._pull(fit, sums), axes=([0, 2], [0, 2]))
-        return (half + half.T) / 2
+    def totals(self, fit: Fit, sums: np.ndarray, full: bool) -> np.ndarray:
+        """The right side or its diagonal, summed over the buckets, for each of a stack of sums."""
+        slopes = fit.coefficients
+        if full:
+            half = np.array([np.tensordot(slopes, self._pull(fit, s), ([0, 2],) * 2) for s in sums])
+            return (half + half.mT) / 2
+        if self.gradient is None:
+            cross = sums[..., self._triangle + self.rows :].reshape(len(sums), *slopes.shape)
+            totals = 2 * np.einsum("fbrj,brj->fr", cross, slopes)
+        else:
+            along = np.einsum("brj,rj->br", slopes[..., 1:], self.gradient)
+            totals = 2 * np.einsum("fbr,br->fr", self.own(sums), along)
+        start, by_row = 0, np.ascontiguousarray(slopes.transpose(1, 2, 0))
+        for i in range(self.unknowns + 1):  # a row of Z's triangle at a time, as one large product
+            weights = by_row[:, i, None] * by_row[:, i:]
+            weights[:, 1:] *= 2
+            row = sums[..., start : (start := start + self.unknowns + 1 - i)]
+            totals -= np.tensordot(row, weights, ([2, 1], [1, 2]))
+        return totals
+
+    def matrices(self, fit: Fit, sums: np.ndarray) -> np.ndarray:
+        """The right side, for each bucket."""
+        half = fit.coefficients @ self._pull(fit, sums).mT
+        return (half + half.mT) / 2
 
     def _pull(self, fit: Fit, sums: np.ndarray) -> np.ndarray:
         second, cross = self._unpack(sums)

@@ -7,19 +7,20 @@ scatter among the folds.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from symcrb.moments.result import Estimate
-from symcrb.moments.sampling.simulator import Draws, Layout
+from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 from symcrb.moments.sampling.tails import Tails
 from symcrb.moments.sampling.tally import Tally
 
 FOLDS = 16
 SPREAD = 2  # standard errors that must fit within rtol
+_BATCH_NUMBERS, _LARGEST_BATCH = 1 << 21, 1 << 15
 Fields = dict[str, Estimate]
 
 
@@ -30,7 +31,6 @@ class Evidence(NamedTuple):
     draws: float  # how many unweighted draws they are worth
     tails: Tails | None
     score_scale: float
-    adaptive: bool  # whether their number was chosen by looking at them
 
     def means(self, name: str) -> np.ndarray:
         """Each fold's own average."""
@@ -45,11 +45,29 @@ class Answer:
     wary: bool = False  # something seen is too rare to judge, so more draws are worth a while
     plug_in: Fields = field(default_factory=dict)
     covered: float = 1.0
+    # The shortfall of each number that is judged: a bound's distance to `plug_in`, and the rest.
+    gaps: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    doubts: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def gap(self) -> float:
+        return float(self.gaps.max())
+
+    def widen(self, share: float) -> None:
+        """Add this share of the distance to `plug_in` to the errors, as independent noise."""
+        for name, upper in self.plug_in.items():
+            value, error = self.fields[name]
+            with np.errstate(invalid="ignore"):
+                gap = np.abs(upper.value - value)
+            self.fields[name] = Estimate(
+                value, np.hypot(error, share * np.where(gap < np.inf, gap, 0))
+            )
 
 
 @dataclass(frozen=True)
 class Question(ABC):
     layout: Layout
+    draws_each: ClassVar[int] = 1
 
     @property
     @abstractmethod
@@ -61,6 +79,19 @@ class Question(ABC):
 
     @abstractmethod
     def answer(self, evidence: Evidence) -> Answer: ...
+
+    def tallies(
+        self, simulator: Simulator, generator: np.random.Generator, count: int
+    ) -> Iterator[Tally]:
+        fits = min(_BATCH_NUMBERS // (simulator.width + self.width), _LARGEST_BATCH)
+        while count:
+            batch = 1 << (max(1, min(count, fits)).bit_length() - 1)
+            draws = simulator.draw(generator, batch)
+            tally = self.tally(draws)
+            tally.sums["mass"] = draws.weights.sum(axis=1)
+            tally.sums["mass_squares"] = np.einsum("pn,pn->p", draws.weights, draws.weights)
+            count -= batch
+            yield tally
 
     def taught(self, strangers: np.ndarray) -> Self:
         """The question for the next round, knowing of the cells that the last one met."""
@@ -85,8 +116,13 @@ def pseudo_folds(
     return found
 
 
-def relative(doubt: np.ndarray | float, size: np.ndarray | float) -> float:
-    """The worst ratio. No doubt is fine at any size, and NaN is as bad as can be."""
+def ratios(doubt: np.ndarray | float, size: np.ndarray | float) -> np.ndarray:
+    """No doubt is fine at any size, and NaN is as bad as can be."""
     with np.errstate(all="ignore"):
-        ratios = np.where(doubt == 0, 0.0, np.divide(doubt, np.abs(size)))
-    return float(np.where(np.isnan(ratios), np.inf, ratios).max(initial=0))
+        found = np.where(doubt == 0, 0.0, np.divide(doubt, np.abs(size)))
+    return np.where(np.isnan(found), np.inf, found)
+
+
+def relative(doubt: np.ndarray | float, size: np.ndarray | float) -> float:
+    """The worst ratio."""
+    return float(ratios(doubt, size).max(initial=0))

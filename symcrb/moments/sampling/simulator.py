@@ -1,6 +1,7 @@
 """What the engine asks of a model: batches of labelled draws."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,20 @@ class Draws(NamedTuple):
     errors: np.ndarray | None = None  # (n, coordinates): zero where not selected
     statistics: np.ndarray | None = None  # (n, any)
     labels: np.ndarray | None = None  # (n, bits) that tell apart the cells of one support
+
+
+class Chain(NamedTuple):
+    """A Markov chain that starts at a draw and stays in its cell, so it needs no burn-in."""
+
+    selected: np.ndarray  # (M,), Boolean
+    tries: int  # the draws that it took to find the start
+    # It takes so many sweeps, or raises StuckError. It returns the scores after each, and the
+    # errors of the selected coordinates if there is an estimator.
+    advance: Callable[[int], tuple[np.ndarray, np.ndarray | None]]
+
+
+class StuckError(Exception):
+    """Rounding has put a chain outside its own cell, or the cell has no fast test."""
 
 
 class RunsOffError(Exception):
@@ -89,10 +104,17 @@ class Simulator(ABC):
     layout: Layout
     width: int  # about how many numbers one draw holds in memory
     cost: int  # the work of one draw, in units of about one random number
+    sweep_cost: int | None = None  # the same for one sweep, if it has `chains`
 
     @abstractmethod
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         """`count` is a power of two. Several threads may call this at once."""
+
+    def chains(
+        self, generator: np.random.Generator, point: int, wanted: np.ndarray
+    ) -> Iterator[Chain]:
+        """Without end, from the draws that select any of the `wanted` parameters."""
+        raise NotImplementedError
 
     @property
     def normals(self) -> int:

@@ -3,41 +3,45 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from threading import Event
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cloudpickle
 import numpy as np
 
 from symcrb.errors import ModelError
-from symcrb.moments.sampling.question import Question
 from symcrb.moments.sampling.simulator import Simulator
 from symcrb.moments.sampling.tally import Tally
 
 _MOST_IN_FLIGHT = 64
-_BATCH_NUMBERS, _LARGEST_BATCH = 1 << 21, 1 << 15
+
+
+class Work(Protocol):
+    """What a task does with a simulator: a `Question`, or some chains."""
+
+    @property
+    def draws_each(self) -> int: ...
+
+    def tallies(
+        self, simulator: Simulator, generator: np.random.Generator, count: int
+    ) -> Iterator[Tally]: ...
 
 
 class Task(NamedTuple):
-    question: Question
+    work: Work
     seed: np.random.SeedSequence
     draws: int
 
 
 def run(simulator: Simulator, task: Task, abandoned: Event | None = None) -> Tally:
-    generator, total, left = np.random.default_rng(task.seed), Tally(), task.draws
-    fits = _BATCH_NUMBERS // (simulator.width + task.question.width)
-    while left and not (abandoned and abandoned.is_set()):
-        count = 1 << (max(1, min(left, fits, _LARGEST_BATCH)).bit_length() - 1)
-        draws = simulator.draw(generator, count)
-        tally = task.question.tally(draws)
-        tally.sums["mass"] = draws.weights.sum(axis=1)
-        tally.sums["mass_squares"] = np.einsum("pn,pn->p", draws.weights, draws.weights)
+    total = Tally()
+    for tally in task.work.tallies(simulator, np.random.default_rng(task.seed), task.draws):
         total.add(tally)
-        left -= count
+        if abandoned and abandoned.is_set():
+            break
     return total
 
 

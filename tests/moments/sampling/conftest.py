@@ -1,8 +1,8 @@
 import pytest
 
-from symcrb.moments.sampling import engine
+from symcrb.moments.sampling import run
 
 
 @pytest.fixture
 def small_cap(monkeypatch):
-    monkeypatch.setattr(engine, "MOST_WORK", 1 << 27)
+    monkeypatch.setattr(run, "MOST_WORK", 1 << 27)

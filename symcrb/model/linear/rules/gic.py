@@ -1,15 +1,19 @@
 """Information criteria over listed candidates."""
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.model.constants import read_constant
+from symcrb.model.constants import read_constant, value_of
 from symcrb.model.criterion import InformationCriterion
+from symcrb.model.linear.design import Design
 from symcrb.model.linear.rules.rule import (
     Criterion,
     Data,
@@ -21,6 +25,10 @@ from symcrb.model.linear.symbols import Numbered
 from symcrb.model.model import Model
 from symcrb.model.selection import Support, SupportLike, read_support
 
+if TYPE_CHECKING:
+    from symcrb.model.linear.rules.subset_tree import SubsetTree
+
+_MOST_EXPONENT = 200
 Penalty: TypeAlias = float | sp.Expr | Callable[[int, int], float | sp.Expr]
 
 
@@ -61,30 +69,26 @@ class GIC(Rule):
     def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
         self.supports = [params.support(s, "a candidate support") for s in self._declared]
         self._check(self.supports)
-        self.expressions = tuple(self._penalty(rows, len(s)) for s in self.supports)
+        self._by_size = {size: self._penalty(rows, size) for size in set(map(len, self.supports))}
+        self.expressions = tuple(self._by_size[len(s)] for s in self.supports)
         self.rows, self.uses_sigma, self.uses_residual = rows, sigma is not None, sigma is None
         self._criterion = Criterion(self.supports, self.expressions, self.uses_residual)
 
     def label(self, data: Data) -> np.ndarray:
-        design = data.design
-        self._criterion.require_residual(design)
-        coordinates = data.projections @ design.span(tuple(range(self.size))).pseudo_inverse.conj()
-        criteria = np.empty((len(self.supports), len(coordinates)))
-        masks = np.zeros((len(self.supports), self.size), bool)
-        alike: dict[bytes, np.ndarray] = {}
-        for k, support in enumerate(self.supports):
-            basis = design.span(support).basis
-            if design.rank < design.size:  # equal spans must tie, whatever the rounding
-                basis = alike.setdefault(((basis @ basis.conj().T).round(12) + 0).tobytes(), basis)
-            unexplained = coordinates - (coordinates @ basis.conj()) @ basis.T
-            criteria[k] = np.einsum("ij,ij->i", unexplained, unexplained.conj()).real
-            masks[k, list(support)] = True
+        from symcrb.model.linear.rules.subset_tree import winners
+
+        tree, masks = _prepared(self, data.design)
+        penalties = self._penalties(data.constants)
+        outside, factors = np.zeros(len(data.projections)), np.ones(len(masks))
         if self.uses_residual:
-            assert data.residual is not None
-            criteria = design.rows * np.log(criteria + data.residual)
-        else:
-            criteria /= np.square(data.sigma)
-        return masks[np.argmin(criteria.T + self._criterion.penalties(data.constants), axis=1)]
+            outside += data.residual
+            factors = np.exp(np.minimum((penalties - penalties.min()) / self.rows, _MOST_EXPONENT))
+        costs = penalties * (0.0 if self.uses_residual else data.sigma**2)
+        return masks[winners(tree, np.ascontiguousarray(data.coordinates), outside, factors, costs)]
+
+    def _penalties(self, constants: Mapping[str, float]) -> np.ndarray:
+        by_size = {size: float(value_of(cost, constants)) for size, cost in self._by_size.items()}
+        return np.array([by_size[len(support)] for support in self.supports])
 
     def by_definition(self, seen: Observed) -> np.ndarray:
         masks = np.array([np.isin(range(self.size), support) for support in self.supports])
@@ -94,6 +98,10 @@ class GIC(Rule):
             misfit = self.rows * np.log(rss) if seen.sigma is None else rss / seen.sigma**2
             criteria.append(misfit + (size and size * seen.number(self.tau(self.rows, size))))
         return masks[np.argmin(criteria, axis=0)]
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.supports)
 
     def criterion(self) -> Criterion:
         return self._criterion
@@ -142,6 +150,18 @@ class MDL(GIC):
     def __init__(self, supports: Iterable[SupportLike]) -> None:
         rows, size = sp.symbols("n k", cls=sp.Dummy)
         super().__init__(supports, sp.Lambda((rows, size), sp.log(rows)))
+
+
+@lru_cache(2)
+def _prepared(rule: GIC, design: Design) -> tuple[SubsetTree, np.ndarray]:
+    """With each candidate's mask."""
+    from symcrb.model.linear.rules.subset_tree import SubsetTree
+
+    rule.criterion().require_residual(design)
+    masks = np.zeros((len(rule.supports), rule.size), bool)
+    for mask, support in zip(masks, rule.supports, strict=True):
+        mask[list(support)] = True
+    return SubsetTree.of(design.reduced, rule.supports), masks
 
 
 def _tau(value: object) -> sp.Expr:

@@ -1,10 +1,13 @@
 """Keeping the largest projections."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Rss, squared
+from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Region, Rss, squared
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.selection import Support
 
@@ -30,6 +33,9 @@ class Largest(FixedSize):
         sizes = projections.real if self.signed else np.abs(projections)
         return np.argsort(np.argsort(-sizes, axis=1, kind="stable"), axis=1) < self.k
 
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        return lambda selected: Leaders(np.flatnonzero(selected), self.signed)
+
     def ranking(self) -> Ranking:
         return Ranking(self.k, self.signed)
 
@@ -40,6 +46,29 @@ class Largest(FixedSize):
 
     def __repr__(self) -> str:
         return f"Largest({self.k}{', signed=True' * self.signed})"
+
+
+class Leaders(NamedTuple):
+    support: np.ndarray
+    signed: bool
+
+    def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return projections
+
+    def passes(self, selected: float) -> float:
+        return 1
+
+    def contains(self, features: np.ndarray, residual: float) -> bool:
+        def size(p: complex) -> float:
+            return p.real if self.signed else p.real * p.real + p.imag * p.imag
+
+        least, last, ahead = np.inf, 0, 0
+        for m in self.support:
+            if size(features[m]) <= least:
+                least, last = size(features[m]), m
+        for m in range(len(features)):
+            ahead += (size(features[m]) > least) | ((size(features[m]) == least) & (m <= last))
+        return ahead == len(self.support)
 
 
 def _beats(size: sp.Expr, other: sp.Expr, wins_ties: bool) -> sp.Basic:

@@ -1,13 +1,19 @@
-"""The Lasso, on whole batches at once."""
+"""The Lasso."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.model.constants import read_constant, value_of
-from symcrb.model.linear.rules.rule import Data, Observed, Rule
+from symcrb.model.linear.rules.rule import Data, Observed, Region, Rule
 
-_MOST_ITERATIONS, _MOST_SWEEPS = 20_000, 2_000
+_MOST_SWEEPS, _SETTLED = 2_000, 1e-5
 
 
 class Lasso(Rule):
@@ -25,12 +31,26 @@ class Lasso(Rule):
             raise ModelError(f"the Lasso's penalty must be positive, but is {self.penalty}")
 
     def label(self, data: Data) -> np.ndarray:
+        penalty, design = self._penalty(data), data.design
+        if design.orthogonal:
+            return np.abs(data.projections) > penalty
+        from symcrb.model.linear.rules.lasso_solvers import descend, follow_paths
+
+        solve, masks = (
+            descend if design.parts == 2 else follow_paths,
+            np.zeros(data.projections.shape, bool),
+        )
+        if not solve(design.gram, np.ascontiguousarray(data.projections), penalty, masks):
+            raise _unsettled()
+        return masks
+
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        return partial(Optimality.of, data.design.gram, self._penalty(data))
+
+    def _penalty(self, data: Data) -> float:
         if not (penalty := float(value_of(self.penalty, data.constants))) > 0:
             raise ModelError(f"the Lasso's penalty must be positive, but is {penalty:g}")
-        if data.design.orthogonal:
-            return np.abs(data.projections) > penalty
-        solve = _follow_path if data.design.parts == 1 else _shrink_in_turn
-        return solve(data.design.gram, data.projections, penalty)
+        return penalty
 
     def by_definition(self, seen: Observed) -> np.ndarray:
         return _descend(seen.A.conj().T @ seen.A, seen.x @ seen.A.conj(), seen.number(self.penalty))
@@ -39,65 +59,72 @@ class Lasso(Rule):
         return f"Lasso({self.penalty})"
 
 
-def _follow_path(gram: np.ndarray, projections: np.ndarray, penalty: float) -> np.ndarray:
-    """Lower the penalty from where nothing is selected. The solution is piecewise linear in it."""
-    supports, level = np.zeros(projections.shape, bool), np.abs(projections).max(axis=1)
-    rows = np.flatnonzero(level > penalty)
-    left, level = projections[rows], level[rows, None]  # the projections of the residual
-    theta, active = np.zeros(left.shape), np.abs(left).argmax(axis=1)[:, None] == range(len(gram))
-    for _ in range(_MOST_ITERATIONS):
-        if not rows.size:
-            return supports
-        direction = _solve_on(active, gram, np.sign(left))
-        fall = direction @ gram
-        with np.errstate(divide="ignore", invalid="ignore"):
-            # A column that moves in step with the level depends on the active ones: it stays out.
-            joins = np.minimum(
-                np.where(fall < 1 - 1e-9, (level - left) / (1 - fall), np.inf),
-                np.where(fall > 1e-9 - 1, (level + left) / (1 + fall), np.inf),
-            )
-            leaves = np.where(theta * direction < 0, -theta / direction, np.inf)
-        events = np.where(active, leaves, np.maximum(joins, 0))
-        step, column = events.min(axis=1, keepdims=True), events.argmin(axis=1)
-        going = (step < level - penalty)[:, 0]
-        supports[rows[~going]] = active[~going]
-        rows, step, active = rows[going], step[going], active[going]
-        active[np.arange(len(rows)), column[going]] ^= True
-        theta = (theta[going] + step * direction[going]) * active
-        left, level = left[going] - step * fall[going], level[going] - step
-    raise _unsettled()
+class Optimality(NamedTuple):
+    """The conditions under which the solution has this support, whatever its signs.
 
+    The features are the least-squares coefficients of the support, and the other columns'
+    projections of that residual. The Lasso's own differ from them by `signs @ shifts`.
+    """
 
-def _solve_on(active: np.ndarray, gram: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """For each row, the system in its active columns."""
-    solutions, sizes = np.zeros(targets.shape), active.sum(axis=1)
-    for size in np.unique(sizes):
-        rows = np.flatnonzero(sizes == size)[:, None]
-        columns = np.nonzero(active[rows[:, 0]])[1].reshape(len(rows), size)
-        blocks = gram[columns[:, :, None], columns[:, None, :]]
-        solutions[rows, columns] = np.linalg.solve(blocks, targets[rows, columns, None])[..., 0]
-    return solutions
+    support: np.ndarray
+    limits: np.ndarray  # of each squared projection: the penalty's square, or infinite if selected
+    penalty: float
+    shifts: np.ndarray
+    # Kept from the last point, since the next one usually shares them: the signs, and their shift.
+    signs: np.ndarray
+    shift: np.ndarray
+    trial: np.ndarray  # room for the work
 
+    @classmethod
+    def of(cls, gram: np.ndarray, penalty: float, selected: np.ndarray) -> Optimality:
+        support = np.flatnonzero(selected)
+        rows = gram[support].conj()
+        inverse = np.linalg.inv(rows[:, support])
+        shifts = penalty * inverse @ rows
+        shifts[:, support] = -penalty * inverse
+        room = (
+            np.zeros(shape, gram.dtype) for shape in (len(support), len(gram), (2, len(support)))
+        )
+        return cls(support, np.where(selected, np.inf, penalty**2), penalty, shifts, *room)
 
-def _shrink_in_turn(gram: np.ndarray, projections: np.ndarray, penalty: float) -> np.ndarray:
-    """Accelerated proximal gradient with restarts, since a complex path is not piecewise linear."""
-    norms = np.sqrt(np.maximum(np.diag(gram).real, 1e-300))
-    rates = 1 / (np.linalg.norm(gram / np.outer(norms, norms), 2) * norms**2)
-    supports, rows = np.zeros(projections.shape, bool), np.arange(len(projections))
-    theta, ahead = np.zeros((2, *projections.shape), complex)
-    age = np.zeros((len(rows), 1))
-    for _ in range(_MOST_ITERATIONS):
-        free = ahead + rates * (projections[rows] - ahead @ gram.T)
-        new = free * (1 - rates * penalty / np.maximum(np.abs(free), rates * penalty))
-        going = (np.abs(new - ahead) > 1e-9 * rates * penalty).any(axis=1)
-        supports[rows[~going]] = new[~going] != 0
-        overshot = ((ahead - new).conj() * (new - theta) / rates).real.sum(1, keepdims=True) > 0
-        age = np.where(overshot, 0, age + 1)
-        ahead = new + age / (age + 3) * (new - theta)
-        rows, theta, ahead, age = rows[going], new[going], ahead[going], age[going]
-        if not rows.size:
-            return supports
-    raise _unsettled()
+    def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:
+        features = projections[:, self.support] @ (self.shifts / -self.penalty)
+        return np.add(features, projections, out=features, where=np.isfinite(self.limits))
+
+    def passes(self, selected: float) -> float:
+        return 1 + selected * (self.shifts.dtype == complex)
+
+    def contains(self, features: np.ndarray, residual: float) -> bool:
+        """The signs solve the dual problem, by coordinate ascent. None may end inside its disc."""
+        support, shifts, signs, theta = self.support, self.shifts, self.trial[0], self.trial[1]
+        for i in range(len(support)):
+            signs[i], theta[i] = self.signs[i], features[support[i]] + self.shift[support[i]]
+        for _ in range(_MOST_SWEEPS):
+            moved, dropped = 0.0, False
+            for i in range(len(support)):
+                if (theta[i] * signs[i].conjugate()).real >= abs(theta[i]) > 0:
+                    continue
+                free = signs[i] + theta[i] * (-1 / shifts[i, support[i]].real)
+                length = np.sqrt(free.real**2 + free.imag**2)
+                new = free / length if length > 1 else free
+                change, signs[i], dropped = new - signs[i], new, dropped or length <= 1
+                moved = max(moved, change.real**2 + change.imag**2)
+                for j in range(len(support)):
+                    theta[j] += change * shifts[i, support[j]]
+            if moved < _SETTLED**2:
+                break
+        if dropped:
+            return False
+        shift, wrong = self.shift, 0
+        for i in range(len(support)):
+            change, self.signs[i], row = signs[i] - self.signs[i], signs[i], shifts[i]
+            if change != 0:
+                for m in range(len(shift)):
+                    shift[m] += change * row[m]
+        for m in range(len(shift)):
+            p = features[m] + shift[m]
+            wrong += p.real * p.real + p.imag * p.imag > self.limits[m]
+        return wrong == 0
 
 
 def _unsettled() -> AccuracyError:

@@ -1,11 +1,19 @@
-"""Orthogonal matching pursuit, on whole batches at once."""
+"""Orthogonal matching pursuit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking
+from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Region
 from symcrb.model.linear.symbols import Numbered
+
+if TYPE_CHECKING:
+    from symcrb.model.linear.rules.pursuit import Pursuit
 
 
 class OMP(FixedSize):
@@ -26,19 +34,17 @@ class OMP(FixedSize):
             return Ranking(self.k, False).label(data.projections)
         if self.k > data.design.rank:
             raise ModelError(f"{self!r} needs {self.k} independent columns, which A does not have")
-        left, rows = data.projections.copy(), np.arange(len(data.projections))
-        mask, earlier = np.zeros(left.shape, bool), list[np.ndarray]()
-        for _ in range(self.k):
-            column = np.where(mask, -1.0, np.abs(left)).argmax(axis=1)
-            mask[rows, column] = True
-            # The projections of the new column, once it is made orthonormal to the earlier ones.
-            unit = data.design.gram.T[column]
-            for other in earlier:
-                unit -= other * other[rows, column, None].conj()
-            length = np.sqrt(np.maximum(unit[rows, column, None].real, 1e-300))
-            earlier.append(unit := unit / length)
-            left -= unit * (left[rows, column, None] / length)
-        return mask
+        return self._pursuit(data.design.reduced, data).label(
+            data.projections, data.coordinates, np.zeros(len(data.projections))
+        )
+
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        return self._pursuit(data.design.columns(range(self.size)), data).within
+
+    def _pursuit(self, matrix: np.ndarray, data: Data) -> Pursuit:
+        from symcrb.model.linear.rules.pursuit import Pursuit
+
+        return Pursuit.of(data.design.gram, matrix, False, self.k)
 
     def by_definition(self, seen: Observed) -> np.ndarray:
         mask = np.zeros((len(seen.x), self.size), bool)

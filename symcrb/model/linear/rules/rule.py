@@ -5,7 +5,7 @@ from copy import copy
 from itertools import chain, combinations
 from math import comb
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import sympy as sp
@@ -27,9 +27,15 @@ class Data(NamedTuple):
     design: Design  # `design.rows` is N
     projections: np.ndarray  # (n, M): a_m^H x, complex if the design is
     residual: np.ndarray | None  # (n,): the squared distance from x to the span of all columns
-    sigma: float | np.ndarray  # one number, or (n,)
+    sigma: float
     constants: Mapping[str, float]  # by name
     x: np.ndarray = np.zeros((0, 0))  # (n, N), for those that read the observations
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """(n, rank): of x, in the basis of `design.reduced`."""
+        whole = self.design.span(tuple(range(self.design.size)))
+        return self.projections @ whole.pseudo_inverse.conj()
 
 
 class Cutoff(NamedTuple):
@@ -79,6 +85,22 @@ class Criterion(NamedTuple):
                 )
 
 
+class Region(Protocol):
+    """One cell of a rule, for a walk that tests millions of points.
+
+    It is a named tuple of arrays and numbers, and Numba compiles its `contains`.
+    """
+
+    def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """What `contains` reads of each row. It is linear, so a step adds to it."""
+
+    def passes(self, selected: float) -> float:
+        """About how often a test goes over the features, if so many columns are selected."""
+
+    def contains(self, features: np.ndarray, residual: float) -> bool:
+        """`residual` is the squared length of the noise that x leaves out."""
+
+
 class Rule:
     """Picks a support from `Data`. With `label` alone it can be sampled.
 
@@ -115,6 +137,11 @@ class Rule:
     def symbols(self) -> set[sp.Symbol]:
         return set().union(*(expression.free_symbols for expression in self.expressions))
 
+    @property
+    def comparisons(self) -> int:
+        """How many candidates `label` fits one by one, which costs work."""
+        return 0
+
     def label(self, data: Data) -> np.ndarray:
         """The Boolean mask (n, M) of what each observation selects. Ties go to the first."""
         raise NotImplementedError
@@ -143,6 +170,10 @@ class Rule:
         """The region, from each `a_m^H x` and from the residual sums of squares."""
         raise NoFormulaError(f"the regions of {self!r} have no formula")
 
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        """From a mask to its cell, at the constants of `data`. Its batch is not read."""
+        raise NoFormulaError(f"{self!r} has no fast test of a cell")
+
     def threshold(self, orthogonal: bool) -> Cutoff:
         """Some rules are thresholds only if the columns are `orthogonal`."""
         raise NoFormulaError(f"{self!r} is not a threshold on each column")
@@ -159,7 +190,7 @@ class Rule:
 
 _ABOUT_LABEL = (
     *("by_definition", "allows", "count", "candidates", "always_selected"),
-    *("condition", "threshold", "ranking", "criterion"),
+    *("condition", "regions", "threshold", "ranking", "criterion"),
 )
 
 

@@ -1,6 +1,10 @@
-"""Forward stepwise selection, on whole batches at once."""
+"""Forward stepwise selection."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from itertools import permutations
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -8,14 +12,14 @@ import sympy as sp
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.constants import read_constant, value_of
 from symcrb.model.linear.observed import Observed
-from symcrb.model.linear.rules.rule import Cutoff, Data, Rss, Rule
+from symcrb.model.linear.rules.rule import Cutoff, Data, Region, Rss, Rule
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.selection import Support
 
-_FEW_DIGITS, _DEPENDENT = 1e-4, 1e-24  # squared distances of a unit column from a span
-_TIE = 1e-9
+if TYPE_CHECKING:
+    from symcrb.model.linear.rules.pursuit import Pursuit
+
 _MOST_WRITTEN = 4  # selected columns in a region's formula, which has a part for each order
-_NUMBERS_AT_ONCE = 1 << 22
 
 
 class Stepwise(Rule):
@@ -39,55 +43,38 @@ class Stepwise(Rule):
         self.most = min(self.size, rows - self.uses_residual)
 
     def label(self, data: Data) -> np.ndarray:
+        design, tau = data.design, self._tau(data)
+        if design.orthogonal and not self.uses_residual:
+            return np.abs(data.projections) / design.norms > data.sigma * np.sqrt(tau)
+        residuals = np.zeros(len(data.projections))
+        if self.uses_residual:
+            residuals += data.residual
+        pursuit = self._pursuit(design.reduced, data)
+        return pursuit.label(data.projections, data.coordinates, residuals)
+
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        return self._pursuit(data.design.columns(range(self.size)), data).within
+
+    def _tau(self, data: Data) -> float:
         if (tau := float(value_of(self.tau, data.constants))) < 0:
             raise ModelError(f"the penalty tau must not be negative, but is {tau:g}")
-        design, count = data.design, len(data.projections)
-        norms = np.where(design.norms > 0, design.norms, 1.0)
-        if design.orthogonal and not self.uses_residual:
-            return np.abs(data.projections) / norms > np.reshape(data.sigma, (-1, 1)) * np.sqrt(tau)
-        # In the coordinates of the span of all the columns, where residuals keep their digits.
-        left = data.projections @ design.span(tuple(range(self.size))).pseudo_inverse.conj()
-        noise = data.residual if self.uses_residual else np.square(data.sigma)
-        noise = np.broadcast_to(np.asarray(noise), count)
-        parts = 1 + count * design.rank * max(self.size, self.most) // _NUMBERS_AT_ONCE
-        batches = np.array_split(np.arange(count), min(parts, max(count, 1)))
-        units = design.reduced.T / norms[:, None]
-        return np.concatenate([self._add(units, left[b], noise[b], tau) for b in batches])
+        return tau
 
-    def _add(
-        self, units: np.ndarray, left: np.ndarray, noise: np.ndarray, tau: float
-    ) -> np.ndarray:
-        """Gram-Schmidt. `noise` is sigma^2, or else the RSS that all the columns leave."""
-        mask, rows = np.zeros((len(left), self.size), bool), np.arange(len(left))
-        basis = np.zeros((len(left), 0, left.shape[1]), units.dtype)  # of each one's span so far
-        outside = np.tile(_squared(units), (len(left), 1))  # of each column, from that span
-        for _ in range(min(self.most, left.shape[1])):
-            # Where subtraction has left few digits, a column's remainder is found afresh.
-            at = np.nonzero((outside < _FEW_DIGITS) & ~mask[rows])
-            gains, near = left @ units.conj().T, _remainder(units[at[1]], basis[at[0]])
-            gains[at], outside[at] = (left[at[0]] * near.conj()).sum(axis=1), _squared(near)
-            drops = np.square(np.abs(gains))
-            drops /= np.where((outside > _DEPENDENT) & ~mask[rows], outside, np.inf)
-            drop = drops.max(axis=1)
-            least = (
-                -np.expm1(-tau / self.rows) * (noise + _squared(left))
-                if self.uses_residual
-                else tau * noise
+    def _pursuit(self, matrix: np.ndarray, data: Data) -> Pursuit:
+        from symcrb.model.linear.rules.pursuit import Pursuit
+
+        if self.uses_residual:
+            return Pursuit.of(
+                data.design.gram,
+                matrix,
+                True,
+                self.most,
+                0.0,
+                -np.expm1(-self._tau(data) / self.rows),
             )
-            if not (going := drop > least).any():
-                break
-            # Columns that would give one span must tie, whatever the rounding.
-            column = (drops >= drop[:, None] * (1 - _TIE)).argmax(axis=1)[going]
-            rows, left, noise, basis = rows[going], left[going], noise[going], basis[going]
-            mask[rows, column] = True
-            new = _remainder(units[column], basis)
-            new /= np.sqrt(_squared(new))[:, None]
-            basis, left = (
-                np.concatenate([basis, new[:, None]], axis=1),
-                _remainder(left, new[:, None]),
-            )
-            outside = outside[going] - np.square(np.abs(new @ units.conj().T))
-        return mask
+        return Pursuit.of(
+            data.design.gram, matrix, True, self.most, self._tau(data) * float(data.sigma) ** 2
+        )
 
     def by_definition(self, seen: Observed) -> np.ndarray:
         mask, tau = np.zeros((len(seen.x), self.size), bool), seen.number(self.tau)
@@ -139,16 +126,3 @@ class Stepwise(Rule):
 
     def __repr__(self) -> str:
         return f"Stepwise({self.tau})"
-
-
-def _squared(vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", vectors, vectors.conj()).real
-
-
-def _remainder(vectors: np.ndarray, bases: np.ndarray) -> np.ndarray:
-    """Each vector, less its projection on its own orthonormal rows. Twice is enough."""
-    for _ in range(2):
-        vectors = vectors - np.einsum(
-            "nk,nkr->nr", np.einsum("nkr,nr->nk", bases.conj(), vectors), bases
-        )
-    return vectors

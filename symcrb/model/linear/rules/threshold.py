@@ -1,11 +1,15 @@
 """Thresholding of each column's projection."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.model.constants import read_constant
-from symcrb.model.linear.rules.rule import Cutoff, Data, Observed, Rss, Rule, squared
+from symcrb.model.linear.rules.rule import Cutoff, Data, Observed, Region, Rss, Rule, squared
 from symcrb.model.selection import Support
 
 
@@ -24,6 +28,9 @@ class Threshold(Rule):
     def by_definition(self, seen: Observed) -> np.ndarray:
         return np.abs(seen.x @ seen.A.conj()) > seen.number(self.c)
 
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        return partial(Exceedances, float(Cutoff(self.c).at(data.constants)))
+
     def threshold(self, orthogonal: bool) -> Cutoff:
         return Cutoff(self.c)
 
@@ -33,3 +40,21 @@ class Threshold(Rule):
 
     def __repr__(self) -> str:
         return f"Threshold({self.c})"
+
+
+class Exceedances(NamedTuple):
+    level: float
+    selected: np.ndarray
+
+    def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return projections
+
+    def passes(self, selected: float) -> float:
+        return 1
+
+    def contains(self, features: np.ndarray, residual: float) -> bool:
+        wrong, limit = 0, self.level**2
+        for m in range(len(features)):  # counting vectorises, and an early exit would not
+            p = features[m]
+            wrong += (p.real * p.real + p.imag * p.imag > limit) != self.selected[m]
+        return wrong == 0

@@ -1,0 +1,84 @@
+"""The best of many subsets of columns. Those that start alike share their least squares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from symcrb.model.linear.column_space import DEPENDENT, lengths
+from symcrb.model.selection import Support
+
+_LANES = 64  # observations that go through the tree together
+_TIE = 1e-12
+
+
+class SubsetTree(NamedTuple):
+    """A node adds a column to its parent, which is the last node before it of less depth."""
+
+    depths: np.ndarray
+    units: np.ndarray  # the new column made orthonormal to the others, or 0 if it depends on them
+    candidates: np.ndarray  # the position in the list of subsets, or -1
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, supports: Sequence[Support]) -> SubsetTree:
+        places, columns = (
+            {support: k for k, support in enumerate(supports)},
+            matrix / lengths(matrix),
+        )
+        nodes = sorted({support[:size] for support in supports for size in range(len(support) + 1)})
+        units = np.zeros((len(nodes), len(matrix)), matrix.dtype)
+        path = np.zeros((max(map(len, nodes)), len(matrix)), matrix.dtype)
+        for k, node in enumerate(nodes[1:], 1):
+            new, basis = columns[:, node[-1]], path[: len(node) - 1]
+            for _ in range(2):  # twice is enough
+                new = new - (basis.conj() @ new) @ basis
+            length = np.linalg.norm(new)
+            units[k] = path[len(node) - 1] = new / length if length > 50 * DEPENDENT else 0
+        candidates = np.array([places.get(node, -1) for node in nodes])
+        return cls(np.array(list(map(len, nodes))), units, candidates)
+
+
+@njit(cache=True, nogil=True)
+def winners(
+    tree: SubsetTree,
+    points: np.ndarray,
+    outside: np.ndarray,
+    factors: np.ndarray,
+    costs: np.ndarray,
+) -> np.ndarray:
+    """For each point, the first candidate with the least `factor * (RSS + outside) + cost`."""
+    size, found = points.shape[1], np.zeros(len(points), np.int64)
+    left = np.zeros((tree.depths.max() + 1, size, _LANES), points.dtype)  # residuals, by depth
+    along, rss = np.zeros(_LANES, points.dtype), np.zeros(_LANES)
+    for start in range(0, len(points), _LANES):
+        count = min(_LANES, len(points) - start)
+        left[0, :, :count] = points[start : start + count].T
+        whole = np.sqrt((np.abs(left[0]) ** 2).sum(axis=0))
+        best, chosen, extra = np.full(_LANES, np.inf), found[start:], outside[start:]
+        for node in range(len(tree.depths)):
+            depth, unit, k = tree.depths[node], tree.units[node], tree.candidates[node]
+            before, after = left[max(depth - 1, 0)], left[depth]
+            for lane in range(count):
+                along[lane], rss[lane] = 0, 0
+            for i in range(size):
+                entry = unit[i].conjugate()
+                for lane in range(count):
+                    along[lane] += entry * before[i, lane]
+            for i in range(size):
+                entry = unit[i]
+                for lane in range(count):
+                    after[i, lane] = part = before[i, lane] - entry * along[lane]
+                    rss[lane] += part.real * part.real + part.imag * part.imag
+            if k < 0:
+                continue
+            factor, cost = factors[k], costs[k]
+            for lane in range(count):
+                value = factor * (rss[lane] + extra[lane]) + cost
+                # Equal spans must tie, whatever the rounding.
+                slack = _TIE * factor * whole[lane] * (np.sqrt(rss[lane]) + _TIE * whole[lane])
+                wins = value < best[lane] + (slack if k < chosen[lane] else -slack)
+                best[lane], chosen[lane] = (value, k) if wins else (best[lane], chosen[lane])
+    return found

@@ -1,0 +1,127 @@
+"""A Markov chain that stays in one cell of a linear problem, with the noise's law given that cell.
+
+Every move is along a line or round a circle on which the law is a known normal one, and is kept
+only if the point is still in the cell.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+
+from symcrb.model.linear.rules.pursuit import dot
+from symcrb.model.linear.rules.rule import Region
+
+_MOST_TRIES = 60
+
+
+class Moves(NamedTuple):
+    """The last two lines run from the noise and from x to 0. The walk fills them in."""
+
+    lines: np.ndarray  # unit vectors in the space of the standard noise, one a row
+    images: np.ndarray  # what a unit step along each adds to the region's features
+    mean: np.ndarray  # of x, in units of the noise
+    centre: np.ndarray  # the features of that mean
+    phases: np.ndarray  # 1 and -1, or points spread evenly round the unit circle; 1 is first
+    hidden: int  # the dimensions of the noise that x leaves out
+    variance: float  # of each real coordinate of the noise
+    plan: np.ndarray  # (sweeps, moves): the line of each move, or ~line for a turn. It repeats
+
+
+@cache
+def walker(kind: type[Region]) -> Callable[..., bool]:
+    """The walk, compiled for one kind of region."""
+    contains: Any = register_jitable(error_model="numpy", _nrt=False)(kind.contains)
+    # Numba keys its cache by what a closure holds, and does not watch other files.
+    source = crc32(inspect.getsource(sys.modules[kind.__module__]).encode())
+
+    @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+    def walk(
+        region: Region,
+        moves: Moves,
+        noise: np.ndarray,
+        points: np.ndarray,
+        generator: np.random.Generator,
+        noises: np.ndarray,
+        residuals: np.ndarray,
+    ) -> bool:
+        """From `noise` and `residuals[0]`, with a record each sweep. False if it is outside."""
+        _, residual, trial, phases = source, residuals[0], points[1], moves.phases
+        features = points[0]
+        radial, whole = len(moves.lines) - 2, len(moves.lines) - 1
+        parts = 1 if len(phases) == 2 else 2
+        if not contains(region, features, moves.variance * residual):
+            return False
+        for sweep in range(len(noises)):
+            for move in moves.plan[sweep % len(moves.plan)]:
+                line = move if move >= 0 else ~move
+                direction, image = moves.lines[line], moves.images[line]
+                if line >= radial:
+                    _aim(moves, noise, features, line == whole, direction, image)
+                along, heading = dot(direction, noise), phases[0]
+                size, tries, here, low, high = 1.0, 1, 0.0, 0.0, 0.0
+                if move < 0:  # a turn about 0 of one component of x, or of the noise: a new sign
+                    phase = phases[1 + int(generator.random() * (len(phases) - 1))]
+                    arm = along if line == radial else along + dot(direction, moves.mean)
+                    heading = (phase - 1) * arm
+                    rise = abs(along + heading) ** 2 - abs(along) ** 2
+                    if rise > 2 * generator.standard_exponential():
+                        continue
+                elif line == radial:  # a new length, from its own law
+                    length = np.sqrt(2 * generator.standard_gamma(parts * len(noise) / 2))
+                    size = length - along.real
+                else:
+                    if parts == 2:
+                        heading = phases[int(generator.random() * len(phases))]
+                    here, tries = (along * heading.conjugate()).real, _MOST_TRIES
+                    size = generator.standard_normal() - here
+                for attempt in range(tries):
+                    step = size * heading
+                    for i in range(len(trial)):
+                        trial[i] = features[i] + step * image[i]
+                    if contains(region, trial, moves.variance * residual):
+                        features, trial = trial, features
+                        for i in range(len(noise)):
+                            noise[i] += step * direction[i]
+                        break
+                    # After a fresh normal value has failed, Neal's slice sampler shrinks to fit.
+                    if attempt == 0:
+                        reach = np.sqrt(here * here + 2 * generator.standard_exponential())
+                        low, high = -reach - here, reach - here
+                    low, high = (max(low, size), high) if size < 0 else (low, min(high, size))
+                    size = low + (high - low) * generator.random()
+            if moves.hidden:
+                fresh = 2 * generator.standard_gamma(moves.hidden / 2)
+                if contains(region, features, moves.variance * fresh):
+                    residual = fresh
+            residuals[sweep] = residual
+            for i in range(len(noise)):
+                noises[sweep, i] = noise[i]
+        return True
+
+    return walk
+
+
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+def _aim(
+    moves: Moves,
+    noise: np.ndarray,
+    features: np.ndarray,
+    whole: bool,
+    line: np.ndarray,
+    image: np.ndarray,
+) -> None:
+    """Along the noise, or along the `whole` of x."""
+    for i in range(len(line)):
+        line[i] = noise[i] + whole * moves.mean[i]
+    scale = dot(line, line).real ** -0.5
+    for i in range(len(line)):
+        line[i] *= scale
+    for i in range(len(image)):
+        image[i] = scale * (features[i] - (not whole) * moves.centre[i])

@@ -79,9 +79,8 @@ class GIC(Rule):
 
         tree, masks = _prepared(self, data.design)
         penalties = self._penalties(data.constants)
-        outside, factors = np.zeros(len(data.projections)), np.ones(len(masks))
+        outside, factors = data.residual_if(self.uses_residual), np.ones(len(masks))
         if self.uses_residual:
-            outside += data.residual
             factors = np.exp(np.minimum((penalties - penalties.min()) / self.rows, _MOST_EXPONENT))
         costs = penalties * (0.0 if self.uses_residual else data.sigma**2)
         return masks[winners(tree, np.ascontiguousarray(data.coordinates), outside, factors, costs)]

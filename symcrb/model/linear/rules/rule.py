@@ -31,6 +31,12 @@ class Data(NamedTuple):
     constants: Mapping[str, float]  # by name
     x: np.ndarray = np.zeros((0, 0))  # (n, N), for those that read the observations
 
+    def residual_if(self, counts: bool) -> np.ndarray:
+        """Or else zeros."""
+        residual = self.residual if counts else 0.0
+        assert residual is not None
+        return np.full(len(self.projections), residual)
+
     @property
     def coordinates(self) -> np.ndarray:
         """(n, rank): of x, in the basis of `design.reduced`."""

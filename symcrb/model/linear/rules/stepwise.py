@@ -46,9 +46,7 @@ class Stepwise(Rule):
         design, tau = data.design, self._tau(data)
         if design.orthogonal and not self.uses_residual:
             return np.abs(data.projections) / design.norms > data.sigma * np.sqrt(tau)
-        residuals = np.zeros(len(data.projections))
-        if self.uses_residual:
-            residuals += data.residual
+        residuals = data.residual_if(self.uses_residual)
         pursuit = self._pursuit(design.reduced, data)
         return pursuit.label(data.projections, data.coordinates, residuals)
 

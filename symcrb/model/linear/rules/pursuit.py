@@ -67,7 +67,7 @@ class Pursuit(NamedTuple):
         return 1 + selected * (1 + selected / 4)
 
     def contains(self, features: np.ndarray, residual: float) -> bool:
-        return pursue(self, features, residual) == np.count_nonzero(self.allowed)
+        return pursue(self, features, residual) == self.allowed.sum()
 
     def label(self, projections: np.ndarray, x: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return _label(self, np.ascontiguousarray(self.features(projections, x)), residuals)

@@ -43,7 +43,7 @@ def independent_largest(model: LinearModel, design: Design) -> CellEngine:
             edge = _point(bars - means, spread)
         else:
             below, above = (ball(design.parts, means, bars, out, spread) for out in (False, True))
-            edge = shell(design.parts, means, bars, spread)
+            edge = shell(design.parts, means, bars).moments(means, spread)
         edge.log_probability[...] += np.log(weights[:, None] / norms)
         for support in supports:
             side = _cell(np.isin(np.arange(design.size), support), below, above, edge)

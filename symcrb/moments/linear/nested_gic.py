@@ -11,12 +11,12 @@ has a fixed bar to clear, so the same walks serve, inside one more integral over
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from symcrb.errors import AccuracyError, NoFormulaError
+from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import DEPENDENT, EPS
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.model import LinearModel
@@ -39,10 +39,9 @@ from symcrb.moments.linear.truncated_normal_blocks import (
     side_by_side,
     stacked,
 )
+from symcrb.moments.linear.winning_bar import BarRule
 
 MOST_CANDIDATES = 41
-_MOST_OUTER_NODES = 600
-_NEGLIGIBLE = np.log(1e-14)
 
 
 class NestedModels(NamedTuple):
@@ -104,11 +103,14 @@ def nested_chain(model: LinearModel, design: Design) -> CellEngine:
             sides = _profiled(dimensions, lengths, penalties[alive] / design.rows, asked, level)
         else:
             walks = Walks(design.parts * np.diff(penalties[alive]), level)
-            sides = _winners(walks, dimensions, lengths, 1.0, asked)
+            table = _winners(walks, dimensions, lengths, np.ones(1), asked)
+            sides = [table.take((i, 0)) for i in range(len(asked))]
         found = dict(zip(asked, sides, strict=True))
         for support in supports:
             side = found[place[support]] if support in place else nothing(len(blocks) + unknown)
-            yield frame.moments(side, error)
+            # A rare cell's moments are far from zero, and its weights have long logarithms.
+            rarity = np.nan_to_num(-side.log_probability, posinf=0)
+            yield frame.moments(side, error + 300 * EPS * rarity)
 
     return CellEngine(cells)
 
@@ -130,39 +132,28 @@ def _merged(blocks: Sequence[Block]) -> Block:
 
 
 def _winners(
-    walks: Walks, dimensions: list[int], lengths: np.ndarray, scale: float, asked: list[int]
-) -> list[BlockMoments]:
-    """Each asked order's event, with the statistics in the order of the blocks."""
-    below = walks.down(dimensions, lengths, scale, asked[-1])
-    above = walks.up(dimensions, lengths, scale, asked[0])
-    return [side_by_side([below[k], above[k]], walks.spread) for k in asked]
+    walks: Walks, dimensions: list[int], lengths: np.ndarray, scales: np.ndarray, asked: list[int]
+) -> BlockMoments:
+    """By asked order and scale, its event, with the statistics in the order of the blocks."""
+    below = walks.down(dimensions, lengths, scales, asked[-1])
+    above = walks.up(dimensions, lengths, scales, asked[0])
+    return stacked([side_by_side([below[k], above[k]], walks.spread) for k in asked])
 
 
 def _profiled(
     dimensions: list[int], lengths: np.ndarray, costs: np.ndarray, asked: list[int], level: int
 ) -> list[BlockMoments]:
-    """The trapezoid rule in the log of the first candidate's bar, outward from its usual size."""
+    """The trapezoid rule in the root of the first candidate's bar, where the cells are likely."""
     bars = np.exp(costs[0] - costs)
-    signal = np.cumsum(lengths[::-1] ** 2)[::-1]
-    usual = np.min((np.cumsum(dimensions[::-1])[::-1] + signal) / bars)
-    walks = Walks(usual * bars[:-1] * -np.expm1(-np.diff(costs)), level, usual * bars[-1])
-    # The bar's logarithm has about this curvature at its peak, and the step follows it.
-    curvature = sum(dimensions) + 4 + max(signal[asked[-1]], min(signal[0], usual))
-    step = 1.1 * 0.8**level / np.sqrt(curvature)
-    nodes: list[BlockMoments] = []
-    totals = np.full(len(asked), -np.inf)
-    for indices in (count(), count(-1, -1)):
-        for index in indices:
-            stretch = 0.1 * np.exp(-index * step / 2)  # to end a slow left tail early
-            scale = np.exp(index * step - 2 * (stretch - 0.1))
-            node = stacked(_winners(walks, dimensions, lengths, scale, asked))
-            logs = node.log_probability + np.log(step * (1 + stretch) * scale * usual * bars[asked])
-            nodes.append(node._replace(log_probability=logs))
-            totals = np.logaddexp(totals, logs)
-            # A smaller model's parameters are in the larger ones too, which may dwarf its share.
-            if (logs < _NEGLIGIBLE + np.maximum.accumulate(totals[::-1])[::-1]).all():
-                break
-            if len(nodes) > _MOST_OUTER_NODES or np.isnan(logs).any():
-                raise AccuracyError("this cell is too rare, or its penalty too large, to integrate")
-    table = stacked(nodes)
-    return [mixture(table.take((slice(None), i))) for i in range(len(asked))]
+    rises = np.r_[bars[:-1] * -np.expm1(-np.diff(costs)), bars[-1]]
+    rule = BarRule(dimensions, lengths, rises, asked, level)
+    walks = Walks(rule.usual * rises[:-1], level, rule.usual * bars[-1])
+
+    def at(indices: np.ndarray) -> BlockMoments:
+        values, weights = rule.nodes(indices)
+        found = _winners(walks, dimensions, lengths, values / rule.usual, asked)
+        logs = found.log_probability + np.log(weights * bars[asked, None])
+        return found._replace(log_probability=logs)
+
+    table = rule.covering(at)
+    return [mixture(table.take(i)) for i in range(len(asked))]

@@ -54,31 +54,45 @@ def ball(
     return _side(*(np.where(cut, part, uncut) for part, uncut in pairs))
 
 
-def shell(dimensions: int, length: Any, radius: Any, spread: bool) -> BlockMoments:
-    """Given `|z| = radius`, with the density of |z| in place of a probability."""
-    log_mean, bend, bend_variance, sine_squared = _direction(dimensions, length * radius)
-    gap, half = radius - length, dimensions / 2
+class Shell(NamedTuple):
+    """A block given |z|, of which this is the density. There q is a line in the first statistic."""
+
+    log_density: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    q: np.ndarray
+    across: np.ndarray
+
+    def moments(self, length: Any, spread: bool) -> BlockMoments:
+        of_q = (self.q, -2 * length * self.variance, 4 * length**2 * self.variance)
+        return _side(self.log_density, self.across, self.mean, self.variance, *of_q * spread)
+
+
+def shell(dimensions: int, length: Any, radius: np.ndarray) -> Shell:
+    """Given `|z| = radius`."""
+    pull = length * radius if np.any(length) else 0.0
+    log_mean, bend, bend_variance, sine_squared = _direction(dimensions, pull)
+    gap, half, squared = radius - length, dimensions / 2, radius * radius
     constant = (1 - half) * np.log(2) - special.gammaln(half)
-    log_density = special.xlogy(dimensions - 1, radius) - gap**2 / 2 + log_mean + constant
-    across = radius**2 * sine_squared / max(dimensions - 1, 1)
-    mean, variance = gap - radius * bend, radius**2 * bend_variance
-    if not spread:
-        return _side(log_density, across, mean, variance)
-    q = gap**2 + 2 * length * radius * bend - dimensions
-    of_q = (q, -2 * length * variance, 4 * length**2 * variance)
-    return _side(log_density, across, mean, variance, *of_q)
+    gap_squared, fall = gap * gap, radius * bend
+    log_density = (log_mean + constant) - 0.5 * gap_squared
+    if dimensions > 1:
+        log_density += (dimensions - 1) * np.log(radius)
+    q = gap_squared + (2 * length * fall - dimensions)
+    across = squared * (sine_squared / max(dimensions - 1, 1))
+    return Shell(log_density, gap - fall, squared * bend_variance, q, across)
 
 
 def mixture(parts: BlockMoments) -> BlockMoments:
     """Disjoint events, along the first axis, as one. `across` may have a further axis."""
     top = parts.log_probability.max(initial=-np.inf)
     parts = parts.take(~(parts.log_probability <= top - _UNDERFLOW))
-    total = special.logsumexp(parts.log_probability) if len(parts.mean) else -np.inf
-    weights = np.exp(parts.log_probability - total)
-    weights /= weights.sum()  # far out, the rounding of the total is no longer small
+    weights = np.exp(parts.log_probability - top)
+    total = top + np.log(weights.sum()) if len(weights) else -np.inf
+    weights /= weights.sum()
     mean = weights @ parts.mean
     apart = parts.mean - mean
-    cov = np.tensordot(weights, parts.cov, 1) + (apart.T * weights) @ apart
+    cov = np.einsum("p,p...->...", weights, parts.cov) + (apart.T * weights) @ apart
     return BlockMoments(np.asarray(total), mean, cov, weights @ parts.across)
 
 
@@ -151,8 +165,9 @@ def _direction(dimensions: int, pull: Any) -> tuple[np.ndarray, ...]:
     pull = np.asarray(pull, float)
     if dimensions == 1:
         odds = np.exp(-2 * pull)
-        bend = 2 * odds / (1 + odds)
-        return np.log1p(odds) - np.log(2), bend, bend * (2 - bend), 0 * pull
+        mean = 0.5 + 0.5 * odds
+        bend = odds / mean
+        return np.log(mean), bend, bend / mean, np.zeros(())
     if not pull.any():
         return pull, pull + 1, pull + 1 / dimensions, pull + 1 - 1 / dimensions
     if dimensions > _MOST_BESSEL_DIMENSIONS:

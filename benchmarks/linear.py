@@ -1,7 +1,8 @@
-"""Linear problems: growth with the columns, independence of the rows, and a sweep's speed."""
+"""Linear problems: growth with columns and rows, the hardest quadratures, and a sweep's speed."""
 
 import tracemalloc
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import sympy as sp
@@ -56,6 +57,61 @@ def independence_of_rows() -> None:
     print_table("Milliseconds after set-up", ["", *(f"N = {n:,}" for n in counts)], table)
 
 
+def time_points(title: str, cases: dict[str, tuple]) -> None:
+    """Each case is a problem's maker, its values, and a support; or None, for the bound."""
+
+    def result(make, values, support):
+        problem = make()
+        item = problem.bound() if support is None else problem.given(support)
+        return item.evaluate(values, method="quadrature")
+
+    field = {
+        name: "mse_trace" if case[2] is None else "log_probability" for name, case in cases.items()
+    }
+    found = {name: result(*case) for name, case in cases.items()}
+    times = best_times({name: partial(result, *case) for name, case in cases.items()}, 2)
+    rows = [
+        [name, times[name], *(float(getattr(part, field[name])) for part in (each, each.error))]
+        for name, each in found.items()
+    ]
+    print_table(title, ["", "seconds", "trace, or log probability", "its error"], rows)
+
+
+def order_with_sigma_unknown() -> None:
+    def case(rows: int, size: int, noise: float, support: range | None = None) -> tuple:
+        rule, true = sc.MDL([range(k) for k in range(1, size + 1)]), range(min(size, 3))
+        design = polynomials(rows, size)
+        make = partial(sc.linear_problem, design, sigma, rule, true_support=true, nuisance=[sigma])
+        return make, {"theta": np.arange(size) < 3, "sigma": noise}, support
+
+    sizes = [
+        (10, 2, 0.3),
+        (12, 10, 0.1),
+        (100, 8, 1),
+        (100, 8, 0.01),
+        (1000, 5, 0.02),
+        (10**5, 10, 0.1),
+    ]
+    cases = {f"N = {n:,}, {m} orders, sigma {s}": case(n, m, s) for n, m, s in sizes}
+    cases["a rare cell, N = 100, 8 orders"] = case(100, 8, 0.03, range(2))
+    cases["a far rarer one"] = case(100, 8, 0.01, range(2))
+    time_points("MDL among polynomials, with sigma unknown", cases)
+
+
+def all_subsets() -> None:
+    subsets = [s for k in range(4) for s in combinations(range(3), k)]
+
+    def case(r: float, noise: float, units: tuple = (1, 1, 1)) -> tuple:
+        design = np.linalg.cholesky(r ** np.abs(np.subtract.outer(range(3), range(3)))).T * units
+        make = partial(sc.linear_problem, design, sigma, sc.AIC(subsets))
+        return make, {"theta": np.divide([1, -0.5, 0.3], units), "sigma": noise}, None
+
+    settings = [(0, 0.5), (0.5, 0.5), (0.5, 0.05), (0.9, 1), (0.99, 0.2)]
+    cases = {f"correlation {r}, sigma {noise}": case(r, noise) for r, noise in settings}
+    cases["columns of lengths 1e-9, 1 and 1e9"] = case(0.7, 0.5, (1e-9, 1, 1e9))
+    time_points("AIC over the 8 subsets of three columns", cases)
+
+
 def simulated(design: np.ndarray, noises: np.ndarray) -> list[float]:
     """The MSE of least squares after AIC, from fresh draws at each point."""
     rng, (basis, triangle), risks = np.random.default_rng(0), np.linalg.qr(design), []
@@ -102,4 +158,6 @@ def sweep_against_simulation() -> None:
 if __name__ == "__main__":
     growth_with_columns()
     independence_of_rows()
+    order_with_sigma_unknown()
+    all_subsets()
     sweep_against_simulation()

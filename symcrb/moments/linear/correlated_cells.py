@@ -30,7 +30,7 @@ from symcrb.moments.linear.truncated_normal_blocks import BlockMoments
 
 # By the number of dimensions. Past these, sampling is the quicker way.
 MOST_COLUMNS = {1: 64, 2: 16, 3: 6}
-MOST_CANDIDATES = {1: 32, 2: 20, 3: 8}
+MOST_CANDIDATES = {2: 20, 3: 8}  # in one dimension they are nested
 
 Faces = Sequence[tuple[np.ndarray, float]]  # each a normal and a level
 _FARTHEST = 1e6  # standard deviations; a quadric squares this distance

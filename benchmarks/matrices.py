@@ -23,7 +23,7 @@ def oracle(observations, params, values, nuisance=()):
     return Problem(observations, params, nuisance=nuisance).oracle_bound().evaluate(values).mse
 
 
-def sources(sensors, count, listed):
+def sources(sensors, count, listed, apart=0.45):
     w = sp.symbols(f"w:{count}", real=True)
     steering = sp.ImmutableMatrix(sensors, count, lambda k, m: sp.exp(sp.I * k * w[m]))
     real, imaginary = (
@@ -39,7 +39,7 @@ def sources(sensors, count, listed):
     else:
         cov = sp.MatAdd(sp.MatMul(steering, P, sp.Adjoint(steering)), v * sp.Identity(sensors))
     values = {s: 2 if s in real.diagonal() else 0.2 for s in P.free_symbols}
-    values |= {angle: 0.45 * m - 1 for m, angle in enumerate(w)} | {v: 0.5}
+    values |= {angle: 0.45 * m - 1 for m, angle in enumerate(w)} | {v: 0.5, w[1]: apart - 1}
     nuisance = [*sp.ordered(P.free_symbols), v]
     return lambda: oracle(
         [Sample(ComplexGaussianVector("x", [0] * sensors, cov), 100)], w, values, nuisance
@@ -84,6 +84,10 @@ def logistic(count):
 CASES = {
     "16 sensors, 5 correlated sources": (sources, 16, 5, False),
     "the same, multiplied out": (sources, 16, 5, True),
+    **{
+        f"multiplied out, two sources {apart:g} apart": (sources, 16, 5, True, apart)
+        for apart in (1e-2, 1e-9, 0)
+    },
     "AR(1), 100 samples": (autoregression, 100, False),
     "the same, listed": (autoregression, 100, True),
     "AR(1), 1,000 samples": (autoregression, 1000, False),

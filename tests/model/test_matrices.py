@@ -1,6 +1,7 @@
 """Means and covariances that stay matrices, against NumPy, mpmath and published formulas."""
 
 import pickle
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -10,6 +11,7 @@ import sympy as sp
 
 import symcrb as sc
 from symcrb.compiler.kernels import Program
+from symcrb.compiler.matrices.frontend import sealed
 
 i, j = sp.symbols("i j")
 a, b, r, w = sp.symbols("a b r w", real=True)
@@ -241,3 +243,48 @@ def test_the_likelihood_is_that_of_scipy_or_else_nan(filtered):
     (ours,) = height.plain(*point, 1.0, np.array([3.0, -3.0]), 0.5)
     expected = scipy.stats.multivariate_normal.logpdf(point, np.ones(n), 3 * shape)
     np.testing.assert_allclose(ours, [expected, np.nan], rtol=1e-12)
+
+
+@pytest.mark.parametrize("apart", [1e-2, 1e-5, 1e-9, 0])
+def test_sources_that_nearly_coincide_in_a_covariance_that_was_multiplied_out(apart):
+    """At exactly 0 their powers are confused, but the directions of coherent sources are not."""
+    sensors, params = 16, sp.symbols("w0 w1 w2 p0 p1 p2 c s noise", real=True)
+
+    def covariance(kit, w0, w1, w2, p0, p1, p2, c, s, noise):
+        matrix, exp, unit, eye = kit
+        steering = matrix([[exp(unit * k * w) for w in (w0, w1, w2)] for k in range(sensors)])
+        powers = matrix([[p0, c + unit * s, 0], [c - unit * s, p1, 0], [0, 0, p2]])
+        return steering * powers * steering.H + noise * eye(sensors)
+
+    point = [0, apart, 0.7, 2, 1, 3, 0.2, 0.4, 0.5]
+    cov = covariance((sp.Matrix, sp.exp, sp.I, sp.eye), *params)
+    x = sc.ComplexGaussianVector("x", [0] * sensors, cov)
+    bound = sc.Problem([x], params[:3], nuisance=params[3:]).oracle_bound()
+    found = bound.evaluate(dict(zip(params, point, strict=True))).mse
+    with mpmath.workdps(200):
+        at = partial(covariance, (mpmath.matrix, mpmath.exp, 1j, mpmath.eye))
+        point, step = mpmath.matrix(list(map(str, point))), mpmath.mpf(10) ** -70
+        precision, moves = at(*point) ** -1, step * mpmath.eye(len(point))
+        changes = (at(*point + moves[:, k]) - at(*point - moves[:, k]) for k in range(len(point)))
+        ratios = [np.array((precision * change / (2 * step)).tolist()) for change in changes]
+        fim = mpmath.matrix([[(p * q.T).sum().real for p in ratios] for q in ratios])
+        # The ridge leaves alone what the data determine.
+        expected = (fim + mpmath.mpf(10) ** -100 * mpmath.eye(len(point))) ** -1
+    assert_same_fim(found, np.array(expected[:3, :3].tolist(), float))
+
+
+@pytest.mark.parametrize(
+    ("entry", "exact"),
+    [
+        (lambda k: sp.exp(k * w) - 1, lambda k: mpmath.expm1(k * mpmath.mpf("1e-200"))),
+        (lambda k: w**k * (w**-k + 1) * k, lambda k: k * (1 + mpmath.mpf("1e-200") ** k)),
+    ],
+)
+def test_long_entries_that_cancel_or_span_many_scales(entry, exact):
+    size = 40
+    with mpmath.workdps(60):
+        expected = mpmath.fsum(exact(k) ** 2 for k in range(1, size + 1))
+        table = sp.ImmutableMatrix(size, 1, lambda k, _: entry(k + 1))
+        trace = sp.Trace(sp.MatMul(sp.Transpose(table), table))
+        (found,) = Program(sealed([trace]), [w]).precise(40, [sp.Rational(1, 10**200)])
+        assert abs(found / expected - 1) < 1e-38

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import mpmath
 import numpy as np
-import sympy as sp
 
 from symcrb.compiler.kernels import unboxed
-from symcrb.compiler.matrices.evaluation import Move, compiled
+from symcrb.compiler.matrices.evaluation import Move
 from symcrb.compiler.matrices.listed import Form
+from symcrb.compiler.matrices.long_entries import Column, LongEntries, length
 
 GUARD_BITS, _NOISE_BITS, _LEAST_PIVOT_BITS = 32, 16, 28
 MARGIN = 256  # on the difference between two runs
@@ -27,22 +26,18 @@ class Singular(Exception):
     """As far as this precision can tell."""
 
 
-class Undefined(Exception):
-    """An entry is NaN or infinite."""
-
-
 class IntegerArithmetic:
     """`values` are by name: sympy numbers, or arrays."""
 
     def __init__(self, values: Mapping[str, Any], bits: int) -> None:
         self.values, self.bits, self._generator = values, bits, np.random.default_rng(0)
-        self._entries = cache(self._evaluate)
+        self._entries = LongEntries(bits)
 
     def rounded(
         self, parts: Sequence[np.ndarray], exponent: int, to: int | None = None
     ) -> Integers:
         """To the working precision, or else to multiples of `2**to`. A zero stays exact."""
-        to = exponent + _length(parts) - self.bits if to is None else to
+        to = exponent + length(parts) - self.bits if to is None else to
         moved = []
         for part in parts:
             noise = self._generator.integers(-(2**_NOISE_BITS), 2**_NOISE_BITS, part.shape)
@@ -52,53 +47,14 @@ class IntegerArithmetic:
 
     def array(self, name: str, shape: tuple[int, int]) -> Integers:
         numbers = list(map(mpmath.mpmathify, unboxed(self.values[name]).ravel().tolist()))
-        return self._of(numbers, np.arange(len(numbers)).reshape(shape))
+        return self._of(Column.of(numbers, self.bits), shape)
 
     def leaf(self, forms: Sequence[Form], shape: tuple[int, int]) -> Integers:
-        numbers, which = [mpmath.mpf(0)], np.zeros(shape[0] * shape[1], int)
-        for form in forms:
-            which[form.members.places] = len(numbers) + form.members.which
-            used = (self.values[s.name] for s in _program(form).args[len(form.members.slots) :])
-            numbers += self._entries(form, tuple(map(_key, used)))
-        return self._of(numbers, which.reshape(shape))
+        return self._of(self._entries.matrix(forms, shape[0] * shape[1], self.values), shape)
 
-    def _evaluate(self, form: Form, _: object) -> list[Any]:
-        program, members = _program(form), form.members
-        others = [self.values[symbol.name] for symbol in program.args[len(members.slots) :]]
-        points = ([*map(_as_typed, row), *others] for row in members.rows)
-        return [program.precise(self.bits * 3 // 10, point)[0] for point in points]
-
-    def _of(self, numbers: Sequence[Any], which: np.ndarray) -> Integers:
-        if not all(map(mpmath.isfinite, numbers)):
-            raise Undefined
-        exponent = max((mpmath.mag(x) for x in numbers if x), default=0) - self.bits
-        parts = [[x.real for x in numbers], [x.imag for x in numbers]]
-        whole = [[_whole(x, exponent) for x in part] for part in parts[: 1 + any(parts[1])]]
-        return self.rounded([np.array(part, object)[which] for part in whole], exponent, exponent)
-
-
-def _program(form: Form) -> Any:
-    return compiled(form.template, form.members.slots)
-
-
-def _as_typed(number: Any) -> sp.Expr:
-    """With each double as its shortest decimal, which is how a declaration reads it."""
-    number = sp.sympify(number)
-    doubles = (x for x in number.atoms(sp.Float) if x._prec <= 53 and 1e-300 < abs(x) < 1e300)
-    return number.xreplace({x: sp.Rational(repr(float(x))) for x in doubles})
-
-
-def _key(value: Any) -> object:
-    return value if isinstance(value, sp.Basic) else None
-
-
-def _whole(number: Any, exponent: int) -> int:
-    """Never zero, unless it was."""
-    return int(mpmath.ldexp(number, -exponent)) or int(mpmath.sign(number))
-
-
-def _length(parts: Sequence[np.ndarray]) -> int:
-    return max(int(np.abs(part).max()).bit_length() for part in parts)
+    def _of(self, column: Column, shape: tuple[int, int]) -> Integers:
+        unit = column.unit if length(column.parts) else 0
+        return self.rounded([part.reshape(shape) for part in column.parts], unit)
 
 
 @dataclass
@@ -117,7 +73,7 @@ class Integers:
         return Integers(self.arithmetic, parts, self.exponent)
 
     def __add__(self, other: Integers) -> Integers:
-        tops = [x.exponent + length for x in (self, other) if (length := _length(x.parts))]
+        tops = [x.exponent + size for x in (self, other) if (size := length(x.parts))]
         to = max(tops, default=0) - self.arithmetic.bits
         a, b = (self.arithmetic.rounded(x.parts, x.exponent, to).parts for x in (self, other))
         parts = [a[0] + b[0]]

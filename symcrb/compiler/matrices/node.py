@@ -35,6 +35,7 @@ from symcrb.compiler.matrices.expressions import (
     written,
 )
 from symcrb.compiler.matrices.listed import Sealed, digest_of
+from symcrb.compiler.matrices.long_entries import Undefined
 from symcrb.compiler.matrices.triangles import pivots
 from symcrb.errors import ModelError
 from symcrb.special import ball
@@ -112,7 +113,7 @@ class TraceTable(Sealed):
         return sorted(frozenset().union(*map(inputs_of, self.matrices)), key=lambda s: s.name)
 
     @cached_property
-    def operation(self) -> Operation:
+    def operation(self) -> _Scalars:
         return _Scalars(self)
 
     def values(self) -> list[sp.Expr]:
@@ -343,7 +344,7 @@ class _Scalars(Operation):
         self.names = [symbol.name for symbol in self.table.symbols]
         self.arrays = array_shapes(self.table.matrices)
 
-    def _named(self, values: Iterable[Any]) -> dict[str, Any]:
+    def named(self, values: Iterable[Any]) -> dict[str, Any]:
         pairs = zip(self.names, values, strict=True)
         return {
             name: current_loan().boxed(np.float64(x)) if name in self.arrays else x
@@ -354,35 +355,41 @@ class _Scalars(Operation):
         return (1 + floats.MOVED_RUNS) * len(self.table.scalars)
 
     def plain(self, *values: Any) -> list[Any]:
-        found = self.table.floats(self._named(values))
+        found = self.table.floats(self.named(values))
         return [_shaped(runs[0], values) for runs in found]
 
     def guarded(self, *args: Approx) -> list[Approx]:
         values, given = [arg.value for arg in args], list(zip(self.names, args, strict=True))
         errors = {name: arg.error() for name, arg in given if not arg.exact}
-        found = self.table.floats(self._named(values), errors)
+        found = self.table.floats(self.named(values), errors)
         return [
             Approx(_shaped(runs[0], values), 0.0, _shaped(floats.error_of(runs), values))
             for runs in found
         ]
 
     def precise(self, args: Sequence[Any], decisive: bool) -> list[Ball] | Ball:
-        bits = mpmath.mp.prec + integers.GUARD_BITS
-        arithmetic = integers.IntegerArithmetic({}, bits)
-        runs = []
+        # A bound and its trace are separate programs, which ask for the same table in turn.
+        find = _in_integers.__wrapped__ if self.arrays else _in_integers
         try:
-            with mpmath.workprec(2 * bits):
-                for step in range(2):
-                    moved = (x + step * (1 + 1 / (k + 2)) * e for k, (x, e) in enumerate(args))
-                    arithmetic.values = self._named(map(sp.sympify, moved))
-                    found = lru_cache(None)(MatrixEvaluation(arithmetic).term)
-                    scalars = self.table.scalars
-                    runs.append([mpmath.fsum(t.weight * found(t) for t in ts) for ts in scalars])
+            return list(find(self.table, tuple(map(tuple, args)), mpmath.mp.prec))
         except integers.Singular:
             return ball.UNDEFINED if decisive else ball.LOST
-        except integers.Undefined:
+        except Undefined:
             return ball.UNDEFINED
-        return [ball.rounded(+a, integers.MARGIN * abs(a - b)) for a, b in zip(*runs, strict=True)]
+
+
+@lru_cache(maxsize=8)
+def _in_integers(table: TraceTable, args: tuple[Any, ...], precision: int) -> list[Ball]:
+    """By two runs, of which the second has its inputs moved by their errors."""
+    bits, runs = precision + integers.GUARD_BITS, []
+    arithmetic = integers.IntegerArithmetic({}, bits)
+    with mpmath.workprec(2 * bits):
+        for step in range(2):
+            moved = (x + step * (1 + 1 / (k + 2)) * e for k, (x, e) in enumerate(args))
+            arithmetic.values = table.operation.named(map(sp.sympify, moved))
+            found = lru_cache(None)(MatrixEvaluation(arithmetic).term)
+            runs.append([mpmath.fsum(t.weight * found(t) for t in ts) for ts in table.scalars])
+    return [ball.rounded(+a, integers.MARGIN * abs(a - b)) for a, b in zip(*runs, strict=True)]
 
 
 def _shaped(column: np.ndarray, values: Sequence[Any]) -> Any:

@@ -18,6 +18,7 @@ from symcrb.compiler.matrices import floats, integers
 from symcrb.compiler.matrices.evaluation import MatrixEvaluation, TraceTerm
 from symcrb.compiler.matrices.expressions import Matrix, inputs_of
 from symcrb.compiler.matrices.listed import Sealed, digest_of
+from symcrb.compiler.matrices.long_entries import Undefined
 from symcrb.compiler.matrices.node import TraceTable, evaluations
 from symcrb.special import ball
 from symcrb.special.ball import Ball
@@ -180,7 +181,7 @@ def _in_integers(
             a, b = (_read(kind, matrix, found, run) for run in runs)
     except integers.Singular:
         return ball.UNDEFINED if decisive else ball.LOST
-    except integers.Undefined:
+    except Undefined:
         return ball.UNDEFINED
     if kind in ("entry", "trace"):
         return ball.rounded(+a, integers.MARGIN * abs(a - b))

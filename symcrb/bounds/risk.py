@@ -61,7 +61,8 @@ class RiskQuestion(ErrorQuestion):
     def answer(self, evidence: Evidence) -> Answer:
         assert evidence.tails is not None
         infinite = np.isin(self.rows // self.layout.parts, self.layout.meanless)
-        unseen, outliers = evidence.tails.unseen(2, evidence.draws), self.layout.outliers
+        unseen = evidence.tails.unseen(2, evidence.draws, self.layout.has_moments)
+        outliers = self.layout.outliers
         if outliers:
             unseen[np.any([part.bounded for part in outliers], axis=0)] = 0
             unseen += np.max([part.unseen(evidence.draws) for part in outliers], axis=0)

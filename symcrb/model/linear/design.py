@@ -100,6 +100,13 @@ class Design:
     def rank(self) -> int:
         return self.size if self.orthogonal else len(self.reduced)
 
+    @property
+    def condition(self) -> float:
+        """Of all the unit columns, which no subset of them exceeds."""
+        if self.orthogonal:
+            return 1.0
+        return self.span(tuple(range(self.size))).condition if self.rank == self.size else np.inf
+
     @cached_property
     def gram(self) -> np.ndarray:
         """`A^H A`."""

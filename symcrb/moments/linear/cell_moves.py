@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from symcrb.model.linear.column_space import ColumnSpace, lengths
 from symcrb.model.linear.rules.rule import Region
-from symcrb.moments.linear.walk import Moves
+from symcrb.moments.sampling.simulator import StuckError
 
 _PHASES = 16
 _PLAN_SWEEPS = 64
+
+
+class Moves(NamedTuple):
+    """The last two lines run from the noise and from x to 0. The walk fills them in."""
+
+    lines: np.ndarray  # unit vectors in the space of the standard noise, one a row
+    images: np.ndarray  # what a unit step along each adds to the region's features
+    mean: np.ndarray  # of x, in units of the noise
+    centre: np.ndarray  # the features of that mean
+    phases: np.ndarray  # 1 and -1, or points spread evenly round the unit circle; 1 is first
+    hidden: int  # the dimensions of the noise that x leaves out
+    variance: float  # of each real coordinate of the noise
+    plan: np.ndarray  # (sweeps, moves): the line of each move, or ~line for a turn. It repeats
 
 
 class CellMoves:
@@ -45,12 +60,38 @@ class CellMoves:
         )
         return np.c_[np.tile(np.arange(self.scores), (_PLAN_SWEEPS, self.parts)), turns]
 
-    def features(self, region: Region, noise: np.ndarray) -> np.ndarray:
+    def _features(self, region: Region, noise: np.ndarray) -> np.ndarray:
         x = self.mean + self.scale * noise[None]
         return region.features(x @ self.conjugate, x)[0]
 
-    def within(self, region: Region, columns: np.ndarray, solver: np.ndarray) -> Moves:
-        """`solver` is the pseudo-inverse of the selected columns. A row moves one coefficient."""
+    def walk(
+        self,
+        region: Region,
+        columns: np.ndarray,
+        solver: np.ndarray,
+        noise: np.ndarray,
+        outside: float,
+        generator: np.random.Generator,
+    ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
+        """A function that takes some sweeps, and returns the noise and `outside` after each.
+
+        `solver` is the pseudo-inverse of the selected `columns`. A row moves one coefficient.
+        """
+        from symcrb.moments.linear.walk import walker
+
+        moves, last = self._within(region, columns, solver), np.array([outside])
+
+        def take(sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+            noises, residuals = np.empty((sweeps, len(noise)), noise.dtype), last.repeat(sweeps)
+            points = np.tile(self._features(region, noise), (2, 1))
+            if not walker(type(region))(region, moves, noise, points, generator, noises, residuals):
+                raise StuckError
+            last[0] = residuals[-1]
+            return noises, residuals
+
+        return take
+
+    def _within(self, region: Region, columns: np.ndarray, solver: np.ndarray) -> Moves:
         own = np.c_[solver.conj().T, self.matrix[:, columns]]
         own = np.r_[(own / lengths(own)).T, np.zeros((2, len(own)))]
         lines = np.r_[self.basis, own]
@@ -65,7 +106,7 @@ class CellMoves:
         turn = 3 * np.arange(-(-len(duals) // 3)) + np.arange(_PLAN_SWEEPS)[:, None]
         some = duals[turn % max(len(duals), 1)]
         plan = np.concatenate([self._shared_plan, signs, some, *rest], axis=1)
-        centre = self.features(region, np.zeros_like(self.mean))
+        centre = self._features(region, np.zeros_like(self.mean))
         return Moves(
             lines,
             images,

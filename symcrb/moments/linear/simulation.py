@@ -16,6 +16,7 @@ from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.linear.expressions import of_expressions
 from symcrb.moments.linear.least_squares import least_squares
 from symcrb.moments.linear.simulator import BatchFunctions, LinearSimulator, without_rows
+from symcrb.moments.linear.walking import WalkingSimulator
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
 from symcrb.moments.sampled import sampled_cell, sampled_errors
@@ -104,7 +105,7 @@ def _simulators(
             theta, sigmas, constants = point.theta[0], run.sigma[places], point.constants_at(0)
             yield (
                 tuple((start + places).tolist()),
-                LinearSimulator(design, found, theta, sigmas, constants, model.true, scored, rate),
+                WalkingSimulator(design, found, theta, sigmas, constants, model.true, scored, rate),
             )
         start += len(run)
 

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy  # its subpackages load on first use, and `stats` takes half a second
 from scipy import sparse, special
 
-from symcrb.errors import NoFormulaError
-from symcrb.model.linear.column_space import ColumnSpace, pairs, real_form
+from symcrb.model.linear.column_space import pairs, real_form
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.rules.rule import Data, Region
 from symcrb.model.selection import Support
-from symcrb.moments.sampling.simulator import Chain, Draws, Layout, Simulator, StuckError
-
-if TYPE_CHECKING:
-    from symcrb.moments.linear.cell_moves import CellMoves
+from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 
 _MOST_SOBOL_DIMENSIONS, _FEWEST_SOBOL_POINTS, _SOBOL_BITS = 16, 1024, 32
 _PILOT_NUMBERS = 1 << 14
-_MOST_WALKED_ENTRIES, _STARTS_AT_ONCE = 1 << 24, 8
+_BEYOND, _FURTHER = 0.35, np.array([1.1, 2.0])  # rises in log sigma, in a space of one dimension
+_WELL_CONDITIONED = 10
+_MOST_RESOLVED_COLUMNS = 20  # with more, the worst supports are too many and too rare to be met
 
 
 @dataclass(frozen=True)
@@ -72,12 +70,8 @@ class LinearSimulator(Simulator):
         scored: Support,
         noise_rate: float | None,
     ) -> None:
-        self.design, self.functions, self.sigmas, self.constants = (
-            design,
-            functions,
-            sigmas,
-            constants,
-        )
+        self.design, self.functions = design, functions
+        self.sigmas, self.constants = sigmas, constants
         self.noise_rate, self.mean, parts = noise_rate, design.matrix @ theta, design.parts
         self.scored, self.dimension = np.array(scored, int), parts * design.matrix.shape[0]
         self.mean_projections = self._project(self.mean[None])
@@ -88,28 +82,28 @@ class LinearSimulator(Simulator):
             parts,
             functions.may_miss,
             score_scales=(sigmas[0] / sigmas) ** 2,
+            has_moments=functions.solves_once and design.size <= _MOST_RESOLVED_COLUMNS,
         )
-        # The highest level's rare cells lie furthest out, and no other level reaches them.
-        beyond = sigmas.max() * np.exp(np.sqrt(0.125 / self.dimension))
-        self.sources = np.r_[sigmas, [beyond] * (len(sigmas) // 3)]
         self.width = self.dimension + parts * design.size + len(sigmas)
         count = 1 << int(np.clip(np.log2(_PILOT_NUMBERS / self.width), 0, 8))
-        pilot = self._random(np.random.default_rng(0), count)[0]
+        generator = np.random.default_rng(0)
+        pilot = self._observe(self._normals(generator, count)[0], self._outside(generator, count))[
+            0
+        ]
         # A Python function may be costly, so it is called for the answer's draws alone.
         sizes = functions.select(pilot).sum(axis=1) if functions.regions else np.array([len(true)])
+        self.usual_size = float(sizes.mean())  # of a support
         sizes, entries = sizes * (not design.orthogonal), design.matrix.size * parts**2
-        # A pass over the projections, as a compiled loop makes it.
-        one_pass = (self.dimension + parts**2 * design.size) / 16
-        each = functions.solves_each * one_pass * sizes * (1 + sizes / 4)
+        each = functions.solves_each * self._one_pass * sizes * (1 + sizes / 4)
         once = functions.solves_once * (self.width + 2 * sizes**2) * (sizes > 0)
         self.cost = self.width + entries // 64 + int(np.mean(each + once))
         self.cost += functions.comparisons * self.dimension // 64
         self.width += int(functions.solves_once * np.mean(sizes**2 + design.size))
-        if functions.regions and (self.dimension + design.size) ** 2 <= _MOST_WALKED_ENTRIES:
-            with suppress(NoFormulaError):
-                region = functions.regions(pilot)(np.zeros(design.size, bool))
-                moves = 2 * len(scored) * parts + 1.5 * sizes.mean() + self.dimension / 16 + 4
-                self.sweep_cost = int(moves * (20 + one_pass * region.passes(sizes.mean())))
+
+    @property
+    def _one_pass(self) -> float:
+        """The cost of a compiled loop over one draw's projections."""
+        return (self.dimension + self.design.parts**2 * self.design.size) / 16
 
     def _project(self, vectors: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(vectors @ self.design.matrix.conj())
@@ -137,6 +131,12 @@ class LinearSimulator(Simulator):
     def normals(self) -> int:
         return self.dimension + bool(self._hidden)
 
+    def alone(self, point: int) -> Self:
+        alone = copy(self)
+        alone.sigmas = self.sigmas[[point]]
+        alone.layout = replace(self.layout, score_scales=np.ones(1))
+        return alone
+
     def from_normals(self, normals: np.ndarray) -> Draws:
         outside = np.zeros(len(normals))
         if self._hidden:
@@ -144,55 +144,65 @@ class LinearSimulator(Simulator):
             tail = special.ndtr(-np.abs(last))
             upper, lower = special.gammainccinv(half, tail), special.gammaincinv(half, tail)
             outside = 2 * np.where(last > 0, upper, lower)
-        draws = self._draws(*self._observe(normals[:, : self.dimension], outside, self.sigmas[0]))
-        return draws._replace(weights=np.ones((1, len(normals))))
+        return self._draws(normals[:, : self.dimension], outside, np.ones((1, len(normals))))
 
-    def _random(
-        self, generator: np.random.Generator, count: int
-    ) -> tuple[Data, np.ndarray, np.ndarray]:
+    def draw(self, generator: np.random.Generator, count: int) -> Draws:
         normals, uniform = self._normals(generator, count)
-        outside = generator.chisquare(self._hidden, count) if self._hidden else np.zeros(count)
-        return self._observe(
-            normals, outside, self.sources[(uniform * len(self.sources)).astype(int)]
-        )
+        weights, sources = np.ones((1, count)), self._sources / self.sigmas[0]
+        if len(sources) > 1:
+            normals *= sources[(uniform * len(sources)).astype(int), None]
+            weights = self._weights(np.einsum("ij,ij->i", normals, normals), sources**2)
+        return self._draws(normals, self._outside(generator, count), weights)
 
-    def _observe(
-        self, normals: np.ndarray, outside: np.ndarray, sigma: np.ndarray | float
-    ) -> tuple[Data, np.ndarray, np.ndarray]:
-        """A batch, with the projections of its noise and the noise's whole squared length."""
-        design, functions = self.design, self.functions
-        scales = np.reshape(sigma / np.sqrt(design.parts), (-1, 1))
-        noise, residual = normals * scales, outside * scales[:, 0] ** 2
-        energy = np.einsum("ij,ij->i", noise, noise) + residual
-        noise = noise.view(design.matrix.dtype)
+    @property
+    def _sources(self) -> np.ndarray:
+        """The noise levels that are drawn from, equally often. The points' own come first."""
+        count, top, step = len(self.sigmas), self.sigmas.max(), self.dimension**-0.5
+        # The highest level's rare cells lie furthest out, and no other level reaches them.
+        beyond = [top * np.exp(_BEYOND * step)] * (count // 3)
+        if not self.functions.solves_once or self.design.condition < _WELL_CONDITIONED:
+            return np.r_[self.sigmas, beyond]
+        # Least squares on a rare support of nearly dependent columns can hold most of a risk.
+        further = np.repeat(top * np.exp(_FURTHER * step), 1 + count // 4)
+        return np.r_[self.sigmas, beyond or top, further]
+
+    def _outside(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        return generator.chisquare(self._hidden, count) if self._hidden else np.zeros(count)
+
+    def _observe(self, normals: np.ndarray, outside: np.ndarray) -> tuple[Data, np.ndarray]:
+        """A batch at the first point, with the projections of its noise."""
+        design, functions, scale = self.design, self.functions, self._scale
+        noise, residual = (normals * scale).view(design.matrix.dtype), outside * scale**2
         if functions.observed and functions.uses_residual:
-            residual = energy - np.square(np.abs(noise @ design.basis.conj())).sum(axis=1)
+            left = noise - noise @ design.basis.conj() @ design.basis.T
+            residual = np.einsum("ij,ij->i", left, left.conj()).real
         projected = self._project(noise)
         projections = self.mean_projections + projected
         x = self.mean + noise if functions.observed else noise
-        return (
-            Data(design, projections, residual, self.sigmas[0], self.constants, x),
-            projected,
-            energy,
+        return Data(design, projections, residual, self.sigmas[0], self.constants, x), projected
+
+    @property
+    def _scale(self) -> float:
+        """Of each real coordinate of the noise."""
+        return self.sigmas[0] / np.sqrt(self.design.parts)
+
+    def _draws(self, normals: np.ndarray, outside: np.ndarray, weights: np.ndarray) -> Draws:
+        (seen, projected), functions = self._observe(normals, outside), self.functions
+        scores, selected = (
+            self._scores(projected[:, self.scored], normals, outside),
+            functions.select(seen),
         )
-
-    def draw(self, generator: np.random.Generator, count: int) -> Draws:
-        return self._draws(*self._random(generator, count))
-
-    def _draws(self, seen: Data, projected: np.ndarray, energy: np.ndarray) -> Draws:
-        functions, variances = self.functions, self.sources**2 / self.design.parts
-        scores = self._scores(projected[:, self.scored], energy, variances[0])
-        selected = functions.select(seen)
         statistics = None if functions.statistics is None else functions.statistics(seen)
-        weights = self._weights(energy, variances)
         return Draws(selected, scores, weights, self._errors(seen, selected), statistics)
 
-    def _scores(self, projected: np.ndarray, energy: np.ndarray, variance: float) -> np.ndarray:
-        scores = pairs(projected) / variance
+    def _scores(
+        self, projected: np.ndarray, normals: np.ndarray, outside: np.ndarray
+    ) -> np.ndarray:
+        scores = pairs(projected) / self._scale**2
         if self.noise_rate is None:
             return scores
-        excess = energy / variance - self.design.parts * self.design.rows
-        return np.c_[scores, self.noise_rate * excess]
+        energy = np.einsum("ij,ij->i", normals, normals) + outside
+        return np.c_[scores, self.noise_rate * (energy - self.design.parts * self.design.rows)]
 
     def _errors(self, seen: Data, selected: np.ndarray) -> np.ndarray | None:
         if self.functions.estimate is None:
@@ -201,79 +211,7 @@ class LinearSimulator(Simulator):
         parts = self.design.parts
         return errors * (np.repeat(selected, parts, axis=1) if parts > 1 else selected)
 
-    def chains(
-        self, generator: np.random.Generator, point: int, wanted: np.ndarray
-    ) -> Iterator[Chain]:
-        sigma, tries, regions, batch = self.sigmas[point], 0, None, _STARTS_AT_ONCE
-        while True:
-            normals = generator.standard_normal((batch, self.dimension))
-            outside = generator.chisquare(self._hidden, batch) if self._hidden else np.zeros(batch)
-            seen = self._observe(normals, outside, sigma)[0]
-            assert self.functions.regions is not None
-            regions, masks = regions or self.functions.regions(seen), self.functions.select(seen)
-            last, found = -1, np.flatnonzero((masks & wanted).any(axis=1)).tolist()
-            for row in found:
-                start = normals[row].view(self.design.matrix.dtype), outside[row]
-                advance = self._walk(regions, masks[row], sigma, *start, generator)
-                yield Chain(masks[row], tries + row - last, advance)
-                tries, last = 0, row
-            tries += batch - 1 - last
-            batch = batch if len(found) else min(2 * batch, 1 + _PILOT_NUMBERS * 64 // self.width)
-
-    @cached_property
-    def _moves(self) -> Callable[[float], CellMoves]:
-        from symcrb.moments.linear.cell_moves import CellMoves
-
-        matrix, root = self.design.columns(range(self.design.size)), np.sqrt(self.design.parts)
-        return lru_cache(1)(
-            lambda sigma: CellMoves(matrix, self.mean, sigma / root, self.scored, self._hidden)
-        )
-
-    def _walk(
-        self,
-        regions: Callable[[np.ndarray], Region],
-        selected: np.ndarray,
-        sigma: float,
-        noise: np.ndarray,
-        outside: float,
-        generator: np.random.Generator,
-    ) -> Callable[[int], tuple[np.ndarray, np.ndarray | None]]:
-        from symcrb.moments.linear.walk import walker
-
-        lines, columns = self._moves(sigma), np.flatnonzero(selected)
-        rows, span = self.layout.coordinates(tuple(columns)), ColumnSpace(lines.matrix[:, columns])
-        scored, residual = lines.scale * lines.conjugate[:, self.scored], np.array([outside])
-        try:
-            region = regions(selected)
-            moves = lines.within(region, columns, span.pseudo_inverse)
-        except np.linalg.LinAlgError:
-            moves = None
-
-        def advance(sweeps: int) -> tuple[np.ndarray, np.ndarray | None]:
-            noises, residuals = np.empty((sweeps, len(noise)), noise.dtype), residual.repeat(sweeps)
-            if moves is None or not walker(type(region))(
-                region, moves, noise, np.tile(lines.features(region, noise), (2, 1)),
-                generator, noises, residuals,
-            ):  # fmt: skip
-                raise StuckError
-            residual[0], normals = residuals[-1], pairs(noises)
-            energy = lines.scale**2 * (np.einsum("ij,ij->i", normals, normals) + residuals)
-            scores = self._scores(noises @ scored, energy, lines.scale**2)
-            if self.functions.solves_once:  # least squares is linear in a cell
-                fitted = self.mean @ (solver := span.pseudo_inverse.T)
-                errors = noises @ (lines.scale * solver)
-                return scores, pairs(errors) + (pairs(fitted) - self.layout.truth[rows])
-            if self.functions.estimate is None:
-                return scores, None
-            seen = self._observe(normals, residuals, sigma)[0]
-            whole = self._errors(seen, np.tile(selected, (sweeps, 1)))
-            return scores, None if whole is None else whole[:, rows]
-
-        return advance
-
     def _weights(self, energy: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        if len(variances) == 1:
-            return np.ones((1, len(energy)))
         weights = np.multiply.outer(-0.5 / variances, energy)
         weights -= (self.dimension / 2 * np.log(variances))[:, None]
         weights -= weights.max(axis=0)

@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -21,19 +21,6 @@ from symcrb.model.linear.rules.rule import Region
 _MOST_TRIES = 60
 
 
-class Moves(NamedTuple):
-    """The last two lines run from the noise and from x to 0. The walk fills them in."""
-
-    lines: np.ndarray  # unit vectors in the space of the standard noise, one a row
-    images: np.ndarray  # what a unit step along each adds to the region's features
-    mean: np.ndarray  # of x, in units of the noise
-    centre: np.ndarray  # the features of that mean
-    phases: np.ndarray  # 1 and -1, or points spread evenly round the unit circle; 1 is first
-    hidden: int  # the dimensions of the noise that x leaves out
-    variance: float  # of each real coordinate of the noise
-    plan: np.ndarray  # (sweeps, moves): the line of each move, or ~line for a turn. It repeats
-
-
 @cache
 def walker(kind: type[Region]) -> Callable[..., bool]:
     """The walk, compiled for one kind of region."""
@@ -41,17 +28,21 @@ def walker(kind: type[Region]) -> Callable[..., bool]:
     # Numba keys its cache by what a closure holds, and does not watch other files.
     source = crc32(inspect.getsource(sys.modules[kind.__module__]).encode())
 
+    # With reference counts, a test of the region would take twice as long.
     @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
     def walk(
         region: Region,
-        moves: Moves,
+        moves: Any,
         noise: np.ndarray,
         points: np.ndarray,
         generator: np.random.Generator,
         noises: np.ndarray,
         residuals: np.ndarray,
     ) -> bool:
-        """From `noise` and `residuals[0]`, with a record each sweep. False if it is outside."""
+        """From `noise` and `residuals[0]`, with a record each sweep. False if it is outside.
+
+        `moves` are as `CellMoves` makes them. `points` holds the features, and room for a trial.
+        """
         _, residual, trial, phases = source, residuals[0], points[1], moves.phases
         features = points[0]
         radial, whole = len(moves.lines) - 2, len(moves.lines) - 1
@@ -110,7 +101,7 @@ def walker(kind: type[Region]) -> Callable[..., bool]:
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _aim(
-    moves: Moves,
+    moves: Any,
     noise: np.ndarray,
     features: np.ndarray,
     whole: bool,

@@ -174,7 +174,7 @@ class BoundQuestion(ErrorQuestion):
     ) -> Answer:
         """`rise` is added to the diagonal of `high`, and `doubt` to the errors of `low`."""
         heavy = np.zeros(len(self.rows), bool)
-        if evidence.tails is not None:
+        if evidence.tails is not None and not self.layout.has_moments:
             heavy = np.isinf(evidence.tails.unseen(_LEAST_TAIL_POWER, evidence.draws))
         upper = self.amended(high, infinite=infinite, rise=rise)
         supports = [self.counted, ()] if self.supports is None else self.supports  # the extremes

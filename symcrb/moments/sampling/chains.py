@@ -49,7 +49,7 @@ class Chains:
         self, simulator: Simulator, generator: np.random.Generator, count: int
     ) -> Iterator[Tally]:
         layout = self.question.layout
-        chains = simulator.chains(generator, self.point, layout.mask(self.question.counted))
+        chains = simulator.alone(self.point).chains(generator, layout.mask(self.question.counted))
         together = 1 + _NUMBERS_AT_ONCE // (self.stretches * self.question.width)
         for start in range(0, count, together):
             walked, tries = [], 0

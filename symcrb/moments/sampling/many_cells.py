@@ -46,9 +46,11 @@ def summed_over_cells(run: Run) -> list[Outcome]:
         spent = run.draws * run.cost > points * _WALK_WORK * (_WALK_RTOL / min(rtol, 0.1)) ** 2
         hopeless = answer.covered < _LEAST_COVERED or run.draws >= run.cap
         selects = bool(answer.fields["msse_trace"].value)
-        return selects and answer.shortfall > rtol < 2 * answer.gap and (spent or hopeless)
+        # Chains start from fewer draws, so they are no help with a few rare cells that hold much.
+        helps = selects and answer.shortfall > rtol < 2 * answer.gap and answer.covered < 1 - rtol
+        return helps and (spent or hopeless)
 
-    outcomes = run.until(needs_chains)
+    outcomes = run.until(lambda answer: needs_chains(answer) or is_out_of_reach(answer))
     return [
         WalkedBound(run, point, sweep_cost).finish(outcome.answer)
         if needs_chains(outcome.answer)

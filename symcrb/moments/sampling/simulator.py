@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ class Layout:
     score_scales: np.ndarray = field(default_factory=lambda: np.ones(1))
     outliers: tuple[Outliers, ...] = ()
     certain: Support = ()  # parameters that the rule is known never to leave out
+    has_moments: bool = False  # the errors are known to have every moment, however heavy they look
     # Of an unbiased estimate's true coordinates, in the unknowns. None stands for [I, 0].
     gradient: np.ndarray | None = None
 
@@ -104,16 +106,22 @@ class Simulator(ABC):
     layout: Layout
     width: int  # about how many numbers one draw holds in memory
     cost: int  # the work of one draw, in units of about one random number
-    sweep_cost: int | None = None  # the same for one sweep, if it has `chains`
 
     @abstractmethod
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         """`count` is a power of two. Several threads may call this at once."""
 
-    def chains(
-        self, generator: np.random.Generator, point: int, wanted: np.ndarray
-    ) -> Iterator[Chain]:
-        """Without end, from the draws that select any of the `wanted` parameters."""
+    def alone(self, point: int) -> "Simulator":
+        """For one of its points."""
+        return self
+
+    @cached_property
+    def sweep_cost(self) -> int | None:
+        """The work of one sweep, if it has `chains`."""
+        return None
+
+    def chains(self, generator: np.random.Generator, wanted: np.ndarray) -> Iterator[Chain]:
+        """Without end, from the first point's draws that select any of the `wanted` parameters."""
         raise NotImplementedError
 
     @property

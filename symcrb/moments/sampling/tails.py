@@ -37,11 +37,14 @@ class Tails(NamedTuple):
             self.nonzero + other.nonzero,
         )
 
-    def unseen(self, power: float, draws: float) -> np.ndarray:
+    def unseen(self, power: float, draws: float, has_moments: bool = False) -> np.ndarray:
         """The part of each mean of `abs(value)**power` that the draws' scatter does not show.
 
         It is zero where that power has a variance, and infinite where it may have no mean.
+        If it `has_moments`, a heavy tail is a few rare cells, and this is one more large draw.
         """
+        if has_moments:
+            return self.largest.max(axis=1, initial=0) ** power / draws
         ordered = -np.sort(-self.largest, axis=1)
         counts = np.minimum(self.nonzero // _TAIL_SHARE, _KEPT - 1)
         unseen = np.zeros(len(counts))

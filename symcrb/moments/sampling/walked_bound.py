@@ -23,7 +23,7 @@ Sums = Mapping[str, np.ndarray]
 _STRETCHES, _FIRST_SWEEPS = 16, 8  # of a long chain; of a stretch, for each unknown
 _GAP_AIM, _GAP_SHARE, _MOST_GAP = 0.35, 0.55, 0.75  # of rtol: sought, accepted, and borne later
 _MOST_WORK = 8  # times the usual cap
-_CHAIN_COST = 1 << 15  # to set one up
+_FIRST_WORK, _CHAIN_COST = 1 << 25, 1 << 16  # of each kind of chain; to set one up
 _MOST_STUCK = 1e-3
 _SHORT_EACH = 4  # for each long chain, at the least
 
@@ -39,6 +39,7 @@ class WalkedBound:
         run.affordable *= _MOST_WORK
         run.folds = run.folds.changed(BoundQuestion.pooled)
         self.sweeps = _FIRST_SWEEPS * (run.question.layout.unknowns + 2)
+        self.first_draws = run.draws
         self.parts = {"plain": run.folds, "short": Folds(), "long": Folds()}
 
     @property
@@ -49,12 +50,14 @@ class WalkedBound:
     def finish(self, answer: Answer) -> Outcome:
         """The chains' answer, unless that of the plain draws alone is a higher bound."""
         rtol, walked = self.run.request.rtol, None
-        while self._grow("long", FOLDS):
+        while self._grow("long", self._fewest("long")):
             walked = self._answer()
             if (
                 walked.gap <= _GAP_SHARE * rtol
                 and (walked := self._refined()).gap <= _MOST_GAP * rtol
             ):
+                break
+            if self._is_out_of_reach(walked.gap / (_GAP_SHARE * rtol)):
                 break
             if self._is_singular() and not self._grow("plain", SURE_DRAWS - self.run.draws):
                 break
@@ -62,19 +65,14 @@ class WalkedBound:
             growth = np.clip(walked.gap / (_GAP_AIM * rtol), 2, 8 if walked.gap > 0.5 else 4)
             self.sweeps = int(self.sweeps * growth)
             self.parts |= {"short": Folds(), "long": Folds()}
-        if walked is not None and (
-            walked.shortfall <= rtol
-            or walked.fields["msse_trace"].value > answer.fields["msse_trace"].value
-        ):
-            answer = walked
-        elif walked is not None and np.isinf(answer.plug_in["msse_trace"].value):
-            answer.plug_in, answer.obstacle = walked.plug_in, walked.obstacle
+        if walked is not None:
+            answer = _better(answer, walked, rtol)
         return Outcome(answer, self.run.draws + self.swept, answer.shortfall <= rtol)
 
     def _refined(self) -> Answer:
         """Add to the part that most lowers the error for its cost, while the gap leaves room."""
         rtol = self.run.request.rtol
-        self._grow("short", _SHORT_EACH * self.parts["long"].count)
+        self._grow("short", max(_SHORT_EACH * self.parts["long"].count, self._fewest("short")))
         while (answer := self._answer()).shortfall > rtol and answer.gap <= _MOST_GAP * rtol:
             worst = np.argmax(answer.gaps + answer.doubts)
             gains = {
@@ -82,11 +80,16 @@ class WalkedBound:
                 for name, folds in self.parts.items()
             }
             part = max(gains, key=gains.__getitem__)
-            if np.isinf(answer.shortfall):
+            if self._is_out_of_reach((answer.doubts[worst] / (rtol - answer.gaps[worst])) ** 2):
                 break
             if not self._grow(part, self.parts[part].count // 2):
                 break
         return answer
+
+    def _is_out_of_reach(self, growth: float) -> bool:
+        """Whether to stop with a fair estimate, since so many times the work is past the cap."""
+        work = self.work + (self.run.draws - self.first_draws) * self.run.cost
+        return work > self.run.most_work / 8 and work * growth > _MOST_WORK * self.run.most_work
 
     def _chains(self, part: str) -> Chains:
         return Chains(self.question, self.point, self.sweeps, _STRETCHES if part == "long" else 1)
@@ -95,6 +98,10 @@ class WalkedBound:
         if part == "plain":
             return self.run.cost
         return self._chains(part).draws_each * self.sweep_cost + _CHAIN_COST
+
+    def _fewest(self, part: str) -> int:
+        """The scatter of a few chains is a poor guide to their error, so cheap ones are many."""
+        return max(_FIRST_WORK // self._cost(part), FOLDS)
 
     def _grow(self, part: str, count: int) -> bool:
         """False if that is past a cap."""
@@ -178,3 +185,13 @@ class WalkedBound:
             side: short + mean(totals[f"long {side}"] - totals["long short"], "long")
             for side in ("low", "high")
         } | {"excess": totals["plain excess"] / totals["plain mass"]}
+
+
+def _better(plain: Answer, walked: Answer, rtol: float) -> Answer:
+    """Plain draws are many, so they may have met rare cells that hold much, and no chain has."""
+    (floor, doubt), (top, error) = plain.fields["msse_trace"], walked.plug_in["msse_trace"]
+    if floor > top + 4 * np.hypot(doubt, error):
+        return plain
+    if walked.shortfall <= rtol or walked.fields["msse_trace"].value > floor:
+        return replace(walked, covered=plain.covered)
+    return replace(plain, plug_in=walked.plug_in, obstacle=walked.obstacle)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -13,18 +13,28 @@ from typing import Any
 import numpy as np
 
 from symcrb.errors import LimitError, ModelError
+from symcrb.model.selection import Support
 from symcrb.moments.bound import Bound
 from symcrb.moments.estimates import CellQuery
 from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Field, Result
-from symcrb.moments.sampling.cell import CellQuestion
+from symcrb.moments.sampling.cell import CellQuestion, TooRare
 from symcrb.moments.sampling.engine import Job, Outcome, solve
 from symcrb.moments.sampling.question import Fields, Question
+from symcrb.moments.sampling.rare.questions import (
+    added,
+    cell_from_inside,
+    least_rate,
+    less,
+    listed_from_inside,
+)
 from symcrb.moments.sampling.simulator import Layout, Simulator
 
 # Each simulator, with the places in the flattened sweep that it serves. It is called for each pass.
 Simulators = Callable[[], Iterable[tuple[tuple[int, ...], Simulator]]]
+Supports = tuple[Support, ...] | None  # the cells to sum, if not all
 _MOST_EAGER_ROWS, _MOST_MATRIX_ROWS = 16, 1024
+_PROBE_SHARE = 16
 
 
 def sampled_cell(
@@ -36,12 +46,26 @@ def sampled_cell(
 ) -> Result:
     """For an event that moves, `require_fixed` raises the reason why it has no FIM."""
 
-    def ask(layout: Layout) -> Question:
+    def ask(layout: Layout, rate: float = 0.0) -> CellQuestion:
         layout.require_means()
         shape = getattr(query.statistic, "shape", ())
-        return CellQuestion(layout, query.support, require_fixed is None, shape)
+        return CellQuestion(layout, query.support, require_fixed is None, shape, rate)
 
-    outcomes = _outcomes(simulators, shape, request, ask)
+    request = _checked(request, shape)
+    first, rate = request, least_rate(request)
+    if rate and request.max_draws:  # most of them are kept until it is known how to spend them
+        first = request._replace(max_draws=int(request.max_draws) // _PROBE_SHARE)
+    jobs = (Job(at, made, partial(ask, rate=rate)) for at, made in simulators())
+    outcomes = solve(jobs, prod(shape), first)
+    unfinished = [
+        isinstance(o.answer, TooRare) or not (o.converged or first is request) for o in outcomes
+    ]
+    for (place,), made in simulators() if any(unfinished) else ():
+        if isinstance((plain := outcomes[place]).answer, TooRare):
+            outcomes[place] = cell_from_inside(made, ask(made.layout), plain, request)
+        elif unfinished[place]:
+            (longer,) = solve([Job((0,), made, ask)], 1, less(request, plain.draws))
+            outcomes[place] = longer._replace(draws=plain.draws + longer.draws)
     fields: dict[str, Field] = {**_stacked([o.answer.fields for o in outcomes], shape)}
     if require_fixed is not None:
         fields |= dict.fromkeys(("fim", "crb"), require_fixed)
@@ -54,8 +78,8 @@ def sampled_errors(
     request: Request,
     bound: Bound,
 ) -> Result:
-    def ask(layout: Layout, on_demand: bool = False) -> Question:
-        question = bound.question(layout)
+    def ask(layout: Layout, supports: Supports, on_demand: bool = False) -> Question:
+        question = replace(bound, supports=supports).question(layout)
         if on_demand and max(len(question.rows), layout.size // 4) > _MOST_MATRIX_ROWS:
             raise LimitError(
                 f"a sampled {layout.size} x {layout.size} matrix is past the limit on size. "
@@ -64,13 +88,14 @@ def sampled_errors(
         small = layout.size <= _MOST_EAGER_ROWS and prod(shape) == 1
         return replace(question, full=not bound.diagonal_only and (small or on_demand))
 
-    outcomes = _outcomes(simulators, shape, request, ask)
+    request = _checked(request, shape)
+    outcomes = _summed(simulators, shape, request, bound.supports, ask)
 
     @cache
     def again() -> list[Outcome]:
         """The same draws, with whole matrices kept. The executor may be shut down by now."""
         alone = request._replace(executor=None)
-        return _outcomes(simulators, shape, alone, partial(ask, on_demand=True))
+        return _summed(simulators, shape, alone, bound.supports, partial(ask, on_demand=True))
 
     def fields(part: str) -> dict[str, Field]:
         def stacked(found: list[Outcome]) -> Fields:
@@ -91,12 +116,28 @@ def sampled_errors(
     return Result(request.method, fields("fields"), **extras)
 
 
-def _outcomes(
+def _summed(
     simulators: Simulators,
     shape: tuple[int, ...],
     request: Request,
-    ask: Callable[[Layout], Question],
+    supports: Supports,
+    ask: Callable[..., Question],
 ) -> list[Outcome]:
+    """Rare cells that are listed are each sampled from inside, and the rest together."""
+    if supports is None:
+        jobs = (Job(at, made, partial(ask, supports=None)) for at, made in simulators())
+        return solve(jobs, prod(shape), request)
+    outcomes: dict[int, Outcome] = {}
+    for at, made in simulators():
+        terms, spent = listed_from_inside(made, supports, ask, request)
+        rest = tuple(support for support in supports if support not in terms)
+        job = Job(tuple(range(len(at))), made, partial(ask, supports=rest))
+        for place, common in zip(at, solve([job], len(at), less(request, spent)), strict=True):
+            outcomes[place] = added([common, *terms.values()], spent + common.draws)
+    return [outcomes[place] for place in range(prod(shape))]
+
+
+def _checked(request: Request, shape: tuple[int, ...]) -> Request:
     seed, executor = request.seed, request.executor
     if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
         raise ModelError(f"seed must be a whole number, 0 or more, not {seed!r}")
@@ -109,8 +150,7 @@ def _outcomes(
         )
     if not prod(shape):
         raise ModelError("the values hold no points")
-    jobs: Iterator[Job] = (Job(at, made, ask) for at, made in simulators())
-    return solve(jobs, prod(shape), request._replace(seed=int(seed)))
+    return request._replace(seed=int(seed))
 
 
 def _stacked(points: Sequence[Fields], shape: tuple[int, ...]) -> Fields:

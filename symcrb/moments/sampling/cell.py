@@ -26,6 +26,12 @@ from symcrb.moments.sampling.tally import Tally
 
 Sums = Mapping[str, np.ndarray]
 _SPARE_DRAWS = 30  # beyond the number of unknowns; in fewer, the moments' errors are guesswork
+_EPS = np.finfo(float).eps
+_ROUNDING = 1e-9  # of the origin. A score that varies by 1e-5 of this is taken for fixed
+
+
+class TooRare(Answer):
+    """It ends a run of plain draws, which would take too long."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,10 @@ class CellQuestion(Question):
     support: Support = ()
     fixed: bool = True  # false for an event that moves with a parameter, and so has no FIM
     statistic_shape: tuple[int, ...] = ()
+    least_rate: float = 0.0  # of draws in the cell; below it the answer is a `TooRare`
+    # For draws from inside the cell: the log of a unit weight, and where their scores are zero.
+    log_unit: float = 0.0
+    origin: np.ndarray | float = 0.0
 
     @property
     def width(self) -> int:
@@ -40,12 +50,14 @@ class CellQuestion(Question):
 
     def tally(self, draws: Draws) -> Tally:
         inside = (draws.selected == self.layout.mask(self.support)).all(axis=1)
-        scores = draws.scores[inside]
-        sums = {"count": inside.sum(), "score": scores.sum(axis=0), "square": scores.T @ scores}
-        watched = [scores]
+        scores, weights = draws.scores[inside], draws.weights[0, inside, None]
+        roots = scores * np.sqrt(weights)
+        sums = {"count": weights.sum(), "count_squares": np.square(weights).sum()}
+        sums |= {"score": (weights * scores).sum(axis=0), "square": roots.T @ roots}
+        watched = [roots]
         for name, values in (("error", draws.errors), ("statistic", draws.statistics)):
             if values is not None:
-                watched.append(values := values[inside])
+                watched.append(values := weights * values[inside])
                 sums |= {name: values.sum(axis=0), f"{name}_size": np.abs(values).sum(axis=0)}
         if draws.statistics is not None and not np.isfinite(watched[-1]).all():
             raise ModelError("the argument of the expectation is not finite on part of the cell")
@@ -53,38 +65,55 @@ class CellQuestion(Question):
             sums["cross"] = watched[1].T @ scores
         return Tally(
             {n: np.asarray(s)[None] for n, s in sums.items()},
-            Tails.of(np.hstack(watched), draws.weights[:, inside]),
+            Tails.of(np.hstack(watched), np.ones((1, len(scores)))),
         )
 
+    @np.errstate(all="ignore")
     def answer(self, evidence: Evidence) -> Answer:
         totals = {name: folds.sum(axis=0) for name, folds in evidence.sums.items()}
-        count = float(totals["count"])
-        with np.errstate(all="ignore"):
-            if count < self.layout.unknowns + _SPARE_DRAWS:
-                return self._too_rare(totals, count, evidence.draws)
-            folds = pseudo_folds(self._moments, evidence.sums)
-            fields = {name: average(values) for name, values in folds.items()}
-            fields |= _probabilities(count, evidence.draws, average(evidence.means("count")).error)
-            heavy = self._add_unseen_tails(fields, evidence, count)
-            unsure = self.fixed and self._mark_singular(fields, totals, count)
-            answer = Answer(fields, self._shortfall(fields, totals))
+        count, worth = float(totals["count"]), _worth(totals)
+        if count < self.least_rate * totals["mass"]:
+            return TooRare(self._unknown(evidence, totals), 0.0)
+        if worth < self.layout.unknowns + _SPARE_DRAWS:
+            obstacle = f"only {worth:.0f} draws fell in the cell"
+            return Answer(self._unknown(evidence, totals), np.inf, obstacle)
+        folds = pseudo_folds(self._moments, evidence.sums)
+        fields = {name: average(values) for name, values in folds.items()}
+        fields |= self._probabilities(evidence, totals)
+        heavy = self._add_unseen_tails(fields, evidence, totals)
+        unsure = self.fixed and self._mark_singular(fields, totals, worth)
+        answer = Answer(fields, self._shortfall(fields, totals))
         if heavy:
             answer.obstacle = HEAVY_TAILS
         elif unsure:
             answer.shortfall, answer.obstacle = np.inf, "the FIM is singular, or very nearly so"
         return answer
 
-    def _too_rare(self, totals: Sums, count: float, draws: float) -> Answer:
+    def _unknown(self, evidence: Evidence, totals: Sums) -> Fields:
+        """With too few draws for any moment."""
         shapes = self._moments({name: np.ones_like(total) for name, total in totals.items()})
         fields = {n: Estimate(v * np.nan, np.full(v.shape, np.inf)) for n, v in shapes.items()}
-        fields |= _probabilities(count, draws, np.sqrt(count) / draws)
-        return Answer(fields, np.inf, f"only {count:.0f} draws fell in the cell")
+        return fields | self._probabilities(evidence, totals)
+
+    def _probabilities(self, evidence: Evidence, totals: Sums) -> Fields:
+        """No count resolves less than one draw."""
+        value, error = average(evidence.means("count"))
+        error = np.maximum(error, value / _worth(totals) if value else 1 / evidence.draws)
+        log = np.log(value) + self.log_unit if value else np.array(np.nan)
+        unit = np.exp(self.log_unit)
+        return {
+            "probability": Estimate(unit * value, unit * error),
+            "log_probability": Estimate(log, error / value),
+        }
 
     def _solved(self, sums: Sums) -> tuple[np.ndarray, Solved]:
         count, layout = sums["count"], self.layout
-        fim = (sums["square"] - np.outer(sums["score"], sums["score"]) / count) / max(count - 1, 1)
+        fim = (sums["square"] - np.outer(sums["score"], sums["score"]) / count) / _freedom(sums)
         true = np.eye(len(layout.true) * layout.parts, layout.unknowns)
-        return fim, solve(true, fim, np.diag(sums["square"]) / count)
+        return fim, solve(true, fim, self._mean_squares(sums))
+
+    def _mean_squares(self, sums: Sums) -> np.ndarray:
+        return np.diag(sums["square"]) / sums["count"] + np.square(_ROUNDING * self.origin)
 
     def _moments(self, sums: Sums) -> dict[str, np.ndarray]:
         count, layout, moments = sums["count"], self.layout, {}
@@ -93,23 +122,25 @@ class CellQuestion(Question):
             moments["crb"] = layout.joined(solved.slopes[:, : len(solved.slopes)])
         if "error" in sums:
             bias = sums["error"][:, None] / count
-            gradient = (sums["cross"] - bias * sums["score"]) / (count - 1)
+            gradient = (sums["cross"] - bias * sums["score"]) / _freedom(sums)
             moments["bias"] = layout.joined_rows(bias)
             moments["bias_gradient"] = layout.joined_rows(gradient - layout.selector(self.support))
         if "statistic" in sums:
             moments["expectation"] = (sums["statistic"] / count).reshape(self.statistic_shape)
         return moments
 
-    def _add_unseen_tails(self, fields: Fields, evidence: Evidence, count: float) -> bool:
+    def _add_unseen_tails(self, fields: Fields, evidence: Evidence, totals: Sums) -> bool:
         """Widen the errors that heavy tails make too small. True if a moment may not exist."""
         assert evidence.tails is not None
-        layout, extra = self.layout, {}
+        layout, extra, count = self.layout, {}, totals["count"]
         first, second = (evidence.tails.unseen(power, count) for power in (1, 2))
         if self.fixed:
             roots = second[: layout.unknowns]
             extra["fim"] = (
                 np.maximum.outer(roots, roots) if np.isinf(roots).any() else np.diag(roots)
             )
+            rounding = np.abs(_EPS * self.origin + np.zeros(layout.unknowns))
+            extra["fim"] += np.outer(rounding, rounding)
             extra["crb"] = np.where(np.isinf(roots).any(), np.inf, 0.0)
         first = first[layout.unknowns :]
         if "bias" in fields:
@@ -118,16 +149,16 @@ class CellQuestion(Question):
             first = first[len(layout.truth) :]
         if "expectation" in fields:  # one that was zero in every draw is not known to be zero
             never = evidence.sums["statistic_size"].sum(axis=0) == 0
-            extra["expectation"] = (first + never / count).reshape(self.statistic_shape)
+            extra["expectation"] = (first + never / _worth(totals)).reshape(self.statistic_shape)
         for name, more in extra.items():
             fields[name] = Estimate(fields[name].value, fields[name].error + more)
         return any(np.isinf(more).any() for more in extra.values())
 
-    def _mark_singular(self, fields: Fields, totals: Sums, count: float) -> bool:
+    def _mark_singular(self, fields: Fields, totals: Sums, worth: float) -> bool:
         """Make the CRB infinite where the FIM is singular. True if that is in doubt."""
         _, solved = self._solved(totals)
         singular, blurred = (self.layout.joined_diagonal(rows) > 0 for rows in solved[1:])
-        unsure = blurred | (singular & (count < SURE_DRAWS))
+        unsure = blurred | (singular & (worth < SURE_DRAWS))
         value, error = fields["crb"]
         error = np.where(singular[:, None] | singular, 0.0, error)
         error = np.where(unsure[:, None] | unsure, np.inf, error)
@@ -136,8 +167,8 @@ class CellQuestion(Question):
 
     def _shortfall(self, fields: Fields, totals: Sums) -> float:
         """A moment that may fairly be zero is judged against the size of what it averages."""
-        count, sizes = totals["count"], {"probability": fields["probability"].value}
-        scores = np.sqrt(np.diag(totals["square"]) / count)
+        count, sizes = totals["count"], dict[str, np.ndarray | float](log_probability=1.0)
+        scores = np.sqrt(self._mean_squares(totals))
         if self.fixed:
             for name, floor in (("fim", 1e-10 * scores**2), ("crb", 0.0)):
                 roots = np.sqrt(np.abs(np.diag(fields[name].value)) + floor)
@@ -150,8 +181,11 @@ class CellQuestion(Question):
         return max(relative(SPREAD * fields[name].error, size) for name, size in sizes.items())
 
 
-def _probabilities(count: float, draws: float, error: np.ndarray) -> Fields:
-    """No count resolves less than one draw, and a cell that was not seen gets half of one."""
-    value, error = np.array(max(count, 0.5) / draws), np.maximum(error, 1 / draws)
-    log = (np.log(value), error / value) if count else (np.array(np.nan), np.array(np.inf))
-    return {"probability": Estimate(value, error), "log_probability": Estimate(*log)}
+def _worth(sums: Sums) -> float:
+    """How many unweighted draws those in the cell are worth."""
+    return float(sums["count"] ** 2 / (sums["count_squares"] or 1))
+
+
+def _freedom(sums: Sums) -> np.ndarray:
+    """The weight in the cell, less the one draw that its mean takes."""
+    return sums["count"] * (1 - 1 / max(_worth(sums), 2))

@@ -29,9 +29,9 @@ def compacted(model: AnyModel) -> AnyModel:
     return quick
 
 
-def matrix_sampler(
+def matrix_transform(
     law: MatrixGaussian, values: Mapping[sp.Symbol, np.ndarray]
-) -> Callable[[np.random.Generator, tuple[int, int]], np.ndarray]:
+) -> Callable[[np.ndarray], np.ndarray]:
     """At one point. A sample's index may be among the values, with an entry for each member."""
     named = {symbol.name: array for symbol, array in values.items()}
     means, spreads = (stack_of(matrix, named) for matrix in law.formulas)
@@ -39,9 +39,8 @@ def matrix_sampler(
     spreads = spreads / 2 if law.circular else spreads.real
     roots = np.sqrt(spreads[..., 0].real) if independent else np.linalg.cholesky(spreads).mT
 
-    def draw(generator: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-        noise = generator.standard_normal((*shape, len(law.symbols)))
-        noise = noise.view(complex) if law.circular else noise
+    def transform(noise: np.ndarray) -> np.ndarray:
+        noise = np.ascontiguousarray(noise).view(complex) if law.circular else noise
         if independent:
             noise = noise * roots
         elif len(roots) == 1:
@@ -51,4 +50,4 @@ def matrix_sampler(
         drawn = means[..., 0] + noise
         return np.concatenate([drawn.real, drawn.imag], axis=-1) if law.circular else drawn.real
 
-    return draw
+    return transform

@@ -34,6 +34,10 @@ class Selector:
     def cost(self, copies: int) -> int:
         return 0
 
+    def region(self, mask: np.ndarray) -> Boolean | None:
+        """Where it selects this, if that can be written down."""
+        return None
+
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
         """(n, M). It may leave in the batch what an estimator can use."""
         raise NotImplementedError
@@ -49,6 +53,11 @@ class Regions(Selector):
         self.conditions = Statistics(conditions, careful=has_counts)
         self.is_partition, self.is_shared = None not in regions, len(set(supports)) < len(cells)
         self.masks = np.array([np.isin(np.arange(size), s) for s in (*supports, ())])
+
+    def region(self, mask: np.ndarray) -> Boolean | None:
+        *named, last = self.conditions.outputs
+        regions = [*named, last if self.is_partition else ~sp.Or(*named)]
+        return sp.Or(*(r for r, m in zip(regions, self.masks, strict=False) if (m == mask).all()))
 
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
         inside = self.conditions(batch).astype(bool)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
+from scipy import linalg
 
 from symcrb.errors import AccuracyError, LimitError, ModelError
 from symcrb.model.model import Model
@@ -23,13 +24,16 @@ from symcrb.moments.sampling.declared.expressions import (
     null_key,
     rows_of,
 )
-from symcrb.moments.sampling.declared.laws import ObservationSampler, Sampler
+from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.declared.own import Elimination, OwnScores
 from symcrb.moments.sampling.declared.rules import CELL, Cell, Regions, Selector
+from symcrb.moments.sampling.declared.tables import REACH
+from symcrb.moments.sampling.declared.varied import Sampler, Transform
 from symcrb.moments.sampling.simulator import Draws, Layout, RunsOffError, Simulator
 
 Rule = Sequence[Cell] | Selector
 _MOST_NUMBERS = 1 << 22  # in one draw
+_MOST_SHIFTS = 16  # for one sample
 _PILOT_DRAWS, _PILOT_NUMBERS = 1024, 1 << 21
 
 
@@ -93,8 +97,8 @@ class DeclaredSimulator(Simulator):
         if missing := sorted(symbol.name for symbol in needed - set(values)):
             raise ModelError(f"no value is given for {', '.join(missing)}")
         self.copies = [law.copies(values) for law in laws]
-        numbers = sum(n * len(law.copy.symbols) for n, law in zip(self.copies, laws, strict=True))
-        if numbers > _MOST_NUMBERS:
+        self.sizes = [n * len(law.copy.symbols) for n, law in zip(self.copies, laws, strict=True)]
+        if (numbers := self.normals) > _MOST_NUMBERS:
             raise LimitError(
                 f"one draw holds {numbers:,} numbers, past the limit of {_MOST_NUMBERS:,} for "
                 "sampling. Declare the sample's sufficient statistic as the observation instead"
@@ -106,7 +110,7 @@ class DeclaredSimulator(Simulator):
         count = max(2, min(_PILOT_DRAWS, _PILOT_NUMBERS // numbers))
         pilot = cache(lambda: self._observe(np.random.default_rng(0), count))
         self.rule = blueprint.rule.prepared(laws, pilot)
-        self.elimination = Elimination(blueprint.own, self._scored) if blueprint.own else None
+        self.elimination = Elimination(blueprint.own, self._pilot) if blueprint.own else None
         if blueprint.pieces:
             selected = self.rule.select(pilot())
             self.pieces = [
@@ -132,38 +136,78 @@ class DeclaredSimulator(Simulator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The tables of the densities are quicker to make again than to send with every task."""
-        state = {name: value for name, value in vars(self).items() if name != "_samplers"}
+        tables = ("_samplers", "_transforms")
+        state = {name: value for name, value in vars(self).items() if name not in tables}
         return state | {"blueprint": replace(self.blueprint, rule=self.rule, pieces=self.pieces)}
 
     @cached_property
     def _samplers(self) -> list[Sampler]:
         return [law.sampler(self.values) for law in self.blueprint.laws]
 
-    def _observe(self, generator: np.random.Generator, count: int) -> dict[sp.Symbol, np.ndarray]:
+    @cached_property
+    def _transforms(self) -> list[Transform]:
+        return [law.transform(self.values) for law in self.blueprint.laws]
+
+    @property
+    def normals(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def reaches(self) -> np.ndarray:
+        """For each of those numbers, the size up to which its law is followed."""
+        laws = self.blueprint.laws
+        return np.repeat([np.inf if law.is_normal else REACH for law in laws], self.sizes)
+
+    def common_shifts(self) -> np.ndarray:
+        """As columns, the changes in those numbers that move all of a sample's members alike."""
+        blocks = (
+            np.tile(np.eye(size // copies, min(size // copies, _MOST_SHIFTS)), (copies, 1))
+            for size, copies in zip(self.sizes, self.copies, strict=True)
+        )
+        shifts = linalg.block_diag(*blocks)
+        return shifts[:, shifts.sum(axis=0) > 1]
+
+    def _batch(self, drawn: Iterable[np.ndarray]) -> dict[sp.Symbol, np.ndarray]:
         batch = dict(self.values)
-        for law, sampler, copies in zip(
-            self.blueprint.laws, self._samplers, self.copies, strict=True
-        ):
-            drawn = np.moveaxis(sampler(generator, (count, copies)), -1, 0)
-            batch.update(zip(law.copy.symbols, drawn, strict=True))
+        for law, block in zip(self.blueprint.laws, drawn, strict=True):
+            batch.update(zip(law.copy.symbols, np.moveaxis(block, -1, 0), strict=True))
         return batch
 
-    def _scored(
-        self, generator: np.random.Generator, count: int
-    ) -> tuple[Batch, np.ndarray, np.ndarray]:
-        batch = self._observe(generator, count)
+    def _observe(self, generator: np.random.Generator, count: int) -> dict[sp.Symbol, np.ndarray]:
+        pairs = zip(self._samplers, self.copies, strict=True)
+        return self._batch(sampler(generator, (count, copies)) for sampler, copies in pairs)
+
+    def observed_at(self, normals: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
+        blocks = np.hsplit(normals, np.cumsum(self.sizes)[:-1])
+        return self._batch(
+            transform(block.reshape(len(block), copies, -1))
+            for transform, block, copies in zip(self._transforms, blocks, self.copies, strict=True)
+        )
+
+    def _scored(self, batch: dict[sp.Symbol, np.ndarray]) -> tuple[Batch, np.ndarray, np.ndarray]:
         selected, scores = self.rule.select(batch), self.blueprint.score(batch).astype(float)
         if not np.isfinite(scores).all():
             raise AccuracyError("the score is not finite at some draws, so it cannot be sampled")
         return batch, selected, scores
 
+    def _pilot(
+        self, generator: np.random.Generator, count: int
+    ) -> tuple[Batch, np.ndarray, np.ndarray]:
+        return self._scored(self._observe(generator, count))
+
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
-        batch, selected, scores = self._scored(generator, count)
+        return self._draws(*self._pilot(generator, count))
+
+    def from_normals(self, normals: np.ndarray) -> Draws:
+        return self._draws(*self._scored(self.observed_at(normals)))
+
+    def _draws(self, batch: Batch, selected: np.ndarray, scores: np.ndarray) -> Draws:
         scores = self.elimination(batch, selected, scores) if self.elimination else scores
         errors = None if self.pieces is None else self._errors(self.pieces, batch, selected)
         wanted = self.blueprint.statistics
         statistics = None if wanted is None else wanted(batch)
-        return Draws(selected, scores, np.ones((1, count)), errors, statistics, batch.get(CELL))
+        weights = np.ones((1, len(scores)))
+        return Draws(selected, scores, weights, errors, statistics, batch.get(CELL))
 
     def _in_cell(self, batch: Batch, piece: int) -> np.ndarray:
         """Where its support alone does not say so."""

@@ -11,16 +11,21 @@ import sympy as sp
 
 from symcrb.compiler.kernels import symbols_of
 from symcrb.deadline import TimeLimit
-from symcrb.errors import NoFormulaError
+from symcrb.errors import LimitError, NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
+from symcrb.moments.formula.normals import normal_match
 from symcrb.moments.formula.recognise import whole_match
 from symcrb.moments.sampling.declared.envelope import Envelope
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, profiled
+from symcrb.moments.sampling.declared.tables import Quantiles, Tabulator
 
 # From a generator and (draws, copies) to the draws, with the observation's symbols on a last axis.
 Sampler = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
+# The same from standard normal numbers, one for each value.
+Transform = Callable[[np.ndarray], np.ndarray]
+_MOST_TABLES, _MEMBER_STEPS = 1024, 1 << 11
 _Generator = np.random.Generator
 
 
@@ -49,18 +54,47 @@ class VariedLaw:
         self._standard = cache(self._recognise)
 
     def sampler(self, values: Batch) -> Sampler:
-        copies = values[self.index].shape[1]
-        if isinstance(self.law, Gaussian):
-            return _normal(*(_by_member(part, values) for part in self._moments))
         if self.law.table:
             return _listed(_by_member(self._table, values))
-        whole, names, profiles = self._profiled
-        known = {s: values[s] for s in symbols_of(whole) - {self.law.symbol, *names}}
-        known |= dict(zip(names, profiles.each(values), strict=True))
-        signs = tuple(_sign(known[name]) for name in names)
+        known = self._known(values)
+        signs = tuple(_sign(known[name]) for name in self._profiled[1])
         if (standard := self._standard(signs)) is not None:
             return standard(known)
-        return Envelope(*self._density, self.law, known, copies).draw
+        return Envelope(*self._density, self.law, known, values[self.index].shape[1]).draw
+
+    def transform(self, values: Batch) -> Transform:
+        if isinstance(self.law, Gaussian):
+            return normal_transform(*(_by_member(part, values) for part in self._moments))
+        if self.law.table:
+            rows = _by_member(self._table, values)
+            return _in_turn(rows, lambda row: Quantiles.listed(row[::2], row[1::2]))
+        known, (_, names, profiles) = self._known(values), self._profiled
+        if self._normal is not None:
+            return normal_transform(*np.hsplit(_by_member(self._normal, known), 2))
+        if len(np.unique(rows := _by_member(profiles, values), axis=0)) > _MOST_TABLES:
+            raise LimitError(f"over {_MOST_TABLES:,} members have different laws to tabulate")
+
+        def quantiles(row: np.ndarray) -> Quantiles:
+            member = known | dict(zip(names, map(np.asarray, row), strict=True))
+            return self._tabulator.quantiles(member, _MEMBER_STEPS)
+
+        return _in_turn(rows, quantiles)
+
+    def _known(self, values: Batch) -> dict[sp.Symbol, np.ndarray]:
+        whole, names, profiles = self._profiled
+        known = {s: values[s] for s in symbols_of(whole) - {self.law.symbol, *names}}
+        return known | dict(zip(names, profiles.each(values), strict=True))
+
+    def _scalar(self, height: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> Scalar:
+        return Scalar(self.law.symbol, sp.exp(height), height, lo, hi, self.law.discrete)
+
+    @cached_property
+    def _tabulator(self) -> Tabulator:
+        return Tabulator(self._scalar(*self._profiled[0]))
+
+    @cached_property
+    def _normal(self) -> Expressions | None:
+        return normal_moments(self._scalar(*self._profiled[0]))
 
     @cached_property
     def _moments(self) -> tuple[Expressions, Expressions]:
@@ -92,11 +126,10 @@ class VariedLaw:
             if sign
         }
         back = {abs(value): name * sp.sign(value) for name, value in signed.items()}
-        height, lo, hi = whole.xreplace(signed)
         x = self.law.symbol
 
         def derive() -> Callable[[Batch], Sampler] | None:
-            match = whole_match(Scalar(x, sp.exp(height), height, lo, hi, self.law.discrete))
+            match = whole_match(self._scalar(*whole.xreplace(signed)))
             if match is None or type(match.shape) not in _STANDARD:
                 return None
             generate, arguments = _STANDARD[type(match.shape)]
@@ -137,17 +170,42 @@ def _changed(
     return draw
 
 
-def _normal(means: np.ndarray, covariances: np.ndarray) -> Sampler:
+def normal_moments(law: Scalar) -> Expressions | None:
+    """The mean and the variance, if it is a normal law."""
+    match = normal_match(law)
+    if match and match.change == match.x and (law.lo, law.hi) == (-sp.oo, sp.oo):
+        shape: Any = match.shape
+        return Expressions([shape.centre, shape.unit**2])
+    return None
+
+
+def normal_transform(means: np.ndarray, covariances: np.ndarray) -> Transform:
+    """Each has a row for every member, or one for all."""
     size = means.shape[1]
     roots = np.linalg.cholesky(covariances.reshape(-1, size, size)).mT
 
-    def draw(generator: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-        noise = generator.standard_normal((*shape, size))
+    def transform(noise: np.ndarray) -> np.ndarray:
+        if size == 1:
+            return means + noise * roots[:, 0]
         if len(roots) == 1:
             return means + (noise.reshape(-1, size) @ roots[0]).reshape(noise.shape)
         return means + (noise.swapaxes(0, 1) @ roots).swapaxes(0, 1)
 
-    return draw
+    return transform
+
+
+def _in_turn(rows: np.ndarray, tabulate: Callable[[np.ndarray], Quantiles]) -> Transform:
+    """One table for the members that have the same row."""
+    distinct, kinds = np.unique(rows, axis=0, return_inverse=True)
+    tables = [(np.flatnonzero(kinds == kind), tabulate(row)) for kind, row in enumerate(distinct)]
+
+    def transform(normals: np.ndarray) -> np.ndarray:
+        drawn = np.empty(normals.shape)
+        for members, table in tables:
+            drawn[:, members] = table(normals[:, members])
+        return drawn
+
+    return transform if len(rows) > 1 else tables[0][1]
 
 
 def _listed(table: np.ndarray) -> Sampler:

@@ -1,0 +1,1 @@
+"""Cells too rare for plain draws, sampled from inside."""

@@ -1,0 +1,241 @@
+"""Find a rare cell, and choose how to draw from it.
+
+Importance sampling is far the quicker, but it cannot tell that its mixture lacks a mode. So the
+mixture must also account for the points of expeditions that it was not fitted to.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from symcrb.moments.sampling.rare.descent import Expedition, explore, starts
+from symcrb.moments.sampling.rare.inside import Annealed, Inside, Proposal, Sketch, Tilted
+from symcrb.moments.sampling.rare.mixture import Mixture, Normal, fitted
+from symcrb.moments.sampling.rare.product import Product
+from symcrb.moments.sampling.rare.target import OutOfDrawsError, Target
+from symcrb.moments.sampling.rare.walk import Spread
+
+_FEWEST_CHAINS, _MOST_CHAINS, _SWEEPS_A_SURVEY = 48, 512, 2000
+_BATCH_NUMBERS, _LARGEST_BATCH = 1 << 20, 1 << 13
+_TRIES, _ROUNDS, _REFITS, _SNAPSHOTS = 3, 4, 3, 8
+_MOST_FACTORS, _FEWEST_TO_REFIT = 1024, 20
+_NEGLIGIBLE = 25  # the log of the ratio by which a mode's probability cannot matter to the FIM
+_EVEN_SHARE, _DEFENSIVE_SHARE = 0.2, 0.05
+_CHEAP, _VERY_CHEAP = 60, 15  # draws for an effective one, at which a law is good enough
+_SLOW_MIXING = 5  # about how far chains fall short of their ideal variance
+
+
+class _Trial(NamedTuple):
+    law: Proposal
+    sketch: Sketch
+    waste: float  # draws for one effective draw
+
+
+class _Pilot(NamedTuple):
+    trial: _Trial
+    points: np.ndarray
+    weights: np.ndarray
+    importance: np.ndarray
+
+
+class Survey:
+    def __init__(self, target: Target, generator: np.random.Generator, rtol: float) -> None:
+        self.target, self.generator, self.rtol = target, generator, rtol
+        self.batch = int(np.clip(_BATCH_NUMBERS // target.simulator.width, 64, _LARGEST_BATCH))
+        affordable = target.allowance / _SWEEPS_A_SURVEY / len(target.branches)
+        usual = _MOST_CHAINS / np.sqrt(len(target.branches))
+        self.chains = int(max(min(affordable, usual, 4 * self.batch), _FEWEST_CHAINS))
+        self.sweeps = 12 + min(target.size // 8, 12)
+        self.found: list[Expedition] = []
+        self.trials: list[_Trial] = []
+        self.is_cut_short = False
+
+    def simulator(self) -> Inside | None:
+        """None if the cell was not found."""
+        try:
+            for branch in self.target.branches:
+                self._find(branch)
+            if not self.found:
+                return None
+        except OutOfDrawsError:  # a branch that was not searched may hold any probability
+            self.is_cut_short = True
+            return None
+        with suppress(OutOfDrawsError):
+            self._fit()
+        self.target.allowance = np.inf
+        leaders = self._leaders()
+        routes = [leader.route for leader in leaders]
+        logs = np.array([leader.log_probability for leader in leaders])
+        variance = special.softmax(logs) ** 2 @ [leader.variance for leader in leaders]
+        waste = _SLOW_MIXING * variance * sum(route.sweeps for route in routes)
+        if self.trials and (best := min(self.trials, key=lambda trial: trial.waste)).waste < waste:
+            return Tilted(self.target, best.sketch, self.batch, best.law)
+        points = leaders[logs.argmax()].points[:: self.chains // _FEWEST_CHAINS]
+        scores = self.target.draws(points).scores
+        sketch = _sketch(special.logsumexp(logs), points, scores, np.ones(len(points)))
+        return Annealed(self.target, sketch, 2 * self.chains, routes)
+
+    def _explore(self, branch: int, start: Spread) -> Expedition | None:
+        return explore(self.target, branch, start, self.generator, self.chains, self.sweeps)
+
+    def _find(self, branch: int) -> None:
+        """From the best start that leads there, and again from one of another kind."""
+        options = starts(self.target, branch, self.generator, self.chains)
+        for _ in range(_TRIES):
+            length, start = options[0]
+            options = [o for o in options if _kind(o[1]) != _kind(start)] or options
+            if expedition := self._explore(branch, start):
+                self.found.append(expedition)
+                with suppress(OutOfDrawsError):
+                    for other in _others(options, start, 3 * length + 20):
+                        self.found += filter(None, [self._explore(branch, other)])
+                return
+
+    def _leaders(self) -> list[Expedition]:
+        """For each branch that matters, its first expedition, unless another found much more."""
+        leaders: dict[int, Expedition] = {}
+        for rival in self.found:
+            held = leaders.setdefault(rival.route.branch, rival)
+            doubt = 3 * np.sqrt(_SLOW_MIXING * (held.variance + rival.variance) / self.chains)
+            if rival.log_probability > held.log_probability + doubt:
+                leaders[rival.route.branch] = rival
+        most = max(leader.log_probability for leader in leaders.values())
+        return [one for one in leaders.values() if one.log_probability > most - _NEGLIGIBLE]
+
+    def _fit(self) -> None:
+        points = self._points(self.found)
+        most = int(np.clip(4096 // self.target.size, 8, 64))
+        mixture = fitted(points, self.target.directions, most)
+        for _ in range(_ROUNDS):
+            for _ in range(_REFITS):
+                visited = self._walked(mixture, points)
+                mixture = fitted(visited, self.target.directions, most)
+            trials = list(filter(None, [self._balanced(mixture)]))
+            if not trials or trials[0].waste > _VERY_CHEAP:
+                trials += filter(None, [self._product(points)])
+            leaders = self._leaders()
+            again = (self._explore(e.route.branch, e.route.stages[0].level.spread) for e in leaders)
+            if len(fresh := list(filter(None, again))) < len(leaders):
+                return
+            self.found += fresh
+            before = min((trial.waste for trial in self.trials), default=np.inf)
+            self.trials += [
+                t._replace(waste=max(t.waste, self._waste_on(t, fresh))) for t in trials
+            ]
+            waste = min((trial.waste for trial in self.trials), default=np.inf)
+            if waste < _CHEAP or before / 1.5 < waste < 10 * _CHEAP:
+                return
+            points = np.vstack([points, self._points(fresh)])
+
+    def _points(self, expeditions: list[Expedition]) -> np.ndarray:
+        """Of every mode that could matter."""
+        most = max(one.log_probability for one in self.found)
+        points = []
+        for one in expeditions:
+            if (room := one.log_probability - most + _NEGLIGIBLE) > 0:
+                energies, of_strays = (np.square(p).sum(1) / 2 for p in (one.points, one.strays))
+                points += [one.points, one.strays[of_strays < np.quantile(energies, 0.9) + room]]
+        return np.vstack([np.zeros((0, self.target.size)), *points])
+
+    def _walked(self, mixture: Mixture, points: np.ndarray) -> np.ndarray:
+        """Move the points in place, each within its own mode. Return where they have been."""
+        generator, step, count, visited = self.generator, 0.7, len(points), []
+        logs, chances = mixture.weighed(points)
+        for turn in range(2 * _SNAPSHOTS):
+            labels = (chances.cumsum(axis=1)[:, :-1] < generator.random((count, 1))).sum(axis=1)
+            means, noise = mixture.around(generator, labels)
+            steps = np.minimum(step * np.exp(0.7 * generator.standard_normal((count, 1))), 1)
+            proposed = means + np.sqrt(1 - steps**2) * (points - means) + steps * noise
+            new_logs, new_chances = mixture.weighed(proposed)
+            rows = np.flatnonzero(generator.standard_exponential(count) > logs - new_logs)
+            rows = rows[self.target.inside(proposed[rows])]
+            points[rows], logs[rows] = proposed[rows], new_logs[rows]
+            chances[rows] = new_chances[rows]
+            step = min(step * np.exp(2.5 * (len(rows) / count - 0.3)), 2.0)
+            if turn % 2:
+                visited.append(points.copy())
+        return np.stack(visited, axis=1).reshape(-1, self.target.size)
+
+    def _tried(self, law: Proposal) -> _Pilot | None:
+        draws = 32 * self.chains
+        counts = map(len, np.array_split(np.arange(draws), -(-draws // self.batch)))
+        drawn = (law.draw(self.generator, count) for count in counts)
+        if not len(points := np.vstack([part[self.target.inside(part)] for part in drawn])):
+            return None
+        logs = law.log_weights(points)
+        points, logs = (part[logs > logs.max() - 2 * _NEGLIGIBLE] for part in (points, logs))
+        weights, scores = special.softmax(logs), self.target.draws(points).scores
+        sketch = _sketch(special.logsumexp(logs) - np.log(draws), points, scores, weights)
+        trial = _Trial(law, sketch, draws * weights @ weights)
+        return _Pilot(trial, points, weights, sketch.importance(scores))
+
+    def _balanced(self, mixture: Mixture) -> _Trial | None:
+        """With each normal's share set by what a pilot finds there, and with the starting laws."""
+        count, even = len(mixture.normals), 1 / len(mixture.normals)
+        mixture = mixture._replace(shares=mixture.shares / mixture.shares.sum() + even)
+        if (pilot := self._tried(mixture)) is None:
+            return None
+        trial, points, weights, importance = pilot
+        needs = (weights * importance @ mixture.weighed(points)[1]).reshape(count, -1).sum(axis=1)
+        trust = 1 / (1 + 4 * count * weights @ weights)  # a poor pilot says little of the shares
+        shares = trust * needs / needs.sum() + (1 - trust) * mixture.shares / 2 + _EVEN_SHARE * even
+        spreads = sorted({one.route.stages[0].level.spread for one in self.found})
+        wide = [self._normal(spread.eased(share)) for spread in spreads for share in (0, 0.4)]
+        shares = np.r_[shares, [_DEFENSIVE_SHARE / len(wide)] * len(wide)]
+        return trial._replace(law=Mixture([*mixture.normals, *wide], shares))
+
+    def _product(self, points: np.ndarray) -> _Trial | None:
+        """Refitted to its own weighted draws, beside those points, which keep the lesser modes."""
+        columns = self.target.columns
+        if self.target.size > _MOST_FACTORS if columns is None else not columns.size:
+            return None
+        law, trials = Product(self.target, points, len(points) / 2), list[_Trial]()
+        while len(trials) < _ROUNDS and (pilot := self._tried(law)):
+            trials.append(pilot.trial)
+            if (worth := 1 / (pilot.weights @ pilot.weights)) < _FEWEST_TO_REFIT:
+                break
+            rows = np.sort(
+                self.generator.choice(len(pilot.points), 16 * len(points), p=pilot.weights)
+            )
+            law = Product(self.target, np.vstack([pilot.points[rows], points]), worth + len(points))
+        return min(trials, key=lambda trial: trial.waste, default=None)
+
+    def _normal(self, spread: Spread) -> Normal:
+        size, axes = self.target.size, self.target.directions
+        axes = np.zeros((size, 0)) if axes is None else axes
+        return Normal(np.zeros(size), axes, np.repeat(spread, [axes.shape[1], 1]) ** 2.0)
+
+    def _waste_on(self, trial: _Trial, fresh: list[Expedition]) -> float:
+        """The mean weight under the true law, which is vast if a mode has been left out."""
+        logs = []
+        for one in fresh:
+            weights = np.sort(trial.law.log_weights(one.points))
+            weights = weights[: len(weights) - int(self.rtol / 10 * len(weights))]
+            logs.append(one.log_probability + special.logsumexp(weights) - np.log(len(weights)))
+        total = special.logsumexp([one.log_probability for one in fresh])
+        return float(
+            np.exp(min(special.logsumexp(logs) - total - trial.sketch.log_probability, 700))
+        )
+
+
+def _kind(spread: Spread) -> tuple[bool, bool]:
+    return spread.along == spread.across, spread == Spread()
+
+
+def _others(options: list[tuple[float, Spread]], start: Spread, longest: float) -> list[Spread]:
+    """A wider law of another kind, which may see modes that the first start did not."""
+    wider = (s for length, s in options if length < longest and _kind(s) != _kind(start))
+    return [spread for spread in wider if spread != Spread()][:1]
+
+
+def _sketch(
+    log_probability: float, points: np.ndarray, scores: np.ndarray, weights: np.ndarray
+) -> Sketch:
+    squares = np.square(scores - np.average(scores, axis=0, weights=weights))
+    variances = np.average(squares, axis=0, weights=weights)
+    typical = (squares / np.where(variances > 0, variances, 1.0)).sum(axis=1).argmin()
+    return Sketch(log_probability, points[typical], scores[typical], variances)

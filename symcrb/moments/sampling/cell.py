@@ -26,6 +26,8 @@ from symcrb.moments.sampling.tally import Tally
 
 Sums = Mapping[str, np.ndarray]
 _SPARE_DRAWS = 30  # beyond the number of unknowns; in fewer, the moments' errors are guesswork
+# A moment may not exist if draws of such small weight hold this share of it.
+_FAINT, _FAINT_SHARE = 1e-16, 0.01
 _EPS = np.finfo(float).eps
 _ROUNDING = 1e-9  # of the origin. A score that varies by 1e-5 of this is taken for fixed
 
@@ -41,6 +43,7 @@ class CellQuestion(Question):
     statistic_shape: tuple[int, ...] = ()
     least_rate: float = 0.0  # of draws in the cell; below it the answer is a `TooRare`
     # For draws from inside the cell: the log of a unit weight, and where their scores are zero.
+    is_inside: bool = False
     log_unit: float = 0.0
     origin: np.ndarray | float = 0.0
 
@@ -63,9 +66,14 @@ class CellQuestion(Question):
             raise ModelError("the argument of the expectation is not finite on part of the cell")
         if draws.errors is not None:
             sums["cross"] = watched[1].T @ scores
+        table = np.hstack(watched)
+        if self.is_inside:
+            terms = np.abs(table)
+            terms[:, : scores.shape[1]] **= 2
+            sums |= {"terms": terms.sum(axis=0), "faint": terms[weights[:, 0] < _FAINT].sum(axis=0)}
         return Tally(
             {n: np.asarray(s)[None] for n, s in sums.items()},
-            Tails.of(np.hstack(watched), np.ones((1, len(scores)))),
+            Tails.of(table, np.ones((1, len(scores)))),
         )
 
     @np.errstate(all="ignore")
@@ -129,11 +137,18 @@ class CellQuestion(Question):
             moments["expectation"] = (sums["statistic"] / count).reshape(self.statistic_shape)
         return moments
 
+    def _unseen(self, tails: Tails, totals: Sums, power: int) -> np.ndarray:
+        """Uneven weights mimic a heavy tail, but they also let draws go far out into a true one."""
+        if not self.is_inside:
+            return tails.unseen(power, float(totals["count"]))
+        largest = tails.largest.max(axis=1) ** power / totals["count"]
+        return np.where(totals["faint"] > _FAINT_SHARE * totals["terms"], np.inf, largest / 2)
+
     def _add_unseen_tails(self, fields: Fields, evidence: Evidence, totals: Sums) -> bool:
         """Widen the errors that heavy tails make too small. True if a moment may not exist."""
         assert evidence.tails is not None
-        layout, extra, count = self.layout, {}, totals["count"]
-        first, second = (evidence.tails.unseen(power, count) for power in (1, 2))
+        layout, extra = self.layout, {}
+        first, second = (self._unseen(evidence.tails, totals, power) for power in (1, 2))
         if self.fixed:
             roots = second[: layout.unknowns]
             extra["fim"] = (

@@ -112,8 +112,8 @@ class ObservationSampler:
             size, numbers = len(self.copy.symbols), self._normal(values)[:1]
             return normal_transform(numbers[:, :size], numbers[:, size:])
         if self.copy.table:
-            return Quantiles.listed(*self._listed(values)[0].reshape(-1, 2).T)
-        return self._tabulator.quantiles(values)
+            return Quantiles.listed(*self._listed(values)[0].reshape(-1, 2).T).at
+        return self._tabulator.quantiles(values).at
 
     def sampler(self, values: Batch) -> Sampler:
         """Quicker than `transform`, for a law that is not normal."""

@@ -48,11 +48,11 @@ class Quantiles(NamedTuple):
         order = np.argsort(points)[masses[np.argsort(points)] > 0]
         return cls.of(points[order], np.zeros(len(order)), np.log(masses[order]), True)
 
-    def __call__(self, normals: np.ndarray) -> np.ndarray:
+    def at(self, normals: np.ndarray) -> np.ndarray:
         places = np.interp(normals, self.deviates, np.arange(len(self.deviates), dtype=float))
-        at = np.minimum(places.astype(int), len(self.start) - 1)
-        offsets = np.minimum(places - at, 1 - 1e-9) * self.length[at]
-        return self.start[at] + (np.floor(offsets) if self.discrete else offsets)
+        rows = np.minimum(places.astype(int), len(self.start) - 1)
+        offsets = np.minimum(places - rows, 1 - 1e-9) * self.length[rows]
+        return self.start[rows] + (np.floor(offsets) if self.discrete else offsets)
 
 
 class _Table(NamedTuple):

@@ -202,10 +202,10 @@ def _in_turn(rows: np.ndarray, tabulate: Callable[[np.ndarray], Quantiles]) -> T
     def transform(normals: np.ndarray) -> np.ndarray:
         drawn = np.empty(normals.shape)
         for members, table in tables:
-            drawn[:, members] = table(normals[:, members])
+            drawn[:, members] = table.at(normals[:, members])
         return drawn
 
-    return transform if len(rows) > 1 else tables[0][1]
+    return transform if len(rows) > 1 else tables[0][1].at
 
 
 def _listed(table: np.ndarray) -> Sampler:

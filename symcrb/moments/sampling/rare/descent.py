@@ -102,7 +102,7 @@ def explore(
         variance += np.exp(weights - log_mean).var()
         for turn in range(sweeps if strays else 0):
             assert strays is not None
-            moves.sweep(target, branch, following, strays, generator, turn, False)
+            moves.sweep(target, branch, following, strays, generator, turn, local=True)
         chains = kept[_resampled(weights, generator)]
         if strays is None and not following.slack:
             strays = chains[::2]
@@ -181,7 +181,7 @@ def _weighed(
         if is_first:
             chains = _fresh(target, branch, level.spread, generator, count)
         else:
-            moves.sweep(target, branch, level, chains, generator, turn, adapt)
+            moves.sweep(target, branch, level, chains, generator, turn, tune=adapt)
         weights = np.where(chains.misses <= following.slack, 0.0, -np.inf)
         if following.spread != level.spread:
             weights += following.spread.log_density(target, chains.points)

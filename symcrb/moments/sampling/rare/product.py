@@ -15,8 +15,8 @@ from symcrb.moments.sampling.rare.mixture import Mixture, fitted
 from symcrb.moments.sampling.rare.target import Target
 
 _MOST_CUTS, _LEAST_GAIN = 6, 8.0  # in depth; and in the log likelihood of independent points
-_CLIFF, _OVERHANG = 2.0, 0.1  # past a fall of that log height, a step goes on for that much mass
-_SPARE = 0.1  # of the draws have a coordinate from a wide normal law, which leaves no gap
+_CLIFF, _OVERHANG = 4.0, 0.04  # past a fall of that log height, a step goes on for that share
+_SPARE = 0.3  # of the draws have a coordinate from a wide normal law, which leaves no gap
 
 
 def _log_masses(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -40,7 +40,8 @@ class _Steps(NamedTuple):
         counts = np.diff(np.searchsorted(values, edges)) + 0.1
         masses = _log_masses(edges[:-1], edges[1:])
         rises, inner = np.diff(np.log(counts) - masses), edges[1:-1]
-        dense = np.where(rises > 0, masses[1:], masses[:-1])
+        heights = np.log(counts / counts.sum()) - masses
+        dense = -np.maximum(heights[1:], heights[:-1])
         reach = np.exp(np.minimum(dense + inner**2 / 2, 0)) * _OVERHANG * np.sqrt(2 * np.pi)
         edges[1:-1] = np.sort(inner - np.sign(rises) * reach * (np.abs(rises) > _CLIFF))
         counts = np.diff(np.searchsorted(values, edges)) + 0.1
@@ -80,7 +81,8 @@ def _cuts(values: np.ndarray, low: float, high: float, least: float, depth: int)
     )
     if not np.max(gains, initial=0) > least:
         return []
-    place, count = places[best := np.argmax(gains)], below[best]
+    place = places[np.argmax(gains)]
+    count = int(np.searchsorted(values, place))
     lower = _cuts(values[:count], low, place, least, depth - 1)
     return [*lower, place, *_cuts(values[count:], place, high, least, depth - 1)]
 
@@ -88,21 +90,24 @@ def _cuts(values: np.ndarray, low: float, high: float, least: float, depth: int)
 class Product:
     """In a linear model the coordinates follow the contested columns, and the rest is normal.
 
-    A complex column's two coordinates are its size and its phase, each made standard normal.
+    Coordinates with the same number in `groups` share one law. A complex column's two are its size
+    and its phase, each made standard normal.
     """
 
-    def __init__(self, target: Target, points: np.ndarray, worth: float) -> None:
+    def __init__(
+        self, target: Target, groups: np.ndarray, points: np.ndarray, worth: float
+    ) -> None:
         self.frame: np.ndarray | None = None
         self.rest: Mixture | None = None
-        self.count, self.is_polar = target.size, False
+        self.count, self.is_polar = len(groups), False
+        self.groups = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         if target.columns is not None:
             # The rotation whose first axes are nearest to the columns.
-            rows = target.columns[: target.size // target.columns.shape[1]].reshape(-1, target.size)
-            left, _, right = linalg.svd(rows)
-            self.count, self.is_polar = len(rows), target.columns.shape[1] == 2
+            left, _, right = linalg.svd(target.columns.reshape(-1, target.size))
+            self.is_polar = target.columns.shape[1] == 2
             self.frame = np.vstack([left @ right[: self.count], right[self.count :]])
         own, others = self._parted(points)
-        self.steps = [_Steps.of(column, worth) for column in own.T]
+        self.steps = [_Steps.of(own[:, at].ravel(), worth * len(at)) for at in self.groups]
         self.rest = fitted(others, None, 1) if others.size else None
 
     def _parted(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +120,10 @@ class Product:
         return own, others
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        own = np.stack([s.draw(generator, count, _SPARE / self.count) for s in self.steps], axis=1)
+        own = np.empty((count, self.count))
+        for steps, at in zip(self.steps, self.groups, strict=True):
+            drawn = steps.draw(generator, count * len(at), _SPARE / self.count)
+            own[:, at] = drawn.reshape(count, -1)
         if self.is_polar:
             sizes, phases = np.hsplit(own, 2)
             pairs = np.sqrt(-2 * special.log_ndtr(sizes)) * np.exp(
@@ -128,6 +136,6 @@ class Product:
     def log_weights(self, points: np.ndarray) -> np.ndarray:
         own, others = self._parted(points)
         logs = np.zeros(len(points)) if self.rest is None else self.rest.log_weights(others)
-        for steps, column in zip(self.steps, own.T, strict=True):
-            logs -= steps.log_heights(column, _SPARE / self.count)
+        for steps, at in zip(self.steps, self.groups, strict=True):
+            logs -= steps.log_heights(own[:, at], _SPARE / self.count).sum(axis=1)
         return logs

@@ -38,7 +38,9 @@ def cell_from_inside(
     """`plain` is the run that found it too rare."""
 
     def ask(sketch: Sketch) -> Question:
-        return replace(question, log_unit=sketch.log_probability, origin=sketch.score)
+        return replace(
+            question, is_inside=True, log_unit=sketch.log_probability, origin=sketch.score
+        )
 
     mask = simulator.layout.mask(question.support)
     found = _with_means(simulator, mask, ask, less(request, plain.draws))

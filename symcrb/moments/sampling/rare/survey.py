@@ -22,10 +22,11 @@ from symcrb.moments.sampling.rare.walk import Spread
 _FEWEST_CHAINS, _MOST_CHAINS, _SWEEPS_A_SURVEY = 48, 512, 2000
 _BATCH_NUMBERS, _LARGEST_BATCH = 1 << 20, 1 << 13
 _TRIES, _ROUNDS, _REFITS, _SNAPSHOTS = 3, 4, 3, 8
-_MOST_FACTORS, _FEWEST_TO_REFIT = 1024, 20
 _NEGLIGIBLE = 25  # the log of the ratio by which a mode's probability cannot matter to the FIM
 _EVEN_SHARE, _DEFENSIVE_SHARE = 0.2, 0.05
 _CHEAP, _VERY_CHEAP = 60, 15  # draws for an effective one, at which a law is good enough
+_PATCHES, _PATCH_SHARE, _FEWEST_TO_FIT = 2, 0.4, 200
+_HOPELESS = 100  # times the waste of a product, at which the mixture is given up
 _SLOW_MIXING = 5  # about how far chains fall short of their ideal variance
 
 
@@ -107,28 +108,30 @@ class Survey:
         return [one for one in leaders.values() if one.log_probability > most - _NEGLIGIBLE]
 
     def _fit(self) -> None:
-        points = self._points(self.found)
+        points, waste = self._points(self.found), np.inf
         most = int(np.clip(4096 // self.target.size, 8, 64))
-        mixture = fitted(points, self.target.directions, most)
+        mixture, is_hopeless = fitted(points, self.target.directions, most), False
         for _ in range(_ROUNDS):
-            for _ in range(_REFITS):
-                visited = self._walked(mixture, points)
-                mixture = fitted(visited, self.target.directions, most)
-            trials = list(filter(None, [self._balanced(mixture)]))
-            if not trials or trials[0].waste > _VERY_CHEAP:
-                trials += filter(None, [self._product(points)])
+            trials = list[_Trial]()
+            if not is_hopeless:
+                for _ in range(_REFITS):
+                    visited = self._walked(mixture, points)
+                    mixture = fitted(visited, self.target.directions, most)
+                trials += filter(None, [self._balanced(self._patched(mixture, visited))])
+            for groups in self.target.groupings:
+                if all(trial.waste > _VERY_CHEAP for trial in trials):
+                    trials += self._products(points, groups)
             leaders = self._leaders()
             again = (self._explore(e.route.branch, e.route.stages[0].level.spread) for e in leaders)
             if len(fresh := list(filter(None, again))) < len(leaders):
                 return
             self.found += fresh
-            before = min((trial.waste for trial in self.trials), default=np.inf)
-            self.trials += [
-                t._replace(waste=max(t.waste, self._waste_on(t, fresh))) for t in trials
-            ]
-            waste = min((trial.waste for trial in self.trials), default=np.inf)
+            self.trials += [self._tested(trial, fresh) for trial in trials]
+            before, waste = waste, min((trial.waste for trial in self.trials), default=np.inf)
             if waste < _CHEAP or before / 1.5 < waste < 10 * _CHEAP:
                 return
+            mixtures = [trial for trial in self.trials if isinstance(trial.law, Mixture)]
+            is_hopeless = all(trial.waste > _HOPELESS * waste for trial in mixtures)
             points = np.vstack([points, self._points(fresh)])
 
     def _points(self, expeditions: list[Expedition]) -> np.ndarray:
@@ -160,6 +163,22 @@ class Survey:
                 visited.append(points.copy())
         return np.stack(visited, axis=1).reshape(-1, self.target.size)
 
+    def _patched(self, mixture: Mixture, visited: np.ndarray) -> Mixture:
+        """With more normals where it is too thin, as it is at the tip of a cone."""
+        for _ in range(_PATCHES):
+            rows = self._chosen(special.softmax(mixture.log_weights(visited)), len(visited))[0]
+            patch = fitted(visited[rows], self.target.directions, 1)
+            shares = np.r_[mixture.shares, _PATCH_SHARE * mixture.shares.sum()]
+            mixture = Mixture([*mixture.normals, *patch.normals], shares)
+        return mixture
+
+    def _chosen(self, weights: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+        """Rows in order, by weights that are flattened until they are worth enough to fit to."""
+        enough = min(np.count_nonzero(weights) / 2, _FEWEST_TO_FIT)
+        while (worth := weights.sum() ** 2 / (weights @ weights)) < enough:
+            weights = weights**0.8
+        return np.sort(self.generator.choice(len(weights), count, p=weights / weights.sum())), worth
+
     def _tried(self, law: Proposal) -> _Pilot | None:
         draws = 32 * self.chains
         counts = map(len, np.array_split(np.arange(draws), -(-draws // self.batch)))
@@ -188,38 +207,34 @@ class Survey:
         shares = np.r_[shares, [_DEFENSIVE_SHARE / len(wide)] * len(wide)]
         return trial._replace(law=Mixture([*mixture.normals, *wide], shares))
 
-    def _product(self, points: np.ndarray) -> _Trial | None:
-        """Refitted to its own weighted draws, beside those points, which keep the lesser modes."""
-        columns = self.target.columns
-        if self.target.size > _MOST_FACTORS if columns is None else not columns.size:
-            return None
-        law, trials = Product(self.target, points, len(points) / 2), list[_Trial]()
+    def _products(self, points: np.ndarray, groups: np.ndarray) -> list[_Trial]:
+        """The best of a series, each fitted to the weighted draws of the last.
+
+        A few of those points go into every fit, since they keep the lesser modes.
+        """
+        law, trials = Product(self.target, groups, points, len(points) / 8), list[_Trial]()
         while len(trials) < _ROUNDS and (pilot := self._tried(law)):
             trials.append(pilot.trial)
-            if (worth := 1 / (pilot.weights @ pilot.weights)) < _FEWEST_TO_REFIT:
-                break
-            rows = np.sort(
-                self.generator.choice(len(pilot.points), 16 * len(points), p=pilot.weights)
-            )
-            law = Product(self.target, np.vstack([pilot.points[rows], points]), worth + len(points))
-        return min(trials, key=lambda trial: trial.waste, default=None)
+            rows, worth = self._chosen(pilot.weights, 16 * self.chains)
+            few = points[:: max(len(points) // self.chains, 1)]
+            law = Product(self.target, groups, np.vstack([pilot.points[rows], few]), worth / 4)
+        return sorted(trials, key=lambda trial: trial.waste)[:1]
 
     def _normal(self, spread: Spread) -> Normal:
         size, axes = self.target.size, self.target.directions
         axes = np.zeros((size, 0)) if axes is None else axes
         return Normal(np.zeros(size), axes, np.repeat(spread, [axes.shape[1], 1]) ** 2.0)
 
-    def _waste_on(self, trial: _Trial, fresh: list[Expedition]) -> float:
-        """The mean weight under the true law, which is vast if a mode has been left out."""
+    def _tested(self, trial: _Trial, fresh: list[Expedition]) -> _Trial:
+        """The waste is also the mean weight under the true law: vast, if a mode is left out."""
         logs = []
         for one in fresh:
             weights = np.sort(trial.law.log_weights(one.points))
             weights = weights[: len(weights) - int(self.rtol / 10 * len(weights))]
             logs.append(one.log_probability + special.logsumexp(weights) - np.log(len(weights)))
         total = special.logsumexp([one.log_probability for one in fresh])
-        return float(
-            np.exp(min(special.logsumexp(logs) - total - trial.sketch.log_probability, 700))
-        )
+        log_waste = special.logsumexp(logs) - total - trial.sketch.log_probability
+        return trial._replace(waste=max(trial.waste, np.exp(min(log_waste, 700))))
 
 
 def _kind(spread: Spread) -> tuple[bool, bool]:

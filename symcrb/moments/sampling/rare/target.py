@@ -13,6 +13,7 @@ from symcrb.moments.sampling.simulator import Draws, Simulator
 
 _PILOT_DRAWS, _MOST_DIRECTIONS = 128, 64
 _FEWEST_SLOPED, _MOST_SLOPED, _LONG_STEP = 8, 2048, 2.5  # a shorter step may not change a count
+_MOST_FACTORS = 256
 _OFTEN_DROPPED, _OFTEN_ADDED = 0.02, 0.5
 
 
@@ -46,12 +47,23 @@ class Target:
     def branches(self) -> range:
         return range(max(len(self.margins), 1))
 
+    @property
+    def groupings(self) -> list[np.ndarray]:
+        """Ways to number the coordinates of a product law, alike for those that may be alike."""
+        if self.columns is not None:
+            count = self.columns.size // self.size
+            return [np.arange(count)] if 0 < count <= self.size else []
+        assert isinstance(self.simulator, DeclaredSimulator)
+        apart, shifts = np.arange(self.size), self.simulator.common_shifts()
+        pooled = np.where(shifts.any(axis=1), -1 - shifts @ np.arange(shifts.shape[1]), apart)
+        return [pooled] * bool(shifts.size) + [apart] * (self.size <= _MOST_FACTORS)
+
     def draws(self, normals: np.ndarray) -> Draws:
         self._spend(normals)
         return self.simulator.from_normals(normals)
 
     def inside(self, normals: np.ndarray) -> np.ndarray:
-        return ~self._wrong(normals).any(axis=1)
+        return self._wrong(normals).sum(axis=1) == 0
 
     def misses(self, normals: np.ndarray, branch: int) -> np.ndarray:
         """(n, conditions): how far each is from holding. A row of zeros is in the branch."""

@@ -98,8 +98,11 @@ class Moves:
         chains: Chains,
         generator: np.random.Generator,
         turn: int,
-        tune: bool,
+        *,
+        tune: bool = False,
+        local: bool = False,
     ) -> None:
+        """A `local` move may not jump a gap in the cell."""
         kind = list(self.steps)[turn % len(self.steps)]
         points, spread = chains.points, level.spread
         steps = self.steps[kind] * np.exp(0.7 * generator.standard_normal((len(points), 1)))
@@ -111,6 +114,8 @@ class Moves:
                 source = Spread(spread.across, spread.across)
                 rise -= source.log_density(target, proposed) - source.log_density(target, points)
             rows = rows[generator.standard_exponential(len(points)) > -rise]
+        if local:
+            rows = rows[~target.misses((points[rows] + proposed[rows]) / 2, branch).any(axis=1)]
         misses = target.misses(proposed[rows], branch).sum(axis=1)
         rows, misses = rows[misses <= level.slack], misses[misses <= level.slack]
         points[rows], chains.misses[rows] = proposed[rows], misses

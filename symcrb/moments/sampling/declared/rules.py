@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,8 @@ class Selector:
     def cost(self, copies: int) -> int:
         return 0
 
-    def region(self, mask: np.ndarray) -> Boolean | None:
-        """Where it selects this, if that can be written down."""
+    def region(self, wanted: Callable[[np.ndarray], np.ndarray]) -> Boolean | None:
+        """Where it selects one of the masks that are `wanted`, if that can be written down."""
         return None
 
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
@@ -54,10 +55,10 @@ class Regions(Selector):
         self.is_partition, self.is_shared = None not in regions, len(set(supports)) < len(cells)
         self.masks = np.array([np.isin(np.arange(size), s) for s in (*supports, ())])
 
-    def region(self, mask: np.ndarray) -> Boolean | None:
+    def region(self, wanted: Callable[[np.ndarray], np.ndarray]) -> Boolean | None:
         *named, last = self.conditions.outputs
         regions = [*named, last if self.is_partition else ~sp.Or(*named)]
-        return sp.Or(*(r for r, m in zip(regions, self.masks, strict=False) if (m == mask).all()))
+        return sp.Or(*compress(regions, wanted(self.masks)))
 
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
         inside = self.conditions(batch).astype(bool)

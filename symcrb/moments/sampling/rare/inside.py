@@ -92,4 +92,5 @@ class Annealed(Inside):
     def _boost(self, points: np.ndarray) -> np.ndarray:
         """Relative to the usual point of this level, which may itself be far from the sketch."""
         importance = self.sketch.importance(self.target.draws(points).scores)
+        importance = np.where(np.isfinite(importance), importance, 1.0)
         return np.maximum(importance / (4 * np.quantile(importance, 0.9)), 1)

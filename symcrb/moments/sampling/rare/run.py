@@ -90,7 +90,7 @@ def _rounds(inside: Inside, question: Question, request: Request, most: int) -> 
             if answer.shortfall <= request.rtol or done == most:
                 break
             # Aiming past the mark keeps a run from ending just when its errors look small.
-            growth = np.clip(1.2 * min(answer.shortfall / request.rtol, 4) ** 2, 1.5, 8)
+            growth = np.clip(1.2 * min(answer.shortfall / request.rtol, 4) ** 2, 1.5, 4)
             goal = min(int(np.ceil(growth * done)), most)
     if not doubt < _UNSETTLED:
         return Unreached("the cell was found, but runs inside it disagree too widely", draws)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from symcrb.model.selection import Support
 from symcrb.moments.sampling.declared.simulator import DeclaredSimulator
+from symcrb.moments.sampling.declared.tables import REACH
 from symcrb.moments.sampling.rare.margins import Margins, margins_of
 from symcrb.moments.sampling.simulator import Draws, Simulator
 
@@ -22,22 +24,33 @@ class OutOfDrawsError(Exception):
 
 
 class Target:
-    """The cell that selects `mask`, as the union of some branches. It counts the rule's draws."""
+    """The cell that selects `mask`, as the union of some branches. It counts the rule's draws.
 
-    def __init__(self, simulator: Simulator, mask: np.ndarray, allowance: float) -> None:
+    With `positions`, it is the union of the cells that agree with the mask there.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        mask: np.ndarray,
+        allowance: float,
+        positions: Support | None = None,
+    ) -> None:
+        self.counted = True if positions is None else simulator.layout.mask(positions)
         self.simulator, self.mask, self.size = simulator, mask, simulator.normals
         self.spent, self.allowance = 0, allowance
         self.margins, self.reaches = list[Margins](), np.full(self.size, np.inf)
         self.columns: np.ndarray | None = None  # if the model is linear
         if isinstance(simulator, DeclaredSimulator):
             self.reaches = simulator.reaches
-            if (region := simulator.rule.region(mask)) is not None:
+            if (region := simulator.rule.region(self._agrees)) is not None:
                 self.margins = margins_of(region, simulator.observed_at(self._pilot()))
             spanning = np.c_[simulator.common_shifts(), self._slopes(simulator)]
         else:
             self.columns = self._contested_columns(simulator)
             # A last number may stand for the noise outside the span of the columns.
-            beyond = np.eye(self.size, 1, 1 - self.size) * (self.size > _dimension(simulator))
+            self.reaches[_dimension(simulator) :] = REACH
+            beyond = np.isfinite(self.reaches)
             spanning = np.c_[self.columns.reshape(-1, self.size).T, beyond]
         # Orthonormal columns, along which the cell is likely to lie.
         basis = linalg.orth(spanning, 1e-6) if spanning.any() else spanning[:, :0]
@@ -58,6 +71,7 @@ class Target:
         pooled = np.where(shifts.any(axis=1), -1 - shifts @ np.arange(shifts.shape[1]), apart)
         return [pooled] * bool(shifts.size) + [apart] * (self.size <= _MOST_FACTORS)
 
+    @np.errstate(all="ignore")
     def draws(self, normals: np.ndarray) -> Draws:
         self._spend(normals)
         return self.simulator.from_normals(normals)
@@ -65,6 +79,7 @@ class Target:
     def inside(self, normals: np.ndarray) -> np.ndarray:
         return self._wrong(normals).sum(axis=1) == 0
 
+    @np.errstate(all="ignore")
     def misses(self, normals: np.ndarray, branch: int) -> np.ndarray:
         """(n, conditions): how far each is from holding. A row of zeros is in the branch."""
         if not self.margins or not len(normals):
@@ -72,19 +87,26 @@ class Target:
         self._spend(normals)
         assert isinstance(self.simulator, DeclaredSimulator)
         batch = self.simulator.observed_at(normals)
-        outside = (self.simulator.rule.select(batch) != self.mask).any(axis=1)
+        outside = ~self._agrees(self.simulator.rule.select(batch))
         misses = self.margins[branch](batch)
         # On an edge, the rule itself has the last word.
         misses[outside & ~misses.any(axis=1), 0] = np.finfo(float).tiny
         return misses
 
+    @np.errstate(all="ignore")
     def _wrong(self, normals: np.ndarray) -> np.ndarray:
         if not len(normals):
             return np.zeros((0, len(self.mask)), bool)
         if not isinstance(self.simulator, DeclaredSimulator):
-            return self.draws(normals).selected != self.mask
+            return self._differences(self.draws(normals).selected)
         self._spend(normals)
-        return self.simulator.rule.select(self.simulator.observed_at(normals)) != self.mask
+        return self._differences(self.simulator.rule.select(self.simulator.observed_at(normals)))
+
+    def _differences(self, selected: np.ndarray) -> np.ndarray:
+        return (selected != self.mask) & self.counted
+
+    def _agrees(self, selected: np.ndarray) -> np.ndarray:
+        return self._differences(selected).sum(axis=1) == 0
 
     def _spend(self, normals: np.ndarray) -> None:
         if self.spent + len(normals) > self.allowance:

@@ -42,10 +42,10 @@ class CellQuestion(Question):
     fixed: bool = True  # false for an event that moves with a parameter, and so has no FIM
     statistic_shape: tuple[int, ...] = ()
     least_rate: float = 0.0  # of draws in the cell; below it the answer is a `TooRare`
-    # For draws from inside the cell: the log of a unit weight, and where their scores are zero.
-    is_inside: bool = False
-    log_unit: float = 0.0
-    origin: np.ndarray | float = 0.0
+    is_inside: bool = False  # whether the draws are weighted ones from inside the cell. If so:
+    least_error: float = 0.0  # in the probability, for what the weights may have missed
+    log_unit: float = 0.0  # the log of the probability that a unit of weight stands for
+    origin: np.ndarray | float = 0.0  # what has been taken from each score
 
     @property
     def width(self) -> int:
@@ -107,6 +107,7 @@ class CellQuestion(Question):
         """No count resolves less than one draw."""
         value, error = average(evidence.means("count"))
         error = np.maximum(error, value / _worth(totals) if value else 1 / evidence.draws)
+        error = np.maximum(error, self.least_error * value)
         log = np.log(value) + self.log_unit if value else np.array(np.nan)
         unit = np.exp(self.log_unit)
         return {

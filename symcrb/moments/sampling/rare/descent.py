@@ -19,7 +19,7 @@ from symcrb.moments.sampling.rare.target import Target
 from symcrb.moments.sampling.rare.walk import Chains, Level, Moves, Spread
 
 _ISOTROPIC = (1, 1.2, 1.5, 2, 3, 5, 8, 16, 40, 200, 0.8, 0.5, 0.2, 0.03)
-_ALONG, _ACROSS = (2, 4, 8, 16, 40, 200), (1, 0.6)
+_ALONG, _ACROSS = (2, 4, 8, 16, 40, 200), (1, 0.6, 0.15)
 _KEPT_SHARE, _EFFECTIVE_SHARE = 0.25, 0.5  # of the chains, by a step in slack and in spread
 _MOST_STAGES, _LEAST_PROGRESS = 600, 1e-5
 _ENOUGH_ARRIVALS, _PATIENCE = 24, 16

@@ -14,9 +14,31 @@ from symcrb.moments.sampling.rare.product import Product
 from symcrb.moments.sampling.rare.target import Target
 from symcrb.moments.sampling.simulator import Draws, Simulator
 
-Proposal = Mixture | Product
 _NEGLIGIBLE = 60  # the log of the probability over a weight that is not worth a call of the rule
+_BLENDED = 0.25
 _USUAL_SQUARE = 25  # of a standardised score
+
+
+class Blend(NamedTuple):
+    """A product, with a mixture to reach the modes that it lacks."""
+
+    product: Product
+    mixture: Mixture
+
+    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        few = generator.binomial(count, _BLENDED)
+        return np.vstack(
+            [self.product.draw(generator, count - few), self.mixture.draw(generator, few)]
+        )
+
+    def log_weights(self, points: np.ndarray) -> np.ndarray:
+        return -np.logaddexp(
+            np.log(1 - _BLENDED) - self.product.log_weights(points),
+            np.log(_BLENDED) - self.mixture.log_weights(points),
+        )
+
+
+Proposal = Mixture | Product | Blend
 
 
 class Sketch(NamedTuple):

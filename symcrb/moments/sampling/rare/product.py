@@ -123,7 +123,7 @@ class Product:
         own = np.empty((count, self.count))
         for steps, at in zip(self.steps, self.groups, strict=True):
             drawn = steps.draw(generator, count * len(at), _SPARE / self.count)
-            own[:, at] = drawn.reshape(count, -1)
+            own[:, at] = drawn.reshape(count, len(at))
         if self.is_polar:
             sizes, phases = np.hsplit(own, 2)
             pairs = np.sqrt(-2 * special.log_ndtr(sizes)) * np.exp(

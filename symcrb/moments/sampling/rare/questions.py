@@ -21,6 +21,7 @@ from symcrb.moments.sampling.simulator import Layout, RunsOffError, Simulator
 _COMMON = 0.005  # a probability at which plain draws always serve
 _USUAL_EVALUATIONS = 1 << 21  # of the rule, for one cell from inside
 _DRAWS_A_MOMENT = 4  # the squared relative scatter of one draw's part in a FIM, roughly
+_UNCOVERED = 0.06  # of rtol: a mode as slight as this may pass the survey unseen
 _MOST_LISTED, _PROBE_DRAWS, _PROBE_WORK = 8, 1 << 11, 1 << 21
 
 
@@ -39,7 +40,11 @@ def cell_from_inside(
 
     def ask(sketch: Sketch) -> Question:
         return replace(
-            question, is_inside=True, log_unit=sketch.log_probability, origin=sketch.score
+            question,
+            is_inside=True,
+            least_error=_UNCOVERED * request.rtol,
+            log_unit=sketch.log_probability,
+            origin=sketch.score,
         )
 
     mask = simulator.layout.mask(question.support)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from symcrb.moments.sampling.rare.descent import Expedition, explore, starts
-from symcrb.moments.sampling.rare.inside import Annealed, Inside, Proposal, Sketch, Tilted
+from symcrb.moments.sampling.rare.inside import Annealed, Blend, Inside, Proposal, Sketch, Tilted
 from symcrb.moments.sampling.rare.mixture import Mixture, Normal, fitted
 from symcrb.moments.sampling.rare.product import Product
 from symcrb.moments.sampling.rare.target import OutOfDrawsError, Target
@@ -73,11 +73,15 @@ class Survey:
         logs = np.array([leader.log_probability for leader in leaders])
         variance = special.softmax(logs) ** 2 @ [leader.variance for leader in leaders]
         waste = _SLOW_MIXING * variance * sum(route.sweeps for route in routes)
+        waste = min(waste, plain := np.exp(min(-special.logsumexp(logs), 700)))
         if self.trials and (best := min(self.trials, key=lambda trial: trial.waste)).waste < waste:
             return Tilted(self.target, best.sketch, self.batch, best.law)
         points = leaders[logs.argmax()].points[:: self.chains // _FEWEST_CHAINS]
         scores = self.target.draws(points).scores
         sketch = _sketch(special.logsumexp(logs), points, scores, np.ones(len(points)))
+        if waste == plain:
+            standard = Mixture([self._normal(Spread())], np.ones(1))
+            return Tilted(self.target, sketch, self.batch, standard)
         return Annealed(self.target, sketch, 2 * self.chains, routes)
 
     def _explore(self, branch: int, start: Spread) -> Expedition | None:
@@ -110,7 +114,8 @@ class Survey:
     def _fit(self) -> None:
         points, waste = self._points(self.found), np.inf
         most = int(np.clip(4096 // self.target.size, 8, 64))
-        mixture, is_hopeless = fitted(points, self.target.directions, most), False
+        mixture, backing = fitted(points, self.target.directions, most), self._starting_laws()
+        is_hopeless = False
         for _ in range(_ROUNDS):
             trials = list[_Trial]()
             if not is_hopeless:
@@ -118,15 +123,18 @@ class Survey:
                     visited = self._walked(mixture, points)
                     mixture = fitted(visited, self.target.directions, most)
                 trials += filter(None, [self._balanced(self._patched(mixture, visited))])
+            if trials and trials[0].waste < _HOPELESS * _CHEAP:
+                assert isinstance(trials[0].law, Mixture)
+                backing = trials[0].law
             for groups in self.target.groupings:
                 if all(trial.waste > _VERY_CHEAP for trial in trials):
-                    trials += self._products(points, groups)
+                    trials += self._products(points, groups, backing)
             leaders = self._leaders()
             again = (self._explore(e.route.branch, e.route.stages[0].level.spread) for e in leaders)
             if len(fresh := list(filter(None, again))) < len(leaders):
                 return
-            self.found += fresh
             self.trials += [self._tested(trial, fresh) for trial in trials]
+            self.found += fresh
             before, waste = waste, min((trial.waste for trial in self.trials), default=np.inf)
             if waste < _CHEAP or before / 1.5 < waste < 10 * _CHEAP:
                 return
@@ -202,18 +210,22 @@ class Survey:
         needs = (weights * importance @ mixture.weighed(points)[1]).reshape(count, -1).sum(axis=1)
         trust = 1 / (1 + 4 * count * weights @ weights)  # a poor pilot says little of the shares
         shares = trust * needs / needs.sum() + (1 - trust) * mixture.shares / 2 + _EVEN_SHARE * even
+        wide = self._starting_laws()
+        shares = np.r_[shares, _DEFENSIVE_SHARE * wide.shares]
+        return trial._replace(law=Mixture([*mixture.normals, *wide.normals], shares))
+
+    def _starting_laws(self) -> Mixture:
         spreads = sorted({one.route.stages[0].level.spread for one in self.found})
         wide = [self._normal(spread.eased(share)) for spread in spreads for share in (0, 0.4)]
-        shares = np.r_[shares, [_DEFENSIVE_SHARE / len(wide)] * len(wide)]
-        return trial._replace(law=Mixture([*mixture.normals, *wide], shares))
+        return Mixture(wide, np.full(len(wide), 1 / len(wide)))
 
-    def _products(self, points: np.ndarray, groups: np.ndarray) -> list[_Trial]:
+    def _products(self, points: np.ndarray, groups: np.ndarray, backing: Mixture) -> list[_Trial]:
         """The best of a series, each fitted to the weighted draws of the last.
 
         A few of those points go into every fit, since they keep the lesser modes.
         """
         law, trials = Product(self.target, groups, points, len(points) / 8), list[_Trial]()
-        while len(trials) < _ROUNDS and (pilot := self._tried(law)):
+        while len(trials) < _ROUNDS and (pilot := self._tried(Blend(law, backing))):
             trials.append(pilot.trial)
             rows, worth = self._chosen(pilot.weights, 16 * self.chains)
             few = points[:: max(len(points) // self.chains, 1)]
@@ -227,14 +239,17 @@ class Survey:
 
     def _tested(self, trial: _Trial, fresh: list[Expedition]) -> _Trial:
         """The waste is also the mean weight under the true law: vast, if a mode is left out."""
-        logs = []
-        for one in fresh:
-            weights = np.sort(trial.law.log_weights(one.points))
-            weights = weights[: len(weights) - int(self.rtol / 10 * len(weights))]
-            logs.append(one.log_probability + special.logsumexp(weights) - np.log(len(weights)))
+        unit = trial.sketch.log_probability
         total = special.logsumexp([one.log_probability for one in fresh])
-        log_waste = special.logsumexp(logs) - total - trial.sketch.log_probability
-        return trial._replace(waste=max(trial.waste, np.exp(min(log_waste, 700))))
+        # An expedition from another start may have been the only one to see some mode.
+        shares = [(one, one.log_probability - total) for one in fresh]
+        shares += [(one, min(one.log_probability - unit, 0)) for one in self.found]
+        worst = -np.inf
+        for one, share in shares:
+            logs = np.sort(trial.law.log_weights(one.points))
+            logs = logs[: len(logs) - int(self.rtol / 10 * len(logs))]
+            worst = max(worst, share + special.logsumexp(logs) - np.log(len(logs)) - unit)
+        return trial._replace(waste=max(trial.waste, np.exp(min(worst, 700))))
 
 
 def _kind(spread: Spread) -> tuple[bool, bool]:

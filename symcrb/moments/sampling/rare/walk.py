@@ -67,6 +67,7 @@ class Moves:
     """Several kinds in turn, each with a step of its own.
 
     across, along: Crank-Nicolson moves, across the target's directions and along them.
+    scale: along the ray from the origin, which a narrow cone leaves free.
     block: some of the numbers are drawn afresh.
     mirror: a reflection or an exchange, which leads from one mode to another.
     axis: one number changes.
@@ -77,6 +78,7 @@ class Moves:
         usable = {
             "across": True,
             "along": target.directions is not None,
+            "scale": True,
             "block": target.columns is None and target.size > 2,
             "mirror": target.columns is None or target.columns.size,
             "axis": target.size <= _FEW_DIMENSIONS,
@@ -110,6 +112,8 @@ class Moves:
         rows = np.arange(len(points))
         if kind not in ("across", "along"):
             rise = spread.log_density(target, proposed) - spread.log_density(target, points)
+            if kind == "scale":
+                rise += target.size * np.log(proposed[:, 0] / points[:, 0])
             if kind == "block":
                 source = Spread(spread.across, spread.across)
                 rise -= source.log_density(target, proposed) - source.log_density(target, points)
@@ -136,6 +140,8 @@ class Moves:
         if kind == "chord":
             chords = self.chords[generator.integers(len(self.chords), size=count)]
             return points + generator.choice([-1, 1], (count, 1)) * steps * chords
+        if kind == "scale":
+            return points * np.exp(np.minimum(steps, 1) * generator.standard_normal((count, 1)))
         if kind == "mirror":
             return _mirrored(target, points, generator)
         if kind == "block":

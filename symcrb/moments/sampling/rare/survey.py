@@ -17,7 +17,7 @@ from symcrb.moments.sampling.rare.inside import Annealed, Blend, Inside, Proposa
 from symcrb.moments.sampling.rare.mixture import Mixture, Normal, fitted
 from symcrb.moments.sampling.rare.product import Product
 from symcrb.moments.sampling.rare.target import OutOfDrawsError, Target
-from symcrb.moments.sampling.rare.walk import Spread
+from symcrb.moments.sampling.rare.walk import Spread, mirrored
 
 _FEWEST_CHAINS, _MOST_CHAINS, _SWEEPS_A_SURVEY = 48, 512, 2000
 _BATCH_NUMBERS, _LARGEST_BATCH = 1 << 20, 1 << 13
@@ -26,6 +26,7 @@ _NEGLIGIBLE = 25  # the log of the ratio by which a mode's probability cannot ma
 _EVEN_SHARE, _DEFENSIVE_SHARE = 0.2, 0.05
 _CHEAP, _VERY_CHEAP = 60, 15  # draws for an effective one, at which a law is good enough
 _PATCHES, _PATCH_SHARE, _FEWEST_TO_FIT = 2, 0.4, 200
+_LAG = 5  # in the log probability
 _HOPELESS = 100  # times the waste of a product, at which the mixture is given up
 _SLOW_MIXING = 5  # about how far chains fall short of their ideal variance
 
@@ -120,6 +121,7 @@ class Survey:
             trials = list[_Trial]()
             if not is_hopeless:
                 for _ in range(_REFITS):
+                    self._mirror(points)
                     visited = self._walked(mixture, points)
                     mixture = fitted(visited, self.target.directions, most)
                 trials += filter(None, [self._balanced(self._patched(mixture, visited))])
@@ -136,7 +138,10 @@ class Survey:
             self.trials += [self._tested(trial, fresh) for trial in trials]
             self.found += fresh
             before, waste = waste, min((trial.waste for trial in self.trials), default=np.inf)
-            if waste < _CHEAP or before / 1.5 < waste < 10 * _CHEAP:
+            reached = special.logsumexp([one.log_probability for one in fresh])
+            if all(trial.sketch.log_probability > reached + _LAG for trial in trials):
+                self.sweeps *= 2  # chains that lag so far behind are no test of a law
+            elif waste < _CHEAP or before / 1.5 < waste < 10 * _CHEAP:
                 return
             mixtures = [trial for trial in self.trials if isinstance(trial.law, Mixture)]
             is_hopeless = all(trial.waste > _HOPELESS * waste for trial in mixtures)
@@ -170,6 +175,13 @@ class Survey:
             if turn % 2:
                 visited.append(points.copy())
         return np.stack(visited, axis=1).reshape(-1, self.target.size)
+
+    def _mirror(self, points: np.ndarray) -> None:
+        """Move some chains to images that are in the cell too, where a lost mode may lie."""
+        rows = np.flatnonzero(self.generator.random(len(points)) < 0.3)
+        images = mirrored(self.target, points[rows], self.generator)
+        inside = self.target.inside(images)
+        points[rows[inside]] = images[inside]
 
     def _patched(self, mixture: Mixture, visited: np.ndarray) -> Mixture:
         """With more normals where it is too thin, as it is at the tip of a cone."""

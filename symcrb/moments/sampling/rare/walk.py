@@ -80,7 +80,7 @@ class Moves:
             "along": target.directions is not None,
             "scale": True,
             "block": target.columns is None and target.size > 2,
-            "mirror": target.columns is None or target.columns.size,
+            "mirror": True,
             "axis": target.size <= _FEW_DIMENSIONS,
             "chord": target.size <= _FEW_DIMENSIONS,
         }
@@ -143,7 +143,7 @@ class Moves:
         if kind == "scale":
             return points * np.exp(np.minimum(steps, 1) * generator.standard_normal((count, 1)))
         if kind == "mirror":
-            return _mirrored(target, points, generator)
+            return mirrored(target, points, generator)
         if kind == "block":
             proposed, fresh = points.copy(), generator.random(points.shape) < steps / 2
             proposed[fresh] = spread.across * generator.standard_normal(fresh.sum())
@@ -164,7 +164,8 @@ class Moves:
         return points + change - _along(target, change)
 
 
-def _mirrored(target: Target, points: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def mirrored(target: Target, points: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Each image is as likely as its point, under the standard law."""
     count = len(points)
     if target.columns is None:
         first, second = generator.integers(target.size, size=(2, count))
@@ -172,7 +173,11 @@ def _mirrored(target: Target, points: np.ndarray, generator: np.random.Generator
         proposed, rows = points.copy(), np.arange(count)
         proposed[rows, first] = points[rows, second]
         proposed[rows, second] = np.where(first == second, -1, 1) * points[rows, first]
-        return proposed
+        whole = generator.random((count, 1))
+        proposed = np.where(whole < 0.3, points - 2 * _along(target, points), proposed)
+        return np.where(whole < 0.15, -points, proposed)
+    if not target.columns.size:
+        return -points
     columns = target.columns[generator.integers(len(target.columns), size=count)]
     normals = np.einsum("np,npi->ni", generator.standard_normal(columns.shape[:2]), columns)
     shares = (normals * points).sum(axis=1) / np.square(normals).sum(axis=1)

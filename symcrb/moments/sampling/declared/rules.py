@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class Selector:
     def cost(self, copies: int) -> int:
         return 0
 
+    def region(self, wanted: Callable[[np.ndarray], np.ndarray]) -> Boolean | None:
+        """Where it selects one of the masks that are `wanted`, if that can be written down."""
+        return None
+
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
         """(n, M). It may leave in the batch what an estimator can use."""
         raise NotImplementedError
@@ -49,6 +54,11 @@ class Regions(Selector):
         self.conditions = Statistics(conditions, careful=has_counts)
         self.is_partition, self.is_shared = None not in regions, len(set(supports)) < len(cells)
         self.masks = np.array([np.isin(np.arange(size), s) for s in (*supports, ())])
+
+    def region(self, wanted: Callable[[np.ndarray], np.ndarray]) -> Boolean | None:
+        *named, last = self.conditions.outputs
+        regions = [*named, last if self.is_partition else ~sp.Or(*named)]
+        return sp.Or(*compress(regions, wanted(self.masks)))
 
     def select(self, batch: dict[sp.Symbol, np.ndarray]) -> np.ndarray:
         inside = self.conditions(batch).astype(bool)

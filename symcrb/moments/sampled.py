@@ -28,6 +28,7 @@ from symcrb.moments.sampling.rare.questions import (
     less,
     listed_from_inside,
 )
+from symcrb.moments.sampling.rare_parts import with_rare_parts
 from symcrb.moments.sampling.simulator import Layout, Simulator
 
 # Each simulator, with the places in the flattened sweep that it serves. It is called for each pass.
@@ -126,7 +127,7 @@ def _summed(
     """Rare cells that are listed are each sampled from inside, and the rest together."""
     if supports is None:
         jobs = (Job(at, made, partial(ask, supports=None)) for at, made in simulators())
-        return solve(jobs, prod(shape), request)
+        return solve(jobs, prod(shape), request, with_rare_parts)
     outcomes: dict[int, Outcome] = {}
     for at, made in simulators():
         terms, spent = listed_from_inside(made, supports, ask, request)

@@ -138,13 +138,19 @@ class LinearSimulator(Simulator):
         return alone
 
     def from_normals(self, normals: np.ndarray) -> Draws:
-        outside = np.zeros(len(normals))
-        if self._hidden:
-            half, last = self._hidden / 2, normals[:, -1]
-            tail = special.ndtr(-np.abs(last))
-            upper, lower = special.gammainccinv(half, tail), special.gammaincinv(half, tail)
-            outside = 2 * np.where(last > 0, upper, lower)
-        return self._draws(normals[:, : self.dimension], outside, np.ones((1, len(normals))))
+        return self._draws(*self._split(normals), np.ones((1, len(normals))))
+
+    def selected_at(self, normals: np.ndarray) -> np.ndarray:
+        return self.functions.select(self._observe(*self._split(normals))[0])
+
+    def _split(self, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last of them stands for the noise outside the span, by its quantile."""
+        if not self._hidden:
+            return normals, np.zeros(len(normals))
+        half, last = self._hidden / 2, normals[:, -1]
+        tail = special.ndtr(-np.abs(last))
+        upper, lower = special.gammainccinv(half, tail), special.gammaincinv(half, tail)
+        return normals[:, :-1], 2 * np.where(last > 0, upper, lower)
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         normals, uniform = self._normals(generator, count)

@@ -148,7 +148,7 @@ class BoundQuestion(ErrorQuestion):
             fields(buckets.safe()),
             fields(usual.folds),
             evidence,
-            buckets.infinite_rows(),
+            buckets.infinite_rows(not self.layout.has_thin_cells),
             rest,
             blur,
         )

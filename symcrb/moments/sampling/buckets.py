@@ -135,10 +135,11 @@ class Buckets:
             rates = np.fmax(*(shares[at].sum(0) / own[at].sum(0) for at in (rare, slice(None))))
         return np.where(np.isnan(rates), np.inf, rates), int(rare.sum())
 
-    def infinite_rows(self) -> np.ndarray:
+    def infinite_rows(self, by_cell: bool = True) -> np.ndarray:
         """A direction that is fixed in a union of cells is fixed in each of them."""
         sums = np.vstack([self.totals, self.totals.sum(axis=0)])
         sure = np.append(self.draws, _worth(sums[-1, 0], self.noise.sum())) >= SURE_DRAWS
+        sure[:-1] &= by_cell
         return np.any(self.packing.fit(sums[sure]).solved.singular, axis=0)
 
 

@@ -27,26 +27,12 @@ class Job(NamedTuple):
     ask: Callable[[Layout], Question]
 
 
-def solve(jobs: Iterable[Job], points: int, request: Request) -> list[Outcome]:
-    """Every job starts from the same seed, so that the curves of a sweep are smooth."""
-    outcomes: dict[int, Outcome] = {}
-    with progress(
-        desc="sampling", unit=" draws", unit_scale=True, leave=False,
-        delay=_SECONDS_BEFORE_PROGRESS,
-    ) as bar:  # fmt: skip
-        for job in jobs:
-            bar.set_postfix_str(f"{len(outcomes)} of {points} points done", refresh=False)
-            found = _finished(job, partial(Run, request=request, bar=bar))
-            outcomes.update(zip(job.places, found, strict=True))
-    return [outcomes[place] for place in range(points)]
-
-
-def _finished(job: Job, start: Callable[[Simulator, Question], Run]) -> list[Outcome]:
+def finished(job: Job, request: Request, start: Callable[..., Run]) -> list[Outcome]:
     """A run starts again once it knows that an estimate has no mean."""
     simulator, known = job.simulator, job.simulator.layout.meanless
     while True:
         try:
-            run = start(simulator, question := job.ask(simulator.layout))
+            run = start(simulator, question := job.ask(simulator.layout), request)
             sums_cells = isinstance(question, BoundQuestion) and question.sums_every_cell
             outcomes = summed_over_cells(run) if sums_cells else run.finish()
             break
@@ -61,3 +47,22 @@ def _finished(job: Job, start: Callable[[Simulator, Question], Run]) -> list[Out
             stacklevel=2,
         )
     return outcomes
+
+
+def solve(
+    jobs: Iterable[Job],
+    points: int,
+    request: Request,
+    finish: Callable[..., list[Outcome]] = finished,
+) -> list[Outcome]:
+    """Every job starts from the same seed, so that the curves of a sweep are smooth."""
+    outcomes: dict[int, Outcome] = {}
+    with progress(
+        desc="sampling", unit=" draws", unit_scale=True, leave=False,
+        delay=_SECONDS_BEFORE_PROGRESS,
+    ) as bar:  # fmt: skip
+        for job in jobs:
+            bar.set_postfix_str(f"{len(outcomes)} of {points} points done", refresh=False)
+            found = finish(job, request, partial(Run, bar=bar))
+            outcomes.update(zip(job.places, found, strict=True))
+    return [outcomes[place] for place in range(points)]

@@ -49,11 +49,20 @@ class Folds:
 
 
 class Run:
-    """One question, of the points that share a simulator."""
+    """One question, of the points that share a simulator.
+
+    `watch` sees each answer that falls short, and may raise to end the run.
+    """
 
     def __init__(
-        self, simulator: Simulator, question: Question, request: Request, bar: tqdm
+        self,
+        simulator: Simulator,
+        question: Question,
+        request: Request,
+        bar: tqdm,
+        watch: Callable[[Run, Answer], None] = lambda run, answer: None,
     ) -> None:
+        self.watch = watch
         self.question, self.request, self.bar = question, request, bar
         self.crew = Crew(simulator, request.executor)
         self.cost = max(simulator.cost + question.width, _LEAST_COST)
@@ -89,6 +98,8 @@ class Run:
             answers = {}
             for point in points:
                 answers[point] = answer = self.question.answer(self.evidence(point))
+                if answer.shortfall > rtol:
+                    self.watch(self, answer)
                 if not (self._is_over(answer) or gives_up(answer)):
                     break
             else:

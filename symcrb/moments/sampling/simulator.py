@@ -58,6 +58,7 @@ class Layout:
     outliers: tuple[Outliers, ...] = ()
     certain: Support = ()  # parameters that the rule is known never to leave out
     has_moments: bool = False  # the errors are known to have every moment, however heavy they look
+    has_thin_cells: bool = False  # then a cell's FIM that looks singular may be only very small
     # Of an unbiased estimate's true coordinates, in the unknowns. None stands for [I, 0].
     gradient: np.ndarray | None = None
 
@@ -132,3 +133,7 @@ class Simulator(ABC):
     def from_normals(self, normals: np.ndarray) -> Draws:
         """The draws that these rows stand for, at the first point, with unit weights."""
         raise NotImplementedError
+
+    def selected_at(self, normals: np.ndarray) -> np.ndarray:
+        """Their masks alone."""
+        return self.from_normals(normals).selected

@@ -74,6 +74,7 @@ class WalkedBound:
         rtol = self.run.request.rtol
         self._grow("short", max(_SHORT_EACH * self.parts["long"].count, self._fewest("short")))
         while (answer := self._answer()).shortfall > rtol and answer.gap <= _MOST_GAP * rtol:
+            self.run.watch(self.run, answer)
             worst = np.argmax(answer.gaps + answer.doubts)
             gains = {
                 name: self._answer(name).doubts[worst] ** 2 / (folds.count * self._cost(name))

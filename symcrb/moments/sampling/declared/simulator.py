@@ -177,6 +177,10 @@ class DeclaredSimulator(Simulator):
         pairs = zip(self._samplers, self.copies, strict=True)
         return self._batch(sampler(generator, (count, copies)) for sampler, copies in pairs)
 
+    @np.errstate(all="ignore")
+    def selected_at(self, normals: np.ndarray) -> np.ndarray:
+        return self.rule.select(self.observed_at(normals))
+
     def observed_at(self, normals: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
         blocks = np.hsplit(normals, np.cumsum(self.sizes)[:-1])
         return self._batch(

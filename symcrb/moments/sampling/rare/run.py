@@ -108,5 +108,5 @@ def _answer(
         doubt = mass.std(ddof=1) / mass.mean() / np.sqrt(FOLDS)
     sums["mass"] = np.full(FOLDS, float(batches))
     tails = extremes.tails and extremes.tails.at(0)
-    answer = question.answer(Evidence(sums, worth, tails, 1.0, False))
+    answer = question.answer(Evidence(sums, worth, tails, 1.0))
     return (answer if doubt < _UNSETTLED else replace(answer, shortfall=np.inf)), doubt

@@ -97,10 +97,8 @@ class Target:
     def _wrong(self, normals: np.ndarray) -> np.ndarray:
         if not len(normals):
             return np.zeros((0, len(self.mask)), bool)
-        if not isinstance(self.simulator, DeclaredSimulator):
-            return self._differences(self.draws(normals).selected)
         self._spend(normals)
-        return self._differences(self.simulator.rule.select(self.simulator.observed_at(normals)))
+        return self._differences(self.simulator.selected_at(normals))
 
     def _differences(self, selected: np.ndarray) -> np.ndarray:
         return (selected != self.mask) & self.counted

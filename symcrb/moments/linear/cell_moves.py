@@ -26,7 +26,10 @@ class Moves(NamedTuple):
     phases: np.ndarray  # 1 and -1, or points spread evenly round the unit circle; 1 is first
     hidden: int  # the dimensions of the noise that x leaves out
     variance: float  # of each real coordinate of the noise
-    plan: np.ndarray  # (sweeps, moves): the line of each move, or ~line for a turn. It repeats
+    # (sweeps, moves), repeated: the line of each move, or ~line for a turn. A number past the lines
+    # counts through the selected columns, for a change of the region's `signed_part`.
+    plan: np.ndarray
+    lengths: np.ndarray  # of the duals and the columns that end `lines`, in units of the noise
 
 
 class CellMoves:
@@ -93,7 +96,7 @@ class CellMoves:
 
     def _within(self, region: Region, columns: np.ndarray, solver: np.ndarray) -> Moves:
         own = np.c_[solver.conj().T, self.matrix[:, columns]]
-        own = np.r_[(own / lengths(own)).T, np.zeros((2, len(own)))]
+        own = np.r_[(own / (sizes := lengths(own))).T, np.zeros((2, len(own)))]
         lines = np.r_[self.basis, own]
         images = region.features(
             np.r_[self.projections, self.scale * own @ self.conjugate], self.scale * lines
@@ -102,6 +105,8 @@ class CellMoves:
         odd = np.arange(_PLAN_SWEEPS)[:, None] % 2
         # A sign changes with the other coefficients kept, or else with its neighbours following.
         signs = ~(duals + odd * len(columns))
+        if self.parts == 1 and hasattr(region, "signed_part"):
+            signs[np.arange(_PLAN_SWEEPS) % 8 > 1] = len(lines) + np.arange(len(columns))
         rest = np.broadcast_to([radial], (_PLAN_SWEEPS, 1)), ~(radial + odd)
         turn = 3 * np.arange(-(-len(duals) // 3)) + np.arange(_PLAN_SWEEPS)[:, None]
         some = duals[turn % max(len(duals), 1)]
@@ -116,4 +121,5 @@ class CellMoves:
             self.hidden,
             self.scale**2,
             plan,
+            sizes / self.scale,
         )

@@ -25,6 +25,7 @@ _MOST_TRIES = 60
 def walker(kind: type[Region]) -> Callable[..., bool]:
     """The walk, compiled for one kind of region."""
     contains: Any = register_jitable(error_model="numpy", _nrt=False)(kind.contains)
+    signed_part: Any = register_jitable(getattr(kind, "signed_part", _no_part))
     # Numba keys its cache by what a closure holds, and does not watch other files.
     source = crc32(inspect.getsource(sys.modules[kind.__module__]).encode())
 
@@ -51,9 +52,12 @@ def walker(kind: type[Region]) -> Callable[..., bool]:
             return False
         for sweep in range(len(noises)):
             for move in moves.plan[sweep % len(moves.plan)]:
-                line = move if move >= 0 else ~move
+                line = min(move, radial) if move >= 0 else ~move
                 direction, image = moves.lines[line], moves.images[line]
-                if line >= radial:
+                if move > whole:
+                    contains(region, features, moves.variance * residual)
+                    _mix(moves, move - whole - 1, *signed_part(region, features, move - whole - 1))
+                elif line >= radial:
                     _aim(moves, noise, features, line == whole, direction, image)
                 along, heading = dot(direction, noise), phases[0]
                 size, tries, here, low, high = 1.0, 1, 0.0, 0.0, 0.0
@@ -63,6 +67,13 @@ def walker(kind: type[Region]) -> Callable[..., bool]:
                     heading = (phase - 1) * arm
                     rise = abs(along + heading) ** 2 - abs(along) ** 2
                     if rise > 2 * generator.standard_exponential():
+                        continue
+                elif move > whole:
+                    size = -2.0
+                    if (
+                        2 * (dot(direction, direction) - along).real
+                        > generator.standard_exponential()
+                    ):
                         continue
                 elif line == radial:  # a new length, from its own law
                     length = np.sqrt(2 * generator.standard_gamma(parts * len(noise) / 2))
@@ -116,3 +127,18 @@ def _aim(
         line[i] *= scale
     for i in range(len(image)):
         image[i] = scale * (features[i] - (not whole) * moves.centre[i])
+
+
+def _no_part(region: Region, features: np.ndarray, place: int) -> tuple[float, float]:
+    return 0.0, 0.0
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def _mix(moves: Any, place: int, of_column: float, of_dual: float) -> None:
+    """Into the last line but one: so much of a selected column, and of its dual."""
+    count = len(moves.lengths) // 2
+    dual = len(moves.lines) - 2 - 2 * count + place
+    first, second = of_dual * moves.lengths[place], of_column * moves.lengths[count + place]
+    for table in (moves.lines, moves.images):
+        for i in range(table.shape[1]):
+            table[-2, i] = first * table[dual, i] + second * table[dual + count, i]

@@ -16,7 +16,7 @@ import numpy as np
 from symcrb.moments.sampling.bound import BoundQuestion
 from symcrb.moments.sampling.chains import Chains
 from symcrb.moments.sampling.inverse import SURE_DRAWS
-from symcrb.moments.sampling.question import FOLDS, Answer, pseudo_folds
+from symcrb.moments.sampling.question import FOLDS, SPREAD, Answer, pseudo_folds
 from symcrb.moments.sampling.run import Folds, Outcome, Run
 
 Sums = Mapping[str, np.ndarray]
@@ -52,10 +52,7 @@ class WalkedBound:
         rtol, walked = self.run.request.rtol, None
         while self._grow("long", self._fewest("long")):
             walked = self._answer()
-            if (
-                walked.gap <= _GAP_SHARE * rtol
-                and (walked := self._refined()).gap <= _MOST_GAP * rtol
-            ):
+            if walked.gap <= _GAP_SHARE * rtol and not self._is_short(walked := self._refined()):
                 break
             if self._is_out_of_reach(walked.gap / (_GAP_SHARE * rtol)):
                 break
@@ -69,19 +66,25 @@ class WalkedBound:
             answer = _better(answer, walked, rtol)
         return Outcome(answer, self.run.draws + self.swept, answer.shortfall <= rtol)
 
+    def _is_short(self, answer: Answer) -> bool:
+        """Whether the gap leaves too little room for the errors. One slow chain may widen it."""
+        wide = np.fmin(answer.gaps, 1) - answer.doubts / 4 > _MOST_GAP * self.run.request.rtol
+        return bool(wide.any() or answer.gap == np.inf) and answer.shortfall > self.run.request.rtol
+
     def _refined(self) -> Answer:
         """Add to the part that most lowers the error for its cost, while the gap leaves room."""
         rtol = self.run.request.rtol
         self._grow("short", max(_SHORT_EACH * self.parts["long"].count, self._fewest("short")))
-        while (answer := self._answer()).shortfall > rtol and answer.gap <= _MOST_GAP * rtol:
+        while (answer := self._answer()).shortfall > rtol and not self._is_short(answer):
             self.run.watch(self.run, answer)
             worst = np.argmax(answer.gaps + answer.doubts)
+            room = rtol - min(answer.gaps[worst], _GAP_SHARE * rtol)
             gains = {
                 name: self._answer(name).doubts[worst] ** 2 / (folds.count * self._cost(name))
                 for name, folds in self.parts.items()
             }
             part = max(gains, key=gains.__getitem__)
-            if self._is_out_of_reach((answer.doubts[worst] / (rtol - answer.gaps[worst])) ** 2):
+            if self._is_out_of_reach((answer.doubts[worst] / room) ** 2 / 2):
                 break
             if not self._grow(part, self.parts[part].count // 2):
                 break
@@ -193,6 +196,7 @@ def _better(plain: Answer, walked: Answer, rtol: float) -> Answer:
     (floor, doubt), (top, error) = plain.fields["msse_trace"], walked.plug_in["msse_trace"]
     if floor > top + 4 * np.hypot(doubt, error):
         return plain
-    if walked.shortfall <= rtol or walked.fields["msse_trace"].value > floor:
+    value, error = walked.fields["msse_trace"]
+    if walked.shortfall <= rtol or value - SPREAD * error > floor:
         return replace(walked, covered=plain.covered)
     return replace(plain, plug_in=walked.plug_in, obstacle=walked.obstacle)

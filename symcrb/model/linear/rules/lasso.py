@@ -13,7 +13,7 @@ from symcrb.errors import AccuracyError, ModelError
 from symcrb.model.constants import read_constant, value_of
 from symcrb.model.linear.rules.rule import Data, Observed, Region, Rule
 
-_MOST_SWEEPS, _SETTLED = 2_000, 1e-5
+_MOST_SWEEPS, _SETTLED = 2_000, 1e-3
 
 
 class Lasso(Rule):
@@ -125,6 +125,14 @@ class Optimality(NamedTuple):
             p = features[m] + shift[m]
             wrong += p.real * p.real + p.imag * p.imag > self.limits[m]
         return wrong == 0
+
+    def signed_part(self, features: np.ndarray, place: int) -> tuple[float, float]:
+        """Of x, that changes sign with one coefficient: multiples of its column and of its dual.
+
+        It is for the point that was tested last.
+        """
+        m = self.support[place]
+        return (features[m] + self.shift[m]).real, (self.penalty * self.signs[place]).real
 
 
 def _unsettled() -> AccuracyError:

@@ -51,7 +51,7 @@ def laws_of_thin_cells(simulator: Simulator, generator: np.random.Generator) -> 
 
     everything = np.arange(simulator.layout.size)
     finds = Counter(
-        (tuple(np.flatnonzero(bits)), tuple(mask[bits]))
+        (tuple(np.flatnonzero(bits).tolist()), tuple(mask[bits]))
         for _, _, mask, bits in _between(simulator, lines(count), everything, generator)
     )
     laws: dict[tuple[int, ...], list[Normal]] = {}

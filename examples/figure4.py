@@ -2,8 +2,8 @@
 
 The paper's dictionary is not published, so this draws one. Its columns are correlated, so the
 selective bounds and the risk are sampled. The errors are summed over the three true parameters.
-Below 18 dB, rare supports of nearly dependent columns dominate the MSL's error, which sampling then
-cannot settle, so its curves start there.
+Below 16 dB, one rare support of nearly dependent columns holds most of the MSL's error. It takes
+many draws to settle, so those curves are drawn to a looser tolerance.
 
 Usage: python examples/figure4.py [figure4.png]
 """
@@ -43,8 +43,10 @@ unbiased = {"selective CRB": problem.bound(), "oracle CRB": problem.oracle_bound
 msl = {"MSL": problem.risk(sc.MSL), "MSL's biased selective CRB": problem.bound(sc.MSL)}
 
 figure, ax = plt.subplots(figsize=(8, 5.5), layout="constrained")
-for curves, snr in [(unbiased, np.arange(4, 29)), (msl, np.arange(18, 29, 2))]:
+for curves, snr, rtol in [(unbiased, np.arange(4, 29), 0.03), (msl, np.arange(4, 29, 2), 0.3)]:
     sigma = np.linalg.norm(A @ theta) / np.sqrt(rows * 10 ** (snr / 10))
     values = {"theta": theta, "sigma": sigma}
-    sc.plot(curves, values, over="sigma", x=snr, xlabel="SNR (dB)", parameters=true, ax=ax)
+    sc.plot(
+        curves, values, over="sigma", x=snr, xlabel="SNR (dB)", parameters=true, ax=ax, rtol=rtol
+    )
 figure.savefig(sys.argv[1] if len(sys.argv) > 1 else "figure4.png", dpi=120)

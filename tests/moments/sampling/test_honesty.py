@@ -87,9 +87,10 @@ def test_a_cell_of_one_count_has_an_infinite_bound():
 def test_countless_cells_take_bounded_memory():
     true = np.arange(300) < 3
     problem = sc.linear_problem(np.eye(300), 1, sc.Threshold(1), true_support=range(3))
+    masks_only = sc.linear_problem(np.eye(300), 1, lambda x: abs(x) > 1, true_support=range(3))
     tracemalloc.start()
     with pytest.warns(UserWarning, match="cover 0.00%"):
-        result = problem.bound().evaluate({"theta": 1.5 * true}, method="sampling")
+        result = masks_only.bound().evaluate({"theta": 1.5 * true})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6

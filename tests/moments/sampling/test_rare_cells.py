@@ -140,6 +140,24 @@ def test_false_alarms_of_every_sign_or_phase(phase, size, false):
     assert_within_errors(written.evaluate(values, estimator=sc.MSL), expected)
 
 
+def test_the_likeliest_of_several_far_islands_is_found():
+    """By quadratic programs over the signs, their nearest points have energies 204, 235, 266."""
+    A = np.random.default_rng(1).standard_normal((7, 14))
+    A /= np.linalg.norm(A, axis=0)
+    cell = sc.linear_problem(A, 0.1, sc.Threshold(0.95), true_support=[0, 1, 2]).given(0, 2, 9)
+    result = cell.evaluate({"theta": 1.0 * (np.arange(14) < 3)}, method="sampling")
+    assert result.converged
+    assert -235 < result.log_probability < -204
+
+
+def test_both_halves_of_a_narrow_cone():
+    def rule(x):
+        return (abs(x.mean(axis=1)) * 20**0.5 > 40 * x.std(axis=1, ddof=1))[:, None]
+
+    cell = by_function(sc.Sample(stats.Normal("x", theta, 10**9), 20), theta, rule)
+    assert_within_errors(cell.evaluate({theta: 0}), {"probability": 2 * laws.t.sf(40, 19)})
+
+
 def test_underfitting_with_sigma_unknown():
     A, rule = np.random.default_rng(0).standard_normal((40, 3)), sc.AIC([[0], [0, 1]])
     problem = sc.linear_problem(A, sigma, rule, true_support=[0, 1], nuisance=[sigma])

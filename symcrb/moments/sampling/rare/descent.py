@@ -22,7 +22,8 @@ _ISOTROPIC = (1, 1.2, 1.5, 2, 3, 5, 8, 16, 40, 200, 0.8, 0.5, 0.2, 0.03)
 _ALONG, _ACROSS = (2, 4, 8, 16, 40, 200), (1, 0.6, 0.15)
 _KEPT_SHARE, _EFFECTIVE_SHARE = 0.25, 0.5  # of the chains, by a step in slack and in spread
 _MOST_STAGES, _LEAST_PROGRESS = 600, 1e-5
-_ENOUGH_ARRIVALS, _PATIENCE = 24, 16
+_ENOUGH_ARRIVALS, _PATIENCE = 24, 32
+_SCOUTING_WORK, _SCOUTING_SHARE = 1 << 24, 64
 # The steps charged for a condition that no pilot draw met, with a margin to follow and without.
 _UNMET_MARGIN, _UNMET_BIT = 30, 1000
 
@@ -89,11 +90,13 @@ def explore(
     chains, strays = _fresh(target, branch, start, generator, count), None
     log_probability = variance = 0.0
     while len(stages) < _MOST_STAGES:
-        following = _following(target, level, chains)
+        following, turns = _following(target, level, chains), sweeps
+        if not (stages or target.margins):
+            following, turns = _nearest(target, start, generator, count)
         if 0 < np.ptp(chains.misses) < _LEAST_PROGRESS * following.slack and stages:
             return None
         moves.learn_chords(generator, chains.points)
-        stage = Stage(level, following, moves, sweeps)
+        stage = Stage(level, following, moves, turns)
         kept, weights, made = _weighed(target, branch, stage, chains, generator, True)
         if not np.isfinite(weights).any():
             return None
@@ -148,6 +151,21 @@ def _fresh(
     return Chains(points, target.misses(points, branch).sum(axis=1))
 
 
+def _nearest(
+    target: Target, start: Spread, generator: np.random.Generator, count: int
+) -> tuple[Level, int]:
+    """The least slack that plain draws reach, and how many sweeps of them that takes.
+
+    Masks give no slope to follow, so chains that begin further out may end in the wrong basin.
+    """
+    draws = min(_SCOUTING_WORK / target.simulator.cost, target.allowance / _SCOUTING_SHARE)
+    arrivals, turns = np.zeros(len(target.mask) + 1), 0
+    while not turns or (arrivals[0] < count / 2 and turns * count < draws):
+        misses = _fresh(target, 0, start, generator, count).misses.astype(int)
+        arrivals, turns = arrivals + np.bincount(misses, minlength=len(arrivals)), turns + 1
+    return Level(start, float(np.argmax(arrivals.cumsum() >= _ENOUGH_ARRIVALS))), turns
+
+
 def _following(target: Target, level: Level, chains: Chains) -> Level:
     if level.slack:
         misses = np.sort(chains.misses)
@@ -176,7 +194,7 @@ def _weighed(
     level, following, moves, sweeps = stage
     count, is_first = len(chains.points), level.slack == np.inf
     kept, totals = chains[:], np.full(count, -np.inf)
-    most = sweeps * (_PATIENCE ** (1 + is_first) if adapt else 1)
+    most = sweeps * (_PATIENCE if adapt else 1)
     for turn in range(most):
         if is_first:
             chains = _fresh(target, branch, level.spread, generator, count)

@@ -89,17 +89,26 @@ class Survey:
         return explore(self.target, branch, start, self.generator, self.chains, self.sweeps)
 
     def _find(self, branch: int) -> None:
-        """From the best start that leads there, and again from one of another kind."""
-        options = starts(self.target, branch, self.generator, self.chains)
-        for _ in range(_TRIES):
-            length, start = options[0]
-            options = [o for o in options if _kind(o[1]) != _kind(start)] or options
+        """From the best start that leads there, and again from others."""
+        options, tried = starts(self.target, branch, self.generator, self.chains), list[Spread]()
+        for _ in range(_TRIES if self.target.margins else 2 * _TRIES):
+            # Each kind of law has its turn before any has another.
+            length, start = min(options, key=lambda o: [*map(_kind, tried)].count(_kind(o[1])))
+            options.remove((length, start))
+            tried.append(start)
             if expedition := self._explore(branch, start):
                 self.found.append(expedition)
                 with suppress(OutOfDrawsError):
                     for other in _others(options, start, 3 * length + 20):
                         self.found += filter(None, [self._explore(branch, other)])
                 return
+            if not options:
+                return
+
+    def _again(self, leader: Expedition) -> Expedition | None:
+        branch, (first, *_) = leader.route
+        tries = (self._explore(branch, first.level.spread) for _ in range(_TRIES))
+        return next(filter(None, tries), None)
 
     def _leaders(self) -> list[Expedition]:
         """For each branch that matters, its first expedition, unless another found much more."""
@@ -132,8 +141,7 @@ class Survey:
                 if all(trial.waste > _VERY_CHEAP for trial in trials):
                     trials += self._products(points, groups, backing)
             leaders = self._leaders()
-            again = (self._explore(e.route.branch, e.route.stages[0].level.spread) for e in leaders)
-            if len(fresh := list(filter(None, again))) < len(leaders):
+            if len(fresh := list(filter(None, map(self._again, leaders)))) < len(leaders):
                 return
             self.trials += [self._tested(trial, fresh) for trial in trials]
             self.found += fresh
@@ -269,9 +277,10 @@ def _kind(spread: Spread) -> tuple[bool, bool]:
 
 
 def _others(options: list[tuple[float, Spread]], start: Spread, longest: float) -> list[Spread]:
-    """A wider law of another kind, which may see modes that the first start did not."""
-    wider = (s for length, s in options if length < longest and _kind(s) != _kind(start))
-    return [spread for spread in wider if spread != Spread()][:1]
+    """A law of another kind and a narrower one, which may see modes that the first did not."""
+    laws = [spread for length, spread in options if length < longest and spread != Spread()]
+    narrower = [s for s in laws if _kind(s) == _kind(start) and 1 < s.along < start.along]
+    return [spread for spread in laws if _kind(spread) != _kind(start)][:1] + narrower[:1]
 
 
 def _sketch(

@@ -66,6 +66,7 @@ def sample_errors(bound: Bound, points: Points, request: Request) -> Result:
         (bound.uses_rule and model.rule.uses_sigma) or bound.scores_nulls or model.nuisance
     )
     share &= estimator is None or estimator.is_least_squares
+    share &= bound.supports is None  # a rare one is sampled from inside, at one level
     simulators = partial(_simulators, points, read, scored, share)
     return sampled_errors(simulators, points.shape, request, bound)
 

@@ -14,13 +14,13 @@ from tabulate import tabulate
 
 from symcrb import special
 from symcrb.special import ops
+from symcrb.special.approx import Approx
 from symcrb.special.marcum.algorithm import marcum_q, output_name
-from symcrb.special.primitive import Stated
 from symcrb.special.tails.interval import OUTPUTS, IntervalWindow
 from symcrb.special.tails.laws import cumulant
 
 TRUSTED = 1e-10  # kernels take a point with a larger stated relative error to mpmath
-Row = tuple[str, Stated, np.ndarray]
+Row = tuple[str, Approx, np.ndarray]
 rng = np.random.default_rng(0)
 
 
@@ -90,16 +90,16 @@ def rows(size: int) -> Iterator[Row]:
     yield from window_rows(special.NegativeBinomialWindow, shape(), chance())
 
 
-def summary(name: str, found: Stated, truth: np.ndarray) -> tuple[str, float, float, float]:
+def summary(name: str, found: Approx, truth: np.ndarray) -> tuple[str, float, float, float]:
     """The worst trusted error, the share not trusted, and the worst error over its bound."""
     floor = 1e-300  # underflow is the guard's business
     with np.errstate(invalid="ignore"):
         error = np.where(found.value == truth, 0, np.abs(found.value - truth))
     size = np.abs(truth) + floor
-    trusted = found.absolute <= TRUSTED * (np.abs(found.value) + floor)
+    trusted = found.error() <= TRUSTED * (np.abs(found.value) + floor)
     # A first-order bound means nothing once it nears the value.
-    judged = found.absolute <= 1e-3 * size
-    allowed = found.absolute + ops.EPS * size + floor  # the truth is rounded too
+    judged = found.error() <= 1e-3 * size
+    allowed = found.error() + ops.EPS * size + floor  # the truth is rounded too
     honesty = np.max(error[judged] / allowed[judged])
     return name, np.max((error / size)[trusted]), 100 * np.mean(~trusted), honesty
 

@@ -6,10 +6,9 @@ import sympy as sp
 from mpmath import mpf
 
 from symcrb.special import ops
+from symcrb.special.approx import Approx, accurate_to
 from symcrb.special.gamma import log_gamma
-from symcrb.special.inexact import accurate_to
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Stated
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
 from symcrb.special.tails.fraction import beta_edge
 from symcrb.special.tails.interval import ContinuousWindow, End
@@ -18,7 +17,7 @@ from symcrb.special.tails.precise import PreciseTail, beta_tail, beta_weight
 
 
 @ops.algorithm
-def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     total = accurate_to(1, a + b)
     scale = total * (total + 1)
 
@@ -33,7 +32,7 @@ def beta_window(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Stated]:
     )  # a b may underflow
     return where_valid(
         (a > 0) & (b > 0), lambda: interval(tail_at, variance, (lo, hi), 1)
-    ).estimates()
+    )._asdict()
 
 
 def regularized_beta(a: sp.Expr, b: sp.Expr, x: sp.Expr, below: bool) -> sp.Expr:

@@ -11,11 +11,10 @@ import sympy as sp
 from mpmath import mp, mpf
 
 from symcrb.special import ops
+from symcrb.special.approx import Approx, accurate_to
 from symcrb.special.beta import beta_flux, regularized_beta
 from symcrb.special.gamma import complete_gamma, regularized_gamma
-from symcrb.special.inexact import Inexact, accurate_to
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Stated
 from symcrb.special.tails.combine import ZERO, Cut, Part, interval, where_valid
 from symcrb.special.tails.fraction import Edge, beta_edge, gamma_edge
 from symcrb.special.tails.interval import IntervalWindow, at_most
@@ -32,15 +31,15 @@ _EXACT_BELOW = 2.0**53  # past this, adding 1 to a count rounds
 
 
 @ops.algorithm
-def poisson_window(rate: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def poisson_window(rate: Real, lo: Real, hi: Real) -> dict[str, Any]:
     def tail_at(cut: Real) -> Cut:
         return _count_tail(gamma_edge(cut, rate))
 
-    return _counts(rate > 0, tail_at, Inexact(rate), lo, hi, ops.INF)
+    return _counts(rate > 0, tail_at, Approx(rate), lo, hi, ops.INF)
 
 
 @ops.algorithm
-def binomial_window(n: Real, p: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def binomial_window(n: Real, p: Real, lo: Real, hi: Real) -> dict[str, Any]:
     def tail_at(cut: Real) -> Cut:
         return _count_tail(beta_edge(cut, n - cut + 1, p))
 
@@ -49,7 +48,7 @@ def binomial_window(n: Real, p: Real, lo: Real, hi: Real) -> dict[str, Stated]:
 
 
 @ops.algorithm
-def negative_binomial_window(r: Real, q: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def negative_binomial_window(r: Real, q: Real, lo: Real, hi: Real) -> dict[str, Any]:
     rest = accurate_to(1, 1 - q)
 
     def tail_at(cut: Real) -> Cut:
@@ -68,8 +67,8 @@ def _count_tail(edge: Edge) -> Cut:
 
 
 def _counts(
-    valid: Real, tail_at: Callable[[Real], Cut], variance: Inexact, lo: Real, hi: Real, last: Real
-) -> dict[str, Stated]:
+    valid: Real, tail_at: Callable[[Real], Cut], variance: Approx, lo: Real, hi: Real, last: Real
+) -> dict[str, Any]:
     def window() -> Part:
         part = interval(tail_at, variance, (lo, hi + 1), last + 1)
         single = ops.equal(ops.maximum(lo, 0), ops.minimum(hi, last))
@@ -77,7 +76,7 @@ def _counts(
 
     exact = (hi < _EXACT_BELOW) | (hi >= last)
     part = where_valid(valid & exact & ops.is_whole(lo) & ops.is_whole(hi), window)
-    return part.estimates({"lo": 0.0, "hi": 0.0})  # a whole number has no rounding error
+    return part._asdict() | {"slopes": {"lo": 0.0, "hi": 0.0}}  # a whole number is not rounded
 
 
 class CountWindow(IntervalWindow):

@@ -6,9 +6,8 @@ import sympy as sp
 from mpmath import mpf
 
 from symcrb.special import ops
-from symcrb.special.inexact import Inexact
+from symcrb.special.approx import Approx
 from symcrb.special.ops import Real
-from symcrb.special.primitive import Stated
 from symcrb.special.tails.combine import Cut, Part, interval, where_valid
 from symcrb.special.tails.fraction import gamma_edge
 from symcrb.special.tails.interval import ContinuousWindow, End, at_least_zero
@@ -19,13 +18,13 @@ _LONGEST_EXPANSION = 8  # sympy writes a numeric shape out as that many terms
 
 
 @ops.algorithm
-def gamma_window(shape: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def gamma_window(shape: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     def tail_at(cut: Real) -> Cut:
         edge = gamma_edge(shape, cut)
         return edge.below, Part(edge.log_mass, edge.signed_hazard(), edge.spread())
 
-    part = where_valid(shape > 0, lambda: interval(tail_at, Inexact(shape), (lo, hi), ops.INF))
-    return part.estimates()
+    part = where_valid(shape > 0, lambda: interval(tail_at, Approx(shape), (lo, hi), ops.INF))
+    return part._asdict()
 
 
 def regularized_gamma(shape: sp.Expr, x: sp.Expr, below: bool) -> sp.Expr:

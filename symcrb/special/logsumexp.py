@@ -7,18 +7,22 @@ import mpmath
 import sympy as sp
 
 from symcrb.special import ops
+from symcrb.special.approx import Approx
 from symcrb.special.ops import EPS, INF, Real
-from symcrb.special.primitive import Primitive, Recipe, Stated, settled
+from symcrb.special.primitive import Primitive, Recipe, settled
 
 
 @ops.algorithm
-def log_add_exp(a: Real, b: Real) -> dict[str, Stated]:
+def log_add_exp(a: Real, b: Real) -> dict[str, Any]:
     top = ops.maximum(a, b)
     distance = ops.select(abs(top) < INF, ops.minimum(abs(a - b), 800.0), 800.0)
     smaller = ops.exp(-distance)
     share_a, share_b = ops.select(a < b, (smaller, 1.0), (1.0, smaller))
     error = EPS * (4 + distance) * smaller
-    return {"value": Stated(top + ops.log1p(smaller), EPS, error, {"a": share_a, "b": share_b})}
+    return {
+        "value": Approx(top + ops.log1p(smaller), EPS, error),
+        "slopes": {"a": share_a, "b": share_b},
+    }
 
 
 class LogSumExp(Primitive):

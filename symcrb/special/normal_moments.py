@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numpy.polynomial.legendre import leggauss
 
 from symcrb.special import ops
-from symcrb.special.inexact import Inexact, inexact_sum
+from symcrb.special.approx import Approx, rounded_sum
 from symcrb.special.normal_tail import (
     LOG_ROOT_TWO_PI,
     NormalTail,
@@ -20,29 +20,32 @@ from symcrb.special.normal_tail import (
     normal_tail,
 )
 from symcrb.special.ops import EPS, INF, NAN, Real
-from symcrb.special.primitive import Stated
 
 # The variance depends on exp(-x) only while x is below about 4 log(near), so this holds far out.
 _VARIANCE_ERROR = 1000 * EPS
 
 
 class Cumulants(NamedTuple):
-    log_probability: Inexact
-    mean: Inexact
+    log_probability: Approx
+    mean: Approx
     variance: Real
-    variance_minus_one: Inexact
-    third: Inexact
-    fourth: Inexact
+    variance_minus_one: Approx
+    third: Approx
+    fourth: Approx
 
 
-def _plus(total: Inexact, factor: Real, term: Inexact) -> Inexact:
+def _plus(total: Approx, factor: Real, term: Approx) -> Approx:
     """`total + factor * term`. Doubling the term's error allows for that of the factor."""
-    error = total.error + 2 * abs(factor) * term.error
-    return Inexact(total.value + factor * term.value, error)
+    error = total.error() + 2 * abs(factor) * term.error()
+    return Approx(total.value + factor * term.value, 0.0, error)
 
 
-def _better(usual: Inexact, other: Inexact) -> Inexact:
-    return ops.select(other.error < usual.error, other, usual)
+def _scaled(term: Approx, factor: Real) -> Approx:
+    return Approx(term.value * factor, 0.0, term.error() * factor)
+
+
+def _better(usual: Approx, other: Approx) -> Approx:
+    return ops.select(other.error() < usual.error(), other, usual)
 
 
 def _tail_cumulants(t: Real, tail: NormalTail) -> Cumulants:
@@ -51,12 +54,12 @@ def _tail_cumulants(t: Real, tail: NormalTail) -> Cumulants:
     scale = ops.select(t < 0, tail.hazard, tail.excess**3)
     spread = 1 + 4 * ops.minimum(t, 0.0) ** 2
     return Cumulants(
-        inexact_sum(roundings, tail.log_probability),
-        inexact_sum(roundings, tail.hazard),
+        rounded_sum(roundings, tail.log_probability),
+        rounded_sum(roundings, tail.hazard),
         tail.variance,
-        inexact_sum(2 * roundings, -tail.hazard * tail.excess),
-        Inexact(tail.third, 8 * roundings * scale * spread),
-        Inexact(tail.fourth, 32 * roundings * scale * spread * tail.excess),
+        rounded_sum(2 * roundings, -tail.hazard * tail.excess),
+        Approx(tail.third, 0.0, 8 * EPS * roundings * scale * spread),
+        Approx(tail.fourth, 0.0, 32 * EPS * roundings * scale * spread * tail.excess),
     )
 
 
@@ -84,7 +87,7 @@ def _two_tails(near: Real, far: Real, width: Real, decay: Real, *, gap: bool) ->
     roundings = 2 * density_roundings(ops.minimum(near, 0.0)), 4 * ops.minimum(decay, 800.0)
     mixture = _Mixture(gap, near, far, width, decay, a, b, ratio, p, odds * p, *roundings)
 
-    log_odds = inexact_sum(sum(roundings), ops.log1p(odds))
+    log_odds = rounded_sum(roundings[0] + roundings[1], ops.log1p(odds))
     log_probability = _plus(log_odds, 1, _tail_cumulants(near, a).log_probability)
     variance, *usual = _by_total_cumulance(mixture)
     mean, *other = _by_hermite_means(mixture)
@@ -92,7 +95,7 @@ def _two_tails(near: Real, far: Real, width: Real, decay: Real, *, gap: bool) ->
     return Cumulants(log_probability, mean, variance, *better)
 
 
-def _by_total_cumulance(mixture: _Mixture) -> tuple[Real, Inexact, Inexact]:
+def _by_total_cumulance(mixture: _Mixture) -> tuple[Real, Approx, Approx]:
     """Cumulants 2 to 4. These are accurate far from a plain normal, and the variance everywhere."""
     gap, near, far, width, _, a, b, _, p, q, roundings, ratio_roundings = mixture
     of_a, of_b = _tail_cumulants(near, a), _tail_cumulants(far, b)
@@ -102,10 +105,10 @@ def _by_total_cumulance(mixture: _Mixture) -> tuple[Real, Inexact, Inexact]:
     between = mixed * shift
 
     both = roundings + ratio_roundings
-    third = inexact_sum(both, q * b_third.value, 3 * mixed * change, between * shift * (p - q))
+    third = rounded_sum(both, q * b_third.value, 3 * mixed * change, between * shift * (p - q))
     differences = roundings * abs(mixed) * (3 * (a.variance + b.variance) + shift * shift)
-    third = Inexact(third.value, third.error + differences)
-    fourth = inexact_sum(
+    third = third.widened(EPS * differences)
+    fourth = rounded_sum(
         4 * both,
         q * b.fourth,
         4 * mixed * b_third.value,
@@ -122,23 +125,23 @@ def _by_total_cumulance(mixture: _Mixture) -> tuple[Real, Inexact, Inexact]:
     )
 
 
-def _by_hermite_means(mixture: _Mixture) -> tuple[Inexact, Inexact, Inexact, Inexact]:
+def _by_hermite_means(mixture: _Mixture) -> tuple[Approx, Approx, Approx, Approx]:
     """What truncation adds to cumulants 1 to 4: accurate near a plain normal, and near symmetry."""
     gap, near, far, width, decay, a, _, ratio, p, _, roundings, ratio_roundings = mixture
     drop, height = ops.expm1(-decay), p * a.hazard
 
-    def mean_of(at_near: list[Real], at_far: list[Real], both: list[Real] | None) -> Inexact:
+    def mean_of(at_near: list[Real], at_far: list[Real], both: list[Real] | None) -> Approx:
         """The mean of He_k, from the terms of He_(k-1) at each end, signed so as to be added.
 
         `both` is their sum without its cancellation, which matters when the ends are equally high.
         """
-        far_part = inexact_sum(roundings + ratio_roundings, *at_far)
-        total = _plus(inexact_sum(roundings, *at_near), ratio, far_part)
+        far_part = rounded_sum(roundings + ratio_roundings, *at_far)
+        total = _plus(rounded_sum(roundings, *at_near), ratio, far_part)
         if both is not None:
             total = _better(
-                total, _plus(inexact_sum(roundings, *both), drop, inexact_sum(roundings, *at_far))
+                total, _plus(rounded_sum(roundings, *both), drop, rounded_sum(roundings, *at_far))
             )
-        return Inexact(height * total.value, height * total.error)
+        return _scaled(total, height)
 
     end = far if gap else -far
     m1 = -drop * height
@@ -146,25 +149,23 @@ def _by_hermite_means(mixture: _Mixture) -> tuple[Inexact, Inexact, Inexact, Ine
     m3 = mean_of([near**2, -1], [-(far**2), 1], [-2 * decay])
     spread = [width * (near**2 - near * far + far**2), -3 * width]
     m4 = mean_of([near**3, -3 * near], [end**3, -3 * end], spread if gap else None)
-    powers = {k: inexact_sum(k * roundings, m1**k) for k in range(1, 5)}
-    m2_squared = Inexact(m2.value**2, 2 * abs(m2.value) * m2.error)
+    powers = {k: rounded_sum(k * roundings, m1**k) for k in range(1, 5)}
+    m2_squared = Approx(m2.value**2, 0.0, 2 * abs(m2.value) * m2.error())
     third = _plus(_plus(m3, -3 * m1, m2), 2, powers[3])
     fourth = _plus(_plus(_plus(m4, -4 * m1, m3), -3, m2_squared), 12 * m1 * m1, m2)
     return powers[1], _plus(m2, -1, powers[2]), third, _plus(fourth, -6, powers[4])
 
 
-def _less_one(variance: Real) -> Inexact:
-    return Inexact(variance - 1, _VARIANCE_ERROR / EPS * variance + 1)
+def _less_one(variance: Real) -> Approx:
+    return Approx(variance - 1, 0.0, _VARIANCE_ERROR * variance + EPS)
 
 
 _NODES, _WEIGHTS = (column[7:] for column in leggauss(14))
 
 
 def _constant(log_probability: float, mean: float, variance: float) -> Cumulants:
-    zero = Inexact(mean, 0.0)
-    return Cumulants(
-        Inexact(log_probability, 0.0), zero, variance, Inexact(variance - 1, 0.0), zero, zero
-    )
+    zero = Approx(mean)
+    return Cumulants(Approx(log_probability), zero, variance, Approx(variance - 1), zero, zero)
 
 
 _EVERYTHING, _NOTHING = _constant(0.0, 0.0, 1.0), _constant(-INF, NAN, NAN)
@@ -199,15 +200,15 @@ def _narrow(centre: Real, half: Real) -> Cumulants:
     mass, *sums = ops.fold(add, (0.0,) * 5, _NODES, _WEIGHTS)
     m1, m2, m3, m4 = (total / mass for total in sums)
     variance = m2 - m1 * m1
-    third = inexact_sum(64, m3, -3 * m1 * m2, 2 * m1**3)
-    fourth = inexact_sum(64, m4, -4 * m1 * m3, -3 * m2 * m2, 12 * m1 * m1 * m2, -6 * m1**4)
+    third = rounded_sum(64, m3, -3 * m1 * m2, 2 * m1**3)
+    fourth = rounded_sum(64, m4, -4 * m1 * m3, -3 * m2 * m2, 12 * m1 * m1 * m2, -6 * m1**4)
     return Cumulants(
-        inexact_sum(16, ops.log(half * mass), -0.5 * centre * centre, -LOG_ROOT_TWO_PI),
-        inexact_sum(16, centre, half * m1),
+        rounded_sum(16, ops.log(half * mass), -0.5 * centre * centre, -LOG_ROOT_TWO_PI),
+        rounded_sum(16, centre, half * m1),
         variance * half * half,
         _less_one(variance * half * half),
-        Inexact(*(part * half**3 for part in third)),
-        Inexact(*(part * half**4 for part in fourth)),
+        _scaled(third, half**3),
+        _scaled(fourth, half**4),
     )
 
 
@@ -231,12 +232,9 @@ def _standardise(mu: Real, sigma: Real, lo: Real, hi: Real) -> _Ends:
     return _Ends(below, above, width, abs(offset) / sigma, ops.copysign(1.0, offset))
 
 
-def _estimates(sigma: Real, cumulants: Cumulants) -> dict[str, Stated]:
+def _estimates(sigma: Real, cumulants: Cumulants) -> dict[str, Approx]:
     cumulants = ops.branch(sigma > 0, lambda: cumulants, lambda: _UNDEFINED)
-    return {
-        name: part.stated() if isinstance(part, Inexact) else Stated(part, relative=_VARIANCE_ERROR)
-        for name, part in cumulants._asdict().items()
-    }
+    return cumulants._asdict() | {"variance": Approx(cumulants.variance, _VARIANCE_ERROR)}
 
 
 def _half_line(mu: Real, sigma: Real, edge: Real, upper: Real) -> Cumulants:
@@ -245,7 +243,7 @@ def _half_line(mu: Real, sigma: Real, edge: Real, upper: Real) -> Cumulants:
 
 
 @ops.algorithm
-def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     """Cumulants of (x - mu) / sigma, for normal x given lo <= x <= hi."""
 
     def bounded() -> Cumulants:
@@ -268,7 +266,7 @@ def normal_window(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated
 
 
 @ops.algorithm
-def normal_gap(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def normal_gap(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     """Cumulants of (x - mu) / sigma, for normal x given x < lo or x > hi."""
 
     def bounded() -> Cumulants:
@@ -276,10 +274,10 @@ def normal_gap(mu: Real, sigma: Real, lo: Real, hi: Real) -> dict[str, Stated]:
         near, far = ops.minimum(ends.above, -ends.below), ops.maximum(ends.above, -ends.below)
         outside = _two_tails(near, far, ends.width, ends.centre * ends.width, gap=True)
 
-        def nearly_certain() -> Inexact:
+        def nearly_certain() -> Approx:
             inside = _narrow(ends.centre, 0.5 * ends.width).log_probability
             missing = ops.exp(inside.value)
-            return Inexact(ops.log1p(-missing), 4 * missing * inside.error)
+            return Approx(ops.log1p(-missing), 0.0, 4 * missing * inside.error())
 
         log = ops.branch(ends.is_narrow(), nearly_certain, lambda: outside.log_probability)
         return _reflected(outside._replace(log_probability=log), -ends.sign)

@@ -5,11 +5,11 @@ and the hazard is t + r_1. For t >= 0 none of this cancels, so two fitted r_k gi
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symcrb.special import ops
+from symcrb.special.approx import Approx
 from symcrb.special.ops import EPS, Real
-from symcrb.special.primitive import Stated
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _PEAK = 1 / math.sqrt(2 * math.pi)
@@ -98,8 +98,8 @@ def normal_tail(t: Real) -> NormalTail:
 
 
 @ops.algorithm
-def normal_cdf(z: Real) -> dict[str, Stated]:
+def normal_cdf(z: Real) -> dict[str, Any]:
     height = density(z)
     smaller = height / normal_far_tail(abs(z)).hazard
-    value = ops.select(z < 0, smaller, 1 - smaller)
-    return {"value": Stated(value, EPS, EPS * density_roundings(z) * smaller, {"z": height})}
+    value, error = ops.select(z < 0, smaller, 1 - smaller), EPS * density_roundings(z) * smaller
+    return {"value": Approx(value, EPS, error), "slopes": {"z": height}}

@@ -1,7 +1,7 @@
 """The small language that stable float64 algorithms are written in.
 
 An algorithm is a Python function of scalars, marked `@algorithm`. It is traced once, and the
-trace (`trace.py`) is printed as NumPy (`vectorize.py`) or as another language.
+trace (`trace.py`) is printed as NumPy (`vectorize.py`), as machine code or as another language.
 
     @ops.algorithm
     def exp_series(x):
@@ -15,11 +15,11 @@ trace (`trace.py`) is printed as NumPy (`vectorize.py`) or as another language.
 The rules:
 
 - Every number is a double. Use `+ - * / **`, `abs`, `< <= > >=`, `& | ~` and the functions
-  here. Test equality with `equal`. Do no arithmetic on a truth value.
+  here, or SciPy's ufuncs. Test equality with `equal`. Do no arithmetic on a truth value.
 - Python's `if` and `for` act while tracing, so they suit constants only. On traced values use
   `select` (both sides are computed), `branch` (only one is), `loop` and `fold`. Their bodies are
   closures, and may read any value from outside.
-- Results may be nested in tuples, named tuples and dicts.
+- Results may be nested in tuples, named tuples and dicts, and may be `Approx`.
 - Return all that a caller might want: whatever a kernel does not use is removed, inside calls,
   branches and loops too.
 - Keyword-only parameters are options, fixed while tracing. So is a constant that one algorithm
@@ -48,20 +48,17 @@ EPS = 2.0**-53  # the largest relative error of one rounding
 SMALLEST_NORMAL = 2.0**-1022
 INF, NAN = math.inf, math.nan
 
-sqrt, exp, expm1, log, log1p, sin, cos, tan, atan, floor, ceil, lgamma = (
+sqrt, exp, expm1, log, log1p, sin, cos, tan, atan, floor, ceil = (
     partial(trace.apply, op)
-    for op in (
-        "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "floor", "ceil",
-        "lgamma",
-    )
-)  # fmt: skip
+    for op in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "floor", "ceil")
+)
 minimum, maximum, copysign, equal = (
     partial(trace.apply, op) for op in ("minimum", "maximum", "copysign", "equal")
 )
 
 
 def is_whole(x: Real) -> Real:
-    return equal(floor(x), x)
+    return np.floor(x) == x
 
 
 def select(condition: Real, if_true: Any, if_false: Any) -> Any:
@@ -90,6 +87,17 @@ def branch(condition: Real, if_true: Callable[[], Any], if_false: Callable[[], A
     trace.emit(Statement("branch", results, (condition,), (first, second)))
     merged = (a if _same(a, b) else new for (a, b), new in zip(pairs, results, strict=True))
     return trace.rebuild(tree, merged)
+
+
+def cases(condition: Any, usual: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """As `branch`, for code that also runs at once on arrays. There a mixed block gets both."""
+    if isinstance(condition, Value):
+        return branch(condition, usual, otherwise)
+    if condition.all():
+        return usual()
+    first, second = usual(), otherwise()
+    pairs = zip(trace.leaves(first), trace.leaves(second), strict=True)
+    return trace.rebuild(first, (np.where(condition, a, b)[()] for a, b in pairs))
 
 
 def loop(step: Callable[..., Any], state: Sequence[Real], *, limit: int) -> tuple[Real, ...]:

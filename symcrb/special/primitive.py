@@ -1,6 +1,6 @@
 """The base of our sympy functions: what each declares, so that kernels can evaluate it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
@@ -11,25 +11,15 @@ from sympy.core.function import ArgumentIndexError
 
 from symcrb.errors import AccuracyError
 from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
-from symcrb.special.ops import Algorithm, Real
-
-
-class Stated(NamedTuple):
-    """One output of an algorithm. For exact arguments it is within `relative * |value| + absolute`.
-
-    A constant `relative` with no `absolute` is free at run time. Kernels allow for underflow of
-    the value. `slopes` bounds |d value / d parameter| by parameter name, and is only a saving:
-    for an inexact argument without one, a kernel runs the algorithm again with that argument moved.
-    """
-
-    value: Real
-    relative: Real = 0.0
-    absolute: Real = 0.0
-    slopes: Mapping[str, Real] = {}
+from symcrb.special.ops import Algorithm
 
 
 class Recipe(NamedTuple):
-    """A float64 form: `algorithm(*args)[output]`, where the algorithm returns a dict of `Stated`.
+    """A float64 form: `algorithm(*args)[output]`, where the algorithm returns a dict of `Approx`.
+
+    Their errors are for exact arguments, and kernels add what underflow may cost. An entry
+    "slopes" may bound |d output / d parameter| by parameter name. That is only a saving: for an
+    inexact argument without one, a kernel runs the algorithm again with that argument moved.
 
     Recipes in one kernel that have the same algorithm and arguments share one run.
     """

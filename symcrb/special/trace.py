@@ -3,6 +3,7 @@
 A `TraceBlock` is a list of `Statement`s that assign each `Value` once. An operand is a `Value` or a
 constant. A statement's `op` is a key of `ELEMENTWISE`, or one of these:
 
+    ufunc       data: one of NumPy's or SciPy's other functions of doubles
     polynomial  args (x,); data: the coefficients, highest power first
     call        args: the params of the block, which captures nothing; data: (name, doc, nest)
     branch      args (condition,); two blocks without params, for true and for false
@@ -18,10 +19,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide,
@@ -30,7 +31,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "sin": np.sin, "cos": np.cos, "tan": np.tan, "atan": np.arctan,
     "floor": np.floor, "ceil": np.ceil,
     "minimum": np.minimum, "maximum": np.maximum, "copysign": np.copysign,
-    "lgamma": scipy.special.gammaln, "select": lambda *args: np.where(*args)[()],
+    "select": lambda *args: np.where(*args)[()],
     "less": np.less, "less_equal": np.less_equal, "equal": np.equal,
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
 }  # fmt: skip
@@ -38,13 +39,27 @@ BOOLEAN_OPS = frozenset({"less", "less_equal", "equal", "and", "or", "not"})
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[..., Any]:
-    return lambda *args: apply(op, *(args[::-1] if swapped else args))
+    def method(*args: Any) -> Any:
+        if hasattr(args[-1], "leaves"):  # a compound number, which has operators of its own
+            return NotImplemented
+        return apply(op, *(args[::-1] if swapped else args))
+
+    return method
 
 
 class Value:
-    """A double, or a truth value, that is known only when the algorithm runs."""
+    """A double, or a truth value, that is known only when the algorithm runs.
 
-    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+    It passes for an array, so code that is written for NumPy can be traced. A question about all
+    the points gets the answer that rules out a shortcut.
+    """
+
+    ndim, imag = 1, np.float64(0)
+    real = property(lambda self: self)
+    dtype = property(lambda self: np.dtype(bool if self.boolean else float))
+    any, all = (lambda self: True), (lambda self: False)
+    min, max = (lambda self: -np.inf), (lambda self: np.inf)
+    __hash__ = object.__hash__
 
     def __init__(self, name: str = "", boolean: bool = False) -> None:
         self.name, self.boolean = name, boolean
@@ -52,6 +67,29 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth yet: use ops.select or ops.branch")
 
+    def __getitem__(self, everything: tuple[()]) -> Value:
+        return self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any) -> Any:
+        if any(hasattr(arg, "leaves") for arg in args):
+            return NotImplemented
+        if ufunc in _OF_UFUNC:
+            return _OF_UFUNC[ufunc](*args)
+        emit(Statement("ufunc", (result := Value(),), args, data=ufunc))
+        return result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.where and not any(hasattr(arg, "leaves") for arg in args):
+            return apply("select", *args)
+        return self.ndim if function is np.ndim else NotImplemented
+
+    def conjugate(self) -> Value:
+        return self
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
+
+    __eq__ = _operator("equal")
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
@@ -93,6 +131,18 @@ class TraceBlock:
         default_factory=dict, init=False, repr=False
     )
 
+    # For such a form, the block that it comes from and the results that it keeps of that.
+    origin: tuple[TraceBlock, tuple[int, ...]] | None = field(default=None, init=False, repr=False)
+
+    def keeping(self, wanted: tuple[int, ...], whole_calls: bool = False) -> TraceBlock:
+        """The part that computes these results."""
+        if self.origin is not None:
+            return self.origin[0].keeping(tuple(self.origin[1][i] for i in wanted))
+        if wanted not in self.narrowed:
+            part = prune(self, [self.results[i] for i in wanted], whole_calls)
+            part.origin, self.narrowed[wanted] = (self, wanted), part
+        return self.narrowed[wanted]
+
     def captures(self) -> list[Value]:
         """The values that it reads from enclosing blocks."""
         own = {*self.params, *(value for step in self.statements for value in step.results)}
@@ -117,11 +167,10 @@ def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[TraceBlock
     token = _open_block.set(block)
     try:
         with np.errstate(all="ignore"):
-            tree = body()
+            block.results = tuple(leaves(tree := body()))
     finally:
         _open_block.reset(token)
-    block.results = tuple(leaves(tree))
-    return block, tree
+    return block, rebuild(tree, iter(block.results))
 
 
 def call(name: str, doc: str | None, block: TraceBlock, tree: Any, args: Sequence[Any]) -> Any:
@@ -136,8 +185,14 @@ def is_boolean(operand: Any) -> bool:
     return operand.boolean if isinstance(operand, Value) else isinstance(operand, bool | np.bool_)
 
 
+def is_zero(operand: Any) -> bool:
+    """Whether it is the constant 0."""
+    return not np.ndim(operand) and bool(operand == 0)
+
+
 def apply(op: str, *args: Any) -> Any:
     """One elementwise operation, done at once where constants decide it."""
+    args = tuple(arg[()] if isinstance(arg, np.ndarray) else arg for arg in args)
     constants = [arg for arg in args if not isinstance(arg, Value)]
     if len(constants) == len(args):
         return ELEMENTWISE[op](*(arg if is_boolean(arg) else float(arg) for arg in args))
@@ -152,8 +207,24 @@ def apply(op: str, *args: Any) -> Any:
     return result
 
 
+_OF_UFUNC: dict[Any, Callable[..., Any]] = {
+    **{ufunc: partial(apply, op) for op, ufunc in ELEMENTWISE.items()},
+    np.greater: _operator("less", swapped=True),
+    np.greater_equal: _operator("less_equal", swapped=True),
+    np.not_equal: lambda a, b: ~apply("equal", a, b),
+    np.bitwise_and: _operator("and"),
+    np.bitwise_or: _operator("or"),
+    np.isnan: lambda x: x != x,
+    np.isinf: lambda x: abs(x) == np.inf,
+    np.isfinite: lambda x: np.True_ if x.boolean else abs(x) < np.inf,
+    np.sign: lambda x: np.where(x > 0, 1.0, np.where(x < 0, -1.0, abs(x))),
+}
+
+
 def leaves(tree: Any) -> list[Any]:
-    """The operands in a nest of tuples, lists and dicts."""
+    """The operands in a nest of tuples, lists, dicts and compound numbers."""
+    if hasattr(tree, "leaves"):
+        tree = tree.leaves()
     if isinstance(tree, dict):
         tree = [tree[key] for key in sorted(tree)]
     if isinstance(tree, tuple | list):
@@ -163,6 +234,8 @@ def leaves(tree: Any) -> list[Any]:
 
 def rebuild(tree: Any, operands: Iterator[Any]) -> Any:
     """The same nest around other operands."""
+    if hasattr(tree, "leaves"):
+        return tree.rebuilt(operands)
     if isinstance(tree, dict):
         return {key: rebuild(tree[key], operands) for key in sorted(tree)}
     if isinstance(tree, tuple | list):
@@ -171,34 +244,32 @@ def rebuild(tree: Any, operands: Iterator[Any]) -> Any:
     return next(operands)
 
 
-def prune(block: TraceBlock, results: Sequence[Any]) -> TraceBlock:
-    """The part of `block` that computes `results`."""
+def prune(block: TraceBlock, results: Sequence[Any], whole_calls: bool = False) -> TraceBlock:
+    """The part of `block` that computes `results`. With `whole_calls`, a call keeps all of its."""
     live, kept = set(_values(results)), []
     for statement in reversed(block.statements):
         wanted = [i for i, value in enumerate(statement.results) if value in live]
         if wanted:
-            kept.append(_narrow(statement, wanted) if statement.blocks else statement)
+            kept.append(_narrow(statement, wanted, whole_calls) if statement.blocks else statement)
             live.update(kept[-1].reads())
     return TraceBlock(block.params, kept[::-1], tuple(results))
 
 
-def _narrow(statement: Statement, wanted: list[int]) -> Statement:
+def _narrow(statement: Statement, wanted: list[int], whole_calls: bool) -> Statement:
     def pick(items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[i] for i in wanted)
 
     if statement.op == "call":
-        (callee,), key = statement.blocks, tuple(wanted)
-        if key not in callee.narrowed:
-            part = callee.narrowed[key] = prune(callee, pick(callee.results))
-            part.narrowed[tuple(range(len(key)))] = part
-        return replace(statement, results=pick(statement.results), blocks=(callee.narrowed[key],))
+        wanted = list(range(len(statement.results))) if whole_calls else wanted
+        callee = statement.blocks[0].keeping(tuple(wanted), whole_calls)
+        return replace(statement, results=pick(statement.results), blocks=(callee,))
     if statement.op in ("branch", "sum"):
-        blocks = tuple(prune(block, pick(block.results)) for block in statement.blocks)
+        blocks = tuple(prune(block, pick(block.results), whole_calls) for block in statement.blocks)
         return replace(statement, results=pick(statement.results), blocks=blocks)
 
     (body,), size = statement.blocks, len(statement.args)
     while True:  # a state variable stays if one that stays reads it
-        pruned = prune(body, pick(body.results) + body.results[size:])
+        pruned = prune(body, pick(body.results) + body.results[size:], whole_calls)
         read = set(replace(pruned, params=()).captures())
         needed = [i for i in range(size) if i in wanted or body.params[i] in read]
         if needed == wanted:

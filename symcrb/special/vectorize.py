@@ -71,6 +71,8 @@ class _NumpyPrinter:
         op, args, result = statement.op, statement.args, self.operand(statement.results[0])
         if op == "polynomial":
             return f"{result} = polynomial_({self.listed(args)}{self.constant(statement.data)})"
+        if op == "ufunc":
+            return f"{result} = {self.constant(statement.data)}({self.listed(args)})"
         if op not in _INFIX and op not in _COMPARISONS:
             return f"{result} = {op}_({self.listed(args)})"
         if op in ("add", "multiply") and args[1] in spare:

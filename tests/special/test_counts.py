@@ -69,8 +69,8 @@ def assert_outer_tail(window, params, z):
     with mpmath.workdps(40):
         expected = by_summing(window, params, *limits)
     for name, truth in zip(("log_mass", "shift", "variance"), expected, strict=False):
-        assert abs(results[name].value - truth) <= results[name].absolute + 1e-25
-        assert results[name].absolute <= 1e-10 * abs(truth)
+        assert abs(results[name].value - truth) <= results[name].error() + 1e-25
+        assert results[name].error() <= 1e-10 * abs(truth)
 
 
 @given(sizes, deviations)

@@ -55,8 +55,8 @@ def assert_tail_and_rest(algorithm, shapes, cut, upper, tail, mean, variance):
     for above, expected in sides.items():
         results = algorithm(*shapes, *((cut, np.inf) if above else (0, cut)))
         for name, truth in zip(("log_mass", "shift", "variance"), expected, strict=True):
-            assert abs(results[name].value - truth) <= results[name].absolute + 1e-300
-            assert results[name].absolute <= 1e-10 * abs(truth) + 1e-300
+            assert abs(results[name].value - truth) <= results[name].error() + 1e-300
+            assert results[name].error() <= 1e-10 * abs(truth) + 1e-300
 
 
 @given(shapes, deviations)

@@ -47,7 +47,7 @@ def test_energy_detectors_in_plain_float64(outside, d, theta, g, log_probability
     for order, expected in ((0, log_probability), (2, fim)):
         found = results[output_name(order, outside)]
         assert found.value == pytest.approx(expected, rel=1e-12, abs=0)
-        assert found.absolute <= 1e-11 * abs(expected) + 1e-300
+        assert found.error() <= 1e-11 * abs(expected) + 1e-300
 
 
 @given(log_spaced(0.5, 500), st.just(0.0) | log_spaced(1e-8, 1e8), log_spaced(1e-8, 1e8))
@@ -59,8 +59,8 @@ def test_every_order_is_within_its_stated_error(order_nu, noncentrality, thresho
             with mpmath.workdps(20):
                 expected = BallWindow.precise(order, *map(mpmath.mpf, point), outside)
             found = results[output_name(order, outside)]
-            assert abs(found.value - expected) <= found.absolute + 1e-300
-            assert found.absolute <= 1e-10 * abs(expected) + 1e-300
+            assert abs(found.value - expected) <= found.error() + 1e-300
+            assert found.error() <= 1e-10 * abs(expected) + 1e-300
 
 
 @pytest.mark.parametrize(("theta", "radius"), [(3, 2), (30, 29), (10**4, 5000)])

@@ -1,9 +1,9 @@
 """Expressions as source files in Python, C, MATLAB and Julia.
 
-    request -> lower -> guard -> tidy -> check -> languages -> files
+    request -> the kernels' lowering and guard -> tidy -> check -> languages -> files
 
-The expressions are lowered to one trace (`special/trace.py`). The guard adds a running bound on
-its error. That trace is what the check runs, and what every language prints.
+The expressions are lowered to a tape, as a kernel's are, and that is run on traced values with the
+kernels' rules for errors. The trace is what the check runs, and what every language prints.
 """
 
 from symcrb.compiler.codegen.generator import checked, generate, printer_for, write

@@ -12,8 +12,7 @@ import sympy as sp
 
 from symcrb.compiler.codegen.domains import in_other_units, points
 from symcrb.compiler.codegen.languages.python import Python
-from symcrb.compiler.codegen.lower import distinct_parts
-from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Specification
+from symcrb.compiler.codegen.request import SMALLEST, TOLERANCE, Specification, distinct_parts
 from symcrb.compiler.codegen.tidy import size_of
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.arrays import boxed

@@ -2,43 +2,16 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import sympy as sp
 
-from symcrb.special import ops
-from symcrb.special.ops import Real, is_whole
-
-# Only the first that applies in each family is needed.
-_FAMILIES: tuple[dict[str, Callable[[Real], Real]], ...] = (
-    {
-        "positive": lambda x: x > 0,
-        "negative": lambda x: x < 0,
-        "nonnegative": lambda x: x >= 0,
-        "nonpositive": lambda x: x <= 0,
-        "nonzero": lambda x: abs(x) > 0,
-    },
-    {
-        "even": lambda x: is_whole(0.5 * x),
-        "odd": lambda x: is_whole(0.5 * (x + 1)),
-        "integer": is_whole,
-        "noninteger": lambda x: ops.floor(x) < x,
-    },
-)
-
-
-def conditions(symbol: sp.Symbol) -> dict[str, Callable[[Real], Real]]:
-    """Its assumptions in words, each with its test. NaN fails every one."""
-    found = [
-        next(((word, test) for word, test in family.items() if getattr(symbol, f"is_{word}")), None)
-        for family in _FAMILIES
-    ]
-    return dict(filter(None, found)) or {"real": lambda x: ops.equal(x, x)}
+from symcrb.compiler.kernels.binding import conditions
 
 
 def allows(symbol: sp.Symbol, values: np.ndarray) -> np.ndarray:
-    return np.all([[test(x) for x in values] for test in conditions(symbol).values()], axis=0)
+    return np.all([test(values) for test in conditions(symbol).values()], axis=0)
 
 
 def ordinary_range(symbol: sp.Symbol) -> tuple[float, float]:

@@ -10,12 +10,11 @@ import sympy as sp
 from sympy.printing.str import StrPrinter
 
 from symcrb.compiler.codegen.arguments import Argument
-from symcrb.compiler.codegen.domains import conditions
 from symcrb.compiler.codegen.languages.language import MARK, Language
-from symcrb.compiler.codegen.lower import distinct_parts
 from symcrb.compiler.codegen.names import Identifiers, identifier, quoted
-from symcrb.compiler.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE
+from symcrb.compiler.codegen.request import SMALL_LOG, SMALLEST, TOLERANCE, distinct_parts
 from symcrb.compiler.kernels.arrays import symbols_of
+from symcrb.compiler.kernels.binding import conditions
 from symcrb.special import InverseTrace, Primitive
 
 _WIDTH = 96

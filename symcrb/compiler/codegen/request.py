@@ -167,3 +167,13 @@ class Inexpressible(ModelError):
         part, reason = self.args
         text = textwrap.shorten(str(part), 120, placeholder=" ...")
         return f"it holds {type(part).__name__}, as {text}, and {reason}"
+
+
+def distinct_parts(expr: sp.Basic) -> Iterator[sp.Basic]:
+    """Each subexpression once, in an order that does not depend on hashes."""
+    seen, waiting = set(), [expr]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            yield node
+            waiting += reversed(node.args)

@@ -6,32 +6,32 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symcrb.compiler.codegen.covariances import Covariance, covariances
+from symcrb.compiler.codegen.forms import Step, has_real_log, lowered, wide_factors
 from symcrb.compiler.codegen.library.calls import helper
-from symcrb.compiler.codegen.library.number import ZERO, Number, is_nan, total
+from symcrb.compiler.codegen.library.linalg import in_rows, inverse_traces
+from symcrb.compiler.codegen.library.number import ZERO, Number, plus
 from symcrb.compiler.codegen.library.quadrature import integrate, summed
-from symcrb.compiler.codegen.library.running_sums import Summand
-from symcrb.compiler.codegen.library.uncertainty import (
-    UNDERFLOW,
-    error_of,
-    exact,
-    is_exact,
-    with_error,
-)
-from symcrb.compiler.codegen.logs import has_real_log, wide_factors
-from symcrb.compiler.codegen.request import Inexpressible
+from symcrb.compiler.codegen.library.running_sums import Summand, added_up
+from symcrb.compiler.codegen.members import may_be_complex, runs_over_members
+from symcrb.compiler.codegen.request import Inexpressible, distinct_parts
+from symcrb.compiler.codegen.steps import printed, require_small
+from symcrb.compiler.kernels.arrays import holds_arrays, symbols_of
 from symcrb.compiler.kernels.breakpoints import breakpoints, cuts
 from symcrb.compiler.kernels.integrand import anchored, replaced
 from symcrb.compiler.kernels.logspace import split_log_weight
 from symcrb.compiler.kernels.rewrite import rewrite
-from symcrb.special import LogSumExp, Phi, ops, phi
+from symcrb.compiler.kernels.tape import Tape
+from symcrb.special import InverseTrace, LogSumExp, Phi, ops, phi, trace
+from symcrb.special.approx import SMALLEST, Approx
 from symcrb.special.ops import INF, NAN, Real
 from symcrb.special.trace import Value
 
-_ROUGH = (sp.Mod, sp.floor, sp.ceiling, sp.frac, sp.sin, sp.cos, sp.tan, sp.I)
-_UNDERFLOWS = 1e6 * UNDERFLOW  # of all the nodes together
+_ROUGH = (sp.Mod, sp.floor, sp.ceiling, sp.frac, sp.sin, sp.cos, sp.tan)
+_UNDERFLOWS = 2e6 * SMALLEST  # of all the nodes together
 _T = sp.Dummy("t", positive=True)
 _AS_INTEGRALS: dict[type, Callable[..., sp.Expr]] = {
     sp.besselk: lambda nu, x: sp.Integral(
@@ -39,67 +39,72 @@ _AS_INTEGRALS: dict[type, Callable[..., sp.Expr]] = {
     ),
     sp.expint: lambda nu, x: sp.Integral(sp.exp(-x * (1 + _T)) / (1 + _T) ** nu, (_T, 0, sp.oo)),
 }
-TOTALS = (sp.Integral, sp.Sum, *_AS_INTEGRALS)
+_TOTALS = (sp.Integral, sp.Sum, *_AS_INTEGRALS)
 
 
 @dataclass
-class SharedTotals:
-    """Each total is `exp(scale)` times the symbol that `parts` gives for its function."""
+class _SharedTotals:
+    """Each total is `exp(scale)` times the symbols that `parts` gives for its function."""
 
     discrete: bool
     limit: sp.Tuple
     log_weight: sp.Expr
     scale: sp.Symbol
-    parts: dict[sp.Expr, sp.Symbol] = field(default_factory=dict)
+    parts: dict[sp.Expr, list[sp.Symbol]] = field(default_factory=dict)  # real, and imaginary
     centres: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)  # that its functions subtract
 
-    def traced(self, outer: Any) -> dict[sp.Symbol, Number]:
-        """The values of its symbols. `outer` is the `Lowering` of the expression around it."""
+    def results(self) -> dict[sp.Symbol, sp.Expr]:
+        """What its symbols stand for: the results of one step."""
         x, lo, hi = self.limit
-        free = set().union(*(function.free_symbols for function in self.parts)) - {x}
-        symbols = sorted(free, key=sp.default_sort_key)
-        for centre, mean in self.centres.items():  # any number would do, so it has no error
-            outer.define(centre, exact(outer.real(mean)))
-        marks = {mark for function in self.parts for mark in cuts(function, x)}
-        nest = {
-            "ends": {"lo": outer.real(lo), "hi": outer.real(hi)},
-            "cut": [outer.real(mark) for mark in sorted(marks, key=sp.default_sort_key)],
-            "known": {symbol.name: outer.real(symbol) for symbol in symbols},
-        }
+        symbols = sorted(symbols_of(*self.parts) - {x}, key=sp.default_sort_key)
+        marks = sorted({mark for f in self.parts for mark in cuts(f, x)}, key=sp.default_sort_key)
         constant, varying = sp.S.Zero, self.log_weight
         if self._logs_hold():  # then what does not vary need not be computed at each node
             constant, varying = varying.as_independent(x, as_Add=True)
+        step = Step(partial(self._found, symbols, varying))
+        centres = {centre: _CHOSEN.result(0, [mean]) for centre, mean in self.centres.items()}
+        operands = [replaced(part, dict(centres)) for part in (constant, lo, hi, *symbols, *marks)]
+        own = [self.scale, *(symbol for part in self.parts.values() for symbol in part)]
+        return {symbol: step.result(i, operands) for i, symbol in enumerate(own)}
+
+    def _found(self, symbols: list[sp.Symbol], weight: sp.Expr, *operands: Number) -> list[Number]:
+        constant, lo, hi, *rest = operands
+        if not all(operand.is_real for operand in (constant, lo, hi)):
+            raise Inexpressible(self.limit, "the limits and the weight of an integral must be real")
+        nest = {
+            "ends": {"lo": lo.re, "hi": hi.re},
+            "cut": [mark.re for mark in rest[len(symbols) :]],
+            "known": {symbol.name: x for symbol, x in zip(symbols, rest, strict=False)},
+        }
 
         def at_node(nest: Mapping[str, Any]) -> Summand:
             known = {symbol: nest["known"][symbol.name] for symbol in symbols}
-            return self._term(varying, outer, known, nest["anchor"], nest["offset"])
+            return self._term(weight, known, nest["anchor"], nest["offset"])
 
         def whole(nest: Mapping[str, Any]) -> dict[str, Any]:
-            example = {"anchor": Value(), "offset": Value(), "known": nest["known"]}
+            offset = Approx(Value(), 0.0, Value())
+            example = {"anchor": Value(), "offset": offset, "known": nest["known"]}
             doc = "Its values at anchor + offset, each as exp(log_weight) * value."
             call = helper("summand" if self.discrete else "integrand", doc, at_node, example)
 
             def f(anchor: Real, offset: Real, error: Real) -> Summand:
-                return call(
-                    {**example, "anchor": exact(anchor), "offset": with_error(offset, error)}
-                )
+                return call({**example, "anchor": anchor, "offset": Approx(offset, 0.0, error)})
 
-            count = sum(1 + function.has(sp.I) for function in self.parts)
+            count = sum(map(len, self.parts.values()))
             given = (f, count, nest["ends"]["lo"], nest["ends"]["hi"], nest["cut"])
             scale, sums, errors = (
                 summed(*given, smooth=self._is_smooth()) if self.discrete else integrate(*given)
             )
-            errors = [error + _UNDERFLOWS for error in errors]
-            return {"log_scale": exact(scale), "scaled": list(map(with_error, sums, errors))}
+            pairs = zip(sums, errors, strict=True)
+            return {
+                "log_scale": scale,
+                "scaled": [Approx(x, 0.0, e + _UNDERFLOWS) for x, e in pairs],
+            }
 
         name = "sums" if self.discrete else "integrals"
         doc = f"Adaptive {name} from lo to hi, each as exp(log_scale) * scaled."
         found = helper(name, doc, whole, nest)(nest)
-        sums = iter(found["scaled"])
-        return {self.scale: Number(found["log_scale"] + outer.real(constant))} | {
-            symbol: Number(next(sums), next(sums) if function.has(sp.I) else ZERO)
-            for function, symbol in self.parts.items()
-        }
+        return list(map(Number, [plus(Approx(found["log_scale"]), constant.re), *found["scaled"]]))
 
     def _logs_hold(self) -> bool:
         return all(has_real_log(factor) for part in self.parts for factor in wide_factors(part))
@@ -108,31 +113,39 @@ class SharedTotals:
         def alternates(power: sp.Pow) -> bool:
             return bool(power.base.is_negative) and power.exp.has(self.limit[0])
 
-        return not any(f.has(*_ROUGH) or any(map(alternates, f.atoms(sp.Pow))) for f in self.parts)
+        return not any(
+            f.has(*_ROUGH) or may_be_complex(f) or any(map(alternates, f.atoms(sp.Pow)))
+            for f in self.parts
+        )
 
     def _term(
-        self, weight: sp.Expr, outer: Any, known: dict[Any, Real], anchor: Real, offset: Real
+        self, weight: sp.Expr, known: dict[Any, Number], anchor: Real, step: Approx
     ) -> Summand:
         x, a, d = self.limit[0], sp.Dummy("anchor", real=True), sp.Dummy("offset", real=True)
-        place = known | {a: anchor, d: offset, x: anchor + offset}
-        inner = outer.inside(place)
+        place = {a: Approx(anchor), d: step, x: plus(Approx(anchor), step)}
+        known, offset = known | {s: Number(value) for s, value in place.items()}, step.value
 
-        def value(expr: sp.Expr, lowering: Any = inner) -> Number:
-            return lowering.number(expr if self.discrete else anchored(expr, x, a, d))
+        def values(*groups: Sequence[sp.Expr]) -> list[list[Number]]:
+            exprs = [e if self.discrete else anchored(e, x, a, d) for e in trace.leaves(groups)]
+            found = iter(printed(lowered(exprs, list(known), _not_nested), list(known.values())))
+            return [[next(found) for _ in group] for group in groups]
 
-        def terms(form: Callable[[sp.Expr], sp.Expr], lowering: Any) -> list[Real]:
-            return [
-                part for f in self.parts for part in value(form(f), lowering)[: 1 + f.has(sp.I)]
-            ]
+        def in_parts(numbers: Sequence[Number]) -> list[Approx]:
+            pairs = zip(numbers, self.parts.values(), strict=True)
+            return [part for number, symbols in pairs for part in number[: len(symbols)]]
 
-        in_logs = value(weight).re, terms(lambda f: split_log_weight(f)[1], inner)
-        log_weight, rests = ops.branch(
-            not self._logs_hold() and is_nan(in_logs[0]),
-            lambda: (ZERO, terms(lambda f: f, outer.inside(place))),
-            lambda: in_logs,
+        rests = [split_log_weight(function)[1] for function in self.parts]
+        (in_logs, *extremes), numbers, *signs = values(
+            [weight, *_at_extremes(weight, x)], rests, *_peak_indicators(list(self.parts), x)
         )
-        errors, doubt = list(map(error_of, rests)), error_of(log_weight)
-        doubt = ops.select(log_weight > -INF, doubt, ops.select(doubt < 1e-3, 0.0, NAN))
+        log, terms = ops.branch(
+            not self._logs_hold() and np.isnan(in_logs.re.value),
+            lambda: (ZERO, in_parts(*values(list(self.parts)))),
+            lambda: (in_logs.re, in_parts(numbers)),
+        )
+        log_weight, doubt = log.leaves()
+        rests, errors = [term.value for term in terms], [term.error() for term in terms]
+        doubt = ops.select(log_weight > -INF, doubt, ops.select(doubt < INF, 0.0, NAN))
         if not self.discrete and not breakpoints(sp.Tuple(*self.parts), x).is_mixture:
             # Within rounding of a cut, a pole there has no bound. All of that sliver is in doubt.
             blurred = (abs(offset) < 1e-14 * abs(anchor)) & (log_weight > -INF)
@@ -141,19 +154,68 @@ class SharedTotals:
             errors = [ops.select(blurred & ~(e < INF), abs(rest), e) for e, rest in pairs]
         # A weight with no error bound passes for an overflow only towards 0 or infinity.
         doubt = ops.select((abs(offset) < abs(anchor)) & ~(doubt < INF), 1e300, doubt)
-        signs = _peak_indicators(list(self.parts), x)
-        shapes, edges, phases = ([value(sign).re for sign in kind] for kind in signs)
-        shapes = [ops.select((s <= -INF) & is_exact(s), NAN, s) for s in shapes]  # a part is absent
-        swing = total(abs(value(extreme).re - log_weight) for extreme in _at_extremes(weight, x))
+        edges, phases = ([sign.re.value for sign in kind] for kind in signs[1:])
+        for edge in edges:  # past an overflow, its side is unknown
+            errors = [ops.select(np.isinf(edge), INF, error) for error in errors]
+        shapes = [  # a part whose log is truly -inf is absent
+            ops.select((shape.value <= -INF) & (shape.error() < INF), NAN, shape.value)
+            for shape, _ in signs[0]
+        ]
+        swing = added_up(abs(extreme.re.value - log_weight) for extreme in extremes)
         return Summand(log_weight, doubt, rests, errors, shapes, edges, phases, swing)
 
 
-def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, SharedTotals]]:
-    """`expr` with symbols for its totals, and the group of each symbol.
+# Any number would do for a centre, so it has no error.
+_CHOSEN = Step(lambda mean: [Number(Approx(mean.re.value))])
+
+
+def _not_nested(expr: sp.Basic) -> None:
+    if isinstance(expr, _TOTALS) and rewrite(expr) is None:
+        raise Inexpressible(expr, "generated code does not nest integrals or long sums")
+
+
+def tape_of(outputs: sp.Tuple, args: Sequence[sp.Symbol]) -> Tape:
+    """Totals that only appear as the outputs are rewritten are each found alone."""
+
+    def alone(expr: sp.Basic) -> sp.Basic | None:
+        is_total = isinstance(expr, _TOTALS) and not runs_over_members(expr)
+        return _separated(expr) if is_total else None
+
+    return lowered(_separated(_with_traces_shared(outputs)).args, args, alone)
+
+
+def _indices(expr: sp.Basic) -> set[sp.Symbol]:
+    """Steps can be shared only by parts that are inside the same sums."""
+    return {k for part in distinct_parts(expr) if runs_over_members(part) for k in part.variables}
+
+
+def _with_traces_shared(expr: sp.Basic) -> sp.Basic:
+    indices, forms = _indices(expr), dict[sp.Basic, sp.Basic]()
+    traces = (part for part in distinct_parts(expr) if isinstance(part, InverseTrace))
+    groups = sp.sift(traces, lambda part: (part.args[0], frozenset(symbols_of(part) & indices)))
+    for (R, _), group in groups.items():
+        require_small(R.rows)
+        factors = list(dict.fromkeys(factor for part in group for factor in part.args[1:]))
+        words = [list(map(factors.index, part.args[1:])) for part in group]
+        step = Step(partial(_traces, R.rows, words))
+        operands = [entry for matrix in (R, *factors) for entry in matrix.flat()]
+        forms |= {part: step.result(i, operands) for i, part in enumerate(group)}
+    return replaced(expr, forms) if forms else expr
+
+
+def _traces(size: int, words: list[list[int]], *entries: Number) -> list[Number]:
+    R, *factors = in_rows(in_rows(entries, size), size)
+    return list(map(Number, inverse_traces(R, factors, words)))
+
+
+def _separated(expr: sp.Basic) -> sp.Basic:
+    """With the results of steps for its totals.
 
     The scale of a group cancels from a ratio of its totals, which may each underflow.
     """
-    groups: dict[Any, SharedTotals] = {}
+    indices = _indices(expr)
+    entries: dict[sp.Expr, sp.Symbol] = {}  # of arrays, and sums over them, in the integrands
+    groups: dict[Any, _SharedTotals] = {}
     forms: dict[sp.Basic, sp.Basic] = {}
     centres: dict[sp.Expr, sp.Symbol] = {}
     seen: set[sp.Basic] = set()
@@ -164,11 +226,16 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, SharedTotals]]:
         seen.add(node)
         if type(node) in _AS_INTEGRALS:
             forms[node] = stand_in(_AS_INTEGRALS[type(node)](*node.args))
+        elif runs_over_members(node):
+            for arg in node.args:
+                visit(arg)
         elif isinstance(node, sp.Sum | sp.Product) and (written := rewrite(node)) is not None:
             visit(written)
             forms[node] = replaced(written, forms)
         elif isinstance(node, sp.Integral | sp.Sum):
             forms[node] = stand_in(node)
+        elif isinstance(node, sp.Product) and holds_arrays(node):
+            raise Inexpressible(node, "generated code has no long product: sum the logs")
         elif isinstance(node, sp.Derivative | sp.Subs | sp.Product):  # these bind variables
             forms[node] = node
         else:
@@ -192,16 +259,40 @@ def separated(expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, SharedTotals]]:
         function, (limit, *others) = total.function, total.limits
         if others or len(limit) != 3 or function.has(sp.DiracDelta):
             raise Inexpressible(total, "it must have one variable, two limits and no DiracDelta")
+        scope, function = frozenset(symbols_of(total) & indices), hollowed(function, limit[0])
+        if holds_arrays(function):
+            raise Inexpressible(total, "an array may be read only in a finite sum, or outside")
         key = (isinstance(total, sp.Sum), limit, split_log_weight(function)[0])
         scale = sp.Dummy(f"scale{len(groups)}", real=True)
-        group = groups.setdefault((key, bool(centres)), SharedTotals(*key, scale))
+        group = groups.setdefault((key, bool(centres), scope), _SharedTotals(*key, scale))
         group.centres.update(centres)
-        part = group.parts.setdefault(function, sp.Dummy(f"{group.scale.name}_{len(group.parts)}"))
-        return part * sp.exp(group.scale)
+        name, count = f"{group.scale.name}_{len(group.parts)}", 1 + may_be_complex(function)
+        parts = group.parts.setdefault(function, [sp.Dummy(name) for _ in range(count)])
+        return sum(sp.I**k * part for k, part in enumerate(parts)) * sp.exp(group.scale)
+
+    def hollowed(node: sp.Basic, x: sp.Symbol) -> sp.Basic:
+        if (isinstance(node, sp.Indexed) or runs_over_members(node)) and x not in symbols_of(node):
+            signs = node.assumptions0 if isinstance(node, sp.Indexed) else {}
+            kind = {"complex": True} if may_be_complex(node) else signs | {"real": True}
+            return entries.setdefault(node, sp.Dummy(f"entry{len(entries)}", **kind))
+        if isinstance(node, sp.Sum) and (written := rewrite(node)) is not None:
+            return hollowed(written, x)
+        return replaced(node, {arg: hollowed(arg, x) for arg in node.args})
+
+    def opened(node: sp.Basic) -> sp.Basic:
+        """With what each symbol stands for, which may hold more of them."""
+        if node not in done:
+            if node in meanings:
+                done[node] = opened(meanings[node])
+            else:
+                done[node] = replaced(node, {arg: opened(arg) for arg in node.args})
+        return done[node]
 
     visit(expr)
-    owners = {s: group for group in groups.values() for s in (group.scale, *group.parts.values())}
-    return (replaced(expr, forms) if forms else expr), owners
+    meanings = {s: result for group in groups.values() for s, result in group.results().items()}
+    meanings |= {symbol: entry for entry, symbol in entries.items()}
+    done: dict[sp.Basic, sp.Basic] = {}
+    return opened(replaced(expr, forms)) if forms else expr
 
 
 _STEPS = (Phi, phi, sp.erf, sp.erfc, sp.tanh, sp.cosh, sp.atan)

@@ -1,4 +1,4 @@
-"""How far SciPy's Bessel functions can be trusted, and I beyond their range."""
+"""How far SciPy's Bessel functions can be trusted, and the logs that stand in for them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from symcrb.compiler.kernels.approx import EPS
+from symcrb.special.bessel import is_large, log_scaled_i
 
 WAVES = (special.jv, special.yv)
 
@@ -21,8 +22,8 @@ def error(function: Callable[..., Any], value: Any, order: Any, x: Any) -> Any:
     if function is special.kv:  # it is below exp(order**2 / (2 x) - x), from x = 2
         bound = np.where(size > 2, order * order / (2 * size) - size, np.inf)
     else:  # J and I are below the first term of their series, times exp(x)
-        first = special.xlogy(order, size / 2) - special.gammaln(order + 1)
-        bound = np.where((order >= 0) & (function is not special.yv), first + size, np.inf)
+        first = np.where(order == 0, 0.0, order * np.log(size / 2)) - special.gammaln(order + 1)
+        bound = np.where((order >= 0) & np.bool_(function is not special.yv), first + size, np.inf)
     return np.where(flushed, usual + 2 * np.exp(bound), usual)
 
 
@@ -39,18 +40,14 @@ def _wave_error(value: Any, order: Any, x: Any) -> Any:
 
 
 def _growth_error(value: Any, order: Any, x: Any) -> Any:
-    reflected = (order < 0) & (order != np.rint(order)) & (order < -1)  # these have zeros
+    reflected = (order < 0) & (order != np.floor(order)) & (order < -1)  # these have zeros
     return np.where(reflected, np.inf, 16 * EPS * (np.abs(order) + np.abs(x)) * np.abs(value))
 
 
-def log_of(scaled: Callable[..., Any], order: Any, x: Any) -> Any:
-    value = scaled(order, x)
-    usable = (value > 1e-280) & (x > 1e-300) & ~_is_subnormal(order)
-    return np.where(usable, np.log(value), np.nan)[()]
-
-
 def log_error(value: Any, order: Any, x: Any) -> Any:
-    return np.where(order > -1, 3e-13 + 16 * EPS * np.abs(order), np.inf)
+    """Of the log of I or K with its growth in x taken out. Its terms may cancel a little."""
+    terms = 8 * EPS * (abs(value) + np.minimum(abs(order), order * order / x))
+    return terms + np.where(is_large(order, x), 16 * EPS, 3e-13)
 
 
 def excess(order: Any, x: Any) -> Any:
@@ -58,13 +55,15 @@ def excess(order: Any, x: Any) -> Any:
     far, total = _is_asymptotic(order, x), np.float64(0)
     for k in range(30, 0, -1):
         total = (2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total)
-    near = log_of(special.ive, order, np.where(far, 0.0, x)) + np.log(2 * np.pi * x) / 2
+    near = log_scaled_i(order, x) + np.log(2 * np.pi * x) / 2
     return np.where(far, np.log1p(total), near)[()]
 
 
 def excess_error(value: Any, order: Any, x: Any) -> Any:
     far = 8 * EPS * (1 + order * order) / x + 1e-25
-    return np.where(_is_asymptotic(order, x), far, 2 * log_error(value, order, x))
+    return np.where(
+        _is_asymptotic(order, x), far, 2 * log_error(abs(value) + abs(np.log(x)), order, x)
+    )
 
 
 def _is_asymptotic(order: Any, x: Any) -> Any:

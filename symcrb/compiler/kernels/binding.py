@@ -16,19 +16,34 @@ from symcrb.errors import LimitError, ModelError
 
 MOST_POINTS = 10**8
 
-# The most telling assumption comes first. Infinity passes for real: it is a fair end of a range.
-_ASSUMPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "positive": lambda x: x > 0,
-    "negative": lambda x: x < 0,
-    "nonnegative": lambda x: x >= 0,
-    "nonpositive": lambda x: x <= 0,
-    "nonzero": lambda x: x != 0,
-    "integer": lambda x: x == np.rint(x),
-    "noninteger": lambda x: x != np.rint(x),
-    "even": lambda x: x / 2 == np.rint(x / 2),
-    "odd": lambda x: (x + 1) / 2 == np.rint((x + 1) / 2),
-    "imaginary": lambda x: np.zeros(x.shape, bool),
-}
+# Only the first that applies in each family is needed. Infinity passes for real: it is a fair end
+# of a range. The tests also take traced values.
+Test = Callable[[Any], Any]
+_ASSUMPTIONS: tuple[dict[str, Test], ...] = (
+    {
+        "imaginary": lambda x: x < x,
+        "positive": lambda x: x > 0,
+        "negative": lambda x: x < 0,
+        "nonnegative": lambda x: x >= 0,
+        "nonpositive": lambda x: x <= 0,
+        "nonzero": lambda x: abs(x) > 0,
+    },
+    {
+        "even": lambda x: x / 2 == np.floor(x / 2),
+        "odd": lambda x: (x + 1) / 2 == np.floor((x + 1) / 2),
+        "integer": lambda x: x == np.floor(x),
+        "noninteger": lambda x: x > np.floor(x),
+    },
+)
+
+
+def conditions(symbol: sp.Symbol) -> dict[str, Test]:
+    """Its assumptions in words, each with its test. NaN fails every one."""
+    found = [
+        next(((word, test) for word, test in family.items() if getattr(symbol, f"is_{word}")), None)
+        for family in _ASSUMPTIONS
+    ]
+    return dict(filter(None, found)) or {"real": lambda x: x == x}
 
 
 def bind(
@@ -200,11 +215,8 @@ def by_name(symbols: Iterable[sp.Symbol]) -> dict[str, sp.Symbol]:
 
 
 def _check(symbol: sp.Symbol, array: np.ndarray) -> None:
-    implied = symbol.is_positive or symbol.is_negative
-    for assumption, holds in _ASSUMPTIONS.items():
-        if implied and assumption in ("nonnegative", "nonpositive", "nonzero"):
-            continue
-        if getattr(symbol, f"is_{assumption}") and not (good := holds(array)).all():
+    for assumption, holds in conditions(symbol).items():
+        if assumption != "real" and not (good := holds(array)).all():
             raise ModelError(
                 f"{symbol} must be {assumption}, by its declaration or its place in the model, "
                 f"but is given {array[~good].flat[0]:g}"

@@ -10,8 +10,8 @@ import numpy as np
 from symcrb.compiler.kernels import doubled
 from symcrb.compiler.kernels.approx import Approx
 from symcrb.compiler.kernels.doubled import Doubled
-from symcrb.compiler.kernels.engine import Tape
 from symcrb.compiler.kernels.fallback import Evaluation
+from symcrb.compiler.kernels.fusion import TieredTape
 from symcrb.compiler.kernels.operations import Node, Operation
 from symcrb.special.ball import Ball
 
@@ -31,8 +31,8 @@ class SummandGraph:
         return self.imports.setdefault(outer, Node(Operation()))
 
     @cached_property
-    def tape(self) -> Tape:
-        return Tape([*self.indices, *self.imports.values()], self.outputs)
+    def tape(self) -> TieredTape:
+        return TieredTape([*self.indices, *self.imports.values()], self.outputs)
 
     def evaluation(self, imports: Sequence[Ball], decisive: bool) -> Evaluation:
         return Evaluation(list(self.imports.values()), imports, mpmath.mp.prec if decisive else 0)

@@ -7,7 +7,6 @@ from typing import Any
 
 import mpmath
 import sympy as sp
-from sympy.codegen.cfunctions import expm1
 from sympy.logic.boolalg import BooleanAtom
 from sympy.matrices.expressions.matexpr import MatrixElement
 
@@ -15,8 +14,9 @@ from symcrb.compiler.kernels import doubled, linalg, logic, operations
 from symcrb.compiler.kernels.arrays import holds, holds_arrays, may_be_complex, symbols_of
 from symcrb.compiler.kernels.body import Phase, SummandGraph
 from symcrb.compiler.kernels.breakpoints import with_sums_outside
-from symcrb.compiler.kernels.engine import Engine, Tape
+from symcrb.compiler.kernels.engine import Engine
 from symcrb.compiler.kernels.functions import FUNCTIONS, FloorDivide, Function
+from symcrb.compiler.kernels.fusion import TieredTape
 from symcrb.compiler.kernels.gather import Gather
 from symcrb.compiler.kernels.integrals import (
     Integration,
@@ -33,6 +33,7 @@ from symcrb.compiler.kernels.operations import DIVIDE, MULTIPLY, Node, Operation
 from symcrb.compiler.kernels.primitives import Run, Special
 from symcrb.compiler.kernels.rewrite import rewrite, written_out
 from symcrb.compiler.kernels.summation import Summation
+from symcrb.compiler.kernels.tape import Tape
 from symcrb.errors import ModelError
 from symcrb.special import InverseForm, InverseTrace, Primitive
 from symcrb.special.ball import Ball
@@ -51,7 +52,7 @@ _COUNTING = (sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta, sp.Risin
 
 
 def compile_engine(outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol]) -> Engine:
-    tape = _Compiler(args, rewrite).tape(outputs)
+    tape = Lowering(args, rewrite).tape(outputs)
     return Engine(tape, partial(_in_logs, tape, outputs, args))
 
 
@@ -69,35 +70,48 @@ def _in_logs(tape: Tape, outputs: Sequence[sp.Basic], args: Sequence[sp.Symbol])
     for node in tape.nodes:
         if isinstance(node.operation, Integration | Summation):
             forms.update(node.operation.in_two_parts)
-    tape = _Compiler(args, rule).tape([replaced(x, forms) if forms else x for x in outputs])
+    tape = Lowering(args, rule).tape([replaced(x, forms) if forms else x for x in outputs])
     return tape if differs else None
 
 
-class _Compiler:
-    """`rule` gives the stabler form of an expression, or None if it has none."""
+class AsItStands(sp.Function):
+    """Its argument, which is built as it is unless the rule has a form for this whole."""
+
+
+class Lowering:
+    """`rule` gives the stabler form of an expression, or None if it has none.
+
+    `termwise` says which sums are added up term by term, if not the kernels' own choice.
+    """
 
     adder = operations.Total
 
-    def __init__(self, args: Sequence[sp.Symbol], rule: Callable[..., sp.Basic | None]) -> None:
-        self.rule = rule
+    def __init__(
+        self,
+        args: Sequence[sp.Symbol],
+        rule: Callable[..., sp.Basic | None],
+        termwise: Callable[[sp.Sum], bool] | None = None,
+    ) -> None:
+        self.rule, self.termwise = rule, termwise or _is_termwise
         self.arguments = [Node(Operation()) for _ in args]
         self._nodes: dict[Any, Node] = dict(zip(args, self.arguments, strict=True))
         self._columns: dict[Node, dict[sp.Basic, int]] = {}
         self._groups: dict[Any, tuple[Node, _Members]] = {}
 
     def tape(self, outputs: Sequence[sp.Basic]) -> Tape:
-        return Tape(self.arguments, list(map(self.node, outputs)))
+        return TieredTape(self.arguments, list(map(self.node, outputs)))
 
     def node(self, expr: sp.Basic) -> Node:
         if expr not in self._nodes:
-            self._nodes[expr] = self._new(expr)
+            node = self._nodes[expr] = self._new(expr)
+            node.source = expr if node.source is None else node.source
         return self._nodes[expr]
 
     def _new(self, expr: sp.Basic) -> Node:
         if isinstance(expr, MatrixElement) and isinstance(expr.parent, sp.MatrixSymbol):
             gather = Gather(expr.parent.name, self._counts(expr.i))
             return self._apply(gather, sp.Symbol(expr.parent.name), expr.i, expr.j)
-        if isinstance(expr, sp.Sum) and holds_arrays(expr) and _is_termwise(expr):
+        if isinstance(expr, sp.Sum) and holds_arrays(expr) and self.termwise(expr):
             return self._summation(expr)
         stabler = None if expr.is_Atom else self.rule(expr)
         return self._build(expr) if stabler is None else self.node(stabler)
@@ -107,6 +121,8 @@ class _Compiler:
 
     def _build(self, expr: Any) -> Node:
         kind = type(expr)
+        if kind is AsItStands:
+            return self._build(*expr.args)
         if kind is sp.Indexed:
             gather = Gather(expr.base.name, self._counts(expr.indices[0]))
             return self._apply(gather, expr.base.label, *expr.indices)
@@ -120,8 +136,6 @@ class _Compiler:
             return self._product(expr.args)
         if expr.is_Pow:
             return self._power(*expr.args)
-        if kind is expm1:
-            return self._apply(operations.EXPM1, *expr.args, sp.exp(*expr.args, evaluate=False))
         if kind is sp.floor and (parts := sp.fraction(expr.args[0]))[1] != 1:
             return self._apply(FloorDivide(), *parts)
         if kind in operations.UNARY or kind in FUNCTIONS:
@@ -139,7 +153,7 @@ class _Compiler:
             return self._primitive(expr)
         if isinstance(expr, sp.Integral) and (swapped := with_sums_outside(expr)) is not None:
             return self.node(swapped)
-        if isinstance(expr, sp.Sum) and _is_termwise(expr):
+        if isinstance(expr, sp.Sum) and self.termwise(expr):
             return self._summation(expr)
         if isinstance(expr, sp.Integral | sp.Sum):
             return self._integration(expr, 0)
@@ -157,12 +171,17 @@ class _Compiler:
         return False
 
     def _total(self, terms: Sequence[sp.Expr]) -> Node:
+        """sympy spreads a number over a sum, but (x - y) / 3 keeps digits that x/3 - y/3 loses."""
+        groups = sp.sift(terms, lambda term: abs(term.as_coeff_Mul()[0]) if term.is_Mul else 1)
+        terms = [term for size, group in groups.items() for term in _with_size_outside(size, group)]
         first, *rest = sorted(terms, key=_is_negated)
         subtract = tuple(map(_is_negated, rest))
         positive = (_negated(t) if minus else t for t, minus in zip(rest, subtract, strict=True))
         return self._apply(self.adder(subtract), first, *positive)
 
     def _product(self, factors: Sequence[sp.Expr]) -> Node:
+        if factors[0] is sp.S.NegativeOne:
+            return self._apply(operations.NEGATE, sp.Mul._from_args(factors[1:]))
         top, bottom = [], []
         for factor in factors:
             if factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative:
@@ -250,14 +269,12 @@ class _Compiler:
         matrix, *pair = expr.args
         key = (type(expr), matrix)
         if key not in self._nodes:
-            forms = linalg.Forms(matrix.rows, isinstance(expr, InverseForm), [])
+            forms = linalg.Forms(matrix, isinstance(expr, InverseForm), [])
             self._nodes[key] = self._apply(forms, *matrix.flat())
         shared = self._nodes[key]
         known = self._columns.setdefault(shared, {})
         if any(column not in known and _holds_form(column) for column in pair):
-            shared = self._apply(
-                linalg.Forms(matrix.rows, key[0] is InverseForm, []), *matrix.flat()
-            )
+            shared = self._apply(linalg.Forms(matrix, key[0] is InverseForm, []), *matrix.flat())
             known = {}  # sharing could make the node its own input
         assert isinstance(shared.operation, linalg.Forms)
         for column in pair:
@@ -294,11 +311,11 @@ class _Compiler:
         return self._apply(Function(function, smooth=False, oscillates=bool(args)), *args)
 
 
-class _Scope(_Compiler):
+class _Scope(Lowering):
     """Compiles a `Body`. What it does not own is compiled outside, and imported."""
 
-    def __init__(self, outer: _Compiler, indices: Sequence[sp.Symbol] = ()) -> None:
-        super().__init__((), outer.rule)
+    def __init__(self, outer: Lowering, indices: Sequence[sp.Symbol] = ()) -> None:
+        super().__init__((), outer.rule, outer.termwise)
         self.outer, self.indices, self.body = outer, indices, SummandGraph(len(indices))
         self._nodes.update(zip(indices, self.body.indices, strict=True))
 
@@ -338,7 +355,7 @@ class _Members(_Scope):
             return self._apply(operations.EXP_OF_MANY, expr.exp)
         if isinstance(expr, sp.Sum) and (terms := written_out(expr, _LONGEST_INNER)) is not None:
             return self.node(terms)
-        return _Compiler._new(self, expr)
+        return Lowering._new(self, expr)
 
     def _phase(self, angle: sp.Expr, turning: Callable[..., Any]) -> Node:
         if (angle, turning) not in self._nodes:
@@ -431,6 +448,14 @@ def _holds_form(column: sp.ImmutableMatrix) -> bool:
 
 def _raised(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     return base if exponent == 1 else sp.Pow(base, exponent, evaluate=False)
+
+
+def _with_size_outside(size: sp.Expr, terms: list[sp.Expr]) -> list[sp.Expr]:
+    if len(terms) < 2 or size == 1 or not size.is_finite:
+        return terms
+    parts = (term.as_coeff_Mul() for term in terms)
+    inside = sp.Add._from_args([-rest if number < 0 else rest for number, rest in parts])
+    return [sp.Mul._from_args([size, inside])]
 
 
 def _is_negated(term: sp.Expr) -> bool:

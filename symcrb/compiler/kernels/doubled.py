@@ -16,6 +16,7 @@ import numpy as np
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import EPS, Approx, plus
+from symcrb.special.approx import halves
 from symcrb.special.ball import Ball
 
 _ROUNDING = 16 * EPS**2  # of one sum or product
@@ -94,12 +95,6 @@ def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
     return total, (a - (total - share)) + (b - share)
 
 
-def _halves(a: Any) -> tuple[Any, Any]:
-    spread = a * (2.0**27 + 1)
-    top = spread - (spread - a)
-    return top, a - top
-
-
 def _where_rounded(a: Doubled, b: Doubled, error: Any) -> Any:
     """Two plain doubles have an exact sum and product."""
     lows = [x.low for x in (a, b) if x.low is not None]
@@ -122,7 +117,7 @@ def multiply(a: Doubled, b: Doubled) -> Doubled:
     if a.is_complex and b.is_complex:
         return add(multiply(a, real(b)), multiply(a.each(lambda z: 1j * z), imaginary(b)))
     high = a.high * b.high
-    (a1, a2), (b1, b2) = _halves(a.high), _halves(b.high)
+    (a1, a2), (b1, b2) = halves(a.high), halves(b.high)
     low, size, error = ((a1 * b1 - high) + a1 * b2 + a2 * b1) + a2 * b2, np.abs(high), None
     if not size.min() > _UNDERFLOW:
         error = ((size < _UNDERFLOW) & (a.high != 0) & (b.high != 0)) * (EPS * _UNDERFLOW)
@@ -258,8 +253,8 @@ def log1p(a: Doubled) -> Doubled:
     return log(add(a, ONE))
 
 
-def expm1(_: Doubled, exponential: Doubled) -> Doubled:
-    return add(exponential, ONE, True)
+def expm1(a: Doubled) -> Doubled:
+    return add(exp(a), ONE, True)
 
 
 def power(a: Doubled, b: Doubled) -> Doubled:
@@ -275,7 +270,7 @@ def within_a_turn(x: Doubled) -> Approx:
     turn = _constant(_two_pi)
     turns = np.rint(x.high / turn.high)
     # The turn's two halves are short, so that their products with the turns' halves are exact.
-    (a1, a2), (b1, b2) = _halves(turns), _halves(turn.high)
+    (a1, a2), (b1, b2) = halves(turns), halves(turn.high)
     value = (((x.high - a1 * b1) - a1 * b2) - a2 * b1) - a2 * b2
     value = value + plus(x.low, -turns * turn.low)
     most = np.abs(turns).max()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from numbers import Integral
+from time import perf_counter
 from typing import Any, TypeAlias
 
 import mpmath
@@ -19,6 +20,8 @@ from symcrb.compiler.kernels.arrays import array_shapes, is_complex, symbols_of
 from symcrb.compiler.kernels.binding import bind, by_name, length_symbols, match
 from symcrb.compiler.kernels.matrices import entries
 from symcrb.compiler.kernels.program import Program
+from symcrb.compiler.kernels.shortcut import Shortcut
+from symcrb.compiler.kernels.tiers import bounds_may_differ
 from symcrb.errors import LimitError, ModelError
 
 Expression: TypeAlias = sp.Basic | sp.MatrixBase | complex
@@ -39,6 +42,8 @@ def _within_the_stack() -> Iterator[None]:
 class Kernel:
     """What `kernel` returns."""
 
+    _shortcut: Shortcut | None = None
+
     @_within_the_stack()
     def __init__(self, expr: Expression, args: Sequence[sp.Symbol | str] | None = None) -> None:
         self.expr = as_expression(expr)
@@ -48,10 +53,28 @@ class Kernel:
         self.args = argument_symbols(symbols_of(self.expr), args, length_symbols(self._arrays))
         self._positional = args is not None
         self._program = Program(self.expr.flat() if is_matrix else [self.expr], self.args)
+        self._names = tuple(symbol.name for symbol in self.args)
+        self._shortcut = Shortcut(self._program) if Shortcut.suits(self._program) else None
+
+    def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> np.ndarray | np.generic:
+        if (shortcut := self._shortcut) is None:
+            return self._usual(self._given(by_position, by_name))
+        if shortcut.is_compiled and bounds_may_differ():
+            rest = self._names[len(by_position) if self._positional else 0 :]
+            if len(by_position) + len(by_name) == len(self._names) and len(by_name) == len(rest):
+                found = shortcut((*by_position, *map(by_name.get, rest)), self._in_order)
+                if found is not None:
+                    return found.reshape(found.shape[:-1] + self.shape)[()]
+        start, found = perf_counter(), self._usual(self._given(by_position, by_name))
+        shortcut.charge(perf_counter() - start)
+        return found
+
+    def _in_order(self, *values: np.ndarray) -> Any:
+        return self._usual(dict(zip(self.args, values, strict=True)))
 
     @_within_the_stack()
-    def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> np.ndarray | np.generic:
-        bound = self._bound(self._given(by_position, by_name))
+    def _usual(self, given: Mapping[Any, Any]) -> Any:
+        bound = self._bound(given)
         program, shape = self._sized(bound)
         found = program.stacked(*self._columns(bound.values(), program, shape))
         return found.reshape((*_batch(bound.values()), *shape))[()]

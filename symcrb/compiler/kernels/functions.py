@@ -20,6 +20,8 @@ from symcrb.compiler.kernels.operations import Operation
 from symcrb.deadline import TimeLimit
 from symcrb.special import ball
 from symcrb.special.ball import Ball
+from symcrb.special.bessel import log_scaled_i, log_scaled_k
+from symcrb.special.ops import cases, is_whole
 from symcrb.special.primitive import settled
 from symcrb.special.typed.incomplete import gamma_integral
 from symcrb.special.zeta import hurwitz_zeta
@@ -41,6 +43,11 @@ class Function(Operation):
     oscillates: bool = False  # so a large error in an argument is large at any size
     entire: bool = False  # the NumPy form takes complex arguments, and has no cut
     in_pairs: Callable[[Doubled], Doubled] | None = None  # for a real argument
+    poles: Callable[..., Any] | None = None  # where an infinite value is no overflow
+    traceable: bool = True
+
+    def __post_init__(self) -> None:
+        self.traceable &= self.in_numpy is not None
 
     def plain(self, *values: Any) -> Any:
         is_complex = any(value.dtype.kind == "c" for value in values)
@@ -61,7 +68,9 @@ class Function(Operation):
     def guarded(self, *args: Approx) -> Approx:
         values = [arg.value for arg in args]
         value = self.plain(*values)
-        result = Approx(value, self.relative).lost_where(np.isinf(value))
+        if (overflows := np.isinf(value)).any() and self.poles is not None:
+            overflows = overflows & ~self.poles(*(x.real for x in values))
+        result = Approx(value, self.relative).lost_where(overflows)
         if any(arg.is_complex for arg in args):
             result = result._replace(relative=16 * EPS)
         elif self.own_error is not None:
@@ -83,11 +92,16 @@ class Function(Operation):
         if self.oscillates:
             arg = arg.lost_where(arg.error() > _STRIDE)
             args = [*args[:position], arg, *args[position + 1 :]]
-        if self.slope is not None and not arg.is_complex and (error := arg.error()).max() < 1e-6:
-            return self.slope(value, arg.value) * error
-        return approx.probe(
-            lambda *moved: [self.plain(*moved)], args, position, [value], smooth=self.smooth
-        )[0]
+
+        def probed() -> Any:
+            return approx.probe(
+                lambda *moved: [self.plain(*moved)], args, position, [value], smooth=self.smooth
+            )[0]
+
+        if (slope := self.slope) is None or arg.is_complex:
+            return probed()
+        error = arg.error()
+        return approx.by_slope(error, lambda: slope(value, arg.value) * error, probed)
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         if any(map(ball.is_vast, args)) or (self.oscillates and args[-1].error > _STRIDE):
@@ -134,9 +148,7 @@ class log_scaled_besselk(sp.Function):
 
 def _erfc(x: Any) -> Any:
     """SciPy's jumps to zero a little before the doubles end."""
-    value = special.erfc(x)
-    far = x > 26
-    return np.where(far, special.erfcx(x) * np.exp(-x * x), value)[()] if far.any() else value
+    return cases(x < 26, lambda: special.erfc(x), lambda: special.erfcx(x) * np.exp(-x * x))
 
 
 def _mp_erf_rest(z: Any) -> Any:
@@ -153,8 +165,24 @@ def _erf_slope(value: Any, x: Any) -> Any:
     return 1.13 * np.exp(-x * x)
 
 
-def _on_positive(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: np.where(args[-1] > 0, function(*args), np.nan)[()]
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & is_whole(x)
+
+
+def _gamma(x: Any) -> Any:
+    return np.where(x > -170, np.where(_is_pole(x), np.inf, special.gamma(x)), np.nan)[()]
+
+
+def _binomial(n: Any, k: Any) -> Any:
+    """SciPy multiplies out up to 20 factors. Otherwise it loses digits as n grows."""
+    is_short = is_whole(k) & ((k < 20) | (is_whole(n) & (n - k < 20)))
+    inside = np.where((n < 170) | is_short, special.binom(n, k), np.nan)
+    outside = np.where(is_whole(n) & is_whole(k) & (n >= 0), 0.0, np.nan)
+    return np.where((k >= 0) & (k <= n), inside, outside)[()]
+
+
+def _zeta(s: Any, x: Any = np.float64(1)) -> Any:  # noqa: B008
+    return np.where((s > 1) & (s < 50) & (x > 0), special.zeta(s, x), np.nan)[()]
 
 
 def _with_poles(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -172,10 +200,6 @@ def _bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Func
     return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=in_numpy in bessel.WAVES)
 
 
-def _log_bessel(in_mpmath: Callable[..., Any], scaled: Callable[..., Any]) -> Function:
-    return Function(in_mpmath, partial(bessel.log_of, scaled), own_error=bessel.log_error)
-
-
 def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., Any]) -> Function:
     def in_numpy(a: Any, x: Any) -> Any:
         share = regularised(a, x)
@@ -185,10 +209,12 @@ def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., 
 
 
 def _polygamma(order: Any, x: Any) -> Any:
-    known = (order == np.rint(order)) & (order >= 0) & (order < 50) & (x > 0)
-    if order.ndim == 0 and order == 0:
-        return np.where(known, special.digamma(x), np.nan)[()]
-    return np.where(known, special.polygamma(order, x), np.nan)[()]
+    def higher() -> Any:
+        sign = np.where(order == 2 * np.floor(order / 2), -1.0, 1.0)
+        return sign * special.gamma(order + 1) * special.zeta(order + 1, x)
+
+    known = is_whole(order) & (order >= 0) & (order < 50) & (x > 0)
+    return np.where(known, cases(order == 0, lambda: special.digamma(x), higher), np.nan)[()]
 
 
 def _mp_polygamma(order: Any, x: Any) -> Any:
@@ -215,9 +241,12 @@ def _step(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Functi
 
 _LOG_GAMMA = Function(
     _with_poles(mpmath.loggamma),
-    _on_positive(special.gammaln),
+    lambda x: np.where(x >= 0, special.gammaln(x), np.nan)[()],
     8 * EPS,
-    lambda *_: np.float64(8 * EPS),
+    lambda v, x: np.where((x == 1) | (x == 2), 0.0, 8 * EPS),
+    lambda v, x: 1 + 2 / x + abs(np.log(x)),
+    floor=0.0,
+    poles=_is_pole,
 )
 FUNCTIONS: dict[type, Function] = {
     sp.sin: Function(
@@ -264,25 +293,31 @@ FUNCTIONS: dict[type, Function] = {
         _erf_slope,  # the jump at zero is charged to the sign that goes with it
     ),
     sp.erfinv: Function(mpmath.erfinv, special.erfinv, 1e-14),
-    sp.gamma: Function(_with_poles(mpmath.gamma), _on_positive(special.gamma), 1e-14),
+    sp.gamma: Function(_with_poles(mpmath.gamma), _gamma, 1e-14, poles=_is_pole),
     sp.loggamma: _LOG_GAMMA,
     log_gamma: _LOG_GAMMA,
     sp.binomial: Function(
         keeping_sums_exact(mpmath.binomial),
-        lambda n, k: np.where((k >= 0) & (k <= n) & (n < 170), special.binom(n, k), np.nan)[()],
+        _binomial,
         5e-13,
     ),
     sp.polygamma: Function(
-        _mp_polygamma, _polygamma, 1e-14, lambda v, order, x: (order == 0) * (4 * EPS), floor=1e-240
+        _mp_polygamma,
+        _polygamma,
+        1e-14,
+        lambda v, order, x: np.where(order == 0, 4 * EPS, 0.0),
+        floor=1e-240,
     ),
-    sp.zeta: Function(hurwitz_zeta),
+    sp.zeta: Function(hurwitz_zeta, _zeta, 1e-13, floor=1e-240),
     sp.uppergamma: _incomplete_gamma(gamma_integral, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: gamma_integral(a, 0, x), special.gammainc),
     sp.besselj: _bessel(mpmath.besselj, special.jv),
     sp.bessely: _bessel(mpmath.bessely, special.yv),
     sp.besseli: _bessel(mpmath.besseli, special.iv),
     sp.besselk: _bessel(mpmath.besselk, special.kv),
-    log_scaled_besseli: _log_bessel(lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, special.ive),
+    log_scaled_besseli: Function(
+        lambda n, x: mpmath.log(mpmath.besseli(n, x)) - x, log_scaled_i, own_error=bessel.log_error
+    ),
     log_besseli_excess: Function(
         lambda n, x: settled(
             lambda: mpmath.log(mpmath.besseli(n, x) * mpmath.sqrt(2 * mpmath.pi * x)) - x
@@ -290,13 +325,19 @@ FUNCTIONS: dict[type, Function] = {
         bessel.excess,
         own_error=bessel.excess_error,
     ),
-    log_scaled_besselk: _log_bessel(lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, special.kve),
-    sp.LambertW: Function(lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False),
+    log_scaled_besselk: Function(
+        lambda n, x: mpmath.log(mpmath.besselk(n, x)) + x, log_scaled_k, own_error=bessel.log_error
+    ),
+    sp.LambertW: Function(
+        lambda x, k=0: mpmath.lambertw(x, int(k)), _lambert, 1e-14, smooth=False, traceable=False
+    ),
 }
 
 
 class FloorDivide(Operation):
     """`floor(a / b)`. It is exact for exact arguments, even where the quotient is whole."""
+
+    traceable = True
 
     def guarded(self, *args: Approx) -> Approx:
         a, b = args

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import sympy as sp
 
 from symcrb.compiler.kernels.approx import EPS, SMALLEST, Approx
 from symcrb.compiler.kernels.operations import Operation
@@ -53,10 +54,14 @@ def _unstacked(value: np.ndarray, error: np.ndarray, points: tuple[int, ...]) ->
 class Forms(Operation):
     """`u' inv(A) v` for pairs of columns. The arguments are A by rows, then each column."""
 
-    size: int
+    matrix: sp.ImmutableMatrix
     semidefinite: bool  # if so a singular A has its limit, and otherwise NaN
     pairs: list[tuple[int, int]]
     columns: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.matrix.rows
 
     def width(self) -> int:
         return 4 * (self.size + self.columns) ** 2

@@ -27,7 +27,7 @@ class Relation(Operation):
     """As in NumPy, a comparison with an undefined value is false, except for `!=`."""
 
     relation: Callable[[Any, Any], Any]
-    tolerant = True
+    tolerant = traceable = True
 
     def plain(self, *values: Any) -> Any:
         return self.relation(*values)
@@ -54,7 +54,7 @@ class Connective(Operation):
     """`Or` if one true argument decides it, and `And` if one false argument does."""
 
     decided_by: bool
-    tolerant = True
+    tolerant = traceable = True
 
     def plain(self, *values: Any) -> Any:
         return reduce(operator.or_ if self.decided_by else operator.and_, values)
@@ -64,7 +64,7 @@ class Connective(Operation):
         if all(arg.exact for arg in args):
             return result
         doubts = [arg.error() != 0 for arg in args]
-        deciding = ((arg.value == self.decided_by) & (arg.error() == 0) for arg in args)
+        deciding = ((a.value if self.decided_by else ~a.value) & (a.error() == 0) for a in args)
         return result.lost_where(reduce(operator.or_, doubts) & ~reduce(operator.or_, deciding))
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
@@ -74,6 +74,8 @@ class Connective(Operation):
 
 
 class Negation(Operation):
+    traceable = True
+
     def guarded(self, *args: Approx) -> Approx:
         return args[0]._replace(value=~args[0].value)
 
@@ -86,6 +88,8 @@ class Choice(Operation):
 
     In mpmath only the chosen one is evaluated, which `fallback.py` sees to.
     """
+
+    traceable = True
 
     def guarded(self, *args: Approx) -> Approx:
         condition, a, b = args
@@ -114,6 +118,7 @@ class Extreme(Operation):
     """The larger of two values, or the smaller."""
 
     larger: bool
+    traceable = True
 
     def plain(self, *values: Any) -> Any:
         return (np.maximum if self.larger else np.minimum)(*values)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import mpmath
 import numpy as np
 import sympy as sp
+from sympy.codegen.cfunctions import expm1
 
 from symcrb.compiler.kernels import approx, doubled
 from symcrb.compiler.kernels.approx import EPS, Approx
@@ -25,6 +26,7 @@ class Operation:
     # Whether `precise` must see arguments that are lost or undefined, or only passes them on.
     tolerant: ClassVar[bool] = False
     costly: ClassVar[bool] = False  # so that a second try in logs must have a fair chance
+    traceable = False  # whether `plain` and `guarded` also take traced values
 
     def plain(self, *values: Any) -> Any:
         """In float64, with no error bound."""
@@ -89,11 +91,12 @@ class Node:
     operation: Operation
     inputs: tuple[Node, ...] = ()
     precise_inputs: tuple[Node, ...] | None = None  # where mpmath needs other inputs
+    source: sp.Basic | None = None  # the part of the expression that it computes, for messages
 
 
 class Constant(Operation):
     def __init__(self, number: sp.Expr) -> None:
-        self.number = number
+        self.number, self.traceable = number, number is not sp.I
         if number is sp.I or number.is_Boolean:
             self.approx = Approx(np.complex128(1j) if number is sp.I else np.bool_(bool(number)))
             return
@@ -129,20 +132,21 @@ class Total(Operation):
     """The first term, with each of the others added or subtracted in order."""
 
     subtract: tuple[bool, ...]
+    traceable = True
 
     def plain(self, *values: Any) -> Any:
-        return self._fold(lambda a, b, subtract: a - b if subtract else a + b, values)
+        return self.fold(lambda a, b, subtract: a - b if subtract else a + b, values)
 
-    def guarded(self, *args: Approx) -> Approx:
-        return self._fold(approx.add, args)
+    def guarded(self, *args: Approx, may_be_exact: bool = True) -> Approx:
+        return self.fold(partial(approx.add, may_be_exact=may_be_exact), args)
 
     def doubled(self, *args: Doubled) -> Doubled:
-        return self._fold(doubled.add, args)
+        return self.fold(doubled.add, args)
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball:
         return self.plain(*args)
 
-    def _fold(self, add: Callable[..., Any], terms: Sequence[Any]) -> Any:
+    def fold(self, add: Callable[..., Any], terms: Sequence[Any]) -> Any:
         total, *rest = terms
         for term, subtract in zip(rest, self.subtract, strict=True):
             total = add(total, term, subtract)
@@ -152,11 +156,11 @@ class Total(Operation):
 class TotalOfMany(Total):
     """For the members of a sum, such as a row of a design times the parameters."""
 
-    def guarded(self, *args: Approx) -> Approx:
-        varying = [arg for arg in args if arg.value.ndim]
+    def guarded(self, *args: Approx, may_be_exact: bool = True) -> Approx:
+        varying = [arg for arg in args if isinstance(arg.value, np.ndarray)]
         is_plain = all(arg.absolute is None and not arg.is_complex for arg in args)
         if not (is_plain and len(varying) > 2) or all(arg.exact or arg.nonnegative for arg in args):
-            return super().guarded(*args)
+            return super().guarded(*args, may_be_exact=may_be_exact)
         return approx.add_many(args, self.subtract)
 
 
@@ -166,12 +170,13 @@ class Arithmetic(Operation):
     with_bound: Callable[..., Approx]
     in_mpmath: Callable[..., Ball]
     in_pairs: Callable[..., Doubled]
+    traceable = True
 
     def plain(self, *values: Any) -> Any:
         return self.in_numpy(*values)
 
-    def guarded(self, *args: Approx) -> Approx:
-        return self.with_bound(*args)
+    def guarded(self, *args: Approx, **options: bool) -> Approx:
+        return self.with_bound(*args, **options)
 
     def doubled(self, *args: Doubled) -> Doubled:
         return self.in_pairs(*args)
@@ -258,19 +263,21 @@ def _part(take: Callable[[Any], Any]) -> Arithmetic:
     )
 
 
+NEGATE = Arithmetic(operator.neg, operator.neg, operator.neg, lambda a: a.each(np.negative))
 MULTIPLY = Arithmetic(np.multiply, approx.multiply, operator.mul, doubled.multiply)
 DIVIDE = Arithmetic(approx.quotient, approx.divide, operator.truediv, doubled.divide)
-POWER = Arithmetic(np.power, approx.power, _raised, doubled.power)
+POWER = Arithmetic(approx.raised, approx.power, _raised, doubled.power)
 SQRT = Arithmetic(np.sqrt, approx.sqrt, _sqrt, doubled.sqrt)
-EXPM1 = Arithmetic(
-    lambda a, _: np.expm1(a),
+_EXPM1 = Arithmetic(
+    np.expm1,
     approx.expm1,
-    lambda a, _: ball.apply(mpmath.expm1, [a], smooth=True),
+    lambda a: ball.apply(mpmath.expm1, [a], smooth=True),
     doubled.expm1,
 )
 EXP_OF_MANY = Arithmetic(np.exp, partial(approx.exp, uniform=512 * EPS), _exp, doubled.exp)
 UNARY: dict[type, Operation] = {
     sp.exp: Arithmetic(np.exp, approx.exp, _exp, doubled.exp),
+    expm1: _EXPM1,
     sp.log: Arithmetic(np.log, approx.log, _log, doubled.log),
     sp.Abs: Arithmetic(np.abs, approx.magnitude, _magnitude, doubled.magnitude),
     sp.re: _part(lambda z: z.real),

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mpmath
-import numpy as np
 
 from symcrb.compiler.kernels import approx
 from symcrb.compiler.kernels.approx import SMALLEST, Approx
@@ -15,7 +14,6 @@ from symcrb.compiler.kernels.operations import Operation
 from symcrb.special import ball, trace
 from symcrb.special.ball import Ball
 from symcrb.special.ops import Algorithm
-from symcrb.special.primitive import Stated
 from symcrb.special.vectorize import vectorize
 
 # A subnormal intermediate may be scaled up a little before it becomes the value.
@@ -28,19 +26,27 @@ def _compiled(
     algorithm: Algorithm,
     constants: Constants,
     outputs: tuple[str, ...],
-    slopes: tuple[str, ...] | None,
-) -> Callable[..., list[Any]]:
-    """Only what is asked for: values if `slopes` is None, else estimates with those slopes."""
-    block, estimates = algorithm.traced(constants)
+    inexact: tuple[str, ...] | None,
+) -> Callable[..., Any]:
+    """Only what is asked for: values if `inexact` is None, else `Approx` and those slopes."""
+    block, found = algorithm.traced(constants)
 
-    def asked(estimate: Stated) -> Any:
-        if slopes is None:
-            return estimate.value
-        return estimate._replace(slopes={k: v for k, v in estimate.slopes.items() if k in slopes})
+    def asked(found: Any) -> Any:
+        if inexact is None:
+            return [found[name].value for name in outputs]
+        slopes = {name: x for name, x in found.get("slopes", {}).items() if name in inexact}
+        return [found[name] for name in outputs], slopes
 
-    tree = [asked(estimates[name]) for name in outputs]
-    run = vectorize(trace.prune(block, trace.leaves(tree)))
-    return lambda *values: trace.rebuild(tree, iter(run(*values)))
+    tree = asked(found)
+    in_numpy = vectorize(trace.prune(block, trace.leaves(tree)))
+
+    def run(*values: Any) -> Any:
+        if not any(isinstance(value, trace.Value) for value in values):
+            return trace.rebuild(tree, iter(in_numpy(*values)))
+        given = iter(values)
+        return asked(algorithm(*(next(given) if x is None else x for x in constants)))
+
+    return run
 
 
 @dataclass
@@ -50,6 +56,7 @@ class Run(Operation):
     algorithm: Algorithm
     constants: Constants  # an argument that is fixed while tracing, or None for an input
     outputs: list[str] = field(default_factory=list)
+    traceable = True
 
     def index_of(self, output: str) -> int:
         if output not in self.outputs:
@@ -66,27 +73,23 @@ class Run(Operation):
         names = [name for name, constant in pairs if constant is None]
         inexact = {name: i for i, name in enumerate(names) if not args[i].exact}
         run = _compiled(self.algorithm, self.constants, tuple(self.outputs), tuple(inexact))
-        estimates = run(*(arg.value for arg in args))
-        results = [_own_error(estimate) for estimate in estimates]
+        found, slopes = run(*(arg.value for arg in args))
+        values, results = [x.value for x in found], list(map(_with_underflow, found))
         for name, position in inexact.items():
-            error = args[position].error()
-            if all(name in estimate.slopes for estimate in estimates) and error.max() < 1e-6:
-                changes = [2 * estimate.slopes[name] * error for estimate in estimates]
+            probed = partial(approx.probe, self.plain, args, position, values, smooth=True)
+            if name in slopes:
+                error = args[position].error()
+                changes = approx.by_slope(
+                    error, ([2 * slopes[name] * error] * len(found)).copy, probed
+                )
             else:
-                values = [estimate.value for estimate in estimates]
-                changes = approx.probe(self.plain, args, position, values, smooth=True)
+                changes = probed()
             results = [r.widened(change) for r, change in zip(results, changes, strict=True)]
         return results
 
 
-def _own_error(estimate: Stated) -> Approx:
-    value, relative, absolute, _ = estimate
-    result = Approx(value, 0.0, absolute if np.ndim(absolute) or absolute else None)
-    if np.ndim(relative):
-        result = result.widened(relative * np.abs(value))
-    else:
-        result = result._replace(relative=float(relative))
-    if value.min() > _UNDERFLOW / approx.EPS:
+def _with_underflow(result: Approx) -> Approx:
+    if result.value.min() > _UNDERFLOW / approx.EPS:
         return result._replace(nonnegative=True)
     return result.floored(_UNDERFLOW)
 
@@ -98,6 +101,7 @@ class Special(Operation):
     in_mpmath: Callable[..., Any]
     index: int | None = None
     whole: bool = False  # a step function with integer values, which are exact
+    traceable = True
 
     def plain(self, *values: Any) -> Any:
         return values[0] if self.index is None else values[0][self.index]

@@ -49,7 +49,9 @@ class Batch:
             np.empty(2**21)
         flags: Any = ["external_loop", "buffered"]
         operands, start = [self.arrays[i] for i in varying], 0
-        for chunks in np.nditer(operands, flags, order="C", buffersize=self.block_size):
+        # NumPy's functions may round differently on a strided array.
+        each: Any = [["readonly", "contig"]] * len(operands)
+        for chunks in np.nditer(operands, flags, each, order="C", buffersize=self.block_size):
             for i, chunk in zip(varying, chunks if len(varying) > 1 else [chunks], strict=True):
                 block[i] = chunk
             stop = start + len(block[varying[0]])
@@ -109,6 +111,7 @@ class Program:
         whole = stable_tails(sp.Tuple(*self.outputs))
         twins = {s: labels[s.name] for s in held if s.name in labels and s != labels[s.name]}
         self._engine = compile_engine(whole.xreplace(twins).args, keys)
+        self.tape = self._engine.tape
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
@@ -128,7 +131,7 @@ class Program:
     def plain(self, *arrays: ArrayLike) -> Arrays:
         """Float64 with the stable primitives, but with no error bounds."""
         with self._with_handles(arrays) as numbers:
-            grid = Batch(numbers, self._engine.tape.block_size)
+            grid = Batch(numbers, self.tape.block_size)
             values = Table(grid.shape, len(self.outputs))
             for where, block in grid.blocks():
                 results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
@@ -200,7 +203,7 @@ class Program:
     def _tables(
         self, arrays: Sequence[Any], tolerance: Tolerance, settle: bool, with_errors: bool
     ) -> tuple[Table, Table]:
-        grid, count = Batch(arrays, self._engine.tape.block_size), len(self.outputs)
+        grid, count = Batch(arrays, self.tape.block_size), len(self.outputs)
         values = Table(grid.shape, count, by_point=not with_errors)
         errors = Table(grid.shape, count * with_errors)
 

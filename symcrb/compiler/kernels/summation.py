@@ -182,7 +182,8 @@ class Summation(Operation):
             if bounded:
                 outputs = self.body.tape.guarded([index, *imports], shared)
             else:
-                outputs = list(map(Approx, self._plain([index, *imports])))
+                found = self.body.tape.plain_within([arg.value for arg in (index, *imports)])
+                outputs = list(map(Approx, found))
             with np.errstate(all="ignore"):
                 blocks.append(self._block_sums(outputs, (starts.size, grid.shape[1]), bounded))
         is_complex |= np.array([output.is_complex for output in outputs])[self.terms,].any(axis=1)
@@ -203,12 +204,6 @@ class Summation(Operation):
             found = gram(outputs[weight], left, right, bounded=bounded)
             values[positions], errors[positions] = (part[:, rows, columns].T for part in found)
         return values, errors
-
-    def _plain(self, args: Sequence[Approx]) -> list[Any]:
-        values, overflowed = self.body.tape.plain([arg.value for arg in args])
-        if overflowed:
-            np.exp(np.float64(1000))  # raises NumPy's flag again, for the tape outside
-        return values
 
     def precise(self, args: Sequence[Ball], decisive: bool) -> Ball | list[Ball]:
         first, last, imports = ball.as_real(args[0]), ball.as_real(args[1]), args[2:]

@@ -9,7 +9,7 @@ import numpy as np
 
 from symcrb.compiler.kernels.approx import SMALLEST, Approx
 from symcrb.special.ball import Ball
-from symcrb.special.ops import SMALLEST_NORMAL
+from symcrb.special.ops import SMALLEST_NORMAL, cases
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,16 @@ class Tolerance:
         size = result.size()
         absolute = 0.0 if result.absolute is None else result.absolute
         good = absolute < (self.rtol - result.relative) * size
-        if good.all():
-            return good
-        scale, error = size, result.error()
-        if index in self.diagonals:
-            a, b = (np.sqrt(results[i].size()) for i in self.diagonals[index])
-            scale = np.fmax(size, np.where(np.isfinite(a * b), a * b, 0.0))
-        within = (error <= self.atol + self.rtol * scale) & (size < np.inf)
-        return good | within | (size + error < SMALLEST_NORMAL)
+
+        def by_other_measures() -> Any:
+            scale, error = size, result.error()
+            if index in self.diagonals:
+                a, b = (np.sqrt(results[i].size()) for i in self.diagonals[index])
+                scale = np.maximum(size, np.where(np.isfinite(a * b), a * b, 0.0))
+            within = (error <= self.atol + self.rtol * scale) & (size < np.inf)
+            return within | (size + error < SMALLEST_NORMAL)
+
+        return cases(good, lambda: good, by_other_measures)
 
     def met_by(self, results: Sequence[Ball]) -> bool:
         return all(self._met(index, result, results) for index, result in enumerate(results))

@@ -21,10 +21,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from symcrb.special import ops
-from symcrb.special.inexact import Inexact, accurate_to
-from symcrb.special.ops import Real
-from symcrb.special.primitive import Stated
+from symcrb.special import approx, ops
+from symcrb.special.approx import Approx, accurate_to
+from symcrb.special.ops import EPS, Real
 from symcrb.special.tails.combine import UNDEFINED, ZERO
 from symcrb.special.tails.fraction import deviance, edge_ratios, log_gamma_weight
 
@@ -32,16 +31,16 @@ from symcrb.special.tails.fraction import deviance, edge_ratios, log_gamma_weigh
 class BallMoments(NamedTuple):
     """The five orders of `BallWindow`, on one side of the sphere."""
 
-    log_mass: Inexact
-    excess: Inexact
-    variance: Inexact
-    ratio: Inexact
-    slope: Inexact
+    log_mass: Approx
+    excess: Approx
+    variance: Approx
+    ratio: Approx
+    slope: Approx
 
 
-_ONE = Inexact(1.0, 0.0)
+_ONE = Approx(1.0)
 _EVERYTHING = BallMoments(ZERO, ZERO, _ONE, _ONE, ZERO)
-_NOTHING = BallMoments(Inexact(-ops.INF, 0.0), *[UNDEFINED] * 4)
+_NOTHING = BallMoments(Approx(-ops.INF), *[UNDEFINED] * 4)
 _INVALID = BallMoments(*[UNDEFINED] * 5)
 
 
@@ -50,17 +49,17 @@ def output_name(order: int, outside: bool) -> str:
 
 
 @ops.algorithm
-def ball_window(nu: Real, lam: Real, level: Real) -> dict[str, Stated]:
+def ball_window(nu: Real, lam: Real, level: Real) -> dict[str, Approx]:
     return _sides(nu, lam / 2, level / 2, (level - lam) / 2, level)
 
 
 @ops.algorithm
-def marcum_q(nu: Real, a: Real, b: Real) -> dict[str, Stated]:
+def marcum_q(nu: Real, a: Real, b: Real) -> dict[str, Approx]:
     """The same from the radii, whose squares would round away the digits of their difference."""
     return _sides(nu, a * a / 2, b * b / 2, (b - a) * (b + a) / 2, abs(b))
 
 
-def _sides(nu: Real, x: Real, y: Real, rise: Real, size: Real) -> dict[str, Stated]:
+def _sides(nu: Real, x: Real, y: Real, rise: Real, size: Real) -> dict[str, Approx]:
     """All the outputs, inside and outside. `size` has the sign of y even where y underflows."""
     valid = (nu > 0) & (x >= 0) & (x + nu < ops.INF)
 
@@ -80,19 +79,21 @@ def _sides(nu: Real, x: Real, y: Real, rise: Real, size: Real) -> dict[str, Stat
 
     sides = ops.branch(valid & (size > 0) & (size < ops.INF), proper, degenerate)
     return {
-        output_name(order, outside): item.stated()
+        output_name(order, outside): item
         for outside, side in zip((False, True), sides, strict=True)
         for order, item in enumerate(side)
     }
 
 
 def _complement(tail: BallMoments, x: Real) -> BallMoments:
-    share = tail.log_mass.exp()
+    share = approx.exp(tail.log_mass)
     kept = 1 - share
     odds = share / kept
     excess = -odds * tail.excess
     slope = excess * tail.excess / kept / 2 - odds * tail.slope
-    return BallMoments((-share).log1p(), excess, excess + slope * (4 * x) + 1, excess + 1, slope)
+    return BallMoments(
+        approx.log1p(-share), excess, excess + slope * (4 * x) + 1, excess + 1, slope
+    )
 
 
 _TERMS_A_PASS = 8  # in NumPy, retiring the points that are done costs several terms
@@ -107,18 +108,18 @@ def _series_tail(nu: Real, x: Real, y: Real) -> tuple[Real, BallMoments]:
     ratio = second / first * accurate_to(3, y / (nu + 1))
     next_ratio = third / second * accurate_to(3, y / (nu + 2))
     growth = next_ratio - ratio
-    log_mass = log_gamma_weight(nu, y) + (first / nu).log() - accurate_to(1, x)
+    log_mass = log_gamma_weight(nu, y) + approx.log(first / nu) - accurate_to(1, x)
     return inside, BallMoments(
         log_mass, ratio - 1, ratio * (growth * (2 * x) + 1), ratio, ratio * growth / 2
     )
 
 
-def _scaled_tail(nu: Real, x: Real, y: Real, inside: Real) -> Inexact:
+def _scaled_tail(nu: Real, x: Real, y: Real, inside: Real) -> Approx:
     return ops.branch(inside, lambda: _sum_inside(nu, x, y), lambda: _sum_outside(nu, x, y))
 
 
 @ops.algorithm
-def _sum_inside(nu: Real, x: Real, y: Real) -> Inexact:
+def _sum_inside(nu: Real, x: Real, y: Real) -> Approx:
     """The sum over n of y^n / (nu + 1)_n times the exponential series of x up to x^n."""
 
     def advance(n: Real, term: Real, bessel: Real) -> tuple[Real, Real]:
@@ -130,24 +131,24 @@ def _sum_inside(nu: Real, x: Real, y: Real) -> Inexact:
 
 
 @ops.algorithm
-def _sum_outside(nu: Real, x: Real, y: Real) -> Inexact:
+def _sum_outside(nu: Real, x: Real, y: Real) -> Approx:
     """The sum over n of x^n / n! times the upper tail of Gamma(nu + n)."""
-    start, product = Inexact(nu) / edge_ratios(y - nu, nu, 1)[0], x * y
+    start, product = Approx(nu) / edge_ratios(y - nu, nu, 1)[0], x * y
 
     def advance(n: Real, term: Real, bessel: Real) -> tuple[Real, Real]:
         return (term + bessel) * x / n, bessel * product / (n * (nu + n))
 
     total = _total(advance, start.value)
-    return Inexact(total.value, total.error + start.error * ops.exp(x))
+    return total.widened(start.error() * ops.exp(x))
 
 
-def _total(advance: Callable[..., tuple[Real, Real]], start: Real) -> Inexact:
+def _total(advance: Callable[..., tuple[Real, Real]], start: Real) -> Approx:
     def step(n: Real, term: Real, bessel: Real, total: Real) -> tuple[Real, Real]:
         for _ in range(_TERMS_A_PASS):
             n = n + 1
             term, bessel = advance(n, term, bessel)
             total = total + term
-        return (n, term, bessel, total), term > ops.EPS * total
+        return (n, term, bessel, total), term > EPS * total
 
     terms, *_, total = ops.loop(step, (0, start, 1, start), limit=_MOST_PASSES)
     return accurate_to(4 + terms / 3, total)
@@ -190,18 +191,19 @@ def _contour_tail(
 
     # Rounding `rise` moves the point by this many roundings of a deviation, as it does the phase.
     blur = 4 * nu / root
-    log_mass = accurate_to(20 + blur, total).log() - depth
-    log_mass = Inexact(log_mass.value, log_mass.error + 4 * abs(rise * excess) / (1 + zeta))
+    log_mass = approx.log(accurate_to(20 + blur, total)) - depth
+    log_mass = log_mass.widened(4 * EPS * abs(rise * excess) / (1 + zeta))
     first, second = first / total, second / total
     # The two derivatives can pass through zero, while their terms keep at least this size.
     size = abs(first) + 1 / curvature
-    second = Inexact(second - first * first, (300 + 10 * blur) * (abs(second) + size * size))
-    first, zeta = Inexact(first, (100 + 3 * blur) * size), accurate_to(5, zeta)
+    error = EPS * (300 + 10 * blur) * (abs(second) + size * size)
+    second = Approx(second - first * first, 0.0, error)
+    first, zeta = Approx(first, 0.0, EPS * (100 + 3 * blur) * size), accurate_to(5, zeta)
     pull, share = accurate_to(4, 2 * y / curvature), accurate_to(3, nu / curvature)
     variance = zeta * share + pull * (first * share * share + second * (4 * x * y / curvature))
     slope = pull * (pull * (second - first / curvature) - zeta * lean) / 2
     moved = pull * first
-    excess = Inexact(excess, 8 * abs(excess) + 4 * nu * zeta.value / curvature)
+    excess = Approx(excess, 8 * EPS, 4 * EPS * nu * zeta.value / curvature)
     return inside, BallMoments(log_mass, excess + moved, variance, zeta + moved, slope)
 
 

@@ -1,35 +1,30 @@
 """An interval's probability, mean and variance in float64, from the tails at its two ends."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-from symcrb.special import ops
-from symcrb.special.inexact import Inexact
-from symcrb.special.ops import Real
-from symcrb.special.primitive import Stated
+import numpy as np
 
-ZERO, UNDEFINED = Inexact(0.0, 0.0), Inexact(ops.NAN, 0.0)
+from symcrb.special import approx, ops, trace
+from symcrb.special.approx import Approx
+from symcrb.special.ops import Real
+
+ZERO, UNDEFINED = Approx(0.0), Approx(ops.NAN)
 
 
 class Part(NamedTuple):
     """Orders 0 to 2 of some part of a law."""
 
-    log_mass: Inexact
-    shift: Inexact
-    variance: Inexact
-
-    def estimates(self, slopes: Mapping[str, Real] = {}) -> dict[str, Stated]:
-        return {
-            name: item.stated()._replace(slopes=dict(slopes))
-            for name, item in zip(self._fields, self, strict=True)
-        }
+    log_mass: Approx
+    shift: Approx
+    variance: Approx
 
 
 Cut = tuple[Real, Part]  # whether the tail is the one below the cut, and that tail
 
 
 def interval(
-    tail_at: Callable[[Real], Cut], variance: Inexact, cuts: tuple[Real, Real], end: Real
+    tail_at: Callable[[Real], Cut], variance: Approx, cuts: tuple[Real, Real], end: Real
 ) -> Part:
     """The part between two cuts, of a law on [0, end] with this variance.
 
@@ -41,16 +36,24 @@ def interval(
     whole = Part(ZERO, ZERO, variance)
 
     def occupied() -> Part:
-        first_below, low = ops.branch(has_first, lambda: tail_at(first), lambda: (True, whole))
-        second_below, high = ops.branch(has_second, lambda: tail_at(second), lambda: (False, whole))
+        first_below, low = ops.branch(has_first, lambda: tail_at(first), lambda: (np.True_, whole))
+        second_below, high = ops.branch(
+            has_second, lambda: tail_at(second), lambda: (np.False_, whole)
+        )
         holder = ops.select(second_below, high, ops.select(first_below, whole, low))
-        rest = ops.branch(has_first & first_below, lambda: _without(holder, low), lambda: holder)
-        kept = ops.select(has_second, second_below, True)
-        return ops.branch(kept, lambda: rest, lambda: _without(rest, high))
+        beyond = (has_first & first_below, has_second & ~second_below)
+
+        def take_away(*state: Real) -> Part:
+            rest, is_high = trace.rebuild(holder, iter(state)), state[-1] > 0
+            tail = ops.select(is_high, high, low)
+            wanted = ops.select(is_high, beyond[1], beyond[0])
+            return ops.branch(wanted, lambda: _without(rest, tail), lambda: rest)
+
+        return trace.rebuild(holder, iter(ops.fold(take_away, trace.leaves(holder), (0, 1))))
 
     def empty() -> Part:
         is_number = (first <= ops.INF) & (second <= ops.INF)
-        return Part(Inexact(ops.select(is_number, -ops.INF, ops.NAN), 0.0), UNDEFINED, UNDEFINED)
+        return Part(Approx(ops.select(is_number, -ops.INF, ops.NAN)), UNDEFINED, UNDEFINED)
 
     return ops.branch((first < second) & (second > 0) & (first < end), occupied, empty)
 
@@ -62,12 +65,9 @@ def where_valid(valid: Real, part: Callable[[], Part]) -> Part:
 
 def _without(holder: Part, tail: Part) -> Part:
     """The law of total variance, solved for the rest."""
-    share = (tail.log_mass - holder.log_mass).exp()
-    kept = (1 - share).as_divisor()
+    share = approx.exp(tail.log_mass - holder.log_mass)
+    kept = 1 - share
     odds, distance = share / kept, holder.shift - tail.shift
     moved = odds * distance
     variance = holder.variance + odds * (holder.variance - tail.variance) - moved * distance / kept
-    # The distance may cancel to nothing, and then the square of its error is what counts.
-    unseen = abs(odds.value / kept.value) * distance.error * distance.error * ops.EPS
-    log_kept = Inexact(-share.value, ops.select(kept.error < ops.INF, share.error, ops.INF)).log1p()
-    return Part(holder.log_mass + log_kept, holder.shift + moved, variance + Inexact(0.0, unseen))
+    return Part(holder.log_mass + approx.log1p(-share), holder.shift + moved, variance)

@@ -18,10 +18,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import mpmath
+from scipy.special import gammaln
 
-from symcrb.special import ops
-from symcrb.special.inexact import Inexact, accurate_to
-from symcrb.special.ops import Real
+from symcrb.special import approx, ops
+from symcrb.special.approx import Approx, accurate_to, halves
+from symcrb.special.ops import EPS, Real
 
 # The next terms are below one rounding: at |v| = 1/3 for the first, and at a = 10 for the second.
 _ATANH_SERIES = [2 / (2 * k + 3) for k in reversed(range(16))]
@@ -33,7 +34,7 @@ _STIRLING_FROM = 10
 
 
 @ops.algorithm
-def deviance(ratio: Real, excess: Real) -> Inexact:
+def deviance(ratio: Real, excess: Real) -> Approx:
     """excess - log(ratio), given both the ratio and excess = ratio - 1 to a few roundings."""
     v = excess / (2 + excess)
     square = v * v
@@ -41,30 +42,30 @@ def deviance(ratio: Real, excess: Real) -> Inexact:
     # A subnormal ratio has lost digits already.
     far = excess - ops.log(ops.select(ratio < ops.SMALLEST_NORMAL, ops.NAN, ratio))
     value = ops.select(square < 1 / 9, near, far)
-    return Inexact(value, 16 * value)
+    return accurate_to(16, value)
 
 
 @ops.algorithm
-def log_peak(a: Real) -> Inexact:
+def log_peak(a: Real) -> Approx:
     """log(a^a exp(-a) / Gamma(a))."""
 
-    def stirling() -> Inexact:
+    def stirling() -> Approx:
         value = ops.log(a / (2 * math.pi)) / 2 - ops.polynomial(1 / (a * a), _STIRLING_SERIES) / a
-        return Inexact(value, 3 * value + 2)
+        return Approx(value, 0.0, EPS * (3 * value + 2))
 
-    def direct() -> Inexact:
-        value = a * (ops.log(a) - 1) - ops.lgamma(a)
-        return Inexact(value, 3 * abs(value) + 8 * a + 4)
+    def direct() -> Approx:
+        value = a * (ops.log(a) - 1) - gammaln(a)
+        return Approx(value, 0.0, EPS * (3 * abs(value) + 8 * a + 4))
 
     return ops.branch(a >= _STIRLING_FROM, stirling, direct)
 
 
-def log_gamma_weight(a: Real, x: Real) -> Inexact:
+def log_gamma_weight(a: Real, x: Real) -> Approx:
     """log(x^a exp(-x) / Gamma(a))."""
     return log_peak(a) - deviance(x / a, (x - a) / a) * a
 
 
-def log_beta_weight(a: Real, b: Real, x: Real, gap: Real) -> Inexact:
+def log_beta_weight(a: Real, b: Real, x: Real, gap: Real) -> Approx:
     """log(x^a (1 - x)^b / B(a, b)), where gap = a - (a + b) x."""
     total = a + b
     left, right = deviance(total / a * x, -gap / a), deviance(total / b * (1 - x), gap / b)
@@ -76,15 +77,9 @@ def beta_gap(a: Real, b: Real, x: Real) -> Real:
     total = a + b
     lost = ops.minimum(a, b) - (total - ops.maximum(a, b))
     product = total * x
-    (t_high, t_low), (x_high, x_low) = _halves(total), _halves(x)
+    (t_high, t_low), (x_high, x_low) = halves(total), halves(x)
     rest = (t_high * x_high - product) + t_high * x_low + t_low * x_high + t_low * x_low
     return (a - product) - (rest + lost * x)
-
-
-def _halves(value: Real) -> tuple[Real, Real]:
-    scaled = value * (2**27 + 1)
-    high = scaled - (scaled - value)
-    return high, value - high
 
 
 # At the mean it takes about 14 shape^(1/3) steps, so this serves shapes up to 1e10 there, and any
@@ -100,26 +95,26 @@ class Edge(NamedTuple):
     """The tail at a point that leaves out the mean, or nearly so."""
 
     below: Real
-    log_mass: Inexact
-    hazard: Inexact  # the weight over the tail
-    x: Inexact
-    first: Inexact  # d_1
-    second: Inexact  # d_2
+    log_mass: Approx
+    hazard: Approx  # the weight over the tail
+    x: Approx
+    first: Approx  # d_1
+    second: Approx  # d_2
 
-    def signed_hazard(self) -> Inexact:
-        return Inexact(ops.select(self.below, -1, 1) * self.hazard.value, self.hazard.error)
+    def signed_hazard(self) -> Approx:
+        return self.hazard._replace(value=ops.select(self.below, -1, 1) * self.hazard.value)
 
-    def spread(self) -> Inexact:
+    def spread(self) -> Approx:
         """The variance in a gamma tail, and the main part of that in a beta tail."""
         return self.x * self.x + self.first * (self.x * 2 + self.second - self.first)
 
-    def count_variance(self) -> Inexact:
+    def count_variance(self) -> Approx:
         """The variance of j."""
         return self.first * (self.second - self.first + 1)
 
 
 @ops.algorithm
-def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inexact]:
+def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Approx, Approx, Approx]:
     """gap + x + d_1, d_1 and d_2, for gap >= -1, by Lentz's method."""
     rise = 1 + x
 
@@ -130,7 +125,7 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inex
             upper, lower = base + numerator / upper, base + numerator / lower
             change = upper / lower
             product = product * change
-        return (m, base, upper, lower, product), abs(change - 1) > 2 * ops.EPS
+        return (m, base, upper, lower, product), abs(change - 1) > 2 * EPS
 
     start = gap + x + 2 * rise
     steps, *_, denominator = ops.loop(step, (2, start, start, ops.INF, start), limit=_MOST_PASSES)
@@ -139,7 +134,7 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Inexact, Inexact, Inex
     reach, offset = accurate_to(1, reach), accurate_to(2, gap) + x
     second = (reach - 2 * x) * 2 / denominator
     first = (reach - x) / (offset + rise + second)
-    return (offset + first).as_divisor(), first, second
+    return offset + first, first, second
 
 
 @ops.algorithm
@@ -147,7 +142,9 @@ def gamma_edge(a: Real, u: Real) -> Edge:
     below = u < a + _OVERLAP
     gap, reach, x = ops.select(below, (a - u, u, 0), (u - a, a, 1))
     hazard, first, second = edge_ratios(gap, reach, x)
-    return Edge(below, log_gamma_weight(a, u) - hazard.log(), hazard, Inexact(x), first, second)
+    return Edge(
+        below, log_gamma_weight(a, u) - approx.log(hazard), hazard, Approx(x), first, second
+    )
 
 
 @ops.algorithm
@@ -156,5 +153,5 @@ def beta_edge(a: Real, b: Real, u: Real) -> Edge:
     below = gap + _OVERLAP * (1 - 2 * u) > 0
     outward_gap, other, x = ops.select(below, (gap, b, u), (-gap, a, 1 - u))
     hazard, first, second = edge_ratios(outward_gap, other * x, x)
-    log_mass = log_beta_weight(a, b, u, gap) - hazard.log()
+    log_mass = log_beta_weight(a, b, u, gap) - approx.log(hazard)
     return Edge(below, log_mass, hazard, accurate_to(1, x), first, second)

@@ -9,40 +9,40 @@ from typing import Any, ClassVar
 
 import sympy as sp
 from mpmath import mp, mpf
+from scipy.special import gammaln
 
-from symcrb.special import ops
+from symcrb.special import approx, ops
+from symcrb.special.approx import Approx
 from symcrb.special.beta import BetaWindow, beta_window
 from symcrb.special.gamma import GammaWindow, gamma_window
-from symcrb.special.inexact import Inexact
 from symcrb.special.ops import Algorithm, Real
-from symcrb.special.primitive import Primitive, Recipe, Stated, settled
+from symcrb.special.primitive import Primitive, Recipe, settled
 from symcrb.special.tails.interval import IntervalWindow
 from symcrb.special.tails.precise import exponential, log_beta
 
 
 @ops.algorithm
-def incomplete_gamma(shape: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def incomplete_gamma(shape: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     log_share = gamma_window(shape, lo, hi)["log_mass"]
     return _forms((lo >= 0) & (lo <= hi), log_share, _log_gamma(shape))
 
 
 @ops.algorithm
-def incomplete_beta(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Stated]:
+def incomplete_beta(a: Real, b: Real, lo: Real, hi: Real) -> dict[str, Approx]:
     log_share = beta_window(a, b, lo, hi)["log_mass"]
     log_total = _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b)
     return _forms((lo >= 0) & (lo <= hi) & (hi <= 1), log_share, log_total)
 
 
-def _log_gamma(shape: Real) -> Inexact:
-    value = ops.lgamma(shape)
-    return Inexact(value, 8 * abs(value) + 8)
+def _log_gamma(shape: Real) -> Approx:
+    return Approx(gammaln(shape), 8 * ops.EPS, 8 * ops.EPS)
 
 
-def _forms(valid: Real, estimate: Stated, log_total: Inexact) -> dict[str, Stated]:
-    log_share = Inexact(ops.select(valid, estimate.value, ops.NAN), estimate.absolute / ops.EPS)
+def _forms(valid: Real, estimate: Approx, log_total: Approx) -> dict[str, Approx]:
+    log_share = estimate._replace(value=ops.select(valid, estimate.value, ops.NAN))
     logs = {True: log_share, False: log_share + log_total}
     return {
-        _output_name(logged, regularized): (log if logged else log.exp()).stated()
+        _output_name(logged, regularized): log if logged else approx.exp(log)
         for regularized, log in logs.items()
         for logged in (False, True)
     }

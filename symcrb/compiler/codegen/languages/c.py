@@ -69,7 +69,9 @@ class _CBody(ScalarBody):
 
     def function(self, name: str, block: TraceBlock) -> list[str]:
         arrays, names = arrays_in(block), self.parameters(block.params)
-        kinds = ("const double *" if param in arrays else "double " for param in block.params)
+        kinds = (
+            "const double *" if param in arrays else f"{_kind(param)} " for param in block.params
+        )
         params = list(map(add, kinds, names))
         lines, results = self.statements(block), block.results
         if len(results) == 1:

@@ -7,15 +7,12 @@ sum      args (first, last); the block maps an index to its terms. Every languag
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import and_
+from operator import and_, mul
 from typing import NamedTuple
 
-import numpy as np
-
-from symcrb.compiler.codegen.library.number import ONE, ZERO, Number, plus, times
-from symcrb.compiler.codegen.library.rounding import Bounded
-from symcrb.compiler.codegen.library.uncertainty import is_exact
+from symcrb.compiler.codegen.library.number import Number
 from symcrb.special import ops, trace
+from symcrb.special.approx import Approx
 from symcrb.special.ops import EPS, NAN, Real
 from symcrb.special.trace import Statement, TraceBlock, Value
 
@@ -34,17 +31,17 @@ def sum_over(first: Real, last: Real, terms: Callable[[Real], Sequence[Real]]) -
 
 
 def sum_with_errors(
-    first: Real, last: Real, terms: Callable[[Real], Sequence[Bounded]]
-) -> list[Bounded]:
+    first: Real, last: Real, terms: Callable[[Real], Sequence[Approx]]
+) -> list[Approx]:
     """Compensation leaves one rounding, and an error of second order (Ogita, Rump and Oishi)."""
     second_order = 16 * ((last - first + 1) * EPS) ** 2
 
     def with_errors(index: Real) -> list[Real]:
-        return [x for v, error in terms(index) for x in (v, plus(error, second_order * abs(v)))]
+        return [x for t in terms(index) for x in (t.value, t.error() + second_order * t.size())]
 
     sums = sum_over(first, last, with_errors)
     pairs = zip(sums[::2], sums[1::2], strict=True)
-    return [Bounded(total, error + 2 * EPS * abs(total)) for total, error in pairs]
+    return [Approx(total, 2 * EPS, error) for total, error in pairs]
 
 
 def arrays_in(block: TraceBlock) -> set[Value]:
@@ -54,36 +51,33 @@ def arrays_in(block: TraceBlock) -> set[Value]:
 
 
 class Array(NamedTuple):
-    """Flat data and its lengths. A complex number is one with no axes, and two parts for data."""
+    """Flat data and its lengths."""
 
-    data: Sequence[Value]
+    data: Value
     lengths: Sequence[Value]
     is_complex: bool
 
-    def entry(self, indices: Sequence[Real]) -> Number:
+    def entry(self, indices: Sequence[Approx]) -> Number:
         """NaN if there is none. No memory outside the array is read."""
-        if not self.lengths:
-            return Number(*self.data)
-        tests, place = [], ZERO
-        for index, length in zip(indices, self.lengths, strict=True):
-            tests += [index >= 0, index < length, ops.is_whole(index), is_exact(index)]
-            place = plus(times(place, length), index)
+        tests, place = [], indices[0].value
+        for axis, (index, length) in enumerate(zip(indices, self.lengths, strict=True)):
+            at = index.value
+            tests += [at >= 0, at < length, ops.is_whole(at), index.error() == 0]
+            place = place * length + at if axis else at
 
         def read() -> list[Real]:
             places = [2 * place, 2 * place + 1] if self.is_complex else [place]
-            return [element(self.data[0], at) for at in places]
+            return [element(self.data, at) for at in places]
 
         missing = [NAN] * (1 + self.is_complex)
-        return Number(*ops.branch(reduce(and_, tests), read, lambda: missing))
+        return Number(*map(Approx, ops.branch(reduce(and_, tests), read, lambda: missing)))
 
     def all_pass(self, tests: Sequence[Callable[[Real], Real]]) -> Real:
         """Whether each of its doubles does."""
-        if not self.lengths:
-            return reduce(and_, (test(x) for x in self.data for test in tests))
 
         def failures(place: Real) -> list[Real]:
-            x = element(self.data[0], place)
-            return [ops.select(reduce(and_, (test(x) for test in tests)), ZERO, ONE)]
+            x = element(self.data, place)
+            return [ops.select(reduce(and_, (test(x) for test in tests)), 0.0, 1.0)]
 
-        size = reduce(times, self.lengths, np.float64(2) if self.is_complex else ONE)
-        return ops.equal(*sum_over(ZERO, size - 1, failures), 0)
+        size = reduce(mul, self.lengths, 1 + self.is_complex)
+        return ops.equal(*sum_over(0.0, size - 1, failures), 0)

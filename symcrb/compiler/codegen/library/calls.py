@@ -1,33 +1,27 @@
 """Trace a function that is made for one expression, so that it prints as a helper of its own."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
-import numpy as np
-
 from symcrb.special import trace
+from symcrb.special.approx import Approx
 from symcrb.special.trace import TraceBlock, Value
-from symcrb.special.vectorize import vectorize
 
 
 def helper(name: str, doc: str, function: Callable[[Any], Any], example: Any) -> Callable[..., Any]:
     """`function` takes one nest, shaped as `example`. The constants there are fixed for good."""
     given = trace.leaves(example)
     inner = [
-        Value(item.name or label) if isinstance(item, Value) else item
+        Value(item.name or label, item.boolean) if isinstance(item, Value) else item
         for item, label in zip(given, labels(example), strict=True)
     ]
     params = [item for item in inner if isinstance(item, Value)]
     block, tree = trace.record(params, lambda: function(trace.rebuild(example, iter(inner))))
     block = trace.prune(block, block.results)  # once here, and not again in each loop around it
-    compiled = cache(lambda: vectorize(block))
 
     def call(nest: Any) -> Any:
         pairs = zip(trace.leaves(nest), given, strict=True)
         passed = tuple(item for item, first in pairs if isinstance(first, Value))
-        if passed and not any(isinstance(item, Value) for item in passed):
-            return trace.rebuild(tree, iter(compiled()(*map(np.float64, passed))))
         return trace.call(name, doc, block, tree, passed)
 
     return call
@@ -51,6 +45,8 @@ def labels(nest: Any, stem: str = "") -> list[str]:
     """A name for each leaf, from the keys, fields and positions that lead to it."""
     if isinstance(nest, Mapping):
         parts = [(str(key), nest[key]) for key in sorted(nest)]
+    elif isinstance(nest, Approx):
+        return [stem, stem and f"{stem}_error"]
     elif hasattr(nest, "_fields"):  # the first field is the value itself, and the rest qualify it
         parts = [
             (stem if stem and field in ("value", "re") else f"{stem}_{field}".strip("_"), item)

@@ -2,16 +2,9 @@
 
 import math
 
-from symcrb.compiler.codegen.library.sensitivity import estimated
-from symcrb.compiler.codegen.library.uncertainty import (
-    UNDERFLOW,
-    has_sure_sign,
-    widened,
-    with_error,
-)
 from symcrb.special import ops
-from symcrb.special.normal_tail import normal_cdf, normal_far_tail
-from symcrb.special.ops import EPS, INF, NAN, Real
+from symcrb.special.normal_tail import normal_far_tail
+from symcrb.special.ops import INF, NAN, Real
 
 _ROOT_TWO = math.sqrt(2)
 # The next term is below one rounding at 1/2.
@@ -19,11 +12,6 @@ _ERF_SERIES = [
     2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
     for k in reversed(range(13))
 ]
-
-
-def sign(x: Real) -> Real:
-    value = ops.select(x > 0, 1.0, ops.select(x < 0, -1.0, x))
-    return with_error(value, ops.select(has_sure_sign(x), 0.0, NAN))
 
 
 @ops.algorithm
@@ -40,30 +28,36 @@ def hyperbolic_cosine(x: Real) -> Real:
     return 0.5 * (1 + ops.exp(-2 * abs(x))) * half * half
 
 
-def tanh(x: Real) -> Real:
+@ops.algorithm
+def hyperbolic_tangent(x: Real) -> Real:
     drop = ops.expm1(-2 * abs(x))
     return ops.copysign(drop / (2 + drop), x)
 
 
-def asin(x: Real) -> Real:
+@ops.algorithm
+def inverse_sine(x: Real) -> Real:
     return ops.atan(x / ops.sqrt((1 - x) * (1 + x)))
 
 
-def acos(x: Real) -> Real:
+@ops.algorithm
+def inverse_cosine(x: Real) -> Real:
     return 2 * ops.atan(ops.sqrt((1 - x) / (1 + x)))
 
 
-def asinh(x: Real) -> Real:
+@ops.algorithm
+def area_sine(x: Real) -> Real:
     size = abs(x)
     near = ops.log1p(size + size * size / (1 + ops.sqrt(1 + size * size)))
     return ops.copysign(ops.select(size < 1e9, near, ops.log(size) + math.log(2)), x)
 
 
-def acosh(x: Real) -> Real:
-    return 2 * asinh(ops.sqrt(0.5 * (x - 1)))
+@ops.algorithm
+def area_cosine(x: Real) -> Real:
+    return 2 * area_sine(ops.sqrt(0.5 * (x - 1)))
 
 
-def atanh(x: Real) -> Real:
+@ops.algorithm
+def area_tangent(x: Real) -> Real:
     return ops.copysign(0.5 * ops.log1p(2 * abs(x) / (1 - abs(x))), x)
 
 
@@ -73,16 +67,20 @@ def polar_angle(y: Real, x: Real) -> Real:
     half_turn = ops.select(y < 0, -math.pi, math.pi)
     steep = abs(y) > abs(x)
     slant = ops.atan(ops.select(steep, -x / y, y / x))
-    angle = slant + ops.select(steep, 0.5 * half_turn, ops.select(x < 0, half_turn, 0.0))
-    return widened(angle, ops.select((x > 0) | has_sure_sign(y), 0.0, 2 * math.pi))
+    return slant + ops.select(steep, 0.5 * half_turn, ops.select(x < 0, half_turn, 0.0))
 
 
-def erfc(x: Real) -> Real:
-    return 2 * estimated(normal_cdf, -_ROOT_TWO * x)["value"]
+@ops.algorithm
+def scaled_erfc(x: Real) -> Real:
+    """erfc(x) exp(x^2), for x >= 0."""
+    return math.sqrt(2 / math.pi) / normal_far_tail(_ROOT_TWO * x).hazard
 
 
-def erf_rest(x: Real) -> Real:
-    return sign(x) * erfc(abs(x))
+@ops.algorithm
+def erf_complement(x: Real) -> Real:
+    """erfc(x)."""
+    smaller = scaled_erfc(abs(x)) * ops.exp(-x * x)
+    return ops.select(x < 0, 2 - smaller, smaller)
 
 
 @ops.algorithm
@@ -91,7 +89,7 @@ def error_function(x: Real) -> Real:
     return ops.branch(
         abs(x) < 0.5,
         lambda: x * ops.polynomial(x * x, _ERF_SERIES),
-        lambda: ops.copysign(1 - erfc(abs(x)), x),
+        lambda: ops.copysign(1 - erf_complement(abs(x)), x),
     )
 
 
@@ -109,6 +107,5 @@ def inverse_erf(y: Real) -> Real:
     x = ops.select(abs(y) < 1e-5, abs(y) / _ERF_SERIES[-1], x)
     polished = x - (error_function(x) - abs(y)) * ops.exp(x * x) / _ERF_SERIES[-1]
     x = ops.select(abs(y) < 0.5, polished, x)
-    inside = with_error(x, ops.select(ops.equal(y, 0), 0.0, 64 * EPS * x + 4 * UNDERFLOW))
     edge = ops.select(ops.equal(abs(y), 1), INF, NAN)
-    return ops.copysign(ops.select(abs(y) < 1, inside, edge), y)
+    return ops.copysign(ops.select(abs(y) < 1, x, edge), y)

@@ -4,11 +4,9 @@ import math
 
 import mpmath
 
-from symcrb.compiler.codegen.library.sensitivity import probed
-from symcrb.compiler.codegen.library.uncertainty import LARGEST, error_of, exact, with_error
 from symcrb.special import ops
 from symcrb.special.normal_tail import LOG_ROOT_TWO_PI
-from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
+from symcrb.special.ops import EPS, NAN, Real, is_whole
 
 _ASYMPTOTIC_FROM = 12  # with eight Bernoulli numbers, the next term is below one rounding
 _OVERFLOWS_FROM = 172
@@ -54,17 +52,6 @@ def log_gamma(x: Real) -> Real:
     return ops.branch(x >= _ASYMPTOTIC_FROM, stirling, reduced)
 
 
-def bounded_log_gamma(x: Real) -> Real:
-    """`log_gamma` with a stated error, which is far cheaper than one from the guard."""
-    value, error = log_gamma(x), error_of(x)
-    slope = abs(ops.log(x)) + 1 / ops.maximum(x - 2 * error, 0.0)
-    inherited = ops.select(ops.equal(error, 0), 0.0, error * slope)
-    own = ops.select(
-        ops.equal(x, 0), 0.0, ops.select(x < _ASYMPTOTIC_FROM, 64, 8) * EPS * abs(value)
-    )
-    return with_error(value, own + inherited)
-
-
 def _alternating(whole: Real) -> Real:
     return ops.select(is_whole(0.5 * whole), 1.0, -1.0)
 
@@ -72,35 +59,24 @@ def _alternating(whole: Real) -> Real:
 @ops.algorithm
 def gamma_function(x: Real) -> Real:
     """Gamma(x), by reflection for x < 0. Small factorials are exact."""
-    overflow = ops.select(ops.equal(x, 0) | (x >= INF), 0.0, 1 / LARGEST)
-    parts = gamma_reduced(ops.minimum(ops.select(x < 0, 1 - x, x), _OVERFLOWS_FROM))
-    value = parts["factor"] * ops.exp(parts["logarithm"])
-    value = with_error(value, ops.select(value < INF, 8 * EPS * (2 + abs(x)) * value, overflow))
-    nearest = exact(ops.floor(x + 0.5))
+    parts = gamma_reduced(ops.minimum(abs(x), _OVERFLOWS_FROM))
+    value, nearest = parts["factor"] * ops.exp(parts["logarithm"]), ops.floor(x + 0.5)
     sine = _alternating(nearest) * ops.sin(math.pi * (x - nearest))
-    pole = ops.select(x > -1e12, INF, NAN)  # further out, rounding could have put x there
-    return ops.select(x < 0, ops.select(is_whole(x), pole, math.pi / (sine * value)), value)
+    return ops.select(x < 0, -math.pi / (sine * (x * value)), value)
 
 
 @ops.algorithm
 def binomial_coefficient(n: Real, k: Real) -> Real:
-    """n choose k: a product for whole k, and otherwise a ratio of gamma functions."""
-    count = ops.select(is_whole(n) & (n >= 0), ops.minimum(k, n - k), k)
+    """n choose k, for 0 <= k <= n: a product for whole k, or else a ratio of gamma functions."""
+    count = ops.select(is_whole(n), ops.minimum(k, n - k), k)
 
     def step(i: Real, product: Real) -> tuple:
-        return (i + 1, product * (n - (i - 1)) / i), (i < count) & (abs(product) < INF)
-
-    def whole() -> Real:
-        empty = ops.select(count < 0, 0.0, 1.0)
-        value = ops.branch(count < 1, lambda: empty, lambda: ops.loop(step, (1, 1), limit=10**4)[1])
-        # Past the middle of the row, a product that has overflowed would have come back.
-        return ops.select((abs(value) < INF) | (n < 0) | (2 * count <= n), value, NAN)
+        return (i + 1, ops.select(i > count, product, product * (n - (i - 1)) / i)), i < count
 
     def fractional() -> Real:
-        top, left, right = (probed(gamma_function, x + 1) for x in (n, k, n - k))
-        return top / left / right
+        return gamma_function(n + 1) / gamma_function(k + 1) / gamma_function(n - k + 1)
 
-    return ops.branch(is_whole(k), whole, fractional)
+    return ops.branch(is_whole(k), lambda: ops.loop(step, (1, 1), limit=200)[1], fractional)
 
 
 @ops.algorithm
@@ -133,11 +109,3 @@ def hurwitz_zeta(s: Real, x: Real) -> Real:
     weights = [_BERNOULLI[k] / math.factorial(k) for k in orders]
     tail, _ = ops.fold(correct, (y / (s - 1) + 0.5, s / y), orders, weights)
     return ops.select(s > 0, total + tail * y**-s, NAN)  # below 0, the two parts cancel
-
-
-def polygamma(order: Real, x: Real) -> Real:
-    def higher() -> Real:
-        value = -_alternating(order) * gamma_function(order + 1) * hurwitz_zeta(order + 1, x)
-        return ops.select(is_whole(order), value, NAN)
-
-    return ops.branch(ops.equal(order, 0), lambda: digamma_function(x), higher)

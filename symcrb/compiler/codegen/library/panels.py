@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcrb.compiler.codegen.library.calls import labels, named
-from symcrb.compiler.codegen.library.number import is_nan, total
 from symcrb.compiler.codegen.library.peaks import LOG_RANGE, NEGLIGIBLE, Peak, PeakDetector
-from symcrb.compiler.codegen.library.running_sums import RunningSums, Summand
+from symcrb.compiler.codegen.library.running_sums import RunningSums, Summand, added_up
 from symcrb.compiler.integration.rules import integral_rule
 from symcrb.special import ops, trace
 from symcrb.special.ops import EPS, INF, NAN, Real
@@ -70,17 +69,17 @@ def march(f: Along, length: Real, peak: Peak, start: RunningSums, heading: Real)
         noise = zip(sizes, panel.mean_error, strict=True)
         allowed = [_TOLERANCE * size + 10 * width * error for size, error in noise]
         fits = _all_within((width * abs(misfit) for misfit in panel.misfit), allowed)
-        fits |= ~_is_wide(width, done) & (total(allowed) < INF)  # the misfit counts as an error
+        fits |= ~_is_wide(width, done) & (added_up(allowed) < INF)  # the misfit counts as an error
 
         def have_faded(means: Sequence[Real]) -> Real:
             tails = [(1 + width) / _FADED * mean for mean in means]
-            return _all_within(tails, sizes) & (total(tails) < INF)
+            return _all_within(tails, sizes) & (added_up(tails) < INF)
 
         faded = have_faded(panel.mean_size)
         has_ended = faded & have_faded(panel.mean_error)
         # Far out, it may overflow or underflow on its way to a value that does not matter.
-        is_far = (abs(peak.at + heading * done) > 2 * NEGLIGIBLE) & faded
-        undefined = is_nan(total(panel.mean_size)) & lookout.is_falling()
+        is_far = (abs(peak.at + heading * (done + width)) > 2 * NEGLIGIBLE) & faded
+        undefined = np.isnan(added_up(panel.mean_size)) & lookout.is_falling()
         goes_on = has_ended | ((is_far | undefined) & (panel.loudest < tally.scale - NEGLIGIBLE))
         quiet = (old["quiet"] > 0) & goes_on
         too_high = panel.top > tally.scale + LOG_RANGE / 2

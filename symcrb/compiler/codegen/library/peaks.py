@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symcrb.compiler.codegen.library.calls import named
-from symcrb.compiler.codegen.library.number import is_nan, total
-from symcrb.compiler.codegen.library.running_sums import Summand
+from symcrb.compiler.codegen.library.running_sums import Summand, added_up
 from symcrb.special import ops
 from symcrb.special.ops import INF, NAN, Real
 
@@ -58,7 +57,7 @@ def find_peak(level: Callable[[Real], Real], end: Real) -> Peak:
         trial = at + 0.4 * (ops.select(rightwards, upper[0], lower[0]) - at)
         seen = level(trial)
         higher = seen > height
-        dropped = ops.select(higher, (at, height), (trial, ops.select(is_nan(seen), -INF, seen)))
+        dropped = ops.select(higher, (at, height), (trial, ops.select(np.isnan(seen), -INF, seen)))
         height, at = ops.select(higher, (seen, trial), (height, at))
         moves_lower = (higher & rightwards) | ~(higher | rightwards)
         lower, upper = ops.select(moves_lower, (dropped, upper), (lower, dropped))
@@ -115,7 +114,7 @@ class PeakDetector(NamedTuple):
         for turn in rises[smooth + len(edges) :]:
             missed.append((abs(turn) > _LONGEST_TURN) & (seen[0] + term.swing > least))
 
-        size = total(map(abs, term.values))
+        size = added_up(map(abs, term.values))
         vanishes, size = size < 1e-290, ops.log(size)
         change = (term.log_weight - self.last_weight) + (size - self.last_size) + stride
         return PeakDetector(

@@ -14,12 +14,11 @@ from functools import reduce
 import numpy as np
 
 from symcrb.compiler.codegen.library.calls import named
-from symcrb.compiler.codegen.library.number import is_nan
 from symcrb.compiler.codegen.library.panels import Along, march
 from symcrb.compiler.codegen.library.peaks import NEGLIGIBLE, Peak, find_peak
 from symcrb.compiler.codegen.library.running_sums import RunningSums, Summand
-from symcrb.compiler.codegen.library.uncertainty import error_of, is_exact
 from symcrb.special import ops
+from symcrb.special.approx import Approx
 from symcrb.special.ops import EPS, INF, NAN, Real, is_whole
 
 # At x = anchor + offset, from the anchor, the offset and the error in the offset.
@@ -27,7 +26,9 @@ Integrand = Callable[[Real, Real, Real], Summand]
 Ray = Callable[[Real, Real, Real, RunningSums], RunningSums]
 
 
-def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]) -> RunningSums:
+def integrate(
+    f: Integrand, count: int, lo: Approx, hi: Approx, cuts: Sequence[Approx]
+) -> RunningSums:
     def ray(start: Real, end: Real, direction: Real, tally: RunningSums) -> RunningSums:
         anchor, length = ops.select(direction > 0, start, end), 0.5 * (end - start)
 
@@ -36,21 +37,21 @@ def integrate(f: Integrand, count: int, lo: Real, hi: Real, cuts: Sequence[Real]
 
         return _along(at, length, _ray_peak(lambda distance: at(distance, 0.0), length), tally)
 
-    tally = _over_pieces(ray, count, lo, hi, cuts)
+    tally = _over_pieces(ray, count, lo.value, hi.value, cuts)
     for end in lo, hi:
         tally = _with_error_of_end(tally, f, end)
     return tally
 
 
-def _with_error_of_end(tally: RunningSums, f: Integrand, end: Real) -> RunningSums:
+def _with_error_of_end(tally: RunningSums, f: Integrand, end: Approx) -> RunningSums:
     """The true end may be to either side. A side where the integrand is undefined holds nothing."""
-    error = ops.select((abs(end) < INF) | ops.equal(error_of(end), 0), error_of(end), NAN)
+    error = 0.0 if end.exact else end.reported_error()
 
     def side(*state: Real) -> RunningSums:
-        so_far, term = RunningSums.of(state[:-1]), f(end, state[-1] * error, 0.0)
+        so_far, term = RunningSums.of(state[:-1]), f(end.value, state[-1] * error, 0.0)
         term = term._replace(weight_error=0.0, errors=[0.0] * len(term.errors))
         sliver = RunningSums.empty(len(term.values)).with_term(4 * error, term)
-        return ops.select(is_nan(term.level()) & (error < INF), so_far, so_far.with_doubt(sliver))
+        return ops.select(np.isnan(term.level()) & (error < INF), so_far, so_far.with_doubt(sliver))
 
     return ops.branch(
         ops.equal(error, 0),
@@ -60,13 +61,13 @@ def _with_error_of_end(tally: RunningSums, f: Integrand, end: Real) -> RunningSu
 
 
 def _over_pieces(
-    ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Real]
+    ray: Ray, count: int, first: Real, last: Real, cuts: Sequence[Approx]
 ) -> RunningSums:
     lo, hi = ops.minimum(first, last), ops.maximum(first, last)
 
     def piece(start: Real, *tally: Real) -> tuple:
         end = hi
-        for cut in cuts:
+        for cut, *_ in cuts:
             end = ops.select((start < cut) & (cut < end), cut, end)
 
         def side(*state: Real) -> RunningSums:
@@ -78,10 +79,11 @@ def _over_pieces(
 
     start, *state = ops.loop(piece, (lo, *RunningSums.empty(count).flat()), limit=len(cuts) + 1)
     scale, sums, errors = RunningSums.of(state)
-    unknown = is_nan(named(start, "piece_start"))
-    for cut in cuts:  # one that overflowed or underflowed may mark mass that no node can reach
-        is_beyond = (
-            ((abs(cut) >= INF) | ops.equal(cut, 0)) & (error_of(cut) > 0) & (error_of(cut) < 1e-300)
+    unknown = np.isnan(named(start, "piece_start"))
+    # A cut that overflowed or underflowed may mark mass that no node can reach.
+    for cut, error in map(Approx.leaves, cuts):
+        is_beyond = ops.select(
+            cut == 0, (error > 0) & (error < 1e-300), np.isinf(cut) & ~(error < INF)
         )
         unknown |= is_beyond & (lo <= cut) & (cut <= hi)
     sign = ops.select(unknown, NAN, ops.select(last < first, -1.0, 1.0))
@@ -117,7 +119,7 @@ _NEXT = np.array([-1, 7, -21, 35, -35, 21, -7, 1]) * 27859 / 464486400
 
 
 def summed(
-    f: Integrand, count: int, first: Real, last: Real, cuts: Sequence[Real], *, smooth: bool
+    f: Integrand, count: int, lo: Approx, hi: Approx, cuts: Sequence[Approx], *, smooth: bool
 ) -> RunningSums:
     """As `integrate`. `smooth` says that the terms make sense between the integers."""
 
@@ -132,14 +134,14 @@ def summed(
 
         return ops.branch(length > 0, lambda: _ray_sum(term, length, tally, smooth), lambda: tally)
 
-    marks = [mark for cut in cuts for mark in (ops.ceil(cut), ops.floor(cut) + 1)]
-    end = last + 1
-    counted = is_whole(first) & is_whole(last) & is_exact(first) & is_exact(last)
+    marks = [mark for cut, *_ in cuts for mark in (ops.ceil(cut), ops.floor(cut) + 1)]
+    first, last, end = lo.value, hi.value, hi.value + 1
+    counted = is_whole(first) & is_whole(last) & (lo.error() == 0) & (hi.error() == 0)
     for limit in first, last:
         counted &= (abs(limit) < _COUNTABLE) | (abs(limit) >= INF)
     for mark in marks:
         counted &= ~((abs(mark) >= _COUNTABLE) & (first < mark) & (mark < end))
-    return _over_pieces(ray, count, first, ops.select(counted, end, NAN), marks)
+    return _over_pieces(ray, count, first, ops.select(counted, end, NAN), list(map(Approx, marks)))
 
 
 def _ray_sum(
@@ -188,6 +190,6 @@ def _ray_sum(
         def left_out() -> RunningSums:
             return tally.without(ops.select(ops.exp(peak.at) < _COUNTABLE, peak.height, NAN))
 
-        return ops.branch(smooth and ~is_nan(term(done - 0.5).level()), integrated, left_out)
+        return ops.branch(smooth and ~np.isnan(term(done - 0.5).level()), integrated, left_out)
 
     return ops.branch(done < length, rest, lambda: tally)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symcrb.compiler.codegen.library.calls import named
-from symcrb.compiler.codegen.library.number import total
 from symcrb.special import ops
 from symcrb.special.ops import EPS, INF, Real
 
@@ -52,8 +51,13 @@ class Summand(NamedTuple):
         return [height * value for value in self.values], errors
 
 
+def added_up(terms: Iterable[Real]) -> Real:
+    first, *rest = list(terms) or [0.0]
+    return sum(rest, first)
+
+
 def _level(log_weight: Real, values: Sequence[Real]) -> Real:
-    return ops.select(log_weight <= -INF, -INF, log_weight + ops.log(total(map(abs, values))))
+    return ops.select(log_weight <= -INF, -INF, log_weight + ops.log(added_up(map(abs, values))))
 
 
 class RunningSums(NamedTuple):

@@ -7,9 +7,20 @@ import numpy as np
 from scipy import special
 
 from symcrb.compiler.kernels.approx import EPS
-from symcrb.special.bessel import is_large, log_scaled_i
+from symcrb.special import ops
+from symcrb.special.bessel import is_large, log_i_by_debye, log_scaled_i
 
 WAVES = (special.jv, special.yv)
+
+
+@ops.algorithm
+def first_kind(order: Any, x: Any) -> Any:
+    """I(order, x)."""
+    return ops.branch(
+        (order >= 100) & (x > 1e-300),
+        lambda: np.exp(log_i_by_debye(order, x) + x),
+        lambda: special.iv(order, x),
+    )
 
 
 def error(function: Callable[..., Any], value: Any, order: Any, x: Any) -> Any:
@@ -50,13 +61,18 @@ def log_error(value: Any, order: Any, x: Any) -> Any:
     return terms + np.where(is_large(order, x), 16 * EPS, 3e-13)
 
 
+@ops.algorithm
 def excess(order: Any, x: Any) -> Any:
     """`log(I sqrt(2 pi x)) - x`. Far out by Hankel's expansion."""
-    far, total = _is_asymptotic(order, x), np.float64(0)
-    for k in range(30, 0, -1):
-        total = (2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total)
-    near = log_scaled_i(order, x) + np.log(2 * np.pi * x) / 2
-    return np.where(far, np.log1p(total), near)[()]
+
+    def add(total: Any, k: Any) -> tuple:
+        return ((2 * k - 1 - 2 * order) * (2 * k - 1 + 2 * order) / (8 * k * x) * (1 + total),)
+
+    return ops.branch(
+        _is_asymptotic(order, x),
+        lambda: np.log1p(*ops.fold(add, (0,), range(30, 0, -1))),
+        lambda: log_scaled_i(order, x) + np.log(2 * np.pi * x) / 2,
+    )
 
 
 def excess_error(value: Any, order: Any, x: Any) -> Any:

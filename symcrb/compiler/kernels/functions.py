@@ -197,7 +197,8 @@ def _bessel(in_mpmath: Callable[..., Any], in_numpy: Callable[..., Any]) -> Func
         return in_mpmath(order, x)
 
     own_error = partial(bessel.error, in_numpy)
-    return Function(with_limit, in_numpy, 3e-13, own_error, oscillates=in_numpy in bessel.WAVES)
+    form = bessel.first_kind if in_numpy is special.iv else in_numpy
+    return Function(with_limit, form, 3e-13, own_error, oscillates=in_numpy in bessel.WAVES)
 
 
 def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., Any]) -> Function:

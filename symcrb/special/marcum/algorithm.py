@@ -210,7 +210,8 @@ def _contour_tail(
 def _midpoint_sums(nu: Real, curvature: Real, zeta: Real, excess: Real, count: Real) -> Jet:
     """The integrand's real part, summed over the first nodes of `count` around the circle."""
     half_step = math.pi / count
-    first_sine = ops.sin(half_step)
+    quarter = ops.tan(half_step / 2)  # NumPy's tangent is many times quicker than its sine
+    first_sine = 2 * quarter / (1 + quarter * quarter)
     chord = 4 * first_sine * first_sine
     lean, half_nu, nearest, twice_zeta = 1 / (nu + curvature), nu / 2, excess * excess, 2 * zeta
     decay = -curvature
@@ -238,7 +239,7 @@ def _midpoint_sums(nu: Real, curvature: Real, zeta: Real, excess: Real, count: R
             *(sine + sine_step, sine_step, versine + versine_step, versine_step),
         )
 
-    start = (0, 0, 0, first_sine, 2 * first_sine, 2 * ops.sin(half_step / 2) ** 2, 0)
+    start = (0, 0, 0, first_sine, 2 * first_sine, first_sine * quarter, 0)
     total, first, second, *_ = ops.fold(add_node, start, range(1, 2 * _NODES, 2))
     return total, first, second
 

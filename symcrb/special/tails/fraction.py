@@ -14,10 +14,12 @@ nothing cancels at large shapes.
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
 import mpmath
+import numpy as np
 from scipy.special import gammaln
 
 from symcrb.special import approx, ops
@@ -72,6 +74,7 @@ def log_beta_weight(a: Real, b: Real, x: Real, gap: Real) -> Approx:
     return log_peak(a) + log_peak(b) - log_peak(total) - left * a - right * b
 
 
+@ops.algorithm
 def beta_gap(a: Real, b: Real, x: Real) -> Real:
     """a - (a + b) x to two roundings, however closely the terms agree (Dekker's product)."""
     total = a + b
@@ -82,8 +85,8 @@ def beta_gap(a: Real, b: Real, x: Real) -> Real:
     return (a - product) - (rest + lost * x)
 
 
-# At the mean it takes about 14 shape^(1/3) steps, so this serves shapes up to 1e10 there, and any
-# shape from a tenth of a deviation out.
+# At the mean it takes about 14 shape^(1/3) steps. This serves any shape from a tenth of a deviation
+# out.
 _MOST_PASSES = 8000
 _STEPS_A_PASS = 5  # in NumPy, retiring the points that are done costs more than a step
 
@@ -137,21 +140,83 @@ def edge_ratios(gap: Real, reach: Real, x: Real) -> tuple[Approx, Approx, Approx
     return offset + first, first, second
 
 
+# Between the mean and this many deviations out, a law with large shapes would need many steps. So
+# its fraction starts there, and Gauss-Legendre quadrature of the density covers the rest.
+_FAR_ENOUGH, _LEAST_LARGE, _MOST_LARGE = 2.5, 400, 1e15
+_NODES, _WEIGHTS = (np.polynomial.legendre.leggauss(14) + np.array([[1], [0]])) / 2
+Ratios = tuple[Approx, Approx, Approx]
+
+
+def _small_deviance(excess: Real) -> Real:
+    """excess - log1p(excess), for a size up to 1/6."""
+    v = excess / (2 + excess)
+    return v * (excess - v * v * ops.polynomial(v * v, _ATANH_SERIES[-8:]))
+
+
+def _ratios_from(
+    start: Real,
+    u: Real,
+    terms: Callable[[Real], tuple[Real, Real, Real]],
+    span: Callable[[Real], Real],
+    log_fall: Callable[[Real], Real],
+) -> Ratios:
+    """`edge_ratios` of the `terms` at u, by way of those at a start that may be further out.
+
+    The weight is the density times the `span`, and `log_fall` compares the density a step from u.
+    """
+    far = edge_ratios(*terms(start))
+
+    def carried_back() -> Ratios:
+        def add(total: Real, node: Real, weight: Real) -> tuple[Real]:
+            return (total + weight * ops.exp(log_fall(node * (start - u))),)
+
+        between = accurate_to(16, abs(start - u) * ops.fold(add, (0,), _NODES, _WEIGHTS)[0])
+        beyond = accurate_to(24, ops.exp(log_fall(start - u)) * span(start)) / far[0]
+        hazard, (gap, reach, x) = accurate_to(2, span(u)) / (between + beyond), terms(u)
+        offset = accurate_to(2, gap) + x
+        first = hazard - offset
+        return hazard, first, (accurate_to(1, reach) - x) / first - (offset + (1 + x))
+
+    return ops.branch(start == u, lambda: far, carried_back)
+
+
 @ops.algorithm
 def gamma_edge(a: Real, u: Real) -> Edge:
-    below = u < a + _OVERLAP
-    gap, reach, x = ops.select(below, (a - u, u, 0), (u - a, a, 1))
-    hazard, first, second = edge_ratios(gap, reach, x)
-    return Edge(
-        below, log_gamma_weight(a, u) - approx.log(hazard), hazard, Approx(x), first, second
+    below, reach = u < a + _OVERLAP, _FAR_ENOUGH * ops.sqrt(a)
+    is_near = (abs(u - a) < reach) & (a >= _LEAST_LARGE) & (a < _MOST_LARGE)
+
+    def log_fall(step: Real) -> Real:
+        excess = step / u
+        return (a - u - 1) * excess - (a - 1) * _small_deviance(excess)
+
+    hazard, first, second = _ratios_from(
+        ops.select(is_near, a + ops.select(below, -reach, reach), u),
+        u,
+        lambda at: ops.select(below, (a - at, at, 0), (at - a, a, 1)),
+        lambda at: at,
+        log_fall,
     )
+    log_mass = log_gamma_weight(a, u) - approx.log(hazard)
+    return Edge(below, log_mass, hazard, Approx(ops.select(below, 0, 1)), first, second)
 
 
 @ops.algorithm
 def beta_edge(a: Real, b: Real, u: Real) -> Edge:
-    gap = beta_gap(a, b, u)
+    gap, reach = beta_gap(a, b, u), _FAR_ENOUGH * ops.sqrt(a / (a + b) * b)
     below = gap + _OVERLAP * (1 - 2 * u) > 0
-    outward_gap, other, x = ops.select(below, (gap, b, u), (-gap, a, 1 - u))
-    hazard, first, second = edge_ratios(outward_gap, other * x, x)
+    is_near = (abs(gap) < reach) & (ops.minimum(a, b) >= _LEAST_LARGE) & (a + b < _MOST_LARGE)
+
+    def terms(at: Real) -> tuple[Real, Real, Real]:
+        own = beta_gap(a, b, at)
+        outward_gap, other, x = ops.select(below, (own, b, at), (-own, a, 1 - at))
+        return outward_gap, other * x, x
+
+    def log_fall(step: Real) -> Real:
+        up, down = step / u, step / (u - 1)
+        bend = (a - 1) * _small_deviance(up) + (b - 1) * _small_deviance(down)
+        return (gap + (2 * u - 1)) * (up - down) - bend
+
+    start = ops.select(is_near, u + (gap - ops.select(below, reach, -reach)) / (a + b), u)
+    hazard, first, second = _ratios_from(start, u, terms, lambda at: at * (1 - at), log_fall)
     log_mass = log_beta_weight(a, b, u, gap) - approx.log(hazard)
-    return Edge(below, log_mass, hazard, accurate_to(1, x), first, second)
+    return Edge(below, log_mass, hazard, accurate_to(1, ops.select(below, u, 1 - u)), first, second)

@@ -12,17 +12,24 @@ from sympy import stats
 
 import symcrb as sc
 from benchmarks.timing import best_times, print_table
+from benchmarks.warm import warm_up
 
 POINTS = 1_000_000
+COUNT = ctypes.c_size_t(POINTS)
 theta = sp.Symbol("theta", real=True)
 sigma, c = sp.symbols("sigma c", positive=True)
 ARGS = [theta, sigma, c]
-DRIVER = """
-#include "fim.h"
-int plain(double theta, double sigma, double c, double *fim);
-#define SWEEP(f) void sweep_##f(int n, double *theta, double *sigma, double *c, double *out) \\
-    { for (int i = 0; i < n; i++) f(theta[i], sigma[i], c[i], out + i); }
-SWEEP(fim) SWEEP(plain)
+PLAIN = """
+#include <math.h>
+#include <stddef.h>
+void plain_array(size_t count, const double *thetas, const double *sigmas, const double *cs,
+    double *fim)
+{
+    for (size_t i = 0; i < count; i++) {
+        const double theta = thetas[i], sigma = sigmas[i], c = cs[i];
+        fim[i] = %s;
+    }
+}
 """
 
 
@@ -34,14 +41,9 @@ def textbook():
 
 
 def compiled(fim, folder):
-    """Each function is in a file of its own, so that neither is inlined in the loop."""
     sc.generate({"fim": fim}, "c", name="fim", args=ARGS, directory=folder)
-    (folder / "driver.c").write_text(DRIVER)
-    (folder / "plain.c").write_text(
-        "#include <math.h>\nint plain(double theta, double sigma, double c, double *fim)\n"
-        f"{{ *fim = {sp.ccode(textbook())}; return 0; }}\n"
-    )
-    command = "gcc -O2 -shared -fPIC fim.c plain.c driver.c -lm -o rivals.so"
+    (folder / "plain.c").write_text(PLAIN % sp.ccode(textbook()))
+    command = "gcc -O3 -march=native -shared -fPIC fim.c plain.c -lm -o rivals.so"
     subprocess.run(command.split(), cwd=folder, check=True)
     return ctypes.CDLL(str(folder / "rivals.so"))
 
@@ -54,6 +56,7 @@ def main():
         "random": [random.uniform(*ends, POINTS) for ends in ((-4, 4), (0.5, 2), (0.5, 3))],
         "sweep of theta": [np.linspace(-4, 4, POINTS), 1.0, 2.0],
     }
+    warm_up(lambda: kernel(*cases["random"]))
     with tempfile.TemporaryDirectory() as name:
         library = compiled(fim, Path(name))
         (path,) = sc.generate({"fim": fim}, "python", name="fim", args=ARGS, directory=name)
@@ -63,16 +66,16 @@ def main():
             pointers = [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]
             times = best_times(
                 {
-                    "c": lambda p=pointers: library.sweep_fim(POINTS, *p),
-                    "ccode": lambda p=pointers: library.sweep_plain(POINTS, *p),
+                    "c": lambda p=pointers: library.fim_array(COUNT, *p),
+                    "ccode": lambda p=pointers: library.plain_array(COUNT, *p),
                     "python": lambda v=values: generated(*v),
                     "kernel": lambda v=values: kernel(*v),
                 }
             )
             np.testing.assert_allclose(arrays[-1], generated(*values).ravel(), 1e-4)
             ns = [1e9 * seconds / POINTS for seconds in times.values()]
-            rows.append([title, *ns[:2], ns[0] / ns[1], *ns[2:], ns[2] / ns[3]])
-    headers = ["points", "our C", "plain ccode", "ratio", "our Python", "kernel", "ratio"]
+            rows.append([title, *ns[:2], ns[1] / ns[0], *ns[2:]])
+    headers = ["points", "our C", "plain ccode", "times faster", "our Python", "kernel"]
     print_table("The two-sided normal FIM, in ns a point", headers, rows)
 
 

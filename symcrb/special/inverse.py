@@ -1,14 +1,16 @@
 """Scalars that hold a matrix inverse, kept unevaluated."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import mpmath
+import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.special.ball import rounded
 from symcrb.special.elimination import inverse_forms
+from symcrb.special.lambdified import printed, symcrb_precise, symcrb_stacked
 from symcrb.special.primitive import Primitive, settled
 
 _LARGEST_WRITTEN_OUT = 4
@@ -73,15 +75,29 @@ class InverseForm(Primitive):
             return None
 
         def value() -> Any:
-            J, u, v = (
-                [rounded(x._to_mpmath(mpmath.mp.prec), bits=4) for x in part] for part in self.args
-            )
-            rows = [J[i : i + len(u)] for i in range(0, len(J), len(u))]
-            (form,) = inverse_forms(rows, [u, v], [(0, 1)], singular=mpmath.mp.prec > prec + 2000)
-            return form.value
+            return self.precise(*_in_mpmath(self), singular=mpmath.mp.prec > prec + 2000)
 
         with mpmath.workprec(prec + 10):
             return sp.sympify(settled(value))
+
+    @classmethod
+    def precise(cls, *args: Any, singular: bool = True) -> Any:
+        """Of lists of rows of mpmath numbers, which may each have been rounded a few times."""
+        J, u, v = ([[rounded(x, bits=4) for x in row] for row in rows] for rows in args)
+        columns = [[x for (x,) in column] for column in (u, v)]
+        return inverse_forms(J, columns, [(0, 1)], singular=singular)[0].value
+
+    @classmethod
+    def in_numpy(cls, J: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """NaN where J is singular, or too nearly so for float64. A kernel finds the limit."""
+        scale = np.sqrt(np.abs(np.diagonal(J, 0, -2, -1)))[..., None]
+        with np.errstate(all="ignore"):
+            unit = J / scale / scale.mT
+        usable = np.isfinite(unit).all(axis=(-2, -1), keepdims=True)
+        levels, axes = np.linalg.eigh(np.where(usable, unit, 0.0))
+        levels = np.where(levels > 1e-14, levels, np.nan)[..., None]
+        with np.errstate(all="ignore"):
+            return ((axes.mT @ (u / scale)) * (axes.mT @ (v / scale)) / levels).sum(axis=(-2, -1))
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         J, u, v = map(printer._print, self.args)
@@ -93,9 +109,13 @@ class InverseForm(Primitive):
         return f"InverseForm({', '.join(map(printer._print, (J.tolist(), list(u), list(v))))})"
 
     def _numpycode(self, printer: Any) -> str:
-        if self.explicit() == self:
-            raise ModelError("lambdify cannot write out this inverse: use symcrb.kernel")
-        return f"({printer._print(self.explicit())})"
+        return printed(printer, symcrb_stacked, type(self), *self.args)
+
+
+def _in_mpmath(expr: sp.Expr) -> list[list[list[Any]]]:
+    """Its matrices of numbers, at the working precision."""
+    matrices = (matrix.tolist() for matrix in expr.args)
+    return [[[x._to_mpmath(mpmath.mp.prec) for x in row] for row in rows] for rows in matrices]
 
 
 @lru_cache(maxsize=256)  # thousands of forms may share one large matrix
@@ -157,18 +177,27 @@ class InverseTrace(sp.Expr):
         if self.free_symbols:
             return None
 
-        def value() -> Any:
-            R, *factors = (
-                mpmath.matrix([[entry._to_mpmath(mpmath.mp.prec) for entry in row] for row in rows])
-                for rows in map(sp.Matrix.tolist, self.args)
-            )
-            inverse, product = R**-1, mpmath.eye(R.rows)
-            for factor in factors:
-                product = product * inverse * factor
-            return mpmath.re(sum(product[i, i] for i in range(R.rows)))
-
         with mpmath.workprec(prec + 10):
-            return sp.sympify(settled(value))
+            return sp.sympify(settled(lambda: self.precise(*_in_mpmath(self))))
+
+    @classmethod
+    def precise(cls, *args: Any) -> Any:
+        R, *factors = map(mpmath.matrix, args)
+        inverse, product = R**-1, mpmath.eye(R.rows)
+        for factor in factors:
+            product = product * inverse * factor
+        return mpmath.re(sum(product[i, i] for i in range(R.rows)))
+
+    @classmethod
+    def in_numpy(cls, R: np.ndarray, *factors: np.ndarray) -> np.ndarray:
+        product = reduce(np.matmul, (np.linalg.solve(R, factor) for factor in factors))
+        return np.asarray(np.linalg.trace(product).real)
+
+    def _numpycode(self, printer: Any) -> str:
+        return printed(printer, symcrb_stacked, type(self), *self.args)
+
+    def _mpmathcode(self, printer: Any) -> str:
+        return printed(printer, symcrb_precise, type(self), *self.args)
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         R, *factors = map(printer._print, self.args)

@@ -11,6 +11,7 @@ from sympy.core.function import ArgumentIndexError
 
 from symcrb.errors import AccuracyError
 from symcrb.precision import MOST_EXTRA_BITS, at_rising_precision
+from symcrb.special.lambdified import printed, symcrb_algorithm, symcrb_precise
 from symcrb.special.ops import Algorithm
 
 
@@ -101,9 +102,10 @@ class Primitive(sp.Function):
         recipe = self.recipe()
         if recipe is None:
             return f"({printer._print(self.lowered())})"
-        function = recipe.algorithm.function
-        name = printer._module_format(f"{function.__module__}.{function.__name__}")
-        return f"{name}({', '.join(map(printer._print, recipe.args))})[{recipe.output!r}].value"
+        return printed(printer, symcrb_algorithm, recipe.algorithm, recipe.output, *recipe.args)
+
+    def _mpmathcode(self, printer: Any) -> str:
+        return printed(printer, symcrb_precise, type(self), *self.args)
 
 
 def _small_integers(args: tuple[sp.Expr, ...]) -> bool:

@@ -20,7 +20,7 @@ operator or or_eq private protected public register requires restrict return sho
 static static_assert struct switch template this throw true try typedef typeid typename typeof
 union unsigned using virtual void volatile while xor xor_eq linux unix i386 errno complex I NAN
 INFINITY NULL EOF stdin stdout stderr math_errhandling isnan fabs sqrt pow exp expm1 log log1p sin
-cos tan atan floor ceil copysign
+cos tan atan floor ceil copysign size_t ptrdiff_t wchar_t offsetof
 """
 _MACROS = r"(M|FP|MATH|HUGE|SYMCRB)_\w*[A-Z0-9]|MAXFLOAT"
 _LIBRARY = """
@@ -103,7 +103,7 @@ class C(Language):
         "lost_in_adding": "static double lost_in_adding(double a, double b)\n"
         f"{{\n    return {LOST_IN_ADDING};\n}}"
     }
-    element, reserved_with_arrays = "{}[(size_t) {}]", "size_t"
+    element = "{}[(size_t) {}]"
     array_note = (
         "An array is a pointer, followed by its lengths. Its entries lie row by row. A complex "
         "entry is two doubles, the real part first, as in a double complex; lengths count entries."
@@ -130,11 +130,33 @@ class C(Language):
         params += map("double *{}".format, self.outputs)
         return f"int {self.name}({listed(params)})"
 
+    @cached_property
+    def _loop(self) -> list[str]:
+        """The function over arrays of points, if the arguments are plain numbers."""
+        if not self.request.is_plain:
+            return []
+        count, i, status = map(self.entry_scope.name, ("count", "i", "status"))
+        params = [f"size_t {count}", *map("const double *{}".format, self.args)]
+        params += map("double *{}".format, self.outputs)
+        args = [f"{name}[{i}]" for name in self.args]
+        for name, output in zip(self.outputs, self.request.outputs, strict=True):
+            args.append(f"{name} + " + f"{len(output.entries)} * " * (len(output.entries) > 1) + i)
+        lines = [
+            f"int {status} = 0;",
+            f"for (size_t {i} = 0; {i} < {count}; {i}++) {{",
+            f"    {status} |= {self.name}({listed(args)});",
+            "}",
+            f"return {status};",
+        ]
+        return [f"int {self.name}_array({listed(params)})", "{", *indented(lines), "}"]
+
     def usage(self) -> list[str]:
         return [
             f"{self._prototype()};",
             "Matrices are written row by row. It returns 0, or 1 if any entry is NaN. It needs C99 "
-            "and libm, keeps no state, and must not be compiled with -ffast-math.",
+            "and libm, keeps no state, and must not be compiled with -ffast-math."
+            + f" {self.name}_array does the same for arrays of points."
+            * bool(self._loop),
         ]
 
     def commented(self, header: Sequence[str]) -> str:
@@ -153,13 +175,14 @@ class C(Language):
             call = f"{self.formula}({listed([*self._inputs, *map('&{}'.format, places)])});"
         status = f"return {' || '.join(map('isnan({})'.format, places))};"
         entry = self.fitted([self._prototype(), "{", *indented([call, status]), "}"])
+        entry += self.fitted([""] * bool(self._loop) + self._loop)
         includes = f'#include "{self.name}.h"\n\n#include <math.h>'
         guard = f"SYMCRB_{self.name}_H"
         declaration = [
             f"#ifndef {guard}\n#define {guard}",
-            *["#include <stddef.h>"] * ("size_t " in self._inputs.values()),
+            "#include <stddef.h>",
             '#ifdef __cplusplus\nextern "C" {\n#endif',
-            "\n".join(self.fitted([f"{self._prototype()};"])),
+            "\n".join(self.fitted([f"{head};" for head in (self._prototype(), *self._loop[:1])])),
             "#ifdef __cplusplus\n}\n#endif",
             "#endif",
         ]

@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.compiler.kernels import Program, is_boxed, symbols_of
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import ModelError
 from symcrb.model.sample import SampleSum
 from symcrb.moments.formula.unsolved import is_closed, outermost
@@ -92,6 +93,7 @@ class Expressions:
         columns = [np.broadcast_to(column, shape) for column in self.each(batch)]
         return np.hstack(columns) if columns else np.zeros((shape[0], 0))
 
+    @repeatable()
     def each(self, batch: Batch) -> list[np.ndarray]:
         """An array for each output, with an entry for each copy if it is in a Sample's symbols."""
         known = dict(batch)

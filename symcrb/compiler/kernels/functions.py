@@ -158,7 +158,7 @@ def _mp_erf_rest(z: Any) -> Any:
 
 
 def _erfc_error(value: Any, x: Any) -> Any:
-    return EPS * np.abs(value) * np.minimum(x * x, 800.0)
+    return EPS * np.minimum(x * x, 800.0) * np.abs(value)
 
 
 def _erf_slope(value: Any, x: Any) -> Any:
@@ -179,6 +179,11 @@ def _binomial(n: Any, k: Any) -> Any:
     inside = np.where((n < 170) | is_short, special.binom(n, k), np.nan)
     outside = np.where(is_whole(n) & is_whole(k) & (n >= 0), 0.0, np.nan)
     return np.where((k >= 0) & (k <= n), inside, outside)[()]
+
+
+def _expint(order: Any, x: Any) -> Any:
+    known = is_whole(order) & (order >= 0) & (order <= 50) & (x > 0)
+    return np.where(known, special.expn(np.where(known, order, 1).astype(int), x), np.nan)[()]
 
 
 def _zeta(s: Any, x: Any = np.float64(1)) -> Any:  # noqa: B008
@@ -310,6 +315,12 @@ FUNCTIONS: dict[type, Function] = {
         floor=1e-240,
     ),
     sp.zeta: Function(hurwitz_zeta, _zeta, 1e-13, floor=1e-240),
+    sp.expint: Function(mpmath.expint, _expint, 1e-13, floor=1e-300, traceable=False),
+    sp.Ei: Function(
+        mpmath.ei, special.expi, 1e-13, lambda v, x: np.where(x > 0, 8 * EPS, 0.0), floor=1e-300
+    ),
+    sp.erfi: Function(mpmath.erfi, special.erfi, 1e-13, _erfc_error),
+    sp.Si: Function(mpmath.si, lambda x: special.sici(x)[0], 16 * EPS, traceable=False),
     sp.uppergamma: _incomplete_gamma(gamma_integral, special.gammaincc),
     sp.lowergamma: _incomplete_gamma(lambda a, x: gamma_integral(a, 0, x), special.gammainc),
     sp.besselj: _bessel(mpmath.besselj, special.jv),

@@ -1,5 +1,7 @@
 """Speed and accuracy of kernels, beside lambdify and SciPy. Run: python -m benchmarks.kernels"""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -7,7 +9,9 @@ import sympy as sp
 from scipy import stats
 
 from benchmarks.timing import best_times, print_table
+from benchmarks.warm import warm_up
 from symcrb import kernel
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.special import NormalGap, NormalWindow, Phi, explicit, phi
 
 theta = sp.Symbol("theta", real=True)
@@ -18,26 +22,46 @@ FIMS = {
     "abs(x) > c": NormalGap(2, theta, sigma, -c, c) / sigma**2,
     "abs(x) <= c": NormalWindow(2, theta, sigma, -c, c) / sigma**2,
 }
+HEADERS = ["kernel, in NumPy", "compiled", "lambdify", "times faster"]
 POINTS = 1_000_000
 rng = np.random.default_rng(0)
 
 
+def textbook(expr):
+    """In erf and exp."""
+    written = explicit(expr).replace(Phi, lambda z: Phi(z).rewrite(sp.erf))
+    return written.replace(phi, lambda z: phi(z).lowered())
+
+
 def lambdified(expr):
-    """The textbook formula in erf and exp, with common subexpressions shared."""
-    textbook = explicit(expr).replace(Phi, lambda z: Phi(z).rewrite(sp.erf))
-    textbook = textbook.replace(phi, lambda z: phi(z).lowered())
-    return sp.lambdify(ARGS, textbook, "scipy", cse=True)
+    return sp.lambdify(ARGS, textbook(expr), "scipy", cse=True)
 
 
 def nanoseconds(functions, values, rounds=7):
+    """For each point. Small batches are repeated, so that the clock's own cost does not show."""
     size = np.broadcast(*values).size
+    repeats = max(1, 2000 // size)
+
+    def repeated(function):
+        for _ in range(repeats):
+            function(*values)
+
     with np.errstate(all="ignore"):
-        times = best_times({i: partial(f, *values) for i, f in enumerate(functions)}, rounds)
-    return [1e9 * seconds / size for seconds in times.values()]
+        times = best_times({i: partial(repeated, f) for i, f in enumerate(functions)}, rounds)
+    return [1e9 * seconds / size / repeats for seconds in times.values()]
+
+
+def beside_lambdify(formula, cases):
+    """A row for each case: the kernel in NumPy, the kernel once compiled, and lambdify."""
+    ours, plain = kernel(formula, ARGS), lambdified(formula)
+    warm_up(partial(ours, *next(iter(cases.values()))))
+    in_numpy = repeatable()(ours)
+    for name, values in cases.items():
+        before, after, theirs = nanoseconds([in_numpy, ours, plain], values)
+        yield [name, before, after, theirs, theirs / after]
 
 
 def two_sided():
-    ours, plain = kernel(FIMS["abs(x) > c"], ARGS), lambdified(FIMS["abs(x) > c"])
     uniform = partial(rng.uniform, size=POINTS)
     cases = {
         "sweep of theta over [0, 5], c = 2": (np.linspace(0, 5, POINTS), 1.0, 2.0),
@@ -46,20 +70,34 @@ def two_sided():
         "deep: c at random in [40, 1e4]": (uniform(-3, 3), 1.0, uniform(40, 1e4)),
         "deep: theta at random in [40, 1e4]": (uniform(40, 1e4), 1.0, 2.0),
         **{f"a batch of {n:,}": (np.linspace(0, 5, n), 1.0, 2.0) for n in (10_000, 100, 1)},
+        "three floats": (1.0, 1.0, 2.0),
     }
-    rows = []
-    for name, values in cases.items():
-        mine, theirs = nanoseconds([ours, plain], values)
-        rows.append([name, mine, theirs, mine / theirs])
-    print_table("Two-sided normal FIM, ns a point", ["points", "kernel", "lambdify", "ratio"], rows)
+    rows = list(beside_lambdify(FIMS["abs(x) > c"], cases))
+    print_table("Two-sided normal FIM, ns a point", ["points", *HEADERS], rows)
 
-    means, few = np.linspace(0, 5, POINTS), np.linspace(0, 5, 1000)
-    times = best_times(
-        {"ours": lambda: ours(means, 1, 2), "scipy": lambda: stats.truncnorm.var(2 - few, np.inf)}
+
+def first_result():
+    """Each in a new process, after its imports."""
+    program = (
+        "import time, numpy as np; from benchmarks.kernels import *\n"
+        "fim = FIMS['abs(x) > c']; plain = textbook(fim)\n"
+        "theta, start = np.linspace(0, 5, {}), time.process_time()\n"
+        "f = {}; f(theta, 1.0, 2.0); print(time.process_time() - start)\n"
+        "while 'numba' not in sys.modules and 'kernel' in repr(f): f(theta, 1.0, 2.0)\n"
+        "print(time.process_time() - start)"
     )
-    mine, theirs = 1e9 * times["ours"] / means.size, 1e9 * times["scipy"] / few.size
-    headers = ["kernel", "truncnorm.var", "times faster"]
-    print_table("Beside SciPy, ns a point", headers, [[mine, theirs, theirs / mine]])
+    rows = []
+    for size in 1, 100, POINTS:
+        (first, compiled), (theirs, _) = (
+            map(
+                float,
+                subprocess.check_output([sys.executable, "-c", program.format(size, f)]).split(),
+            )
+            for f in ("kernel(fim, ARGS)", "sp.lambdify(ARGS, plain, 'scipy', cse=True)")
+        )
+        rows.append([f"{size:,}", 1e3 * first, 1e3 * theirs, 1e3 * compiled])
+    headers = ["points", "kernel", "lambdify", "calls until the kernel is compiled"]
+    print_table("From the expression to the first result, ms", headers, rows)
 
 
 def guard():
@@ -74,11 +112,8 @@ def guard():
         "textbook two-sided FIM": explicit(FIMS["abs(x) > c"]),
     }
     values = [rng.uniform(0.5, 2, POINTS) for _ in ARGS]
-    rows = []
-    for name, formula in formulas.items():
-        mine, theirs = nanoseconds([kernel(formula, ARGS), lambdified(formula)], values)
-        rows.append([name, mine, theirs, mine / theirs])
-    print_table("The guard, ns a point", ["formula", "kernel", "lambdify", "ratio"], rows)
+    rows = [next(beside_lambdify(formula, {name: values})) for name, formula in formulas.items()]
+    print_table("Typed formulas, ns a point", ["formula", *HEADERS], rows)
 
 
 def slow_paths():
@@ -90,8 +125,11 @@ def slow_paths():
     rows = []
     for name, (formula, scale, count) in cases.items():
         values = (scale * rng.uniform(1, 2, count), 1.0, 2.0)
-        rows.append([name, nanoseconds([kernel(formula, ARGS)], values, rounds=3)[0] / 1000])
-    print_table("Slow paths, microseconds a point", ["path", "kernel"], rows)
+        ours = kernel(formula, ARGS)
+        warm_up(partial(ours, *values))
+        times = nanoseconds([repeatable()(ours), ours], values, rounds=3)
+        rows.append([name, *(time / 1000 for time in times)])
+    print_table("Slow paths, microseconds a point", ["path", *HEADERS[:2]], rows)
 
 
 def accuracy(count=400):
@@ -120,6 +158,7 @@ def accuracy(count=400):
 
 if __name__ == "__main__":
     two_sided()
+    first_result()
     guard()
     slow_paths()
     accuracy()

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import LimitError, ModelError
 from symcrb.moments.bound import Bound
 from symcrb.moments.estimates import CellQuery
@@ -27,6 +28,7 @@ Simulators = Callable[[], Iterable[tuple[tuple[int, ...], Simulator]]]
 _MOST_EAGER_ROWS, _MOST_MATRIX_ROWS = 16, 1024
 
 
+@repeatable()
 def sampled_cell(
     simulators: Simulators,
     shape: tuple[int, ...],
@@ -48,6 +50,7 @@ def sampled_cell(
     return Result(request.method, fields, **_status(outcomes, shape, request))
 
 
+@repeatable()
 def sampled_errors(
     simulators: Simulators,
     shape: tuple[int, ...],

@@ -9,6 +9,7 @@ appears only after something that can cancel.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -183,8 +184,7 @@ def add(a: Approx, b: Approx, subtract: bool = False, may_be_exact: bool = True)
 
 
 def is_power_of_two(a: Approx) -> bool:
-    is_constant = isinstance(a.value, np.generic | np.ndarray) and a.value.ndim == 0
-    return is_constant and a.exact and not a.is_complex and abs(np.frexp(a.value)[0]) == 0.5
+    return isinstance(a.value, float) and a.exact and abs(math.frexp(a.value)[0]) == 0.5
 
 
 def multiply(a: Approx, b: Approx, may_be_exact: bool = True) -> Approx:
@@ -221,7 +221,10 @@ def divide(a: Approx, b: Approx, may_be_exact: bool = True) -> Approx:
         result = Approx(value, 0.0, own, result.nonnegative)
     if b.absolute is not None:
         return result.widened(plus(a.absolute, result.size() * b.absolute) / _least(b))
-    return result if a.absolute is None else result.widened(a.absolute / b.size())
+    if a.absolute is None:
+        return result
+    is_moderate = isinstance(b.value, float) and 1e-300 < abs(b.value) < 1e300
+    return result.widened(a.absolute * (1 / b.size()) if is_moderate else a.absolute / b.size())
 
 
 def _least(a: Approx) -> Any:
@@ -239,12 +242,19 @@ def log_change(a: Approx) -> Any:
     change: Any = np.float64(a.relative)
     if a.absolute is not None:
         share = a.absolute / _least(a)
-        if not share.max() < np.inf:  # an exact zero has an exact log
+        if not (share < np.inf).all():  # an exact zero has an exact log
             share = np.where(a.absolute == 0, 0.0, share)[()]
         change = change + share if a.relative else share
     if a.is_complex:  # it may be on the other side of the cut
         return np.where((a.value.real < 0) & (np.abs(a.value.imag) <= a.error()), np.inf, change)
     return change
+
+
+def _largest(change: Any, uniform: float) -> float:
+    """One number that bounds it at every point, if that is small; and otherwise infinity."""
+    if isinstance(change, Value):  # the limit must be chosen before the points are seen
+        return 16 * uniform if (change < 16 * uniform).all() else np.inf
+    return float(largest) if (largest := change.max()) < uniform else np.inf
 
 
 def grown(result: Approx, change: Any, uniform: float = 64 * EPS, exponent: Any = None) -> Approx:
@@ -253,9 +263,9 @@ def grown(result: Approx, change: Any, uniform: float = 64 * EPS, exponent: Any 
     If the worst is below `uniform`, it stands for all, which spares later steps an array.
     """
     size = result.size()
-    if change is None or change.max() < uniform:
-        result = result._replace(relative=result.relative + (0 if change is None else change.max()))
-        is_normal = size.min() > SMALLEST / EPS and size.max() < np.inf
+    if (largest := 0.0 if change is None else _largest(change, uniform)) < np.inf:
+        result = result._replace(relative=result.relative + largest)
+        is_normal = ((size > SMALLEST / EPS) & (size < np.inf)).all()
         return result if is_normal else result.lost_where(np.isinf(size)).floored()
 
     def unusual() -> Any:
@@ -269,11 +279,7 @@ def grown(result: Approx, change: Any, uniform: float = 64 * EPS, exponent: Any 
 
 def exp(a: Approx, uniform: float = 64 * EPS) -> Approx:
     result = Approx(np.exp(a.value), 4 * EPS, None, not a.is_complex)
-    if a.exact:
-        return grown(result, None)
-    if a.absolute is None and (largest := a.relative * a.size().max()) < uniform:
-        return grown(result, largest, uniform)
-    return grown(result, a.error(), uniform, a)
+    return grown(result, None if a.exact else a.error(), uniform, a)
 
 
 def log(a: Approx) -> Approx:

@@ -91,10 +91,10 @@ def branch(condition: Real, if_true: Callable[[], Any], if_false: Callable[[], A
 
 def cases(condition: Any, usual: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """As `branch`, for code that also runs at once on arrays. There a mixed block gets both."""
-    if isinstance(condition, Value):
-        return branch(condition, usual, otherwise)
     if condition.all():
         return usual()
+    if isinstance(condition, Value):
+        return branch(condition, usual, otherwise)
     first, second = usual(), otherwise()
     pairs = zip(trace.leaves(first), trace.leaves(second), strict=True)
     return trace.rebuild(first, (np.where(condition, a, b)[()] for a, b in pairs))

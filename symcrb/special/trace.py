@@ -19,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,13 +51,12 @@ class Value:
     """A double, or a truth value, that is known only when the algorithm runs.
 
     It passes for an array, so code that is written for NumPy can be traced. A question about all
-    the points gets the answer that rules out a shortcut.
+    the points gets the answer that rules out a shortcut, except within `assuming`.
     """
 
     ndim, imag = 1, np.float64(0)
     real = property(lambda self: self)
     dtype = property(lambda self: np.dtype(bool if self.boolean else float))
-    any, all = (lambda self: True), (lambda self: False)
     min, max = (lambda self: -np.inf), (lambda self: np.inf)
     __hash__ = object.__hash__
 
@@ -66,6 +65,15 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth yet: use ops.select or ops.branch")
+
+    def all(self) -> bool:
+        block = _open_block.get()
+        if block.assumed is not None:
+            block.assumed.append(self)
+        return block.assumed is not None
+
+    def any(self) -> bool:
+        return not (~self).all()
 
     def __getitem__(self, everything: tuple[()]) -> Value:
         return self
@@ -114,6 +122,7 @@ class Statement:
     blocks: tuple[TraceBlock, ...] = ()
     data: Any = None
 
+    @cached_property
     def reads(self) -> list[Value]:
         """Its arguments, and what its blocks take from outside."""
         closures = () if self.op == "call" else self.blocks
@@ -134,6 +143,8 @@ class TraceBlock:
     # For such a form, the block that it comes from and the results that it keeps of that.
     origin: tuple[TraceBlock, tuple[int, ...]] | None = field(default=None, init=False, repr=False)
 
+    assumed: list[Value] | None = field(default=None, init=False, repr=False)
+
     def keeping(self, wanted: tuple[int, ...], whole_calls: bool = False) -> TraceBlock:
         """The part that computes these results."""
         if self.origin is not None:
@@ -146,7 +157,7 @@ class TraceBlock:
     def captures(self) -> list[Value]:
         """The values that it reads from enclosing blocks."""
         own = {*self.params, *(value for step in self.statements for value in step.results)}
-        read = [value for step in self.statements for value in step.reads()]
+        read = [value for step in self.statements for value in step.reads]
         return [value for value in _values([*read, *self.results]) if value not in own]
 
 
@@ -173,6 +184,14 @@ def record(params: Sequence[Value], body: Callable[[], Any]) -> tuple[TraceBlock
     return block, rebuild(tree, iter(block.results))
 
 
+def assuming(body: Callable[[], Any]) -> tuple[Any, list[Value]]:
+    """Trace `body` with every shortcut taken. Its result holds where all the conditions do."""
+    block, conditions = _open_block.get(), list[Value]()
+    block.assumed = conditions
+    result, block.assumed = body(), None
+    return result, conditions
+
+
 def call(name: str, doc: str | None, block: TraceBlock, tree: Any, args: Sequence[Any]) -> Any:
     """Call a recorded block. Its results come nested as `tree`, and constants stay constants."""
     results = tuple(Value(boolean=is_boolean(item)) for item in block.results)
@@ -187,7 +206,7 @@ def is_boolean(operand: Any) -> bool:
 
 def is_zero(operand: Any) -> bool:
     """Whether it is the constant 0."""
-    return not np.ndim(operand) and bool(operand == 0)
+    return not getattr(operand, "ndim", 0) and bool(operand == 0)
 
 
 def apply(op: str, *args: Any) -> Any:
@@ -198,6 +217,10 @@ def apply(op: str, *args: Any) -> Any:
         return ELEMENTWISE[op](*(arg if is_boolean(arg) else float(arg) for arg in args))
     if op == "select" and not isinstance(args[0], Value):
         return args[1] if args[0] else args[2]
+    if op == "select" and is_boolean(args[1]) != is_boolean(args[2]):  # as NumPy promotes them
+        return apply(
+            op, args[0], *(apply(op, x, 1.0, 0.0) if is_boolean(x) else x for x in args[1:])
+        )
     if op in ("and", "or") and constants:
         return np.bool_(constants[0]) if bool(constants[0]) == (op == "or") else _values(args)[0]
     if op == "multiply" and constants == [1]:
@@ -251,7 +274,7 @@ def prune(block: TraceBlock, results: Sequence[Any], whole_calls: bool = False) 
         wanted = [i for i, value in enumerate(statement.results) if value in live]
         if wanted:
             kept.append(_narrow(statement, wanted, whole_calls) if statement.blocks else statement)
-            live.update(kept[-1].reads())
+            live.update(kept[-1].reads)
     return TraceBlock(block.params, kept[::-1], tuple(results))
 
 

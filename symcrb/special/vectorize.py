@@ -49,7 +49,7 @@ class _NumpyPrinter:
 
     def function(self, block: TraceBlock, params: Sequence[Value]) -> str:
         name = f"f{next(self.counter)}"
-        reads = [statement.reads() for statement in block.statements]
+        reads = [statement.reads for statement in block.statements]
         last_read = {value: i for i, values in enumerate(reads) for value in values}
         returned = {item for item in block.results if isinstance(item, Value)}
         lines = [f"def {name}({self.listed(params)}):"]

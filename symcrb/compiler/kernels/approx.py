@@ -72,6 +72,8 @@ def expm1(a: Approx) -> Approx:
     if a.is_complex:
         return add(exp(a), Approx(np.float64(1)), True)
     value = np.expm1(a.value)
+    if a.absolute is None and (a.value < 1).all():  # there it magnifies an error less than twice
+        return Approx(value, 4 * EPS + 2 * a.relative)
     result = Approx(value, 4 * EPS).lost_where(np.isinf(value))
     if a.exact:
         return result
@@ -163,7 +165,7 @@ def probe(
         telling = error < 1e-3 * np.maximum(size, 1.0)  # a wider step could stride over a peak
         return [np.where(telling, 2 * change, np.inf)[()] for change in worst]
 
-    return cases(error == 0, zeros.copy, changes) if isinstance(error, Value) else changes()
+    return ops.branch(error == 0, zeros.copy, changes) if isinstance(error, Value) else changes()
 
 
 def by_slope(error: Any, linear: Callable[[], Any], probed: Callable[[], Any]) -> Any:

@@ -6,6 +6,7 @@ import difflib
 import math
 import reprlib
 from collections.abc import Callable, Container, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ _ASSUMPTIONS: tuple[dict[str, Test], ...] = (
 )
 
 
+@lru_cache(maxsize=4096)
 def conditions(symbol: sp.Symbol) -> dict[str, Test]:
     """Its assumptions in words, each with its test. NaN fails every one."""
     found = [

@@ -27,6 +27,10 @@ class Engine:
     def _log_tape(self) -> Tape | None:
         return self._in_logs()
 
+    def second_tape(self) -> Tape | None:
+        """The tape in logs, if any point has needed it so far."""
+        return vars(self).get("_log_tape")
+
     def plain(self, values: Sequence[Any]) -> list[Any]:
         results, overflowed = self.tape.plain(values)
         in_range = not overflowed and all(np.isfinite(result).all() for result in results)
@@ -80,13 +84,17 @@ class Engine:
         return precise
 
 
+def is_better(error: Any, than: Any) -> Any:
+    return (error < np.inf) & ~(than <= error)
+
+
 def _improved(first: Approx, second: Approx, index: Any, shape: tuple[int, ...]) -> Approx:
     """`first`, but with `second` at those of the points in `index` where it is better."""
     kind = np.result_type(first.value, second.value)
     value = np.array(np.broadcast_to(first.value, shape), dtype=kind)
     error = np.array(np.broadcast_to(first.reported_error(), shape))
     other = second.reported_error()
-    better = (other < np.inf) & ~(error[index] <= other)
+    better = is_better(other, error[index])
     value[index] = np.where(better, second.value, value[index])
     error[index] = np.where(better, other, error[index])
     return Approx(value[()], 0.0, error[()])

@@ -18,7 +18,7 @@ from symcrb.compiler.kernels.doubled import Doubled
 from symcrb.compiler.kernels.opaque import LEAST_HURWITZ_ARGUMENT, keeping_sums_exact
 from symcrb.compiler.kernels.operations import Operation
 from symcrb.deadline import TimeLimit
-from symcrb.special import ball
+from symcrb.special import ball, ops
 from symcrb.special.ball import Ball
 from symcrb.special.bessel import log_scaled_i, log_scaled_k
 from symcrb.special.ops import cases, is_whole
@@ -39,6 +39,7 @@ class Function(Operation):
     own_error: Callable[..., Any] | None = None  # absolute, from (value, *arguments)
     slope: Callable[..., Any] | None = None  # bounds the derivative nearby, from (value, argument)
     floor: float = 4 * SMALLEST  # what underflow may cost
+    damps: bool = False  # for real arguments it is finite, and never magnifies a relative error
     smooth: bool = True
     oscillates: bool = False  # so a large error in an argument is large at any size
     entire: bool = False  # the NumPy form takes complex arguments, and has no cut
@@ -68,6 +69,8 @@ class Function(Operation):
     def guarded(self, *args: Approx) -> Approx:
         values = [arg.value for arg in args]
         value = self.plain(*values)
+        if self.damps and args[0].absolute is None and not args[0].is_complex:
+            return Approx(value, self.relative + args[0].relative)
         if (overflows := np.isinf(value)).any() and self.poles is not None:
             overflows = overflows & ~self.poles(*(x.real for x in values))
         result = Approx(value, self.relative).lost_where(overflows)
@@ -214,13 +217,14 @@ def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., 
     return Function(in_mpmath, in_numpy, 1e-12)
 
 
+@ops.algorithm
 def _polygamma(order: Any, x: Any) -> Any:
     def higher() -> Any:
         sign = np.where(order == 2 * np.floor(order / 2), -1.0, 1.0)
         return sign * special.gamma(order + 1) * special.zeta(order + 1, x)
 
     known = is_whole(order) & (order >= 0) & (order < 50) & (x > 0)
-    return np.where(known, cases(order == 0, lambda: special.digamma(x), higher), np.nan)[()]
+    return np.where(known, ops.branch(order == 0, lambda: special.digamma(x), higher), np.nan)
 
 
 def _mp_polygamma(order: Any, x: Any) -> Any:
@@ -270,10 +274,14 @@ FUNCTIONS: dict[type, Function] = {
     sp.tan: Function(mpmath.tan, np.tan, 8 * EPS, oscillates=True, entire=True),
     sp.sinh: Function(mpmath.sinh, np.sinh, 8 * EPS, slope=lambda v, x: abs(v) + 1, entire=True),
     sp.cosh: Function(mpmath.cosh, np.cosh, 8 * EPS, slope=lambda v, x: v, entire=True),
-    sp.tanh: Function(mpmath.tanh, np.tanh, 8 * EPS, slope=lambda v, x: 1.001 - v * v, entire=True),
+    sp.tanh: Function(
+        mpmath.tanh, np.tanh, 8 * EPS, slope=lambda v, x: 1.001 - v * v, damps=True, entire=True
+    ),
     sp.asin: Function(mpmath.asin, np.arcsin, 8 * EPS),
     sp.acos: Function(mpmath.acos, np.arccos, 8 * EPS),
-    sp.atan: Function(mpmath.atan, np.arctan, 8 * EPS, slope=lambda v, x: 1 / (1 + x * x)),
+    sp.atan: Function(
+        mpmath.atan, np.arctan, 8 * EPS, slope=lambda v, x: 1 / (1 + x * x), damps=True
+    ),
     sp.asinh: Function(mpmath.asinh, np.arcsinh, 8 * EPS),
     sp.acosh: Function(mpmath.acosh, np.arccosh, 8 * EPS),
     sp.atanh: Function(mpmath.atanh, np.arctanh, 8 * EPS),

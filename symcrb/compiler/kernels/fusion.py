@@ -1,7 +1,7 @@
 """Join a tape's elementwise steps into a few, each of which can become one loop of machine code."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from operator import or_
 from time import perf_counter
@@ -81,9 +81,7 @@ def _is_constant(node: Node) -> bool:
     return node.operation.traceable and all(map(_is_constant, node.inputs))
 
 
-def traced(
-    tape: Tape, args: Sequence[Approx], exact: Sequence[Node], check_range: Callable[..., Approx]
-) -> list[Approx]:
+def traced(tape: Tape, args: Sequence[Approx], exact: Sequence[Node]) -> list[Approx]:
     """As `Tape.guarded`, for machine code, where NumPy's flags do not say when to check a range.
 
     To notice that arithmetic was exact costs several times the arithmetic. So that is done only
@@ -101,9 +99,7 @@ def traced(
         operation: Any = node.operation
         if not is_arithmetic(operation):
             return operation.guarded(*inputs)
-        return check_range(
-            operation, operation.guarded(*inputs, may_be_exact=node in wanted), inputs
-        )
+        return in_range(operation, operation.guarded(*inputs, may_be_exact=node in wanted), inputs)
 
     return tape.run(step, args)
 
@@ -180,7 +176,7 @@ class Fused(Operation):
             Approx(_read(column, is_truth), 0.0, next(errors) if has_error else None)
             for column, (is_truth, has_error) in zip(columns, kinds, strict=False)
         ]
-        results = traced(self.tape, args, self.tape.outputs, in_range)
+        results = traced(self.tape, args, self.tape.outputs)
         values = self._as_numbers([result.value for result in results])
         pairs = zip(values, (result.reported_error() for result in results), strict=True)
         return [*trace.leaves(list(pairs)), np.False_]

@@ -100,6 +100,8 @@ class Choice(Operation):
             result = result.widened(np.where(condition.value, *errors)[()])
         if condition.exact:
             return result
+        if bool in (a.value.dtype, b.value.dtype):
+            return result.lost_where(condition.error() != 0)
         either = np.abs(a.value - b.value) + a.error() + b.error()
         return result.widened(np.where(condition.error() == 0, 0.0, either)[()])
 

@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from symcrb.special.trace import ELEMENTWISE, Statement, TraceBlock, Value, is_boolean
 
-LANES = 32
+LANES = 32  # several registers, which spreads the cost of a call and overlaps a loop's slow steps
 _DOUBLE, _INDEX, _POINTER = ir.DoubleType(), cgutils.intp_t, cgutils.voidptr_t
 _NUMBERS, _MASK = ir.VectorType(_DOUBLE, LANES), ir.VectorType(ir.IntType(1), LANES)
 _ARITHMETIC = {
@@ -27,7 +27,7 @@ _ARITHMETIC = {
     "and": "and_", "or": "or_", "not": "not_", "select": "select",
 }  # fmt: skip
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
-_QUICK = ("exp", "expm1", "log", "log1p", "atan", "tan", "power")  # NumPy vectorises these
+_QUICK = (np.exp, np.expm1, np.log, np.log1p, np.arctan, np.tan, np.power)  # NumPy vectorises these
 _BUILT_IN = {"abs": "fabs", **{op: op for op in ("sqrt", "floor", "ceil", "copysign")}}
 
 
@@ -130,7 +130,9 @@ def _apply(ufunc: Any, builder: ir.IRBuilder, mask: ir.Value, *args: ir.Value) -
     for arg in args:
         leader = _spread(builder, builder.extract_element(arg, first))
         given.append(builder.select(mask, arg, leader))
-        bits = (builder.bitcast(x, ir.VectorType(_INDEX, LANES)) for x in (given[-1], leader))
+        bits = (
+            builder.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in (given[-1], leader)
+        )
         varies = builder.or_(varies, builder.icmp_unsigned("!=", *bits))
     varies = _any(builder, varies)
     found = _run_loop(builder, ufunc, given, builder.select(varies, _INDEX(LANES), _INDEX(1)))
@@ -219,9 +221,15 @@ class _Printer:
             for coefficient in rest:
                 total = b.fadd(b.fmul(total, args[0]), coefficient)
             return total
-        ufunc = statement.data or ELEMENTWISE[op]
-        if op in _QUICK and isinstance(mask, ir.Constant):
-            return b.load(_run_loop(b, ufunc, args, _INDEX(LANES)))
+        if op == "exp":  # NumPy's is slow to find that it underflows
+            vanishes, zero = b.fcmp_ordered("<", args[0], _constant(-746)), _constant(0)
+            found = self._function(np.exp, [b.select(vanishes, zero, args[0])], mask)
+            return b.select(vanishes, zero, found)
+        return self._function(statement.data or ELEMENTWISE[op], args, mask)
+
+    def _function(self, ufunc: Any, args: list[ir.Value], mask: ir.Value) -> ir.Value:
+        if ufunc in _QUICK and isinstance(mask, ir.Constant):
+            return self.builder.load(_run_loop(self.builder, ufunc, args, _INDEX(LANES)))
         return self._call(f"apply_{ufunc.__name__}", _NUMBERS, partial(_apply, ufunc), mask, *args)
 
     def call(self, statement: Statement, args: list[ir.Value], mask: ir.Value) -> list[ir.Value]:

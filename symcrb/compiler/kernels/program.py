@@ -110,8 +110,7 @@ class Program:
         keys = [labels.get(name_of(arg), arg) for arg in self.args]
         whole = stable_tails(sp.Tuple(*self.outputs))
         twins = {s: labels[s.name] for s in held if s.name in labels and s != labels[s.name]}
-        self._engine = compile_engine(whole.xreplace(twins).args, keys)
-        self.tape = self._engine.tape
+        self.engine = compile_engine(whole.xreplace(twins).args, keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs, self.args)
@@ -131,10 +130,10 @@ class Program:
     def plain(self, *arrays: ArrayLike) -> Arrays:
         """Float64 with the stable primitives, but with no error bounds."""
         with self._with_handles(arrays) as numbers:
-            grid = Batch(numbers, self.tape.block_size)
+            grid = Batch(numbers, self.engine.tape.block_size)
             values = Table(grid.shape, len(self.outputs))
             for where, block in grid.blocks():
-                results = [Approx(value, 1e-12) for value in self._engine.plain(block)]
+                results = [Approx(value, 1e-12) for value in self.engine.plain(block)]
                 values.put(where, [_real_if_noise(result).value for result in results])
         return values.columns()
 
@@ -179,7 +178,7 @@ class Program:
         self, point: Sequence[Any], bits: int, enough: Callable[[list[Ball]], bool]
     ) -> list[Ball]:
         def attempt(spare_bits: int) -> list[Ball] | None:
-            results = self._engine.precise([ball.of_number(x) for x in point], spare_bits)
+            results = self.engine.precise([ball.of_number(x) for x in point], spare_bits)
             return results if enough(results) else None
 
         results = climb(attempt, bits)
@@ -203,7 +202,7 @@ class Program:
     def _tables(
         self, arrays: Sequence[Any], tolerance: Tolerance, settle: bool, with_errors: bool
     ) -> tuple[Table, Table]:
-        grid, count = Batch(arrays, self.tape.block_size), len(self.outputs)
+        grid, count = Batch(arrays, self.engine.tape.block_size), len(self.outputs)
         values = Table(grid.shape, count, by_point=not with_errors)
         errors = Table(grid.shape, count * with_errors)
 
@@ -216,7 +215,7 @@ class Program:
         with np.errstate(all="ignore"), _progress(grid.size, shown=settle) as reach:
             for where, block in grid.blocks():
                 args = [approx.given(value) for value in block]
-                results, failing = self._engine.guarded(args, tolerance, shared)
+                results, failing = self.engine.guarded(args, tolerance, shared)
                 put(where, [_real_if_noise(result) for result in results])
                 if settle and failing is not None:
                     for place, point in _points(where, block, failing):

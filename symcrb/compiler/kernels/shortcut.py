@@ -10,18 +10,31 @@ from operator import and_
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symcrb.compiler.kernels import tiers
 from symcrb.compiler.kernels.approx import Approx
 from symcrb.compiler.kernels.arrays import may_be_complex
 from symcrb.compiler.kernels.binding import MOST_POINTS, conditions
+from symcrb.compiler.kernels.engine import is_better
 from symcrb.compiler.kernels.fusion import traced
-from symcrb.compiler.kernels.operations import Operation
+from symcrb.compiler.kernels.primitives import Run
 from symcrb.compiler.kernels.program import Program
-from symcrb.compiler.kernels.tape import in_range
+from symcrb.compiler.kernels.tape import Tape
 from symcrb.compiler.kernels.tolerance import Tolerance
+from symcrb.special import ops, trace
 
 _DOUBLE = np.dtype(float)
+
+
+def _is_truth(expr: sp.Basic) -> bool:
+    if isinstance(expr, sp.Piecewise):
+        return any(_is_truth(value) for value, _ in expr.args)
+    return not isinstance(expr, sp.Expr)
+
+
+def _can_be_traced(tape: Tape) -> bool:
+    return len(tape.nodes) <= tiers.MOST_NODES and all(n.operation.traceable for n in tape.nodes)
 
 
 class Shortcut(tiers.Tier):
@@ -34,29 +47,49 @@ class Shortcut(tiers.Tier):
 
     @staticmethod
     def suits(program: Program) -> bool:
-        nodes = program.tape.nodes
-        is_real = not any(
-            x.is_Boolean or x.is_Relational or may_be_complex(x) for x in program.outputs
+        is_real = not any(_is_truth(x) or may_be_complex(x) for x in program.outputs)
+        return (
+            bool(program.args and program.outputs)
+            and is_real
+            and _can_be_traced(program.engine.tape)
         )
-        is_small = bool(program.args and program.outputs) and len(nodes) <= tiers.MOST_NODES
-        return is_small and is_real and all(node.operation.traceable for node in nodes)
 
     def _right_or_nan(self, *values: Any) -> list[Any]:
         pairs = zip(self._program.args, values, strict=True)
         tests = [test(x) for symbol, x in pairs for test in conditions(symbol).values()]
 
-        def check_range(operation: Operation, result: Approx, args: Sequence[Approx]) -> Approx:
-            """A bound that is only relative stays so, which makes later steps far cheaper."""
-            checked = in_range(operation, result, args)
-            if result.absolute is not None:
-                return checked
-            tests.append((checked._replace(relative=0.0).error() == 0) | np.isnan(result.value))
-            return result
+        engine, args = self._program.engine, list(map(Approx, values))
 
-        results = traced(self._program.tape, list(map(Approx, values)), (), check_range)
-        failing = Tolerance().failing(results)
-        good = reduce(and_, tests, np.True_ if failing is None else ~failing)
-        return [*(np.where(good, result.value, np.nan) for result in results), ~good]
+        def judged(results: list[Approx]) -> tuple[list[Any], Any]:
+            failing = Tolerance().failing(results)
+            return [result.value for result in results], np.True_ if failing is None else ~failing
+
+        def in_logs(first: list[Approx], tape: Tape) -> Any:
+            pairs = zip(first, traced(tape, args, ()), strict=True)
+            return judged(
+                [
+                    ops.select(is_better(b.reported_error(), a.reported_error()), b, a)
+                    for a, b in pairs
+                ]
+            )
+
+        def right_or_nan() -> list[Any]:
+            found = results, good = judged(first := traced(engine.tape, args, ()))
+            if (second := engine.second_tape()) and _can_be_traced(second):
+                results, good = ops.branch(good, lambda: found, lambda: in_logs(first, second))
+            good = reduce(and_, tests, good)
+            return [*(np.where(good, result, np.nan) for result in results), ~good]
+
+        # Most points are far from overflow, zero and ties, and there the bounds cost little. But
+        # that try would be wasted where logs are needed, and an algorithm is long to print twice.
+        if engine.second_tape() or any(
+            isinstance(node.operation, Run) for node in engine.tape.nodes
+        ):
+            return right_or_nan()
+        (results, good), assumed = trace.assuming(lambda: judged(traced(engine.tape, args, ())))
+        return ops.branch(
+            reduce(and_, tests + assumed, good), lambda: [*results, np.False_], right_or_nan
+        )
 
     def __call__(self, values: Sequence[Any], usual: Callable[..., Any]) -> np.ndarray | None:
         """With the outputs on the last axis; or None, unless all are doubles of one shape."""

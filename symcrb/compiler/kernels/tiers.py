@@ -6,9 +6,9 @@ That can at most double the time so far, and costs nothing for a job that stays 
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from symcrb.special import trace
 from symcrb.special.trace import TraceBlock, Value
 
 # What compiling takes, in seconds: once for the process, for each function, and for a statement.
-STARTING, EACH_FUNCTION, EACH_STATEMENT = 0.4, 0.08, 3e-4
-MOST_NODES, _MOST_STATEMENTS = 1500, 10_000  # so that no wait for the compiler passes 3 seconds
+STARTING, EACH_FUNCTION, EACH_STATEMENT = 0.3, 0.08, 4e-4
+MOST_NODES, _MOST_STATEMENTS = 1500, 8000  # so that the compiler takes at most some 4 seconds
+_TO_MOVE = 10  # statements that reading an argument or writing a result counts as
 _POINTS_AT_ONCE = 2**18  # machine code cannot be interrupted
 
 _repeatable = ContextVar("repeatable", default=False)
@@ -62,17 +63,17 @@ class Tier:
             return
         self._due = math.inf  # other threads carry on in NumPy
         # In a thread of its own, it is neither charged to a time limit nor cut short by one.
-        helper = ThreadPoolExecutor(1)
-        done = helper.submit(self._compile_if_due)
-        helper.shutdown(wait=False)
-        done.result()
+        helper = Thread(target=self._compile_if_due)
+        helper.start()
+        helper.join()
 
     def _compile_if_due(self) -> None:
         if self._block is None:
             params = [Value() for _ in range(self._count)]
             block, _ = trace.record(params, lambda: self._formula(*params))
             self._block = trace.prune(block, block.results)
-        if (size := _size(self._block)) > _MOST_STATEMENTS:
+        moving = _TO_MOVE * (len(self._block.params) + len(self._block.results))
+        if (size := _size(self._block) + moving) > _MOST_STATEMENTS:
             return
         cost = STARTING * ("numba" not in sys.modules) + EACH_FUNCTION + EACH_STATEMENT * size
         if self._spent < cost:

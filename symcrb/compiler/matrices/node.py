@@ -18,6 +18,7 @@ import sympy as sp
 from symcrb.compiler.kernels import Program, array_shapes
 from symcrb.compiler.kernels.approx import Approx
 from symcrb.compiler.kernels.gather import current_loan
+from symcrb.compiler.kernels.lambdified import ByKernel
 from symcrb.compiler.kernels.operations import Joint, Operation
 from symcrb.compiler.matrices import floats, integers
 from symcrb.compiler.matrices.calculus import derivative
@@ -204,7 +205,7 @@ def _digest(node: Any) -> str:
     return digest_of(type(node).__name__, *map(_digest, node.args))
 
 
-class MatrixValue(Joint):
+class MatrixValue(ByKernel, Joint):
     """`MatrixValue(table, position, *operands)`, with an operand for each of the table's symbols.
 
     `doit()` gives it in sympy's own terms.
@@ -287,11 +288,6 @@ class MatrixValue(Joint):
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = rf"\left({printer._print(self._at_operands(self.in_matrices()))}\right)"
         return text if exp is None else f"{text}^{{{exp}}}"
-
-    def _numpycode(self, printer: Any) -> str:
-        if self.table.writer is None:
-            raise ModelError("lambdify cannot write out these matrices: use symcrb.kernel")
-        return f"({printer._print(self.doit())})"
 
 
 @lru_cache(maxsize=256)

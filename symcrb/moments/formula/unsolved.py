@@ -16,6 +16,7 @@ from symcrb.algebra.singular import nodes
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends
 from symcrb.compiler.kernels.integrand import replaced
+from symcrb.compiler.kernels.lambdified import Integral, Sum
 from symcrb.compiler.kernels.operations import Implicit
 from symcrb.errors import NoFormulaError
 from symcrb.model.scalar import Scalar
@@ -192,7 +193,7 @@ def depth(expr: sp.Basic) -> int:
 
 def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
     """With sympy's Integral and Sum for each unsolved moment."""
-    expr = expr.xreplace({node: sp.Integral(*node.args) for node in outermost(expr, Fallback)})
+    expr = expr.xreplace({node: Integral(*node.args) for node in outermost(expr, Fallback)})
     if is_closed(expr):
         return expr
     if expr.has(Implicit):
@@ -224,8 +225,8 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
     def total(g: sp.Expr) -> sp.Expr:
         def over(lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
             if measure.discrete:
-                return sp.Sum(g * weight, (x, lo, hi - 1))
-            return sp.Integral(g * weight, (x, lo, hi))
+                return Sum(g * weight, (x, lo, hi - 1))
+            return Integral(g * weight, (x, lo, hi))
 
         return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
 

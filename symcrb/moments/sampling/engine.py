@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import LimitError
 from symcrb.moments.request import FEWEST_DRAWS, Request
 from symcrb.moments.sampling.question import FOLDS, Answer, Evidence, Question
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     ask: Callable[[Layout], Question]
 
 
+@repeatable()
 def solve(jobs: Iterable[Job], points: int, request: Request) -> list[Outcome]:
     """Every job starts from the same seed, so that the curves of a sweep are smooth."""
     outcomes: dict[int, Outcome] = {}

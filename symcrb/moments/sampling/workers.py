@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import ModelError
 from symcrb.moments.sampling.question import Question
 from symcrb.moments.sampling.simulator import Simulator
@@ -27,6 +28,7 @@ class Task(NamedTuple):
     draws: int
 
 
+@repeatable()
 def run(simulator: Simulator, task: Task, abandoned: Event | None = None) -> Tally:
     generator, total, left = np.random.default_rng(task.seed), Tally(), task.draws
     fits = _BATCH_NUMBERS // (simulator.width + task.question.width)

@@ -59,7 +59,7 @@ def test_values_have_the_same_bits_in_both_tiers(group, last, machine_runs):
     columns = np.random.default_rng(0).uniform(0.01, 3, (3, 1003))
     columns[0, ::7] *= -1 if group == "functions" else 1
     given = [*columns[:2], columns[2] if last is None else np.float64(last)]
-    tape = Program(GROUPS[group], ARGS).tape
+    tape = Program(GROUPS[group], ARGS).engine.tape
     (in_numpy, _), (compiled, _) = tape.plain(given), tape.plain(given)
     assert len(machine_runs) == 1
     for a, b in zip(in_numpy, compiled, strict=True):
@@ -90,6 +90,23 @@ def test_a_compiled_kernel_is_right_everywhere(name, machine_runs):
     found, defined = f(*ROWS.T), ~np.isnan(truth)
     assert machine_runs
     np.testing.assert_allclose(found[defined], truth[defined], rtol=1e-10, atol=3e-308)
+
+
+def test_a_compiled_kernel_tries_logs_too(machine_runs):
+    f, counts = sc.kernel(sp.exp(-s) * s**x / sp.factorial(x), [x, s]), np.arange(0.0, 999, 9)
+    f(counts, 500.0)
+    machine_runs.clear()
+    np.testing.assert_allclose(f(counts, 500.0), laws.poisson.pmf(counts, 500), rtol=1e-10)
+    assert len(machine_runs) == 1
+
+
+def test_truth_values_keep_their_type(machine_runs):
+    either = sp.Piecewise((x > 1, x / 3 < y), (y > 1, True))
+    f, g = sc.kernel(either, [x, y]), sc.kernel(sp.Piecewise((x > 1, x / 3 < y)), [x, y])
+    for _ in range(2):
+        np.testing.assert_array_equal(f([2, 0, 9], [1, 1, 2]), [True, False, True], strict=True)
+        np.testing.assert_array_equal(g([2, 0, 9], [1, 1, 2]), [1, 0, np.nan])
+    assert machine_runs
 
 
 def test_a_compiled_kernel_takes_and_refuses_what_it_did_before(machine_runs):

@@ -202,7 +202,7 @@ class Body(ABC):
         for statement in block.statements:
             uses.update(item for item in statement.args if isinstance(item, Value))
             if statement.op == "polynomial" or _tests_nan(statement):  # these repeat their operand
-                uses.update(statement.reads())
+                uses.update(statement.reads)
             for inner in statement.blocks:
                 uses.update(inner.captures() * 2)
         lines: list[str] = []

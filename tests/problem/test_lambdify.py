@@ -1,0 +1,42 @@
+"""Derived formulas that hold integrals, series and matrices can be lambdified."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+from scipy import stats as laws
+from sympy import stats
+
+import symcrb as sc
+
+a, c = sp.symbols("a c", positive=True)
+
+
+def test_a_rice_laws_probability():
+    y = sp.Symbol("y", positive=True)
+    density = y * sp.exp(-(y**2 + a**2) / 2) * sp.besseli(0, y * a)
+    r = stats.ContinuousRV(y, density, sp.Interval(0, sp.oo))
+    formula, amplitudes = sc.Problem([r], [a]).where(r > c).probability, np.array([0.5, 40])
+    found = sp.lambdify([a, c], formula)(amplitudes, 2.0)
+    np.testing.assert_allclose(found, laws.rice.sf(2, amplitudes), rtol=1e-10)
+
+
+def test_the_information_in_a_count_about_its_shape():
+    count = stats.NegativeBinomial("count", a, sp.S.Half)
+    fim, values = sc.Problem([count], [a]).where(count > 1).fim[0], np.arange(2, 200)
+    chances = laws.nbinom.pmf(values, 1.7, 0.5)
+    scores = np.cumsum(1 / (1.7 + np.arange(200)))[values - 1]
+    truth = np.cov(scores, aweights=chances, bias=True)
+    for module in "scipy", "mpmath":
+        assert sp.lambdify(a, fim, module)(1.7) == pytest.approx(truth, rel=1e-9)
+
+
+def test_a_law_that_is_kept_as_matrices():
+    H, R = sp.MatrixSymbol("H", 3, 1), sp.MatrixSymbol("R", 3, 3)
+    x = sc.GaussianVector("x", a * H, R * R.T + c * sp.Identity(3))
+    fim = sc.Problem([x], [a]).given(a).fim[0]
+    column, root = np.array([[1.0], [-2], [4]]), np.arange(9.0).reshape(3, 3)
+    truth = (column.T @ np.linalg.solve(root @ root.T + 0.5 * np.eye(3), column)).item()
+    assert sp.lambdify([c, H, R], fim)(0.5, column, root) == pytest.approx(truth, rel=1e-10)
+    given = map(mp.matrix, (column.tolist(), root.tolist()))
+    assert sp.lambdify([c, H, R], fim, "mpmath")(0.5, *given) == pytest.approx(truth, rel=1e-10)

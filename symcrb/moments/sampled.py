@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import LimitError, ModelError
 from symcrb.model.selection import Support
 from symcrb.moments.bound import Bound
@@ -38,6 +39,7 @@ _MOST_EAGER_ROWS, _MOST_MATRIX_ROWS = 16, 1024
 _PROBE_SHARE = 16
 
 
+@repeatable()
 def sampled_cell(
     simulators: Simulators,
     shape: tuple[int, ...],
@@ -73,6 +75,7 @@ def sampled_cell(
     return Result(request.method, fields, **_status(outcomes, shape, request))
 
 
+@repeatable()
 def sampled_errors(
     simulators: Simulators,
     shape: tuple[int, ...],

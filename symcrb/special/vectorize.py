@@ -49,7 +49,7 @@ class _NumpyPrinter:
 
     def function(self, block: TraceBlock, params: Sequence[Value]) -> str:
         name = f"f{next(self.counter)}"
-        reads = [statement.reads() for statement in block.statements]
+        reads = [statement.reads for statement in block.statements]
         last_read = {value: i for i, values in enumerate(reads) for value in values}
         returned = {item for item in block.results if isinstance(item, Value)}
         lines = [f"def {name}({self.listed(params)}):"]
@@ -71,6 +71,8 @@ class _NumpyPrinter:
         op, args, result = statement.op, statement.args, self.operand(statement.results[0])
         if op == "polynomial":
             return f"{result} = polynomial_({self.listed(args)}{self.constant(statement.data)})"
+        if op == "ufunc":
+            return f"{result} = {self.constant(statement.data)}({self.listed(args)})"
         if op not in _INFIX and op not in _COMPARISONS:
             return f"{result} = {op}_({self.listed(args)})"
         if op in ("add", "multiply") and args[1] in spare:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.moments.request import Request
 from symcrb.moments.sampling.bound import BoundQuestion
 from symcrb.moments.sampling.many_cells import summed_over_cells
@@ -49,6 +50,7 @@ def finished(job: Job, request: Request, start: Callable[..., Run]) -> list[Outc
     return outcomes
 
 
+@repeatable()
 def solve(
     jobs: Iterable[Job],
     points: int,

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import cloudpickle
 import numpy as np
 
+from symcrb.compiler.kernels.tiers import repeatable
 from symcrb.errors import ModelError
 from symcrb.moments.sampling.simulator import Simulator
 from symcrb.moments.sampling.tally import Tally
@@ -36,6 +37,7 @@ class Task(NamedTuple):
     draws: int
 
 
+@repeatable()
 def run(simulator: Simulator, task: Task, abandoned: Event | None = None) -> Tally:
     total = Tally()
     for tally in task.work.tallies(simulator, np.random.default_rng(task.seed), task.draws):

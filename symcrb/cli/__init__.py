@@ -7,6 +7,7 @@ import click
 
 from symcrb.cli.derive import derive
 from symcrb.cli.evaluate import evaluate
+from symcrb.cli.fit import fit
 from symcrb.cli.generate import generate
 from symcrb.cli.verify import verify
 
@@ -22,7 +23,7 @@ class _Utf8Group(click.Group):
 
 @click.group(
     cls=_Utf8Group,
-    commands=[derive, evaluate, verify, generate],
+    commands=[derive, evaluate, fit, verify, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="symcrb")
@@ -30,5 +31,5 @@ def main() -> None:
     """Cramér-Rao bounds after model selection.
 
     Each command reads a model file: a Python file that defines `problem`, and optionally
-    `estimator` and default `values`.
+    `estimator`, default `values` and observed `data`.
     """

@@ -32,6 +32,7 @@ from symcrb.moments.source import Source
 from symcrb.problem.cell import Cell
 from symcrb.problem.complex_parameters import ComplexSource, complex_symbols
 from symcrb.problem.error_matrix import ErrorMatrix
+from symcrb.problem.fit import Fit
 
 if TYPE_CHECKING:
     from symcrb.verification import Verdict
@@ -147,6 +148,13 @@ class Problem:
 
     def errors(self, bound: Bound) -> ErrorMatrix:
         return ErrorMatrix(self.source, bound)
+
+    def fit(self, values: Given) -> Fit:
+        """Apply the rule to observed data, given under each observation's name with the constants.
+
+        The result has the support, estimates, and intervals and p-values given the selection.
+        """
+        return Fit(self.source, values)
 
     def check(
         self, values: Given | None = None, *, estimator: EstimatorLike | None = None

@@ -14,6 +14,7 @@ from symcrb.errors import ModelError
 from symcrb.model.constants import read_constant, value_of
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.linear.design import Design
+from symcrb.model.linear.rules import lines
 from symcrb.model.linear.rules.rule import (
     Criterion,
     Data,
@@ -75,15 +76,31 @@ class GIC(Rule):
         self._criterion = Criterion(self.supports, self.expressions, self.uses_residual)
 
     def label(self, data: Data) -> np.ndarray:
+        return _prepared(self, data.design)[1][self._winners(data)]
+
+    def _winners(self, data: Data) -> np.ndarray:
         from symcrb.model.linear.rules.subset_tree import winners
 
-        tree, masks = _prepared(self, data.design)
-        penalties = self._penalties(data.constants)
-        outside, factors = data.residual_if(self.uses_residual), np.ones(len(masks))
+        tree, points = _prepared(self, data.design)[0], np.ascontiguousarray(data.coordinates)
+        return winners(tree, points, data.residual_if(self.uses_residual), *self._weights(data))
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        from symcrb.model.linear.rules.subset_tree import residual_squares
+
+        (factors, costs), line = self._weights(data), data.line_coordinates(direction)
+        squares = residual_squares(_prepared(self, data.design)[0], line)
+        squares[:2] *= lines.denoised(np.sqrt(squares[0]), np.linalg.norm(line[1])) != 0
+        squares[2] += data.residual_if(self.uses_residual)
+        squares *= factors
+        squares[2] += costs - costs.min()
+        return lines.without(lines.below(squares, squares[:, self._winners(data)]))
+
+    def _weights(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's criterion is in the same order as `factor * RSS + cost`."""
+        penalties, factors = self._penalties(data.constants), np.ones(len(self.supports))
         if self.uses_residual:
             factors = np.exp(np.minimum((penalties - penalties.min()) / self.rows, _MOST_EXPONENT))
-        costs = penalties * (0.0 if self.uses_residual else data.sigma**2)
-        return masks[winners(tree, np.ascontiguousarray(data.coordinates), outside, factors, costs)]
+        return factors, penalties * (0.0 if self.uses_residual else data.sigma**2)
 
     def _penalties(self, constants: Mapping[str, float]) -> np.ndarray:
         by_size = {size: float(value_of(cost, constants)) for size, cost in self._by_size.items()}
@@ -96,7 +113,8 @@ class GIC(Rule):
             rss, size = seen.rss(np.tile(mask, (len(seen.x), 1))), int(mask.sum())
             misfit = self.rows * np.log(rss) if seen.sigma is None else rss / seen.sigma**2
             criteria.append(misfit + (size and size * seen.number(self.tau(self.rows, size))))
-        return masks[np.argmin(criteria, axis=0)]
+        least = np.min(criteria, axis=0)  # equal spans must tie, whatever the rounding
+        return masks[np.argmax(criteria <= least + 1e-10 * (1 + np.abs(least)), axis=0)]
 
     @property
     def comparisons(self) -> int:

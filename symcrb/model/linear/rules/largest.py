@@ -7,7 +7,16 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Region, Rss, squared
+from symcrb.model.linear.rules.rule import (
+    Data,
+    FixedSize,
+    Hurdles,
+    Observed,
+    Ranking,
+    Region,
+    Rss,
+    squared,
+)
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.selection import Support
 
@@ -35,6 +44,12 @@ class Largest(FixedSize):
 
     def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
         return lambda selected: Leaders(np.flatnonzero(selected), self.signed)
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        return self.ranking().on_line(data.line(direction))
+
+    def hurdles(self, data: Data) -> Hurdles:
+        return self.ranking().hurdles(data.projections)
 
     def ranking(self) -> Ranking:
         return Ranking(self.k, self.signed)

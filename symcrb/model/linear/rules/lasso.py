@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symcrb.errors import AccuracyError, ModelError
+from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 from symcrb.model.constants import read_constant, value_of
-from symcrb.model.linear.rules.rule import Data, Observed, Region, Rule
+from symcrb.model.linear.rules import lines
+from symcrb.model.linear.rules.rule import Data, Hurdles, Observed, Region, Rule
 
 _MOST_SWEEPS, _SETTLED = 2_000, 1e-5
+_UNSETTLED = "the Lasso did not settle: A's columns are nearly dependent, or the penalty is tiny"
 
 
 class Lasso(Rule):
@@ -36,13 +38,26 @@ class Lasso(Rule):
             return np.abs(data.projections) > penalty
         from symcrb.model.linear.rules.lasso_solvers import descend, follow_paths
 
-        solve, masks = (
-            descend if design.parts == 2 else follow_paths,
-            np.zeros(data.projections.shape, bool),
+        solve = descend if design.parts == 2 else follow_paths
+        found = np.zeros(data.projections.shape, np.int8)
+        if not solve(design.gram, np.ascontiguousarray(data.projections), penalty, found):
+            raise AccuracyError(_UNSETTLED)
+        return found != 0
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        design, line, selected = data.design, data.line(direction), self.label(data)[0]
+        if design.orthogonal or not selected.any():
+            return lines.exceeding(line, self.hurdles(data).levels, selected)
+        if design.parts == 2:
+            raise NoFormulaError("the complex Lasso is not piecewise linear")
+        from symcrb.model.linear.rules.lasso_line import on_line
+
+        return on_line(
+            design, self._penalty(data), line, float(np.linalg.norm(direction)), selected
         )
-        if not solve(design.gram, np.ascontiguousarray(data.projections), penalty, masks):
-            raise _unsettled()
-        return masks
+
+    def hurdles(self, data: Data) -> Hurdles:
+        return Hurdles(np.asarray(self._penalty(data)))
 
     def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
         return partial(Optimality.of, data.design.gram, self._penalty(data))
@@ -127,12 +142,6 @@ class Optimality(NamedTuple):
         return wrong == 0
 
 
-def _unsettled() -> AccuracyError:
-    return AccuracyError(
-        "the Lasso did not settle: the columns of A are nearly dependent, or the penalty is tiny"
-    )
-
-
 def _descend(gram: np.ndarray, projections: np.ndarray, penalty: float) -> np.ndarray:
     """Coordinate descent, which drops each observation once it has settled."""
     found, rows = np.zeros(projections.shape, bool), np.arange(len(projections))
@@ -147,4 +156,4 @@ def _descend(gram: np.ndarray, projections: np.ndarray, penalty: float) -> np.nd
         if moving.sum() <= len(projections) // 5000:
             return found
         rows, targets, theta = rows[moving], targets[:, moving], theta[:, moving]
-    raise _unsettled()
+    raise AccuracyError(_UNSETTLED)

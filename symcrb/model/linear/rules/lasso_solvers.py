@@ -9,11 +9,11 @@ _IN_STEP = 1e-9
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def follow_paths(
-    gram: np.ndarray, projections: np.ndarray, penalty: float, masks: np.ndarray
+    gram: np.ndarray, projections: np.ndarray, penalty: float, signs: np.ndarray
 ) -> bool:
     """Lower the penalty from where nothing is selected. A real solution is piecewise linear in it.
 
-    It fills `masks`, and is false if a path did not end.
+    It fills `signs`, which start as zeros, and is false if a path did not end.
     """
     size = len(gram)
     support, lower = np.zeros(size, np.int64), np.zeros((size, size))
@@ -21,7 +21,7 @@ def follow_paths(
     left, fall, joins = np.zeros(size), np.zeros(size), np.zeros(size)
     theta, rise = np.zeros(size), np.zeros(size)
     for row in range(len(projections)):
-        active, count, factored, level, column = masks[row], 0, 0, 0.0, 0
+        active, count, factored, level, column = signs[row], 0, 0, 0.0, 0
         for m in range(size):
             left[m] = projections[row, m]
             if abs(left[m]) > level:
@@ -31,10 +31,10 @@ def follow_paths(
         place = -1  # in the support, of a column that leaves it
         for _ in range(_MOST_STEPS):
             if place < 0:
-                active[column], support[count], theta[count] = True, column, 0.0
+                active[column], support[count], theta[count] = np.sign(left[column]), column, 0.0
                 count += 1
             else:
-                active[support[place]], count, factored = False, count - 1, place
+                active[support[place]], count, factored = 0, count - 1, place
                 for i in range(place, count):
                     support[i], theta[i] = support[i + 1], theta[i + 1]
             for i in range(count):

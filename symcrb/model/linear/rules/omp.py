@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import ModelError
-from symcrb.model.linear.rules.rule import Data, FixedSize, Observed, Ranking, Region
+from symcrb.model.linear.rules.rule import Data, FixedSize, Hurdles, Observed, Ranking, Region
 from symcrb.model.linear.symbols import Numbered
 
 if TYPE_CHECKING:
@@ -41,6 +41,17 @@ class OMP(FixedSize):
     def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
         return self._pursuit(data.design.columns(range(self.size)), data).within
 
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        if data.design.orthogonal:
+            return Ranking(self.k, False).on_line(data.line(direction))
+        from symcrb.model.linear.rules.pursuit_line import on_line
+
+        pursuit = self._pursuit(data.design.reduced, data)
+        return on_line(pursuit, data.line(direction), data.line_coordinates(direction), 0.0)
+
+    def hurdles(self, data: Data) -> Hurdles:
+        return Ranking(self.k, False).hurdles(data.projections)
+
     def _pursuit(self, matrix: np.ndarray, data: Data) -> Pursuit:
         from symcrb.model.linear.rules.pursuit import Pursuit
 
@@ -49,8 +60,9 @@ class OMP(FixedSize):
     def by_definition(self, seen: Observed) -> np.ndarray:
         mask = np.zeros((len(seen.x), self.size), bool)
         for _ in range(self.k):
-            left = np.abs(seen.residuals(mask) @ seen.A.conj())
-            mask[range(len(mask)), np.where(mask, -1, left).argmax(axis=1)] = True
+            left = np.where(mask, -1, np.abs(seen.residuals(mask) @ seen.A.conj()))
+            best = left >= left.max(axis=1, keepdims=True) * (1 - 1e-10)  # equals must tie
+            mask[range(len(mask)), best.argmax(axis=1)] = True
         return mask
 
     def __repr__(self) -> str:

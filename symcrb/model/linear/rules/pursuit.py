@@ -9,7 +9,7 @@ from numba import njit
 
 from symcrb.model.linear.column_space import lengths
 
-_FEW_DIGITS, _DEPENDENT = 1e-4, 1e-24  # squared distances of a unit column from a span
+_FEW_DIGITS, DEPENDENT = 1e-4, 1e-24  # squared distances of a unit column from a span
 _TIE = 1e-9
 
 
@@ -84,7 +84,7 @@ def _label(rule: Pursuit, features: np.ndarray, residuals: np.ndarray) -> np.nda
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def pursue(rule: Pursuit, features: np.ndarray, residual: float) -> int:
-    """Fills `rule.order`, and returns the number of columns added, or -1 if one is not allowed."""
+    """Fills `rule.order`, and returns how many columns it added, or -1 at one not allowed."""
     size, left, spare = len(rule.norms), rule.basis[-1], rule.basis[-2]
     outside, merits = rule.scores[0], rule.scores[1]
     for i in range(len(left)):
@@ -96,14 +96,14 @@ def pursue(rule: Pursuit, features: np.ndarray, residual: float) -> int:
         for m in range(size):
             gain = left[m].real ** 2 + left[m].imag ** 2
             merit = gain / outside[m] if rule.by_drop else gain * rule.norms[m] ** 2
-            merits[m] = merit if outside[m] > _DEPENDENT else -1.0
+            merits[m] = merit if outside[m] > DEPENDENT else -1.0
             doubtful += (outside[m] < _FEW_DIGITS) & (outside[m] > -1)
         for m in range(size if doubtful else 0):
             if -1 < outside[m] < _FEW_DIGITS:  # subtraction has left few digits
                 outside[m] = _remainder(rule, m, step, spare, size)
                 gain = abs(dot(spare[size:], left[size:])) ** 2
                 merit = gain / outside[m] if rule.by_drop else gain * rule.norms[m] ** 2
-                merits[m] = merit if outside[m] > _DEPENDENT else -1.0
+                merits[m] = merit if outside[m] > DEPENDENT else -1.0
         best, column = _largest(merits), 0
         while merits[column] < best - _TIE * abs(best):  # columns that give one span must tie
             column += 1
@@ -112,9 +112,9 @@ def pursue(rule: Pursuit, features: np.ndarray, residual: float) -> int:
             least += rule.least_share * (residual + dot(left[size:], left[size:]).real)
         if not best > least:
             return step
+        rule.order[step], new = column, rule.basis[step]
         if not rule.allowed[column]:
             return -1
-        rule.order[step], new = column, rule.basis[step]
         scale = _remainder(rule, column, step, new, 0) ** -0.5
         along = dot(new[size:], left[size:]) * scale
         for i in range(len(left)):

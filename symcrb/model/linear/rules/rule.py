@@ -15,6 +15,7 @@ from symcrb.model.constants import value_of
 from symcrb.model.functions import BatchFunction
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.observed import Observed
+from symcrb.model.linear.rules import lines
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.selection import Support
 
@@ -43,6 +44,16 @@ class Data(NamedTuple):
         whole = self.design.span(tuple(range(self.design.size)))
         return self.projections @ whole.pseudo_inverse.conj()
 
+    def line(self, direction: np.ndarray) -> np.ndarray:
+        """(2, M): the projections of the first observation, and how they move in this direction."""
+        rates = (direction.conj() @ self.design.matrix).conj()
+        largest = np.linalg.norm(direction) * self.design.norms
+        return np.array([self.projections[0], lines.denoised(rates, largest)])
+
+    def line_coordinates(self, direction: np.ndarray) -> np.ndarray:
+        """(2, rank): the same, in the basis of `design.reduced`."""
+        return np.array([self.coordinates[0], direction @ self.design.basis.conj()])
+
 
 class Cutoff(NamedTuple):
     """Each m is selected if `abs(a_m'x)`, over the column's norm if `normalised`, exceeds it."""
@@ -57,6 +68,13 @@ class Cutoff(NamedTuple):
         return level
 
 
+class Hurdles(NamedTuple):
+    """What each selected projection must exceed, in size unless `signed`, if it alone moves."""
+
+    levels: np.ndarray  # they broadcast to (n, M)
+    signed: bool = False
+
+
 class Ranking(NamedTuple):
     """The k largest projections are selected, by their size unless `signed`."""
 
@@ -68,6 +86,26 @@ class Ranking(NamedTuple):
         mask = np.zeros(sizes.shape, bool)
         np.put_along_axis(mask, np.argsort(-sizes, axis=1, kind="stable")[:, : self.k], True, 1)
         return mask
+
+    def on_line(self, line: np.ndarray) -> np.ndarray:
+        """As `Rule.on_line`, from `Data.line`."""
+        selected, moving = self.label(line[:1])[0], line[1] != 0
+        # Of those that stay still, only the last in and the first out can be passed.
+        still = np.flatnonzero(~moving)
+        still = still[np.argsort((line[0] if self.signed else np.abs(line[0]))[still])]
+        moving[still[selected[still]][:1]] = moving[still[~selected[still]][-1:]] = True
+        inside, outside = line[:, moving & selected, None], line[:, None, moving & ~selected]
+        if self.signed:
+            return lines.without(lines.negative(*(inside - outside)))
+        return lines.without(
+            *(lines.smaller(tuple(m), tuple(outside)) for m in inside.swapaxes(0, 1))
+        )
+
+    def hurdles(self, projections: np.ndarray) -> Hurdles:
+        sizes = projections if self.signed else np.abs(projections)
+        if self.k == sizes.shape[1]:
+            return Hurdles(np.zeros(()))
+        return Hurdles(-np.partition(-sizes, self.k, axis=1)[:, [self.k]], self.signed)
 
 
 class Criterion(NamedTuple):
@@ -180,6 +218,18 @@ class Rule:
         """From a mask to its cell, at the constants of `data`. Its batch is not read."""
         raise NoFormulaError(f"{self!r} has no fast test of a cell")
 
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        """The t at which `x + t * direction` selects just what x does, for a batch of one x.
+
+        It has a row (start, end) for each stretch, in order. The direction is a vector like x, in
+        the span of the columns and not zero.
+        """
+        raise NoFormulaError(f"{self!r} does not say where a line meets its cells")
+
+    def hurdles(self, data: Data) -> Hurdles:
+        """The same along every selected column at once, if the columns are orthogonal."""
+        raise NoFormulaError(f"{self!r} does not judge each column by its projection")
+
     def threshold(self, orthogonal: bool) -> Cutoff:
         """Some rules are thresholds only if the columns are `orthogonal`."""
         raise NoFormulaError(f"{self!r} is not a threshold on each column")
@@ -196,7 +246,7 @@ class Rule:
 
 _ABOUT_LABEL = (
     *("by_definition", "allows", "count", "candidates", "always_selected"),
-    *("condition", "regions", "threshold", "ranking", "criterion"),
+    *("condition", "regions", "on_line", "hurdles", "threshold", "ranking", "criterion"),
 )
 
 
@@ -235,6 +285,12 @@ class Everything(FixedSize):
 
     def condition(self, support: Support, projections: list[sp.Expr], rss: Rss) -> sp.Basic:
         return sp.true
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        return lines.WHOLE
+
+    def hurdles(self, data: Data) -> Hurdles:
+        return Hurdles(np.zeros(()))
 
     def threshold(self, orthogonal: bool) -> Cutoff:
         return Cutoff(sp.S.Zero)

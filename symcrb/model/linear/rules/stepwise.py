@@ -12,7 +12,8 @@ import sympy as sp
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.constants import read_constant, value_of
 from symcrb.model.linear.observed import Observed
-from symcrb.model.linear.rules.rule import Cutoff, Data, Region, Rss, Rule
+from symcrb.model.linear.rules import lines
+from symcrb.model.linear.rules.rule import Cutoff, Data, Hurdles, Region, Rss, Rule
 from symcrb.model.linear.symbols import Numbered
 from symcrb.model.selection import Support
 
@@ -43,15 +44,32 @@ class Stepwise(Rule):
         self.most = min(self.size, rows - self.uses_residual)
 
     def label(self, data: Data) -> np.ndarray:
-        design, tau = data.design, self._tau(data)
+        design = data.design
         if design.orthogonal and not self.uses_residual:
-            return np.abs(data.projections) / design.norms > data.sigma * np.sqrt(tau)
+            return np.abs(data.projections) > self.hurdles(data).levels
         residuals = data.residual_if(self.uses_residual)
         pursuit = self._pursuit(design.reduced, data)
         return pursuit.label(data.projections, data.coordinates, residuals)
 
     def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
         return self._pursuit(data.design.columns(range(self.size)), data).within
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        line = data.line(direction)
+        if data.design.orthogonal and not self.uses_residual:
+            return lines.exceeding(line, self.hurdles(data).levels, self.label(data)[0])
+        from symcrb.model.linear.rules.pursuit_line import on_line
+
+        pursuit, (residual,) = (
+            self._pursuit(data.design.reduced, data),
+            data.residual_if(self.uses_residual),
+        )
+        return on_line(pursuit, line, data.line_coordinates(direction), float(residual))
+
+    def hurdles(self, data: Data) -> Hurdles:
+        if self.uses_residual:
+            return super().hurdles(data)
+        return Hurdles(data.design.norms * data.sigma * np.sqrt(self._tau(data)))
 
     def _tau(self, data: Data) -> float:
         if (tau := float(value_of(self.tau, data.constants))) < 0:

@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit
 
 from symcrb.model.linear.column_space import DEPENDENT, lengths
+from symcrb.model.linear.rules.pursuit import dot
 from symcrb.model.selection import Support
 
 _LANES = 64  # observations that go through the tree together
@@ -82,3 +83,23 @@ def winners(
                 wins = value < best[lane] + (slack if k < chosen[lane] else -slack)
                 best[lane], chosen[lane] = (value, k) if wins else (best[lane], chosen[lane])
     return found
+
+
+@njit(cache=True, nogil=True)
+def residual_squares(tree: SubsetTree, line: np.ndarray) -> np.ndarray:
+    """Each candidate's RSS at `line[0] + t * line[1]`, as the squares of `lines.below`."""
+    squares = np.zeros((3, tree.candidates.max() + 1))
+    left = np.zeros((tree.depths.max() + 1, 2, line.shape[1]), line.dtype)
+    left[0] = line
+    for node in range(len(tree.depths)):
+        depth, unit, k = tree.depths[node], tree.units[node], tree.candidates[node]
+        for row in range(2):
+            before, after = left[max(depth - 1, 0), row], left[depth, row]
+            along = dot(unit, before)
+            for i in range(len(unit)):
+                after[i] = before[i] - along * unit[i]
+        if k >= 0:
+            point, rate = left[depth, 0], left[depth, 1]
+            squares[0, k], squares[1, k] = dot(rate, rate).real, dot(rate, point).real
+            squares[2, k] = dot(point, point).real
+    return squares

@@ -9,7 +9,17 @@ import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.model.constants import read_constant
-from symcrb.model.linear.rules.rule import Cutoff, Data, Observed, Region, Rss, Rule, squared
+from symcrb.model.linear.rules import lines
+from symcrb.model.linear.rules.rule import (
+    Cutoff,
+    Data,
+    Hurdles,
+    Observed,
+    Region,
+    Rss,
+    Rule,
+    squared,
+)
 from symcrb.model.selection import Support
 
 
@@ -30,6 +40,12 @@ class Threshold(Rule):
 
     def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
         return partial(Exceedances, float(Cutoff(self.c).at(data.constants)))
+
+    def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
+        return lines.exceeding(data.line(direction), self.hurdles(data).levels, self.label(data)[0])
+
+    def hurdles(self, data: Data) -> Hurdles:
+        return Hurdles(Cutoff(self.c).at(data.constants))
 
     def threshold(self, orthogonal: bool) -> Cutoff:
         return Cutoff(self.c)

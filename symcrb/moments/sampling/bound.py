@@ -38,8 +38,10 @@ class BoundQuestion(ErrorQuestion):
 
     @cached_property
     def packing(self) -> Packing:
-        columns = None if self.biased else tuple(range(len(self.rows)))
-        return Packing(self.layout.unknowns, len(self.rows), columns)
+        unknowns, gradient = self.layout.unknowns, self.layout.gradient
+        if gradient is None:
+            gradient = np.eye(len(self.rows), unknowns)
+        return Packing(unknowns, len(self.rows), None if self.biased else gradient)
 
     @property
     def width(self) -> int:

@@ -78,7 +78,7 @@ class Buckets:
             self._of_folds(fit, merge, slice(None)),
             np.where(fit.solved.singular.any(axis=0), np.inf, rest),
             covered * self.all_draws / (self.all_draws + 1),  # the next draw may find a new cell
-            bool(left.any()) and peers < _ENOUGH_PEERS and packing.columns is not None,
+            bool(left.any()) and peers < _ENOUGH_PEERS and packing.gradient is not None,
             np.any(solved.blurred[tested], axis=0),
         )
 
@@ -88,7 +88,7 @@ class Buckets:
         A biased bound is at most the risk. An unbiased one is taken to be as in the rarest cells.
         """
         rare = self.draws[used] < 4 * (self.packing.unknowns + _SPARE_TO_INVERT)
-        if self.packing.columns is None:
+        if self.packing.gradient is None:
             return np.ones(self.packing.rows), int(rare.sum())
         shares = self.packing.shares(fit, self.totals[used])
         own = self.packing.own(self.totals[used])

@@ -33,7 +33,7 @@ class Packing:
 
     unknowns: int
     rows: int
-    columns: tuple[int, ...] | None  # for an unbiased bound, each row's place in the score
+    gradient: np.ndarray | None  # (rows, unknowns): D, for an unbiased bound
 
     @property
     def _triangle(self) -> int:
@@ -41,7 +41,7 @@ class Packing:
 
     @property
     def width(self) -> int:
-        return self._triangle + self.rows * (self.unknowns + 2 if self.columns is None else 1)
+        return self._triangle + self.rows * (self.unknowns + 2 if self.gradient is None else 1)
 
     def pack(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """One row a draw. `targets` are the errors, or else the selected rows."""
@@ -49,7 +49,7 @@ class Packing:
         targets = np.ascontiguousarray(targets.T, float)
         blocks = [z[i] * z[i:] for i in range(len(z))]
         blocks.append(np.square(targets))
-        if self.columns is None:
+        if self.gradient is None:
             blocks.append((targets[:, None] * z).reshape(self.rows * len(z), len(scores)))
         return np.ascontiguousarray(np.concatenate(blocks).T)
 
@@ -61,10 +61,10 @@ class Packing:
         places = np.zeros((size, size), int)
         places[np.triu_indices(size)] = np.arange(self._triangle)
         second = sums[:, np.maximum(places, places.T)]
-        if self.columns is None:
+        if self.gradient is None:
             return second, sums[:, self._triangle + self.rows :].reshape(len(sums), self.rows, size)
         cross = np.zeros((len(sums), self.rows, size))
-        cross[:, np.arange(self.rows), np.array(self.columns, int) + 1] = self.own(sums)
+        cross[:, :, 1:] = self.own(sums)[:, :, None] * self.gradient
         return second, cross
 
     def fit(self, sums: np.ndarray, draws: np.ndarray | None = None) -> Fit:
@@ -80,7 +80,7 @@ class Packing:
             fim += _PRIOR / draws[:, None, None] ** 2 * pooled
         solved = solve(gradient, fim, mean_squares)
         slopes = solved.slopes
-        if draws is not None and self.columns is not None:
+        if draws is not None and self.gradient is not None:
             slopes = slopes * self._inverse_shrinkage(draws)[:, None, None]
         elif draws is not None:
             explained = np.einsum("brj,brj->br", slopes, gradient)

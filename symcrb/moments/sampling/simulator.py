@@ -41,6 +41,8 @@ class Layout:
     score_scales: np.ndarray = field(default_factory=lambda: np.ones(1))
     outliers: tuple[Outliers, ...] = ()
     certain: Support = ()  # parameters that the rule is known never to leave out
+    # Of an unbiased estimate's true coordinates, in the unknowns. None stands for [I, 0].
+    gradient: np.ndarray | None = None
 
     @property
     def size(self) -> int:

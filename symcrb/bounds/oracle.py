@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from symcrb.bounds.selective import UnbiasedBound
 from symcrb.model.linear.column_space import EPS, with_infinities
 from symcrb.model.linear.design import require_full_size
 from symcrb.model.linear.points import Points
+from symcrb.moments.linear.cell_by_cell import listed_errors
+from symcrb.moments.linear.closed_forms import no_selection
 from symcrb.moments.linear.refinement import Entry, checked, symmetric_entry
 from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Fields
@@ -20,6 +24,9 @@ class OracleBound(UnbiasedBound):
 
     def linear_shortcut(self, points: Points, request: Request) -> Fields:
         request.require("formula", "a linear model's oracle CRB")
+        if self.is_aimed:
+            alone = replace(self, supports=(points.model.true,))
+            return listed_errors(alone, no_selection(points.model), points, request)
         truth = TrueColumns(points)
         power, span = points.sigma[:, None] ** 2, truth.span
         sizes = truth.padded(power * truth.variances)

@@ -33,11 +33,11 @@ class Risk(Bound):
             yield Term(cell, cell.covariance(self.estimator), bias)
 
     def question(self, layout: Layout) -> ErrorQuestion:
-        return RiskQuestion(layout)
+        return RiskQuestion(layout, selects=self.supports != ((),))
 
     def linear_shortcut(self, points: Points, request: Request) -> Fields:
         entries = ThresholdedEntries(points, request, self.estimator)
-        return entries.summed(entries.variance, self.supports)
+        return entries.summed(entries.variance, self.supports, self.cell is None)
 
     def with_divergence(self, diagonal: Estimate) -> Estimate:
         lost = np.isnan(diagonal.value)
@@ -46,6 +46,8 @@ class Risk(Bound):
 
 @dataclass(frozen=True)
 class RiskQuestion(ErrorQuestion):
+    selects: bool = True  # whether any parameter can be selected
+
     @property
     def width(self) -> int:
         return 2 * len(self.rows)
@@ -69,7 +71,11 @@ class RiskQuestion(ErrorQuestion):
         fields = self.fields({kind: evidence.means(kind) for kind in KINDS})
         fields = self.amended(fields, infinite=infinite, doubt=unseen)
         answer = self.judged(
-            fields, evidence.draws, upper=fields, selects=True, may_miss=self.layout.may_miss
+            fields,
+            evidence.draws,
+            upper=fields,
+            selects=self.selects,
+            may_miss=self.layout.may_miss,
         )
         if np.isinf(unseen).any():
             answer.obstacle = HEAVY_TAILS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from symcrb.errors import NoFormulaError
 from symcrb.model.linear.points import Points
 from symcrb.moments.bound import Bound, Cells, Term
 from symcrb.moments.linear.orthogonal_threshold import ThresholdedEntries
@@ -22,15 +23,17 @@ class UnbiasedBound(Bound):
     def terms(self, cells: Cells) -> Iterator[Term]:
         for cell in (cell for cell in cells if not cell.is_empty):
             bias = None if self.estimator is None else cell.bias(self.estimator)
-            yield Term(cell, cell.least_covariance(self.estimator), bias)
+            yield Term(cell, cells.least_covariance(cell, self.estimator), bias)
 
     def question(self, layout: Layout) -> ErrorQuestion:
         layout.require_means()
         return BoundQuestion(layout, False, self.estimator is not None, self.supports)
 
     def linear_shortcut(self, points: Points, request: Request) -> Fields:
+        if self.is_aimed:
+            raise NoFormulaError("a target or a constraint ties the entries together")
         entries = ThresholdedEntries(points, request, self.estimator)
-        return entries.summed(entries.least_variance(), self.supports)
+        return entries.summed(entries.least_variance(), self.supports, self.cell is None)
 
 
 class BiasedBound(UnbiasedBound):

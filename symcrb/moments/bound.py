@@ -6,8 +6,8 @@ which of them to take, so it is written once.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -15,13 +15,14 @@ import sympy as sp
 from symcrb.errors import NoFormulaError, RegularityError
 from symcrb.model.linear.points import Points
 from symcrb.model.selection import Support
-from symcrb.moments.estimates import Estimator
+from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.request import Request
 from symcrb.moments.result import Estimate, Fields
 from symcrb.moments.sampling.errors import ErrorQuestion
 from symcrb.moments.sampling.simulator import Layout
 
 Matrix = TypeVar("Matrix", sp.ImmutableMatrix, np.ndarray)
+Pairs = tuple[tuple[sp.Symbol, Any], ...]  # a real unknown, and its value or its prior
 
 
 class CellView(Protocol):
@@ -57,6 +58,9 @@ class Cells(Protocol):
     def dropping(self, position: int) -> Any:
         """The opposite event, which has only a probability."""
 
+    def least_covariance(self, cell: Any, estimator: Estimator | None) -> Any:
+        """The cell's own, but for the bound's target and under its constraints."""
+
 
 class Term(NamedTuple):
     """For each unit of the event's probability. What is None is zero."""
@@ -78,10 +82,17 @@ def second_moments(covariance: Matrix, bias: Matrix, missed: Matrix) -> tuple[Ma
 
 @dataclass(frozen=True)
 class Bound(ABC):
-    """A bound or a risk, apart from any problem. `supports` are the cells to sum, if not all."""
+    """A bound or a risk, apart from any problem. Its expressions are in real symbols."""
 
     estimator: Estimator | None = None
-    supports: tuple[Support, ...] | None = None
+    supports: tuple[Support, ...] | None = None  # the cells to sum, if not all
+    cell: CellQuery | None = None  # the one cell whose term it is, not weighted
+    target: tuple[sp.Expr, ...] = ()  # what is estimated, if not the parameters
+    constraints: tuple[sp.Expr, ...] = ()  # each is zero
+    points: tuple[Pairs, ...] = ()  # at which the estimator is unbiased too
+    priors: Pairs = ()  # the unknowns that are drawn along with the observations
+    averaged: Pairs = ()  # the priors that the result is averaged over
+    alias: str = ""  # the user's name for it
 
     title: ClassVar[str]
     audience: ClassVar[str]  # whom it bounds
@@ -94,6 +105,47 @@ class Bound(ABC):
     uses_every_cell: ClassVar[bool] = False  # then their probabilities can be added up for free
     scores_nulls: ClassVar[bool] = False  # it needs the scores of the null parameters too
     is_entrywise: ClassVar[bool] = False  # independent entries have terms of their own
+
+    @property
+    def heading(self) -> str:
+        """The title, with what sets this one apart from others of its kind."""
+        before = "average " * bool(self.averaged) + "constrained " * bool(self.constraints)
+        after = f" on {', '.join(map(str, self.target))}" * bool(self.target)
+        return self.alias or before + self.title + after + " in one cell" * bool(self.cell)
+
+    @property
+    def prefix(self) -> str:
+        return self.alias or "average_" * bool(self.averaged) + self.name
+
+    @property
+    def is_aimed(self) -> bool:
+        return bool(self.target or self.constraints)
+
+    @property
+    def random(self) -> Pairs:
+        """The unknowns that take no value, with their priors."""
+        return self.priors + self.averaged
+
+    @property
+    def plain(self) -> "Bound":
+        """Itself, or else the selective CRB that its test points add to."""
+        return self
+
+    @property
+    def written(self) -> list[sp.Expr]:
+        moved = (value for point in self.points for _, value in point)
+        return [*self.target, *self.constraints, *moved]
+
+    def rewritten(self, change: Callable[[Any], Any]) -> Self:
+        """With each expression, and each unknown that it names, in other symbols."""
+        return replace(
+            self,
+            target=tuple(map(change, self.target)),
+            constraints=tuple(map(change, self.constraints)),
+            points=tuple(tuple((change(p), change(v)) for p, v in at) for at in self.points),
+            priors=tuple((change(p), prior) for p, prior in self.priors),
+            averaged=tuple((change(p), prior) for p, prior in self.averaged),
+        )
 
     @abstractmethod
     def terms(self, cells: Cells) -> Iterator[Term]:

@@ -23,6 +23,7 @@ Fields = Mapping[str, Field]
 KINDS = ("msse", "mse")
 METHODS = ("formula", "quadrature", "sampling")
 _IF_EXACT = {"converged": True, "draws": 0, "covered": 1.0}  # what sampling reports beside a result
+_MOST_NAMED = 12
 
 
 class Result:
@@ -33,6 +34,9 @@ class Result:
 
     expired: tuple[str, ...] = ()  # a sentence for each time limit that was reached on the way
 
+    rows: Sequence[Any] = ()  # what the rows of its unbiased bound are about
+    positions: Sequence[int] = ()  # among those, of the rows of `crb`
+
     def __init__(self, method: str, fields: Fields, **extras: Any) -> None:
         self.method, self._fields = method, dict(fields)
         self.__dict__.update(extras)
@@ -40,6 +44,16 @@ class Result:
     @property
     def error(self) -> "_Errors":
         return _Errors(self)
+
+    @property
+    def unidentified(self) -> tuple[Any, ...]:
+        """The parameters, or the targets, whose bound is infinite at some point."""
+        if not len(self.rows):
+            return ()
+        is_cell = "crb" in self._fields
+        lost = np.isinf(np.einsum("...ii->...i", self.crb) if is_cell else self.msse_diagonal)
+        places = np.flatnonzero(lost.any(axis=tuple(range(lost.ndim - 1)))).tolist()
+        return tuple(self.rows[self.positions[m] if is_cell else m] for m in places)
 
     def mapped(self, change: Callable[[str, Estimate], Estimate]) -> "Result":
         """With each field changed, as late as it would have been computed."""
@@ -88,7 +102,14 @@ class Result:
                 else np.array2string(np.asarray(field.value), threshold=12)
             )
             lines.append(f"{name}: {shown}")
+        if not callable(self._fields.get("crb")) and self.unidentified:
+            lines.append(f"not identified: {listing(self.unidentified)}")
         return "\n".join(lines + [f"expired: {sentence}" for sentence in self.expired])
+
+
+def listing(things: Sequence[Any]) -> str:
+    more = f" and {len(things) - _MOST_NAMED} more" * (len(things) > _MOST_NAMED)
+    return ", ".join(map(str, things[:_MOST_NAMED])) + more
 
 
 def with_traces(fields: Fields) -> Fields:
@@ -131,6 +152,36 @@ def joined(parts: Sequence[tuple[np.ndarray, Result]]) -> Result:
         extras["plug_in"] = joined([(mask, Result(r.method, r._fields)) for mask, r in plug_ins])
     expired = tuple(dict.fromkeys(sentence for _, r in parts for sentence in r.expired))
     return Result(roughest.method, fields, expired=expired, **extras)
+
+
+def added(first: Result, second: Result) -> Result:
+    """Field by field. What is infinite or undefined in the first stays so."""
+    combine = np.hypot if first.method == second.method == "sampling" else np.add
+
+    def field(name: str) -> Estimate:
+        one, other = first._estimate(name), second._estimate(name)
+        known = np.isfinite(one.value)
+        value, error = (np.where(known, part, 0.0) for part in other)
+        return Estimate((one.value + value)[()], combine(one.error, error)[()])
+
+    fields: dict[str, Field] = {
+        name: partial(field, name) if name in KINDS else field(name) for name in first._fields
+    }
+    both, method = (first, second), max(first.method, second.method, key=METHODS.index)
+    extras: dict[str, Any] = {"expired": tuple(dict.fromkeys(first.expired + second.expired))}
+    if method == "sampling":
+        for name, join in zip(_IF_EXACT, (np.logical_and, np.add, np.minimum), strict=True):
+            extras[name] = join(*(vars(each).get(name, _IF_EXACT[name]) for each in both))
+        if any("plug_in" in vars(each) for each in both):
+            uppers = (vars(each).get("plug_in", each) for each in both)
+            extras["plug_in"] = Result(method, added(*uppers)._fields)
+    return Result(method, fields, **extras)
+
+
+def of_matrices(method: str, whole: Callable[[], Estimate], diagonal: Estimate) -> Result:
+    """With the same errors for both kinds."""
+    fields: dict[str, Field] = {f"{kind}_diagonal": diagonal for kind in KINDS}
+    return Result(method, with_traces(fields | dict.fromkeys(KINDS, whole)))
 
 
 class _Errors:

@@ -10,16 +10,22 @@ from typing import Any, TypeAlias
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
-from symcrb.errors import MovingRegionError
+from symcrb.bounds.barankin import BarankinBound
+from symcrb.bounds.risk import Risk
+from symcrb.bounds.selective import BiasedBound, UnbiasedBound
+from symcrb.errors import ModelError, MovingRegionError
 from symcrb.estimators import EstimatorLike, optional_estimator, read_estimator
 from symcrb.model.names import Given, as_statistic
 from symcrb.model.selection import label
+from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.request import Method, Options
 from symcrb.moments.result import Result
 from symcrb.moments.source import Source
+from symcrb.problem.arguments import Arguments, Constraints, Target, TestPoints
 from symcrb.problem.display import explained, notebook
+from symcrb.problem.error_matrix import ErrorMatrix
 
 Statistic: TypeAlias = sp.Basic | sp.MatrixBase | list[sp.Expr] | float
 
@@ -81,6 +87,38 @@ class Cell:
         """M rows, and a column for each unknown."""
         return self.formula(quantities.BIAS_GRADIENT, read_estimator(estimator))
 
+    def bound(
+        self,
+        estimator: EstimatorLike | None = None,
+        *,
+        target: Target | None = None,
+        constraints: Constraints = (),
+    ) -> ErrorMatrix:
+        """This cell's term of the selective CRB, not weighted by its probability.
+
+        With a `target`, it is the bound on that function of the unknowns, or on a list of them.
+        """
+        if estimator is not None and target is not None:
+            raise ModelError(
+                "a bound on a target is for unbiased estimators: leave the estimator out"
+            )
+        read, kind = Arguments(self.source), UnbiasedBound if estimator is None else BiasedBound
+        aim = {"target": read.target(target), "constraints": read.constraints(constraints)}
+        return self._errors(kind, optional_estimator(estimator), **aim)
+
+    def risk(self, estimator: EstimatorLike) -> ErrorMatrix:
+        """The estimator's actual error, given this cell."""
+        if estimator is None:
+            raise ModelError("a risk needs an estimator")
+        return self._errors(Risk, read_estimator(estimator))
+
+    def barankin_bound(self, points: TestPoints) -> ErrorMatrix:
+        """This cell's term of `problem.barankin_bound`, not weighted by its probability."""
+        return self._errors(BarankinBound, None, points=Arguments(self.source).points(points))
+
+    def _errors(self, kind: type[Bound], estimator: Estimator | None, **more: Any) -> ErrorMatrix:
+        return ErrorMatrix(self.source, kind(estimator, (self.support,), self._query, **more))
+
     def evaluate(
         self,
         values: Given,
@@ -102,9 +140,10 @@ class Cell:
             estimator=optional_estimator(estimator),
             statistic=None if expect is None else as_statistic(expect),
         )
-        return self.source.evaluate_cell(
-            query, values, Options(method, rtol, seed, executor, max_draws)
-        )
+        options = Options(method, rtol, seed, executor, max_draws)
+        result = self.source.evaluate_cell(query, values, options)
+        result.rows, result.positions = self.source.params, self.source.true
+        return result
 
     def formula(
         self, quantity: quantities.Quantity, estimator: Estimator | None = None, g: Any = None

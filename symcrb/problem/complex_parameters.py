@@ -157,13 +157,15 @@ class ComplexSource:
             self.real.bound_formula(self._bound(bound), kind),
             range(len(self.params)),
         )
+        if bound.target:
+            return self._formula(formula, everyone, 0)
         if bound.diagonal_only:
             formula = sp.Matrix(abs(self._fold(everyone)).astype(int)) * formula
         return self._formula(formula, everyone, 0 if bound.diagonal_only else 2)
 
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
         result = self.real.evaluate_bound(self._bound(bound), self.values(values), options)
-        return self._result(result, bound.diagonal_only)
+        return result if bound.target else self._result(result, bound.diagonal_only)
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
         raise ModelError(
@@ -270,7 +272,10 @@ class ComplexSource:
 
     def _bound(self, bound: Bound) -> Bound:
         supports = bound.supports and tuple(map(self._support, bound.supports))
-        return replace(bound, estimator=self.estimator(bound.estimator), supports=supports)
+        cell = bound.cell and self._query(bound.cell)
+        return replace(
+            bound, estimator=self.estimator(bound.estimator), supports=supports, cell=cell
+        )
 
     def _names(self, names: Names) -> Names:
         twins = {s: twin for s, twin in names.twins.items() if s not in self._split(self.parts)}

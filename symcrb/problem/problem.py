@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
+from symcrb.bounds.barankin import BarankinBound
+from symcrb.bounds.bayesian import BayesianBound, HybridBound
 from symcrb.bounds.inclusion import InclusionBound
 from symcrb.bounds.oracle import OracleBound
 from symcrb.bounds.risk import Risk
@@ -29,6 +31,7 @@ from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery
 from symcrb.moments.linear.source import LinearSource
 from symcrb.moments.source import Source
+from symcrb.problem.arguments import Arguments, Constraints, Target, TestPoints
 from symcrb.problem.cell import Cell
 from symcrb.problem.complex_parameters import ComplexSource, complex_symbols
 from symcrb.problem.error_matrix import ErrorMatrix
@@ -115,17 +118,19 @@ class Problem:
         estimator: EstimatorLike | None = None,
         *,
         supports: Iterable[SupportLike] | None = None,
+        constraints: Constraints = (),
     ) -> ErrorMatrix:
         """The selective CRB: for selectively unbiased estimators, or for this estimator's bias.
 
         With `supports`, only those cells are summed, which gives a lower bound still.
+        `constraints` are equations that the unknowns are known to keep.
         """
         chosen = (
             None if supports is None else tuple(dict.fromkeys(map(self.source.candidate, supports)))
         )
-        if estimator is None:
-            return self.errors(UnbiasedBound(None, chosen))
-        return self.errors(BiasedBound(read_estimator(estimator), chosen))
+        kind = UnbiasedBound if estimator is None else BiasedBound
+        kept = Arguments(self.source).constraints(constraints)
+        return self.errors(kind(optional_estimator(estimator), chosen, constraints=kept))
 
     def risk(self, estimator: EstimatorLike) -> ErrorMatrix:
         """The estimator's actual error."""
@@ -133,9 +138,34 @@ class Problem:
             raise ModelError("a risk needs an estimator")
         return self.errors(Risk(read_estimator(estimator)))
 
-    def oracle_bound(self) -> ErrorMatrix:
-        """The ordinary CRB of one who knows the true support."""
-        return self.errors(OracleBound())
+    def oracle_bound(
+        self, *, target: Target | None = None, constraints: Constraints = ()
+    ) -> ErrorMatrix:
+        """The ordinary CRB of one who knows the true support.
+
+        With a `target`, it is the bound on that function of the unknowns, or on a list of them.
+        """
+        read = Arguments(self.source)
+        return self.errors(
+            OracleBound(target=read.target(target), constraints=read.constraints(constraints))
+        )
+
+    def barankin_bound(self, points: TestPoints) -> ErrorMatrix:
+        """For estimators that are selectively unbiased at these test points too.
+
+        Each is `{parameter: value}`, as `{theta: theta + 1}`. What it leaves out stays as it is.
+        """
+        return self.errors(BarankinBound(points=Arguments(self.source).points(points)))
+
+    def bayesian_bound(self, priors: Mapping[Any, RandomSymbol]) -> ErrorMatrix:
+        """On the diagonal, for every estimator's error on average over these independent priors.
+
+        Unknowns with no prior take their values from `evaluate`, which gives the hybrid bound.
+        """
+        read = Arguments(self.source)
+        found = read.priors(priors)
+        kind = BayesianBound if len(found) == read.unknown_count else HybridBound
+        return self.errors(kind(priors=found))
 
     def sms_bound(self) -> ErrorMatrix:
         """The Sando-Mitra-Stoica bound, for nested candidates. It ignores underfitting."""

@@ -13,6 +13,13 @@ from symcrb.errors import ModelError
 from symcrb.model.names import Given, Names, as_sympy, exact
 from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import (
+    atoms_of,
+    checks_of,
+    components,
+    read_variable,
+    whole_law,
+)
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.normals import normal_match
 from symcrb.moments.formula.unsolved import is_closed
@@ -22,7 +29,6 @@ from symcrb.moments.result import Estimate, Field, Result
 from symcrb.problem.display import published
 from symcrb.topics.factoring import shortened
 from symcrb.topics.posterior import LikelihoodTerm, posterior_of
-from symcrb.topics.priors import atoms_of, checks_of, components, read_variable, whole_law
 
 _AVERAGES: list[str] = []  # over the output, in the order of declaration
 

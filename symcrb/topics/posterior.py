@@ -18,6 +18,7 @@ from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import MixtureTerm, SpikeAndSlab, components
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.law import Fixed, Law, Mixture, where
 from symcrb.moments.formula.recognise import Match, recognise
@@ -26,7 +27,6 @@ from symcrb.moments.formula.unsolved import Measure, UnsolvedLaw, is_closed
 from symcrb.moments.formula.windows import WindowLaw
 from symcrb.special import LogSumExp, Primitive
 from symcrb.topics.factoring import shortened
-from symcrb.topics.priors import MixtureTerm, SpikeAndSlab, components
 
 
 class Posterior(Law):

@@ -15,6 +15,7 @@ from symcrb.deadline import kept
 from symcrb.errors import MovingRegionError, NoFormulaError
 from symcrb.model.names import Names
 from symcrb.model.selection import Support
+from symcrb.moments.aim import Aim
 from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import Estimates, Estimator
@@ -113,6 +114,13 @@ class RegionMoments:
         return symmetric(len(score), lambda i, j: self.law.covariance(score[i], score[j]))
 
     @cached_property
+    def score_mean(self) -> list[sp.Expr]:
+        """Of the ordinary score."""
+        if self.model.is_linked and self.region.event is not sp.true:
+            return list(map(self.law.mean, self.model.score))
+        return self.law.score_mean(self.model.unknowns)
+
+    @cached_property
     def crb(self) -> sp.ImmutableMatrix:
         return least_spread(sp.eye(len(self.model.true), len(self.model.unknowns)), self.fim)
 
@@ -160,14 +168,19 @@ class RegionMoments:
         column = self._column(estimator)
         return symmetric(len(column), lambda i, j: self.law.covariance(column[i], column[j]))
 
-    def least_covariance(self, estimator: Estimator | None) -> sp.ImmutableMatrix:
+    def least_covariance(
+        self, estimator: Estimator | None, aim: Aim | None = None
+    ) -> sp.ImmutableMatrix:
+        self.region.require_fixed()
         gradient = self.selector if estimator is None else self.mean_gradient(estimator)
+        gradient = aim.gradient if aim and aim.target else gradient
         if not gradient.todok():
             return gradient * gradient.T
         # Both the FIM and the gradient are zero where the score is constant: in a cell of one
         # count, or on one side of a kink.
         flat = self.model.has_counts or self.fim.has(sp.Piecewise) or not is_closed(self.fim)
-        return least_spread(gradient, self.fim, estimator is not None and flat)
+        least = aim.least_spread if aim else least_spread
+        return least(gradient, self.fim, estimator is not None and flat)
 
     def ordinary_crb(self) -> sp.ImmutableMatrix:
         model, support = self.model, self.support

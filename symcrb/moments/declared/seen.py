@@ -22,6 +22,7 @@ from symcrb.model.observation import Constraint, Observation
 from symcrb.model.sample import SampleSum
 from symcrb.moments.declared.censoring import Censoring, Quantiser
 from symcrb.moments.formula.conditioned import Conditioned
+from symcrb.moments.formula.tilted import Move, log_ratio
 from symcrb.moments.formula.unsolved import outermost
 
 
@@ -113,6 +114,15 @@ class SeenModel(Model):
         model.score = tuple(map(sp.Add, self.score, told))
         return model
 
+    def log_ratio(self, move: Move, event: Boolean) -> sp.Expr:
+        """Of the likelihood of what is seen, where that includes that this event happened."""
+        hidden = [law for law in self.observations if self.hidden.intersection(law.symbols)]
+        seen = sp.Add(*(log_ratio(law, move) for law in self.observations if law not in hidden))
+        if not self.has_telling:
+            return seen
+        ratio = sp.exp(sp.Add(*(log_ratio(law, move) for law in hidden)))
+        return seen + sp.log(_given(hidden, event, [ratio], sp.S.One)[0])
+
     def require_seen(self, expr: sp.Basic, what: str, may_hide: bool = False) -> list[Constraint]:
         """Refuse what looks at something unseen. Returns what the constants must then obey."""
         if not may_hide and (hidden := expr.free_symbols & self.hidden):
@@ -144,14 +154,17 @@ class SeenModel(Model):
 
 
 def _given(
-    hidden: Sequence[Observation], event: Boolean, scores: Sequence[sp.Expr]
+    hidden: Sequence[Observation],
+    event: Boolean,
+    scores: Sequence[sp.Expr],
+    usual: sp.Expr = sp.S.Zero,
 ) -> list[sp.Expr]:
     """The means of the hidden variables' scores, given the event and everything that is seen."""
     symbols = {symbol for law in hidden for symbol in law.symbols}
     seen = (total for total in outermost(event, SampleSum) if not total.free_symbols & symbols)
     known = {total: sp.Dummy(real=True) for total in seen}
     if not (event := event.xreplace(known)).free_symbols & symbols:
-        return [sp.S.Zero] * len(scores)
+        return [usual] * len(scores)
     law, back = Conditioned(hidden, event, True), {name: total for total, name in known.items()}
     return [law.guarded(law.mean(score)).xreplace(back) for score in scores]
 

@@ -13,6 +13,7 @@ import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
+from symcrb.algebra.singular import Pinned
 from symcrb.compiler.kernels import bind, unboxed
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, MovingRegionError, NoFormulaError, RegularityError
@@ -26,11 +27,13 @@ from symcrb.model.scalar import Scalar
 from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
 from symcrb.moments.criterion import closed_regions
+from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
+from symcrb.moments.declared.joint_draws import joint_simulators, sample_average
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.seen import SeenModel
-from symcrb.moments.declared.simulation import sample_cell, sample_errors
+from symcrb.moments.declared.simulation import error_blueprint, sample_cell, simulators_of
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import Route, Sweep
 from symcrb.moments.declared.validation.regularity import check_regular
@@ -38,7 +41,8 @@ from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.formula.law import provided
 from symcrb.moments.quadrature.special_points import Values
-from symcrb.moments.request import Options
+from symcrb.moments.request import Options, Request
+from symcrb.moments.resampled import sampled_term
 from symcrb.moments.result import Result
 
 _MOST_KEPT = 64  # events and bounds, with what has been derived of them
@@ -175,21 +179,59 @@ class DeclaredSource:
         return self.sweep(exact, partial(sample_cell, region, query, self._rule), bound, options)
 
     def bound_names(self, bound: Bound) -> Names:
-        self._needs(self.sums(bound).regions, bound.estimator)
-        return self.sums(bound).names
+        total = self.sums(bound)
+        self._needs(total.regions, bound.estimator)
+        _ = total.priors.smoothness  # which refuses a prior that cannot serve
+        return total.names
 
     def bound_formula(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
-        self.checks.require_normalised()
         total = self.sums(bound)
-        needs = [need.condition for need in self._needs(total.regions, bound.estimator)]
-        return outward(provided(needs, total.matrices(True, ())[kind].formula), total.names)
+        for checks in (self.checks, total.priors.checks, total.averaging.checks):
+            checks.require_normalised()
+        needs = self._needs(total.regions, bound.estimator)
+        needs += total.priors.smoothness
+        formula = total.matrices(True, ())[kind].formula
+        return outward(provided([need.condition for need in needs], formula), total.names)
 
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
         total = self.sums(bound)
-        written = (part for cell in total.estimates for part in cell.written.values())
+        written = [part for cell in total.estimates for part in cell.written.values()]
+        written += [*total.bound.written, *(r.condition for r in total.regions if r.checks)]
         given = self.bind(values, total.names, self._needs(total.regions, bound.estimator), written)
-        sampled = partial(sample_errors, total, self._rule if bound.uses_rule else self.function)
-        return self.sweep(total.exact, sampled, given, options)
+        for checks in filter(None, (region.checks for region in total.regions)):
+            checks.check_values(given)
+        for symbol in given.keys() & {symbol for symbol, _ in total.bound.random}:
+            raise ModelError(f"{symbol} has a prior, so it takes no value")
+        total.priors.check_values(given, smooth=True)
+        total.averaging.check_values(given, smooth=False)
+        total.aim.require_met({symbol.name: value for symbol, value in given.items()})
+        rule = self._rule if bound.uses_rule else self.function
+        rule = None if bound.cell and bound.cell.event is not None else rule
+        if bound.plain is not bound and not bound.averaged:
+            barankin = Barankin(total, rule, given) if bound.points else None
+            plain = self._evaluate(self.sums(bound.plain), rule, given, options)
+            return barankin.evaluate(plain, options) if barankin else plain
+        if not bound.averaged:
+            return self._evaluate(total, rule, given, options)
+
+        def inner(known: Values, options: Options) -> Result:
+            return self.evaluate_bound(replace(bound, averaged=()), known, options)
+
+        return self.sweep(total.exact, partial(sample_average, total, inner), given, options)
+
+    def _evaluate(self, total: CellSum, rule: Any, values: Values, options: Options) -> Result:
+        def sampled(values: Values, request: Request, pinned: Pinned) -> Result:
+            for region in () if total.bound.is_risk else total.regions:
+                region.require_fixed()
+            blueprint = error_blueprint(total, rule, values, pinned)
+            if total.bound.priors:
+                simulators, shape = joint_simulators(total, blueprint, values)
+            else:
+                simulators, shape = simulators_of(blueprint, values, request)
+            named = {symbol.name: value for symbol, value in values.items()}
+            return sampled_term(simulators, shape, request, total.bound, total.aim, named)
+
+        return self.sweep(total.exact, sampled, values, options)
 
     def sweep(self, exact: Route, sampled: Route, values: Values, options: Options) -> Result:
         routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
@@ -277,6 +319,11 @@ class DeclaredSource:
 
     def _sum(self, bound: Bound) -> CellSum:
         regions, model = self._partition, self.model
+        if bound.cell is not None and bound.cell.event is not None:
+            region = self._events(bound.cell.support, bound.cell.event)
+            # For sampling, the draws outside the event must select something else.
+            rest = Region(region.model, () if region.support else (0,), None, region.names)
+            return CellSum(bound, [region], [region, rest], region.model, region.names, self.checks)
         supports: Iterable[Support] | None = bound.supports
         if supports is None and not regions and bound.estimator is not None:
             supports = self.candidates() if self.count else bound.estimator.supports(self.params)[0]

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned
 from symcrb.deadline import kept
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 from symcrb.model.names import Names
+from symcrb.moments.aim import Aim
 from symcrb.moments.bound import Bound, second_moments
 from symcrb.moments.declared.exact import Exact, undefined
+from symcrb.moments.declared.joint import JointMoments, averaged
+from symcrb.moments.declared.priors import Priors
+from symcrb.moments.declared.ratios import RatioMoments
 from symcrb.moments.declared.regions import Region, RegionMoments
 from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
+from symcrb.moments.estimates import Estimator
 from symcrb.moments.formula.law import provided, where
 from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.moments.quadrature.special_points import Values
@@ -39,12 +45,25 @@ class CellSum:
         names: Names,
         checks: Checks,
     ) -> None:
-        self.bound, self.regions, self.partition = bound, regions, partition
+        self.regions, self.partition = regions, partition
         self.model, self.checks, estimator = model, checks, bound.estimator
         self.estimates = [r.estimates(estimator) for r in regions] if estimator else []
-        self.names = names.including(s for cell in self.estimates for s in cell.names.twins)
+        names = names.including(s for cell in self.estimates for s in cell.names.twins)
+        names = names.covering(bound.written)
+        self.bound = bound = bound.rewritten(lambda e: model.read(e, names).xreplace(model.null))
+        self.aim = Aim(model.unknowns, bound.target, bound.constraints)
+        laws = model.params + model.nuisance, model.observations
+        self.priors = Priors(bound.priors, names, *laws)
+        self.averaging = Priors(bound.averaged, self.priors.names, *laws)
+        self.own_names, self.names = self.priors.names, self.averaging.names
+        self.ratios = kept(partial(RatioMoments, bound.points), _MOST_KEPT)
         self.matrices = kept(self._derive, _MOST_KEPT)
         self._events: dict[int, list[Region]] = {}
+
+    @cached_property
+    def everything(self) -> Region:
+        """The cell of no selection."""
+        return Region(self.model.in_cells([sp.true]), self.model.true, sp.true, self.names)
 
     def events(self, position: int) -> list[Region]:
         """That this parameter is selected, and that it is not."""
@@ -61,39 +80,67 @@ class CellSum:
             raise NoFormulaError(
                 "the selection rule is a Python function, or needs a numerical fit"
             )
-        size, provisos = len(self.model.params), set()
-        columns = 1 if self.bound.diagonal_only else size
-        totals = dict.fromkeys(KINDS, sp.ImmutableMatrix.zeros(size, columns))
-        for cell, covariance, bias, missed in self.bound.terms(_Cells(self, closed, pinned)):
-            missed = cell.missed(missed)
-            covariance = sp.ImmutableMatrix.zeros(size) if covariance is None else covariance
-            shares = second_moments(covariance, 0 * missed if bias is None else bias, missed)
+        bound, provisos = self.bound, set()
+        size = len(bound.target or self.model.params)
+        empty = sp.ImmutableMatrix.zeros(size, 1 if bound.diagonal_only else size)
+        totals = dict.fromkeys(KINDS, empty)
+        for cell, covariance, bias, missed in bound.terms(_Cells(self, closed, pinned)):
+            if isinstance(cell, JointMoments):
+                shares = covariance, covariance + sp.diag(*cell.missed_squares())
+            else:
+                missed = empty[:, 0] if bound.target else cell.missed(missed)
+                covariance = sp.ImmutableMatrix.zeros(size) if covariance is None else covariance
+                shares = second_moments(covariance, 0 * missed if bias is None else bias, missed)
             provisos |= cell.law.provisos
             for kind, share in zip(KINDS, shares, strict=True):
-                share = share.diagonal().T if self.bound.diagonal_only else share
-                weighted = sp.exp(cell.law.log_probability) * share
-                totals[kind] += weighted.applyfunc(partial(where, cell.law.possible))
-        return {
-            kind: Wanted(provided(provisos, total), symmetric=True, provisos=provisos)
-            for kind, total in totals.items()
-        }
+                share = share.diagonal().T if bound.diagonal_only else share
+                if bound.cell is None:
+                    weighted = sp.exp(cell.law.log_probability) * share
+                    share = weighted.applyfunc(partial(where, cell.law.possible))
+                totals[kind] += share
+        found = {}
+        for kind, total in totals.items():
+            needed = provisos
+            if bound.cell is not None:
+                total = total.applyfunc(
+                    partial(where, self._occupied(closed, pinned), otherwise=sp.nan)
+                )
+            if bound.averaged:
+                total, needed = averaged(total, provisos, self.averaging.laws, (closed, pinned))
+            found[kind] = Wanted(provided(needed, total), symmetric=True, provisos=needed)
+        return found
+
+    def _occupied(self, closed: bool, pinned: Pinned) -> Boolean:
+        return self.regions[0].moments(closed, pinned).law.possible
 
     def _diagonals(self, closed: bool, pinned: Pinned) -> dict[str, Wanted]:
+        bound = self.bound
         items = {
             kind: Wanted(
-                m if self.bound.diagonal_only else m.diagonal().T, vector=True, provisos=provisos
+                m if bound.diagonal_only else m.diagonal().T, vector=True, provisos=provisos
             )
             for kind, (m, *_, provisos) in self.matrices(closed, pinned).items()
         }
-        exhaustive = self.bound.uses_every_cell and self.bound.supports is None
+        if bound.cell is not None and not bound.averaged:
+            items["occupied"] = Wanted(where(self._occupied(closed, pinned), sp.S.One))
+        exhaustive = bound.uses_every_cell and bound.supports is None and not bound.random
         return items | self._total(closed, pinned) if exhaustive else items
 
     def exact(self, values: Values, request: Request, pinned: Pinned) -> Result:
         exact = Exact(self._diagonals, values, request, pinned)
-        exact.pass_on(undefined([exact.found["mse"]], np.ndim(exact.found["mse"].value) - 1))
-        if self.bound.uses_rule:
+        axes = np.ndim(exact.found["mse"].value) - 1
+        is_empty = exact.found["occupied"].value == 0 if "occupied" in exact.found else np.False_
+        exact.pass_on(undefined([exact.found["mse"]], axes) & ~is_empty)
+        if self.bound.uses_rule and not (self.bound.cell or self.bound.random):
             self._require_total_of_one(exact)
-        diagonals = {kind: self.bound.with_divergence(exact.found[kind]) for kind in KINDS}
+
+        def diagonal(kind: str) -> Estimate:
+            blank = is_empty[..., None]
+            found = Estimate(*(np.where(blank, 0.0, part) for part in exact.found[kind]))
+            value, error = self.bound.with_divergence(found)
+            return Estimate(np.where(blank, np.nan, value), error)
+
+        diagonals = {kind: diagonal(kind) for kind in KINDS}
 
         def whole(kind: str) -> Estimate:
             if self.bound.diagonal_only:
@@ -149,3 +196,12 @@ class _Cells:
 
     def dropping(self, position: int) -> RegionMoments:
         return self.total.events(position)[1].moments(*self.how)
+
+    def least_covariance(self, cell: RegionMoments, estimator: Estimator | None) -> sp.Matrix:
+        return cell.least_covariance(estimator, self.total.aim)
+
+    def joint(self, cell: RegionMoments) -> JointMoments:
+        return JointMoments(cell, self.total.priors.laws)
+
+    def ratios(self, cell: RegionMoments) -> RatioMoments:
+        return self.total.ratios(cell)

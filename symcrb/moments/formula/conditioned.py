@@ -88,6 +88,10 @@ class Conditioned(Law):
         """The covariance of the score. Observations that the event ignores add their usual part."""
         return self._information(unknowns)
 
+    def score_mean(self, unknowns: tuple[sp.Symbol, ...]) -> list[sp.Expr]:
+        """The gradient of the log probability. Observations that the event ignores add nothing."""
+        return list(map(self.mean, self._score(self._involved(), unknowns)))
+
     def efficient_score(self, unknowns: tuple[sp.Symbol, ...]) -> tuple[sp.Expr, ...]:
         """The ordinary score, less its projection on the scores of the members' own unknowns."""
         return tuple(self._score(self.observations, unknowns))

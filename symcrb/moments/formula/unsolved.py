@@ -98,6 +98,15 @@ class Fallback(sp.Integral):
     """
 
 
+class SlowIntegral(sp.Integral):
+    """It has no free symbol. sympy would work it out, for a minute, just to order a printed sum."""
+
+    is_number = False
+
+    def _eval_evalf(self, prec: int) -> sp.Expr:
+        return sp.Integral(*self.args)._evalf(prec)
+
+
 @lru_cache(maxsize=4096)
 def _bound(symbol: sp.Symbol) -> sp.Dummy:
     return sp.Dummy(symbol.name, real=True)
@@ -225,7 +234,8 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
         def over(lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
             if measure.discrete:
                 return sp.Sum(g * weight, (x, lo, hi - 1))
-            return sp.Integral(g * weight, (x, lo, hi))
+            whole = sp.Integral(g * weight, (x, lo, hi))
+            return SlowIntegral(*whole.args) if whole.is_number and whole.has(*INNER_LAWS) else whole
 
         return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
 

@@ -27,6 +27,10 @@ MOST_ORTHOGONAL_COLUMNS = 256  # for routes that hold the covariance of all of t
 def one_candidate(model: LinearModel, design: Design) -> CellEngine:
     if model.rule.count() != 1:
         raise NoFormulaError("there are several candidates")
+    return no_selection(model)
+
+
+def no_selection(model: LinearModel) -> CellEngine:
     spread = len(model.nuisance)
 
     def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
@@ -59,24 +63,22 @@ def two_models(model: LinearModel, design: Design) -> CellEngine:
 
 
 def independent_thresholds(model: LinearModel, design: Design) -> CellEngine:
-    """For an unknown sigma, whose score ties together the entries of orthogonal columns."""
+    """For orthogonal columns whose entries are tied together, as by an unknown sigma's score."""
     model.rule.threshold(design.orthogonal)
     if not design.orthogonal:
         raise NoFormulaError("the columns are correlated")
-    if not model.nuisance:
-        raise NoFormulaError("with sigma known, thresholding is summed only entry by entry")
     if design.size > MOST_ORTHOGONAL_COLUMNS:
-        raise NoFormulaError(f"sigma is unknown, with over {MOST_ORTHOGONAL_COLUMNS} columns")
-    blocks = column_blocks(design)
+        raise NoFormulaError(f"over {MOST_ORTHOGONAL_COLUMNS} columns are tied together")
+    blocks, spread = column_blocks(design), bool(model.nuisance)
 
     def cells(points: Points, supports: Sequence[Support], level: int) -> Iterator[NoiseMoments]:
-        frame = Frame(points, blocks, True)
+        frame = Frame(points, blocks, spread)
         sides = [
-            ball(design.parts, frame.lengths.T, points.radii.T, outside, True, guarded=True)
+            ball(design.parts, frame.lengths.T, points.radii.T, outside, spread, guarded=True)
             for outside in (False, True)
         ]
         for support in supports:
             parts = [sides[m in support].take(m) for m in range(design.size)]
-            yield frame.moments(side_by_side(parts, True), PRIMITIVE_ERROR)
+            yield frame.moments(side_by_side(parts, spread), PRIMITIVE_ERROR)
 
     return CellEngine(cells)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -141,9 +141,19 @@ class Equivalent:
 
     def bound(self, bound: Bound) -> Bound:
         supports = bound.supports and tuple(map(self.real, bound.supports))
-        return replace(bound, estimator=self.estimator(bound.estimator), supports=supports)
+        cell, estimator = bound.cell and self.query(bound.cell), self.estimator(bound.estimator)
+        bound = replace(
+            bound.rewritten(self.inward), estimator=estimator, supports=supports, cell=cell
+        )
+        priors, averaged = (
+            tuple((p, prior.xreplace(self._twins)) for p, prior in pairs)
+            for pairs in (bound.priors, bound.averaged)
+        )
+        return replace(bound, priors=priors, averaged=averaged)
 
-    def values(self, points: Points, names: Names) -> dict[str, np.ndarray]:
+    def values(
+        self, points: Points, names: Names, random: Collection[str] = ()
+    ) -> dict[str, np.ndarray]:
         """Those that it has a use for. Some of its symbols stand for products of the columns."""
         values = dict(zip(map(str, self.params), pairs(points.theta).T, strict=True))
         for symbol in names.twins:
@@ -151,14 +161,20 @@ class Equivalent:
                 values[symbol.name] = value_of(self.outward(symbol), points.constants)
             elif symbol.name in points.constants:
                 values[symbol.name] = points.constants[symbol.name]
-        return {n: np.broadcast_to(a, len(points)).reshape(points.shape) for n, a in values.items()}
+        return {
+            name: np.broadcast_to(array, len(points)).reshape(points.shape)
+            for name, array in values.items()
+            if name not in random
+        }
 
-    def result(self, result: Result) -> Result:
+    def result(self, result: Result, diagonal_only: bool = False) -> Result:
         """With pairs of real parts folded into complex entries."""
 
         def fold(name: str, field: Estimate) -> Estimate:
             if name not in _FOLDS:
                 return field
+            if diagonal_only and name in KINDS:
+                return Estimate(*(_paired(part[..., 0], self.parts)[..., None] for part in field))
             value, error = (_FOLDS[name](part, self.parts) for part in field)
             return Estimate(value, 2 * np.abs(error))
 

@@ -94,8 +94,10 @@ class ThresholdedEntries:
             raise NoFormulaError("the score of the unknown sigma ties the entries together")
         return self._least * model.is_true
 
-    def summed(self, variance: np.ndarray, supports: Sequence[Support] | None) -> Fields:
-        """Over these cells, or all."""
+    def summed(
+        self, variance: np.ndarray, supports: Sequence[Support] | None, weighted: bool
+    ) -> Fields:
+        """Over these cells, or all. One cell that is not weighted is NaN where it is empty."""
         points, below, above, bias = self.points, self.below, self.above, self.bias
         theta, size = points.theta, points.design.size
         selected_error = variance + np.abs(bias) ** 2
@@ -109,14 +111,16 @@ class ThresholdedEntries:
             for support in supports or ():
                 mask = _mask(size, support)
                 log, doubt = _cell_log(below, above, mask)
-                yield np.exp(log)[:, None], doubt[:, None], mask, ~mask
+                weight = np.exp(log) if weighted else np.where(np.isneginf(log), np.nan, 1.0)
+                yield weight[:, None], weighted * doubt[:, None], mask, ~mask
 
         sums, roundings = np.zeros((2, 2, *theta.shape))
         for weight, doubt, kept, dropped in groups():
             terms = weight * kept * selected_error, weight * dropped * np.abs(theta) ** 2
             for k, (term, side) in enumerate(zip(terms, (above, below), strict=True)):
                 sums[k:] += term
-                roundings[k:] += term * (doubt + side.doubt + side.log_doubt)
+                roundings[k:] += term * (doubt + side.doubt + weighted * side.log_doubt)
+        sizes = sums if weighted else np.nan_to_num(sums)
 
         def whole(k: int) -> Estimate:
             require_full_size(size, f"the full {KINDS[k]}", f"Use {KINDS[k]}_diagonal")
@@ -125,10 +129,10 @@ class ThresholdedEntries:
                 mean = kept * bias - k * dropped * theta
                 matrix += (weight * mean)[..., None] * mean[:, None, :].conj()
             np.einsum("...ii->...i", matrix)[...] = sums[k]
-            return checked(symmetric_entry(matrix, sums[k], roundings[k]), self.rtol)
+            return checked(symmetric_entry(matrix, sizes[k], roundings[k]), self.rtol)
 
         return {
-            f"{kind}_diagonal": checked(Entry(sums[k], sums[k], roundings[k]), self.rtol)
+            f"{kind}_diagonal": checked(Entry(sums[k], sizes[k], roundings[k]), self.rtol)
             for k, kind in enumerate(KINDS)
         } | {kind: partial(whole, k) for k, kind in enumerate(KINDS)}
 

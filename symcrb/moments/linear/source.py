@@ -1,7 +1,9 @@
 """A linear model as a source of moments: by its own routes, or else as a general problem."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -9,8 +11,9 @@ import numpy as np
 import sympy as sp
 
 from symcrb.deadline import kept
-from symcrb.errors import LimitError, ModelError, NoFormulaError
+from symcrb.errors import AccuracyError, LimitError, ModelError, NoFormulaError
 from symcrb.model import GaussianVector
+from symcrb.model.gaussian import real_parts
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import THETA, Points, bind_points
@@ -18,16 +21,21 @@ from symcrb.model.names import Names
 from symcrb.model.selection import Support, SupportLike, not_a_candidate
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
+from symcrb.moments.declared.ratios import MOST_WRITTEN
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.linear import algebra, simulation
+from symcrb.moments.linear.aimed import aim_of, in_twins, named_values, unknowns_of
+from symcrb.moments.linear.barankin import exact_rise, sampled_rise
 from symcrb.moments.linear.cell_by_cell import engine_for, listed_cell, listed_errors
 from symcrb.moments.linear.equivalent import MOST_CELLS, MOST_COLUMNS, Equivalent
 from symcrb.moments.linear.noise_coordinates import CellEngine
 from symcrb.moments.linear.orthogonal_threshold import thresholded_cell
+from symcrb.moments.linear.priors import LinearPriors
 from symcrb.moments.linear.refinement import as_result
-from symcrb.moments.request import Options, Request, first_that_applies, first_willing
-from symcrb.moments.result import Fields, Result
+from symcrb.moments.request import DEFAULT_RTOL, Options, Request, first_that_applies, first_willing
+from symcrb.moments.resampled import sampled_term
+from symcrb.moments.result import KINDS, Estimate, Fields, Result, added
 
 Exact = Callable[[Points, Request], Fields]  # for points that share a design
 Whole = Callable[[Points, Request], Result]
@@ -72,7 +80,24 @@ class LinearSource:
         return self._names(query.estimator, query.event, query.statistic)
 
     def bound_names(self, bound: Bound) -> Names:
-        return self._names(bound.estimator)
+        if bound.random:
+            return self._priors(bound).names
+        return self._written_names(bound)
+
+    def _written_names(self, bound: Bound) -> Names:
+        aim_of(self.model, bound)  # which refuses a constraint on nothing
+        event, unknowns = (
+            bound.cell and bound.cell.event,
+            unknowns_of(self.model) if bound.written else (),
+        )
+        symbols = sp.Tuple(*in_twins(self.model, bound).written).free_symbols - {*unknowns}
+        return self._names(bound.estimator, event, *symbols)
+
+    @cached_property
+    def _priors(self) -> Callable[[Bound], LinearPriors]:
+        return lru_cache(8)(
+            lambda bound: LinearPriors(self.model, bound, self._written_names(bound))
+        )
 
     def _names(self, estimator: Estimator | None, *written: sp.Basic | None) -> Names:
         symbols = set().union(*(part.free_symbols for part in written if part is not None))
@@ -86,10 +111,15 @@ class LinearSource:
         return general.outward(formula, quantity.parameter_axes)
 
     def bound_formula(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
-        if self._is_entrywise(bound):
+        is_short = len(self.params) <= 16 * MOST_COLUMNS and (
+            bound.diagonal_only or not bound.averaged
+        )
+        if is_short and self._is_entrywise(bound):
             return self._entry_by_entry(bound, kind)
         general = self._for_bound(bound)
         matrix = general.source.bound_formula(general.bound(bound), kind)
+        if bound.target:
+            return general.outward(matrix)
         if not bound.diagonal_only:
             return general.outward(matrix, 2)
         return general.outward(
@@ -117,19 +147,134 @@ class LinearSource:
         return _evaluate(points, own, None if is_plain else in_general, sampled, options)
 
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
-        def in_general(points: Points, request: Request) -> Result:
-            _require_worthwhile(bound.estimator, request)
-            general = self._for_bound(bound)
-            asked = general.bound(bound)
-            known = general.values(points, general.source.bound_names(asked))
-            return general.result(general.source.evaluate_bound(asked, known, Options(*request)))
+        known, priors = self.model.names.twins, self._priors(bound) if bound.random else None
+        symbols = (s if s in known else twin for s, twin in self.bound_names(bound).twins.items())
+        points = bind_points(self.model, priors.completed(values) if priors else values, symbols)
+        if bound.constraints:
+            aim_of(self.model, bound).require_met(named_values(points))
+        if priors:
+            priors.check_values(points)
+            return self._with_priors(bound, points, options)
+        result = self._at_points(bound.plain, points, options)
+        return self._with_test_points(bound, result, points, options) if bound.points else result
 
-        points = bind_points(self.model, values, self.bound_names(bound).twins)
+    def _at_points(self, bound: Bound, points: Points, options: Options) -> Result:
+        in_general = partial(self._in_general, bound)
+        if bound.cell is not None and bound.cell.event is not None:
+            return _evaluate(points, [], in_general, None, options)
+
+        def sampled(points: Points, request: Request) -> Result:
+            simulators, aim = simulation.error_simulators(bound, points), aim_of(self.model, bound)
+            values = named_values(points) if bound.is_aimed else {}
+            shaped = {name: value.reshape(points.shape) for name, value in values.items()}
+            return sampled_term(simulators, points.shape, request, bound, aim, shaped)
+
         own: list[Exact] = [bound.linear_shortcut]
         if (is_plain := _knows(bound.estimator)) and bound.uses_rule:
             own.append(partial(self._listed, partial(listed_errors, bound)))
-        sampled = partial(simulation.sample_errors, bound)
         return _evaluate(points, own, None if is_plain else in_general, sampled, options)
+
+    def _in_general(self, bound: Bound, points: Points, request: Request) -> Result:
+        _require_worthwhile(bound.estimator, request)
+        general = self._for_bound(bound)
+        asked = general.bound(bound)
+        random = {symbol.name for symbol, _ in bound.random}
+        known = general.values(points, general.source.bound_names(asked), random)
+        result = general.source.evaluate_bound(asked, known, Options(*request))
+        return result if bound.target else general.result(result, bound.diagonal_only)
+
+    def _with_test_points(
+        self, bound: Bound, plain: Result, points: Points, options: Options
+    ) -> Result:
+        in_general = partial(self._in_general, bound)
+        if bound.cell is not None and bound.cell.event is not None:
+            return _evaluate(points, [], in_general, None, options)
+        own, sampled = partial(exact_rise, bound), partial(sampled_rise, bound, plain)
+        result = added(plain, _evaluate(points, [own], None, sampled, options))
+        exactly = Request("formula", options.rtol or DEFAULT_RTOL["formula"], *options[2:])
+        loose = result.error.msse_diagonal > exactly.rtol * result.msse_diagonal
+        if result.method == "formula" and loose.any() and len(bound.points) <= MOST_WRITTEN:
+            with suppress(NoFormulaError, AccuracyError):  # the formula can find more digits
+                return in_general(points, exactly)
+        return result
+
+    def _with_priors(self, bound: Bound, points: Points, options: Options) -> Result:
+        priors, in_general = self._priors(bound), partial(self._in_general, bound)
+        inner = partial(self.evaluate_bound, replace(bound, averaged=()))
+        sampled = partial(priors.sampled, inner)
+        if self._is_entrywise(bound):
+
+            def whole() -> Result:
+                return _evaluate(points, [], in_general, sampled, options._replace(executor=None))
+
+            return _evaluate(
+                points, [partial(self._entries, bound, cache(whole))], None, sampled, options
+            )
+        if bound.priors and not bound.averaged and self.count == 1 and not priors.is_random[-1]:
+            return _evaluate(points, [priors.without_selection], in_general, sampled, options)
+        return _evaluate(points, [], in_general, sampled, options)
+
+    def _entries(
+        self, bound: Bound, whole: Callable[[], Result], points: Points, request: Request
+    ) -> Fields:
+        """One column's result, for all the entries that share a prior at once."""
+        model, single = self.model, self._one_column
+        groups: dict[Bound, list[int]] = {}
+        for m, own in enumerate(self._alone(bound)):
+            if model.is_true[m] or bound.is_risk:
+                groups.setdefault(own, []).append(m)
+        found = np.zeros((len(KINDS), 2, len(points), len(self.params)))
+        for own, members in groups.items():
+            names = {symbol.name for symbol in single.bound_names(own).twins}
+            known = {
+                name: value[:, None] for name, value in points.constants.items() if name in names
+            }
+            known[_NORM.name] = np.broadcast_to(
+                points.design.norms[members], (len(points), len(members))
+            )
+            if not own.random:
+                known[THETA.name] = points.theta[:, members, None]
+            method = request.method if own.random else "auto"
+            result = single.evaluate_bound(own, known, Options(*request)._replace(method=method))
+            for table, kind in zip(found, KINDS, strict=True):
+                table[:, :, members] = [
+                    getattr(part, f"{kind}_trace") for part in (result, result.error)
+                ]
+
+        def matrix(kind: str, diagonal: Estimate) -> Estimate:
+            if bound.diagonal_only:
+                return Estimate(*(part[..., None] for part in diagonal))
+            size = len(self.params)
+            parts = [
+                np.array(getattr(part, kind)).reshape(-1, size, size)
+                for part in (whole(), whole().error)
+            ]
+            if len(parts[0]) != len(points):
+                raise LimitError("in a sweep that changes A, only the diagonals are averaged")
+            for part, own in zip(parts, diagonal, strict=True):
+                np.einsum("nii->ni", part)[...] = own
+            return Estimate(*parts)
+
+        diagonals = {kind: Estimate(*table) for kind, table in zip(KINDS, found, strict=True)}
+        return {f"{kind}_diagonal": diagonal for kind, diagonal in diagonals.items()} | {
+            kind: partial(matrix, kind, diagonal) for kind, diagonal in diagonals.items()
+        }
+
+    def _alone(self, bound: Bound) -> Iterator[Bound]:
+        """For each entry, the same bound of the one column, with that entry's own priors."""
+        (theta,), split = self._one_column.params, self.model.design.parts == 2
+        priors, averaged = dict(bound.priors), dict(bound.averaged)
+        for parameter in self.params:
+            parts = (
+                list(zip(*map(real_parts, (theta, parameter)), strict=True))
+                if split
+                else [(theta, parameter)]
+            )
+            own, mean = (
+                tuple((part, given[mine]) for part, mine in parts if mine in given)
+                for given in (priors, averaged)
+            )
+            yield replace(bound, priors=own, averaged=mean)
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
         model, design, regions = self.model, self.model.design, None
@@ -177,6 +322,8 @@ class LinearSource:
         return self._equivalent((), True)
 
     def _for_bound(self, bound: Bound) -> Equivalent:
+        if bound.cell is not None:
+            return self._for_cell(replace(bound.cell, estimator=bound.estimator), False)
         listed = self.model.rule.candidates() if bound.supports is None else bound.supports
         supports = tuple(islice(listed, MOST_CELLS + 1)) if bound.uses_rule else ()
         if len(supports) > MOST_CELLS:
@@ -189,14 +336,14 @@ class LinearSource:
             self.model.rule.threshold(True)
         except NoFormulaError:
             return False
-        most = 16 * MOST_COLUMNS if isinstance(design, Design) else MOST_COLUMNS
         return (
             bound.is_entrywise
             and _knows(bound.estimator)
             and bound.supports is None
             and not self.nuisance
             and self.count > 2
-            and design.size <= most
+            and not bound.is_aimed
+            and (isinstance(design, Design) or design.size <= MOST_COLUMNS)
             and (
                 design.orthogonal
                 if isinstance(design, Design)
@@ -207,7 +354,20 @@ class LinearSource:
     def _entry_by_entry(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
         """Derive one column's formulas, and give each of the independent entries a copy."""
         model, single = self.model, self._one_column
-        (theta,), alone = single.params, single.bound_formula(bound, kind)[0]
+        (theta,), own = single.params, list(self._alone(bound))
+        alone = {each: single.bound_formula(each, kind)[0] for each in set(own)}
+        squares = self.names.outward(algebra.gram(model.design)[0].diagonal())
+
+        def copy(formula: sp.Expr, m: int) -> sp.Expr:
+            value = self.params[m] if model.is_true[m] else sp.S.Zero
+            return formula.xreplace({theta: value, _NORM: sp.sqrt(squares[m])})
+
+        everyone = range(len(squares))
+        diagonal = [
+            copy(alone[own[m]], m) if model.is_true[m] or bound.is_risk else 0 for m in everyone
+        ]
+        if bound.diagonal_only:
+            return sp.ImmutableMatrix(diagonal)
         kept, dropped = (
             single.cell_formula(CellQuery(support), quantities.PROBABILITY)
             for support in ((0,), ())
@@ -218,16 +378,6 @@ class LinearSource:
                 kept
                 * single.cell_formula(CellQuery((0,), None, bound.estimator), quantities.BIAS)[0]
             )
-        squares = self.names.outward(algebra.gram(model.design)[0].diagonal())
-
-        def copy(formula: sp.Expr, m: int) -> sp.Expr:
-            value = self.params[m] if model.is_true[m] else sp.S.Zero
-            return formula.xreplace({theta: value, _NORM: sp.sqrt(squares[m])})
-
-        everyone = range(len(squares))
-        diagonal = [copy(alone, m) if model.is_true[m] or bound.is_risk else 0 for m in everyone]
-        if bound.diagonal_only:
-            return sp.ImmutableMatrix(diagonal)
         mean = [copy(shift, m) if model.is_true[m] else sp.S.Zero for m in everyone]
         mirror = list(map(_conjugate, mean))
         return sp.ImmutableMatrix(
@@ -262,7 +412,11 @@ def _reads_x(estimator: Estimator | None) -> bool:
 
 
 def _evaluate(
-    points: Points, own: Sequence[Exact], in_general: Whole | None, sampled: Whole, options: Options
+    points: Points,
+    own: Sequence[Exact],
+    in_general: Whole | None,
+    sampled: Whole | None,
+    options: Options,
 ) -> Result:
     """Each method tries the model's own routes, and then the general problem's."""
 

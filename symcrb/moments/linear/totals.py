@@ -10,6 +10,8 @@ import numpy as np
 from symcrb.model.linear.column_space import folded, pairs, with_infinities
 from symcrb.model.linear.points import Points
 from symcrb.moments.bound import Bound, second_moments
+from symcrb.moments.estimates import Estimator
+from symcrb.moments.linear.aimed import AimedCells
 from symcrb.moments.linear.cell_moments import CellMoments, CovarianceRoot, Weight
 from symcrb.moments.linear.noise_coordinates import NoiseMoments, square_root
 from symcrb.moments.linear.refinement import Entry, symmetric_entry
@@ -20,7 +22,8 @@ from symcrb.moments.result import KINDS
 class _ListedCells:
     """They are made one at a time, unless a bound needs unions of them."""
 
-    def __init__(self, points: Points, cells: Iterable[CellMoments]) -> None:
+    def __init__(self, points: Points, cells: Iterable[CellMoments], bound: Bound) -> None:
+        self.aimed = AimedCells(bound, points) if bound.is_aimed else None
         self.points, self.true, self._cells = points, points.model.true, cells
         self.covered = np.zeros(len(points))
 
@@ -46,11 +49,17 @@ class _ListedCells:
             error += np.where(probability == 0, 0.0, probability * doubt)
         return Weight(chance, error / chance)
 
+    def least_covariance(self, cell: CellMoments, estimator: Estimator | None) -> CovarianceRoot:
+        if self.aimed is None:
+            return cell.least_covariance(estimator)
+        return self.aimed.least_covariance(cell, estimator)
+
 
 def total(bound: Bound, points: Points, listed: Iterable[CellMoments]) -> dict[str, Entry]:
     """The matrices `msse` and `mse`, whose diagonals alone may mean anything."""
-    model, design, cells = points.model, points.design, _ListedCells(points, listed)
-    count, size = len(points), design.parts * design.size
+    model, design, cells = points.model, points.design, _ListedCells(points, listed, bound)
+    parts, rows = (1, len(bound.target)) if bound.target else (design.parts, design.size)
+    count, size, is_empty = len(points), parts * rows, np.zeros(len(points), bool)
     sums = np.zeros((2, count, size, size))
     sizes, roundings = np.zeros((2, 2, count, size))
     null = np.zeros((design.size,) * 2, design.matrix.dtype)
@@ -59,9 +68,15 @@ def total(bound: Bound, points: Points, listed: Iterable[CellMoments]) -> dict[s
     for event, covariance, bias, positions in bound.terms(cells):
         root, scale, is_unbiased = covariance or CovarianceRoot(nothing)
         lost = ~event.selected if positions is None else np.isin(range(design.size), positions)
-        missed = pairs(points.theta * lost)[..., None]
+        missed = nothing if bound.target else pairs(points.theta * lost)[..., None]
         terms = np.array(second_moments(root @ root.mT, nothing if bias is None else bias, missed))
         weight, doubt = (part[:, None] for part in event.weight)
+        if bound.cell is not None:
+            weight, doubt, is_empty = (
+                1.0 * event.occupied[:, None],
+                event.doubt[:, None],
+                ~event.occupied,
+            )
         sums += np.where(weight[..., None] == 0, 0.0, weight[..., None] * terms)
         diagonals = weight * (np.einsum("...ii->...i", terms) + scale)
         sizes += np.where(weight == 0, 0.0, diagonals)
@@ -71,8 +86,13 @@ def total(bound: Bound, points: Points, listed: Iterable[CellMoments]) -> dict[s
     if bound.supports is None and sizes.any():  # a cell that was overlooked shows here
         shortfall = np.abs(cells.covered - 1)[:, None]
         roundings += np.where(shortfall < 1e-3, sizes * shortfall, np.inf)
-    sizes, roundings = (a.reshape(2, count, -1, design.parts).sum(-1) for a in (sizes, roundings))
-    matrices = with_infinities(folded(sums, design.parts), null * together)
+    sizes, roundings = (a.reshape(2, count, -1, parts).sum(-1) for a in (sizes, roundings))
+    matrices = folded(sums, parts)
+    if cells.aimed is None:
+        matrices = with_infinities(matrices, null * together)
+    else:
+        matrices = with_infinities(matrices, folded(cells.aimed.null, parts))
+    matrices = np.where(is_empty[:, None, None], np.nan, matrices)
     return dict(zip(KINDS, map(symmetric_entry, matrices, sizes, roundings), strict=True))
 
 

@@ -9,12 +9,12 @@ from symcrb.algebra.terms import polynomial
 from symcrb.deadline import TimeLimit
 from symcrb.errors import ModelError, NoFormulaError
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import SpikeAndSlab
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.windows import WindowLaw
 from symcrb.special import LogSumExp
 from symcrb.topics.factoring import shortened
 from symcrb.topics.posterior import Posterior
-from symcrb.topics.priors import SpikeAndSlab
 
 ESTIMATORS = ("mmse", "mmae", "map")
 

@@ -1,7 +1,6 @@
 """A problem and its priors, read together."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -10,19 +9,16 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.model.families import read_scalar
 from symcrb.model.names import Given
-from symcrb.model.observation import Constraint
 from symcrb.model.sample import SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import atoms_of, checks_of, components, signed_symbol
+from symcrb.moments.declared.priors import read_prior, within_range
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.topics.posterior import LikelihoodTerm, Posterior, averaged_over, posterior_of
-from symcrb.topics.priors import atoms_of, checks_of, components, read_variable, signed_symbol
 
 _MOST_BRANCHES = 32
-_NEAR = sp.Rational(1, 10**30)
-_SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
 
 
 class JointLaw:
@@ -96,38 +92,8 @@ class JointLaw:
         return bound
 
     def _read(self, variable: RandomSymbol, symbol: sp.Symbol) -> Scalar:
-        prior, self.names = read_variable(variable, f"the prior of {symbol}", self.names, symbol)
-        if read_scalar(variable).inputs & set(self.names.outward(sp.Tuple(*self.model.unknowns))):
-            raise ModelError(
-                f"the prior of {symbol} uses an unknown: the priors must be independent"
-            )
-        return replace(prior, constraints=prior.constraints + self._within_range(prior))
-
-    def _within_range(self, prior: Scalar) -> tuple[Constraint, ...]:
-        """What the observations demand of the parameter, at the prior's extremes."""
-        x, others = prior.symbol, set(self.model.unknowns) - {prior.symbol}
-        places = [value for value, mass in atoms_of(prior) if mass != 0]
-        places += [
-            sp.sign(end) / _NEAR if end.is_infinite else end + (0 if prior.discrete else inward)
-            for end, inward in ((prior.lo, _NEAR), (prior.hi, -_NEAR))
-            if not prior.table
-        ]
-        demands = [c for o in self.model.observations for c, _ in o.constraints if c.has(x)]
-        found = [c.xreplace({x: at}) for c in demands if not c.has(*others) for at in places]
-        for sign, holds in _SIGNS.items():
-            found += [holds(at, 0) for at in places if getattr(x, f"is_{sign}")]
-        message = f"The prior of {x} must lie within the range that the model allows it."
-        if sp.false in found:
-            raise ModelError(f"the prior of {x} has mass where the model does not allow {x} to be")
-        for value, _ in atoms_of(prior):
-            if any(
-                o.log_density.xreplace({x: value}).has(sp.zoo, sp.nan)
-                for o in self.model.observations
-            ):
-                raise ModelError(
-                    f"the prior has mass at {x} = {value}, where a density degenerates"
-                )
-        return tuple(Constraint(c, message) for c in found if c is not sp.true)
+        prior, self.names = read_prior(variable, symbol, self.names, self.model.unknowns)
+        return within_range(prior, self.model.observations, self.model.unknowns)
 
     def _stand_ins(self, log_likelihood: sp.Expr) -> dict[sp.Expr, sp.Dummy]:
         laws = [o.single for o in self.model.observations]

@@ -12,6 +12,7 @@ from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, LimitError, NoFormulaError
 from symcrb.model.names import Given
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import signed_symbol, whole_law
 from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.unsolved import is_closed
 from symcrb.moments.quadrature.numbers import Wanted, numbers
@@ -27,7 +28,6 @@ from symcrb.topics.bayes.numerical_estimates import NumericalEstimates, Weighted
 from symcrb.topics.bayes.statistic_law import statistic_law
 from symcrb.topics.factoring import shortened
 from symcrb.topics.posterior import LikelihoodTerm, Posterior, posterior_of
-from symcrb.topics.priors import signed_symbol, whole_law
 
 LOSSES = ("squared", "absolute")
 # Nodes this far below a typical one get no search. The second depth is for heavy tails.

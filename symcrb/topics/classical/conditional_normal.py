@@ -11,9 +11,9 @@ from symcrb.algebra.terms import terms, tidy
 from symcrb.errors import NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
+from symcrb.moments.declared.prior_laws import mean_over
 from symcrb.moments.formula.normals import normal_match
 from symcrb.topics.factoring import shortened
-from symcrb.topics.priors import mean_over
 from symcrb.topics.sufficiency import one_member, total_of
 
 

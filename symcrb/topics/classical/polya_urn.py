@@ -15,9 +15,9 @@ from symcrb.algebra.terms import terms
 from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.scalar import Scalar
+from symcrb.moments.declared.prior_laws import mean_over
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.recognise import Match, whole_match
-from symcrb.topics.priors import mean_over
 from symcrb.topics.sufficiency import one_member, total_of
 
 _LONGEST_WRITTEN = 12  # terms of a sum

@@ -25,7 +25,7 @@ def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> list[Const
     edges = [(scalar.lo, 1), (scalar.hi, -1), *((value, 0) for value, _ in scalar.table)]
     for gap in sp.ordered(switches(scalar.density, x)):
         if moving := [parameter for parameter in parameters if gap.has(parameter)]:
-            edges += [(jump, 0) for jump in _jumps(scalar, gap, [x, *moving])]
+            edges += [(jump, 0) for jump in jumps(scalar, gap, [x, *moving])]
     for edge, inward in edges:
         if moving := [parameter for parameter in parameters if edge.has(parameter)]:
             fault = (
@@ -34,14 +34,16 @@ def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> list[Const
                 f"there, so the Cramér-Rao bound does not apply. Take {moving[0]} out of the "
                 "parameters, as a known constant"
             )
-            holds = _vanishes(scalar, edge, inward) if inward and not scalar.discrete else sp.false
+            holds = (
+                vanishes_fast(scalar, edge, inward) if inward and not scalar.discrete else sp.false
+            )
             if holds is sp.false:
                 raise RegularityError(fault)
             needs.append(Constraint(holds, fault))
     return needs
 
 
-def _vanishes(scalar: Scalar, end: sp.Expr, inward: int) -> sp.Basic:
+def vanishes_fast(scalar: Scalar, end: sp.Expr, inward: int) -> sp.Basic:
     """Whether the density falls as a power above 1 of the distance, so its score has a variance."""
     gap = sp.Dummy(positive=True)
     near = scalar.log_density_where_it_occurs.xreplace({scalar.symbol: end + inward * gap})
@@ -61,7 +63,7 @@ def _vanishes(scalar: Scalar, end: sp.Expr, inward: int) -> sp.Basic:
     return sp.false if power is None or power.has(*unclear) else sp.factor(power) > 1
 
 
-def _jumps(scalar: Scalar, gap: sp.Expr, unknowns: Sequence[sp.Symbol]) -> list[sp.Basic]:
+def jumps(scalar: Scalar, gap: sp.Expr, unknowns: Sequence[sp.Symbol]) -> list[sp.Basic]:
     """Where the density breaks as `gap` changes sign, found by solving for any of the unknowns."""
     for symbol in unknowns:
         try:

@@ -19,7 +19,7 @@ class BarankinBound(Bound):
     """Its numbers are those of `plain`, plus what the points add: see `moments/rise.py`."""
 
     title = "Barankin bound"
-    audience = "for estimators that are selectively unbiased at the test points too"
+    audience = "for estimators unbiased at the test points too"
     name = part = "barankin"
 
     def terms(self, cells: Any) -> Iterator[Term]:
@@ -36,7 +36,7 @@ class BarankinBound(Bound):
         )
 
     def question(self, layout: Any) -> ErrorQuestion:
-        return RiseQuestion(layout, cell=self.cell and self.cell.support)
+        return RiseQuestion(layout, cell=self.support)
 
     @property
     def plain(self) -> Bound:

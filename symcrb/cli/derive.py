@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from symcrb.cli.failures import reported
-from symcrb.cli.modelfile import load, model_argument
+from symcrb.cli.modelfile import also_option, load, model_argument
 
 
 @click.command()
@@ -18,11 +18,14 @@ from symcrb.cli.modelfile import load, model_argument
     show_default=True,
     help="latex is a whole document, for pdflatex.",
 )
-def derive(model: Path, style: str) -> None:
+@also_option
+def derive(model: Path, style: str, also: tuple[str, ...]) -> None:
     """Print the derivation of the bounds, step by step."""
     from symcrb.report import FORMATS, derivation
 
     with reported(model):
         loaded = load(model)
-        document = derivation(loaded.problem, loaded.estimator, name=model.stem)
+        document = derivation(
+            loaded.problem, loaded.estimator, name=model.stem, more=loaded.more_bounds(also)
+        )
         click.echo(FORMATS[style](document), nl=False)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from symcrb.cli.failures import BadInput, describe, reported
-from symcrb.cli.modelfile import load, model_argument
+from symcrb.cli.modelfile import also_option, load, model_argument
 from symcrb.errors import ModelError, SymcrbError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -42,8 +42,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For sampling.")
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="Sample in N processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Sample on a Dask cluster.")
+@also_option
 def evaluate(
     model: Path,
+    also: tuple[str, ...],
     settings: tuple[str, ...],
     csv: Path | None,
     plot: Path | None,
@@ -53,6 +55,7 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Evaluate the bounds, and the estimator's risk, over a grid."""
+    from symcrb.bounds import reported as reported_bounds
     from symcrb.cli.settings import read_settings
     from symcrb.cli.workers import workers
     from symcrb.report import figure, sweep, table
@@ -61,15 +64,15 @@ def evaluate(
         given = read_settings(settings)
         _require_writable(model, csv, plot)
         loaded = load(model)
-        source = loaded.problem.source
-        arrays = sweep.arrays_of(source, loaded.estimator)
+        source, more = loaded.problem.source, loaded.more_bounds(also)
+        arrays = sweep.arrays_of(source, *reported_bounds(loaded.estimator, more))
         grid = sweep.Grid(loaded.values | given, source.vector_names, arrays)
         panels = figure.Panels(grid, plot) if plot else None
         with workers(model, jobs, scheduler) as executor:
             columns, failures = sweep.compare(
-                loaded.problem, loaded.estimator, grid, executor=executor, **options
+                loaded.problem, loaded.estimator, grid, more, executor=executor, **options
             )
-        reasons = {bound.title: describe(error, model) for bound, error in failures.items()}
+        reasons = {bound.heading: describe(error, model) for bound, error in failures.items()}
         if not columns:
             raise BadInput("\n".join(dict.fromkeys(reasons.values())))
         if csv:  # before the table, whose reader may close the pipe early

@@ -9,14 +9,14 @@ import numpy as np
 import sympy as sp
 
 from symcrb.bounds import reported
+from symcrb.cli.modelfile import ModelFile
 from symcrb.compiler.codegen import identifier
 from symcrb.compiler.codegen.members import may_be_complex
 from symcrb.compiler.kernels.arrays import Shapes, array_shapes, symbols_of
 from symcrb.compiler.kernels.binding import length_symbols
 from symcrb.errors import LimitError, ModelError, NoFormulaError, RegularityError
-from symcrb.moments.estimates import Estimator
 from symcrb.moments.result import KINDS
-from symcrb.problem import Cell, Problem
+from symcrb.problem import Cell, ErrorMatrix, Problem
 
 _MOST_CELLS = 32
 _CELL = ("probability", "log_probability", "fim")
@@ -35,11 +35,10 @@ class _Source(NamedTuple):
     fields: tuple[str, ...]
 
 
-def formulas(
-    problem: Problem, estimator: Estimator | None, only: Sequence[str]
-) -> tuple[list[Export], dict[str, str]]:
+def formulas(loaded: ModelFile, only: Sequence[str]) -> tuple[list[Export], dict[str, str]]:
     """What has formulas; and by title, why each of the rest has none."""
-    left_out: dict[str, str] = {}
+    problem, left_out = loaded.problem, dict[str, str]()
+    more = loaded.more_bounds(p for p in only if isinstance(loaded.namespace.get(p), ErrorMatrix))
     try:
         cells = dict(_cells(problem))
     except NoFormulaError as error:
@@ -47,8 +46,8 @@ def formulas(
         if not only or "cells" in only:
             left_out["the cells"] = str(error)
     sources = cells | {
-        bound.part: _Source(f"the {bound.title}", partial(problem.errors, bound), KINDS)
-        for bound in reported(estimator)
+        bound.function_name: _Source(f"the {bound.heading}", partial(problem.errors, bound), KINDS)
+        for bound in reported(loaded.estimator, more)
     }
     if unknown := [part for part in only if part not in (*sources, "cells")]:
         raise ModelError(f"this model has no part {unknown[0]}; it has {', '.join(sources)}")

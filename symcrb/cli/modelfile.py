@@ -1,8 +1,10 @@
-"""A model file: Python that defines `problem`, and optionally `estimator` and `values`."""
+"""A model file: Python that defines `problem`, and perhaps `estimator`, `values`, `priors` and
+`test_points`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
+from dataclasses import replace
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -13,6 +15,7 @@ import click
 from symcrb.errors import ModelError
 
 if TYPE_CHECKING:
+    from symcrb.moments.bound import Bound
     from symcrb.moments.estimates import Estimator
     from symcrb.problem import Problem
 
@@ -22,12 +25,41 @@ model_argument = click.argument(
     "model", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 
+also_option = click.option(
+    "--also",
+    multiple=True,
+    metavar="NAME",
+    help="Add the bound or risk that the model file keeps under this name. Repeatable.",
+)
+
 
 class ModelFile(NamedTuple):
     problem: "Problem"
     estimator: "Estimator | None"  # None if it defines none
     values: dict[str, Any]  # by name
     namespace: dict[str, Any]
+
+    def more_bounds(self, names: Iterable[str] = ()) -> "list[Bound]":
+        """Those that its `test_points` and `priors` call for, and those with these names."""
+        from symcrb.problem import ErrorMatrix
+
+        problem, curves = self.problem, []
+        if (points := self.namespace.get("test_points")) is not None:
+            curves.append(problem.barankin_bound(points))
+        if (priors := self.namespace.get("priors")) is not None:
+            curves.append(problem.bayesian_bound(priors))
+            if self.estimator is not None:
+                curves.append(problem.risk(self.estimator).average(priors))
+        bounds = [curve.bound for curve in curves]
+        for name in dict.fromkeys(names):
+            curve = self.namespace.get(name)
+            if not isinstance(curve, ErrorMatrix) or curve.source is not problem.source:
+                raise ModelError(
+                    f"the model file has no bound or risk of `problem` named {name}: add a line "
+                    f"such as `{name} = problem.given(0).bound()`"
+                )
+            bounds.append(replace(curve.bound, alias=name))
+        return bounds
 
 
 def load(path: Path) -> ModelFile:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from symcrb.cli.failures import reported
-from symcrb.cli.modelfile import load, model_argument
+from symcrb.cli.modelfile import also_option, load, model_argument
 from symcrb.errors import ModelError
 
 _OF_A_CELL = {
@@ -43,8 +43,10 @@ def _claim_options(command: Any) -> Any:
 @click.option("--range", "ranges", multiple=True, metavar="NAME=LOW,HIGH", help="Of one symbol.")
 @click.option("--assume", multiple=True, metavar="TEXT", help='A condition, such as "c > theta".')
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@also_option
 def verify(
     model: Path,
+    also: tuple[str, ...],
     given: str | None,
     define: tuple[str, ...],
     ranges: tuple[str, ...],
@@ -74,7 +76,10 @@ def verify(
         if not verdicts:
             if define or ranges or assume or given is not None:
                 raise ModelError("there is no formula to check: give one, as with --fim")
-            verdicts.append(loaded.problem.check(values=loaded.values, estimator=loaded.estimator))
+            more = list(map(loaded.problem.errors, loaded.more_bounds(also)))
+            verdicts.append(
+                loaded.problem.check(loaded.values, estimator=loaded.estimator, bounds=more)
+            )
             click.echo(verdicts[-1])
         if not all(verdicts):
             raise click.exceptions.Exit(_NOT_CONFIRMED)
@@ -99,12 +104,13 @@ def _symbols(loaded: Any) -> list[Any]:
     """Those of the problem. A linear one may have millions, of which formulas hold only a few."""
     import sympy as sp
 
+    from symcrb.bounds.selective import UnbiasedBound
     from symcrb.report.sweep import arrays_of
     from symcrb.verification.claims import MOST_SYMBOLS
 
     problem = loaded.problem
     listed = [*problem.params[:MOST_SYMBOLS], *problem.observations[:MOST_SYMBOLS]]
-    arrays = arrays_of(problem.source, loaded.estimator)
+    arrays = arrays_of(problem.source, UnbiasedBound(loaded.estimator))
     constants = (sp.IndexedBase(s) if s.name in arrays else s for s in problem.names.twins)
     return [*listed, *constants]
 

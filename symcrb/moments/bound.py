@@ -109,13 +109,24 @@ class Bound(ABC):
     @property
     def heading(self) -> str:
         """The title, with what sets this one apart from others of its kind."""
-        before = "average " * bool(self.averaged) + "constrained " * bool(self.constraints)
+        before = "constrained " * bool(self.constraints)
         after = f" on {', '.join(map(str, self.target))}" * bool(self.target)
-        return self.alias or before + self.title + after + " in one cell" * bool(self.cell)
+        return self.alias or before + self.title + after + " in one cell" * bool(
+            self.cell
+        ) + ", averaged" * bool(self.averaged)
 
     @property
     def prefix(self) -> str:
         return self.alias or "average_" * bool(self.averaged) + self.name
+
+    @property
+    def function_name(self) -> str:
+        return self.alias or "average_" * bool(self.averaged) + self.part
+
+    @property
+    def support(self) -> Support | None:
+        """Of its one cell."""
+        return None if self.cell is None else self.cell.support
 
     @property
     def is_aimed(self) -> bool:

@@ -5,16 +5,20 @@ gives a matrix above the true one, so its bound is below the true bound however 
 the points are.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from symcrb.errors import AccuracyError, RegularityError
+from symcrb.errors import AccuracyError, ModelError, RegularityError
 from symcrb.model.linear.column_space import EPS
-from symcrb.moments.result import Estimate
+from symcrb.moments.result import Estimate, Result
 
-MOST_USED = 64  # test points at once
+MOST_USED, MOST_WRITTEN = 64, 24  # test points at once, and in a formula
+_MOST_SETTLED = 20_000  # entries of their covariance, over a sweep
+_CLEAR, _NOTICEABLE = 1e3, 1e-6  # a pivot over its error; and a shortfall worth a warning
+_SPREAD_MERIT = 1e-3
 _LEAST_PIVOT, _LEAST_GAIN = 1e-11, 1e-13
 _NUMBERS = 1 << 20  # in the covariances of one block of a sweep
 
@@ -40,18 +44,50 @@ class RatioTables(Protocol):
         """`log E[L_a L_b]`, as (cells, n, K)."""
 
 
+def outside_range(number: int, fault: object) -> ModelError:
+    return ModelError(
+        f"test point {number} (counting from 0) is outside the range of the parameters: {fault}"
+    )
+
+
+def no_variance(number: int) -> RegularityError:
+    return RegularityError(
+        f"the likelihood ratio of test point {number} (counting from 0) has no variance: its law "
+        "has too heavy a tail, or mass where the true law has none. Move it nearer to the "
+        "true values"
+    )
+
+
 def require_variance(log_squares: np.ndarray) -> None:
     """Given `log E[L^2]`, with the points on the last axis."""
     if (lost := ~np.isfinite(log_squares)).any():
-        raise RegularityError(
-            f"the likelihood ratio of test point {np.argwhere(lost)[0, -1]} (counting from 0) has "
-            "no variance: its law has too heavy a tail, or mass where the true law has none. Move "
-            "it nearer to the true values"
+        raise no_variance(np.argwhere(lost)[0, -1])
+
+
+class Rise(NamedTuple):
+    """For each row of the sweep, over the true coordinates."""
+
+    matrix: np.ndarray
+    error: np.ndarray  # of its diagonal
+    blurred: np.ndarray  # rounding hides what some point adds, which may be much
+
+
+def is_affordable(rows: int, points: int) -> bool:
+    """Whether to redo so many rows of a sweep in mpmath."""
+    return points <= MOST_WRITTEN and rows * points**2 <= _MOST_SETTLED
+
+
+def warn_if_short(result: Result, blurred: np.ndarray) -> None:
+    if (blurred | (result.error.msse_trace > _NOTICEABLE * result.msse_trace)).any():
+        warnings.warn(
+            "the test points are too nearly dependent for their moments' accuracy, so part of what "
+            "they add is left out. The result is a lower bound still. Use fewer points, "
+            "further apart",
+            stacklevel=2,
         )
 
 
-def rise(tables: RatioTables, points: np.ndarray, truth: np.ndarray) -> Estimate:
-    """A matrix over the true coordinates for each row of the sweep, and its diagonal's error."""
+def rise(tables: RatioTables, points: np.ndarray, truth: np.ndarray) -> Rise:
     blocks = []
     with np.errstate(all="ignore"):
         for rows in _blocks(tables, points):
@@ -60,7 +96,7 @@ def rise(tables: RatioTables, points: np.ndarray, truth: np.ndarray) -> Estimate
                 best = chosen(tables, rows, used, truth[rows], MOST_USED)
                 used = np.take_along_axis(used, best[..., None], axis=1)
             blocks.append(_rise(tables, rows, used, truth[rows]))
-    return Estimate(*map(np.concatenate, zip(*blocks, strict=True)))
+    return Rise(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def _blocks(tables: RatioTables, points: np.ndarray) -> Iterator[slice]:
@@ -69,7 +105,7 @@ def _blocks(tables: RatioTables, points: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(points), step))
 
 
-def _rise(tables: RatioTables, rows: slice, points: np.ndarray, truth: np.ndarray) -> Estimate:
+def _rise(tables: RatioTables, rows: slice, points: np.ndarray, truth: np.ndarray) -> Rise:
     table, count = tables.singly(rows, points), points.shape[1]
     i, j = np.triu_indices(count)
     places = np.zeros((count, count), int)
@@ -103,8 +139,13 @@ def _rise(tables: RatioTables, rows: slice, points: np.ndarray, truth: np.ndarra
     added, slopes = whitened[..., size - count :, :], np.linalg.solve(root.mT, whitened)
     doubt = 2 * (np.nan_to_num(ridge)[..., None] * slopes**2).sum(axis=-2)
     weight = np.where(live, table.weight, 0.0)
-    return Estimate(
-        np.einsum("cn,cnij->nij", weight, added.mT @ added), np.einsum("cn,cni->ni", weight, doubt)
+    every = np.concatenate([truth[:, None], points], axis=1)
+    is_new = ~np.tril((every[:, :, None] == every[:, None]).all(axis=-1), -1).any(axis=-1)[:, 1:]
+    is_lost = (np.einsum("...ii->...i", root) ** 2 < _CLEAR * ridge)[..., size - count :] & is_new
+    return Rise(
+        np.einsum("cn,cnij->nij", weight, added.mT @ added),
+        np.einsum("cn,cni->ni", weight, doubt),
+        (is_lost & live[..., None]).any(axis=(0, 2)),
     )
 
 
@@ -132,11 +173,17 @@ def _gradients(
 
 
 def chosen(
-    tables: RatioTables, rows: slice, points: np.ndarray, truth: np.ndarray, most: int
+    tables: RatioTables,
+    rows: slice,
+    points: np.ndarray,
+    truth: np.ndarray,
+    most: int,
+    spread: bool = False,
 ) -> np.ndarray:
     """For each row of the sweep, the positions of the points that add most, taken one by one.
 
     It is a Cholesky factorisation that pivots on the gain, so few products are ever found.
+    With `spread` it also values near points that differ, for cells that the tables do not show.
     """
     table, half = tables.singly(rows, points), tables.log_products(rows, points, points).value / 2
     scales, fim, cross = _scaled(table, np.exp(-half))
@@ -152,6 +199,7 @@ def chosen(
         usable = variance > _LEAST_PIVOT
         gains = np.nansum(live * np.where(usable[..., None], left**2 / variance[..., None], 0), 0)
         merits = np.nansum(gains / total, axis=-1)
+        merits += spread * _SPREAD_MERIT * np.where(usable, variance * np.exp(-half), 0).sum(axis=0)
         if picks and not (merits > _LEAST_GAIN).any():
             break
         picks.append(best := merits.argmax(axis=1))

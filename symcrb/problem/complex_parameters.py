@@ -150,11 +150,11 @@ class ComplexSource:
         )
 
     def bound_names(self, bound: Bound) -> Names:
-        return self._names(self.real.bound_names(self._bound(bound)))
+        return self._names(self.real.bound_names(self.bound(bound)))
 
     def bound_formula(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
         formula, everyone = (
-            self.real.bound_formula(self._bound(bound), kind),
+            self.real.bound_formula(self.bound(bound), kind),
             range(len(self.params)),
         )
         if bound.target:
@@ -164,7 +164,7 @@ class ComplexSource:
         return self._formula(formula, everyone, 0 if bound.diagonal_only else 2)
 
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
-        result = self.real.evaluate_bound(self._bound(bound), self.values(values), options)
+        result = self.real.evaluate_bound(self.bound(bound), self.values(values), options)
         return result if bound.target else self._result(result, bound.diagonal_only)
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
@@ -270,7 +270,8 @@ class ComplexSource:
             self._support(query.support), event, self.estimator(query.estimator), statistic
         )
 
-    def _bound(self, bound: Bound) -> Bound:
+    def bound(self, bound: Bound) -> Bound:
+        """For the real problem."""
         supports = bound.supports and tuple(map(self._support, bound.supports))
         cell = bound.cell and self._query(bound.cell)
         return replace(

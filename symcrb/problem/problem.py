@@ -179,20 +179,28 @@ class Problem:
         return ErrorMatrix(self.source, bound)
 
     def check(
-        self, values: Given | None = None, *, estimator: EstimatorLike | None = None
+        self,
+        values: Given | None = None,
+        *,
+        estimator: EstimatorLike | None = None,
+        bounds: Iterable[ErrorMatrix] = (),
     ) -> Verdict:
         """A verdict on this problem's results, against direct integration, summation or sampling.
 
         Symbols that `values` leaves out get defaults. `estimator` adds its bias, bound and risk.
+        `bounds` adds others of this problem's, such as a Barankin bound or an average.
         """
         from symcrb.verification.audit import audit
 
         read, source = optional_estimator(estimator), self.source
+        curves = as_list(bounds, ErrorMatrix)
+        if not all(isinstance(each, ErrorMatrix) and each.source is source for each in curves):
+            raise ModelError("bounds must list bounds or risks of this problem")
+        more = [curve.bound for curve in curves]
         if isinstance(source, ComplexSource):
-            return audit(
-                Problem.of(source.real), source.estimator(read), values and source.values(values)
-            )
-        return audit(self, read, values)
+            real, more = Problem.of(source.real), list(map(source.bound, more))
+            return audit(real, source.estimator(read), values and source.values(values), more)
+        return audit(self, read, values, more)
 
     def label(self, support: Support) -> str:
         return label(support, self.params)

@@ -1,6 +1,7 @@
 """The derivation of a problem's bounds, step by step."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -20,13 +21,20 @@ from symcrb.report.document import Block, Display, Document, Heading, Paragraph,
 from symcrb.report.steps import Found, Step, derived
 from symcrb.report.subject import Description
 
+_MOST_POINTS = 8
 Item = Heading | Paragraph | Step
 
 
-def derivation(problem: Problem, estimator: EstimatorLike | None = None, *, name: str) -> Document:
+def derivation(
+    problem: Problem,
+    estimator: EstimatorLike | None = None,
+    *,
+    name: str,
+    more: Sequence[Bound] = (),
+) -> Document:
     """What has no formula, or is too long to read, is left out with its reason."""
     subject, read = Description(problem), optional_estimator(estimator)
-    plan = [*subject.description(), *_cells(subject, read), *_bounds(problem, read)]
+    plan = [*subject.description(), *_cells(subject, read), *_bounds(problem, read, more)]
     items = list(derived(plan))
     parts = (p for item in items for p in ([item.value] if isinstance(item, Found) else item.parts))
     symbols = {s for part in parts if not isinstance(part, str) for s in part.atoms(sp.Symbol)}
@@ -83,14 +91,44 @@ def _estimate(cell: Cell, estimator: Estimator, position: int) -> sp.Expr:
     return cell.formula(quantities.ESTIMATE, estimator)[position]
 
 
-def _bounds(problem: Problem, estimator: Estimator | None) -> Iterator[Item]:
-    for bound in sorted(reported(estimator), key=lambda each: (not each.uses_rule, each.is_risk)):
-        yield Heading([f"The {bound.title}"])
+def _bounds(problem: Problem, estimator: Estimator | None, more: Sequence[Bound]) -> Iterator[Item]:
+    usual = sorted(reported(estimator), key=lambda each: (not each.uses_rule, each.is_risk))
+    for bound in [*usual, *more]:
+        yield Heading([f"The {replace(bound, alias='', target=()).heading}"])
         yield Paragraph(
             ["Its actual error." if bound.is_risk else f"A lower bound {bound.audience}."]
         )
+        if particulars := list(_particulars(problem, bound)):
+            yield Paragraph(particulars)
         for kind in ("MSSE", "MSE") if bound.uses_rule else ("MSE",):
-            yield Step(kind, sp.Symbol(kind), partial(_matrix, problem, bound, kind), bound.title)
+            yield Step(kind, sp.Symbol(kind), partial(_matrix, problem, bound, kind), bound.heading)
+
+
+def _particulars(problem: Problem, bound: Bound) -> Iterator[Any]:
+    if bound.cell is not None:
+        members = listed([problem.params[m] for m in bound.cell.support]) or ["nothing"]
+        yield from ("It is given the cell that selects ", *members, ", and is not weighted. ")
+    if bound.target:
+        yield from ("The target is ", *listed(bound.target), ". ")
+    if bound.constraints:
+        yield from ("The unknowns keep ", *listed([sp.Eq(c, 0) for c in bound.constraints]), ". ")
+    for point in bound.points[:_MOST_POINTS]:
+        moves = [part for p, to in point for part in (", ", p, " to ", to)]
+        yield from ("A test point moves ", *moves[1:], ". ")
+    if len(bound.points) > _MOST_POINTS:
+        yield f"There are {len(bound.points)} in all. "
+    for unknown, prior in bound.random[:_MOST_POINTS]:
+        yield from (
+            "The prior of ",
+            unknown,
+            " has the density ",
+            prior.pspace.distribution.pdf(unknown)
+            if hasattr(prior.pspace.distribution, "pdf")
+            else prior.pspace.distribution.pmf(unknown),
+            ". ",
+        )
+    if bound.diagonal_only:
+        yield "Only the diagonal is bounded, and it is shown as a column."
 
 
 def _matrix(problem: Problem, bound: Bound, kind: str) -> sp.ImmutableMatrix:

@@ -17,7 +17,7 @@ from symcrb.compiler.kernels.binding import name_of
 from symcrb.errors import ModelError, SymcrbError
 from symcrb.model.names import Given
 from symcrb.moments.bound import Bound
-from symcrb.moments.result import Result
+from symcrb.moments.result import Result, listing
 from symcrb.notation.spelling import latex_name, literal
 from symcrb.problem import ErrorMatrix
 from symcrb.report.sweep import Grid, arrays_of, own_values
@@ -69,7 +69,7 @@ def plot(
         if not isinstance(curve, ErrorMatrix):
             raise ModelError(
                 f"plot draws bounds and risks, such as problem.bound(), not {curve!r}. For one "
-                "cell's term, use problem.bound(supports=[support])"
+                "cell's term, use cell.bound()"
             )
     if not labelled:
         raise ModelError("there is nothing to plot: give at least one bound or risk")
@@ -78,7 +78,7 @@ def plot(
     named = {name_of(key): value for key, value in values.items()}
     if name_of(over) not in named:
         raise ModelError(f"over={over!r} is not among the values, which are {', '.join(named)}")
-    arrays = (arrays_of(curve.source, curve.bound.estimator) for _, curve in labelled)
+    arrays = (arrays_of(curve.source, curve.bound) for _, curve in labelled)
     for shape in filter(None, (each.get(name_of(over)) for each in arrays)):
         if x is None or np.ndim(named[name_of(over)]) <= len(shape.axes):
             raise ModelError(
@@ -141,7 +141,9 @@ class Panels:
         grid, x = self.grid, self.grid.sweeps[self.over]
         rows = np.arange(grid.size).reshape(grid.shape)
         panels = np.moveaxis(rows, list(grid.sweeps).index(self.over), -1).reshape(-1, len(x))
-        whole = [_series(bound.title, bound, result, quantity) for bound, result in results.items()]
+        whole = [
+            _series(bound.heading, bound, result, quantity) for bound, result in results.items()
+        ]
         for number, panel in enumerate(panels, 1):
             ax = self.figure.add_subplot(*self.layout, number)
             parts = (
@@ -189,7 +191,8 @@ def _series(
         return diagonal[..., positions].sum(axis=-1)
 
     sampled = result.method == "sampling"
-    remarks = [bound.audience, "not converged" * (sampled and not np.all(result.converged))]
+    lost = f"not identified: {listing(result.unidentified)}" * bool(result.unidentified)
+    remarks = [bound.audience, lost, "not converged" * (sampled and not np.all(result.converged))]
     if remark := "; ".join(filter(None, remarks)):
         label = f"{label} ({remark})"
     return Series(label, bound.is_risk, total(result), total(result.error) if sampled else None)

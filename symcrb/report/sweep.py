@@ -1,6 +1,6 @@
 """A problem's usual bounds, and an estimator's risk, over a grid of values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -13,6 +13,7 @@ from symcrb.compiler.kernels.binding import as_numbers, bind, name_of
 from symcrb.errors import LimitError, ModelError
 from symcrb.estimators.arrays import array_constants
 from symcrb.model.names import Given
+from symcrb.model.sample import arrays_in
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import Estimator
@@ -77,17 +78,24 @@ class Grid:
         return np.broadcast_to(array, self.shape).ravel()
 
 
-def arrays_of(source: Source, estimator: Estimator | None) -> Shapes:
-    real = as_real(source)
-    return array_constants(real, estimator) if isinstance(real, DeclaredSource) else {}
+def arrays_of(source: Source, *bounds: Bound) -> Shapes:
+    if not isinstance(real := as_real(source), DeclaredSource):
+        return {}
+    written = arrays_in((), *(part for bound in bounds for part in bound.written))
+    each = (array_constants(real, bound.estimator) for bound in bounds)
+    return {name: shape for shapes in (written, *each) for name, shape in shapes.items()}
 
 
 def compare(
-    problem: Problem, estimator: Estimator | None, grid: Grid, **options: Any
+    problem: Problem,
+    estimator: Estimator | None,
+    grid: Grid,
+    more: Sequence[Bound] = (),
+    **options: Any,
 ) -> tuple[dict[Bound, Result], dict[Bound, Exception]]:
     """Each one's result, or else its error."""
     curves, results, failures = [], {}, {}
-    for bound in reported(estimator):
+    for bound in reported(estimator, more):
         try:
             curves.append(problem.errors(bound))
         except Exception as error:
@@ -101,10 +109,18 @@ def compare(
 
 
 def own_values(curve: ErrorMatrix, curves: Iterable[ErrorMatrix], values: Given) -> Given:
-    """Without the constants that only other curves know. A name that none knows stays an error."""
+    """Without what only other curves take a value of. A name that none knows stays an error."""
 
     def known(each: ErrorMatrix) -> set[str]:
-        return {symbol.name for symbol in each.names.twins} | each.source.vector_names
+        source = each.source
+        random = {symbol.name.removeprefix("re(").rstrip(")") for symbol, _ in each.bound.random}
+        names = {symbol.name for symbol in each.names.twins}
+        if source.vector_names:  # which it needs unless every true parameter has a prior
+            given = set(map(name_of, values))
+            names |= {name for name in given if name in source.model}
+            if not random or any(source.params[m].name not in random for m in source.true):
+                names |= source.vector_names
+        return names - random
 
     foreign = set().union(*map(known, curves)) - known(curve)
     return {key: value for key, value in values.items() if name_of(key) not in foreign}

@@ -9,7 +9,7 @@ import numpy as np
 from tabulate import tabulate
 
 from symcrb.moments.bound import Bound
-from symcrb.moments.result import Result
+from symcrb.moments.result import Result, listing
 from symcrb.report.sweep import Grid
 
 _MOST_ROWS = 1000
@@ -23,7 +23,9 @@ def readable(grid: Grid, results: Mapping[Bound, Result], quantity: str) -> str:
     for bound, result in results.items():
         value, error = (grid.flat(getattr(r, f"{quantity}_trace")) for r in (result, result.error))
         show = _sampled if result.method == "sampling" else _exact
-        columns.append((textwrap.fill(bound.title, 13), list(map(show, value[rows], error[rows]))))
+        columns.append(
+            (textwrap.fill(bound.heading, 13), list(map(show, value[rows], error[rows])))
+        )
     headers, cells = zip(*columns, strict=True)
     table = tabulate(zip(*cells, strict=True), headers, disable_numparse=True, stralign="right")
     fixed = ", ".join(
@@ -49,7 +51,7 @@ def write_csv(path: Path, grid: Grid, results: Mapping[Bound, Result]) -> None:
                 fields[f"{quantity}_plug_in"] = getattr(result.plug_in, f"{quantity}_trace")
         extras = (name for name in ("method", "covered", "converged") if hasattr(result, name))
         fields |= {name: getattr(result, name) for name in extras}
-        columns += [(f"{bound.name}_{name}", grid.flat(v)) for name, v in fields.items()]
+        columns += [(f"{bound.prefix}_{name}", grid.flat(v)) for name, v in fields.items()]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(_as_text(name) for name, _ in columns)
@@ -82,8 +84,10 @@ def _sampled(value: float, error: float) -> str:
 
 def _notes(bound: Bound, result: Result) -> Iterator[str]:
     whom = bound.audience
-    yield f"{bound.title}{whom and ', '}{whom}: by {result.method}"
+    yield f"{bound.heading}{whom and ', '}{whom}: by {result.method}"
     yield from (f"    Out of time: {sentence}." for sentence in result.expired)
+    if lost := result.unidentified:
+        yield f"    Not identified, so the bound is infinite: {listing(lost)}."
     if result.method != "sampling":
         return
     yield "    +/- is one standard error." + " A sampled bound errs low on purpose." * (

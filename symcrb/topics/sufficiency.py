@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symcrb.algebra.logs import derivative, expand_logs
+from symcrb.algebra.logs import expand_logs
 from symcrb.algebra.probe import vanishes
 from symcrb.algebra.terms import Terms, terms, tidy
 from symcrb.deadline import TimeLimit
@@ -14,6 +14,7 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.moments.aim import jacobian
 
 _NOT_ANALYTIC = (sp.Piecewise, sp.Abs, sp.Max, sp.Min, sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
 
@@ -73,10 +74,6 @@ def has_full_rank(family: ExponentialFamily, unknowns: Sequence[sp.Symbol]) -> b
     if any(node.has(*unknowns) for node in slopes.atoms(*_NOT_ANALYTIC)):
         return False
     return TimeLimit.FACTORISATION.attempt(lambda: len(_row_reduced(slopes)[1])) == slopes.rows
-
-
-def jacobian(column: Sequence[sp.Expr], unknowns: Sequence[sp.Symbol]) -> sp.Matrix:
-    return sp.Matrix(len(column), len(unknowns), lambda i, j: derivative(column[i], unknowns[j]))
 
 
 def _row_reduced(matrix: sp.Matrix) -> tuple[sp.Matrix, tuple[int, ...]]:

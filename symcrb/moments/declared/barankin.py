@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import starmap
 from math import prod
 
 import numpy as np
@@ -16,26 +17,39 @@ from symcrb.compiler.kernels import bind
 from symcrb.deadline import TimeLimit
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError, RegularityError
 from symcrb.model.observation import Observation
+from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.exact import Derivation, Exact, undefined
-from symcrb.moments.declared.ratios import MOST_WRITTEN, generic_points
+from symcrb.moments.declared.ratios import generic_points
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.simulation import Function, error_blueprint
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import Sweep
 from symcrb.moments.formula.law import where
 from symcrb.moments.formula.tilted import log_ratio, tilted
+from symcrb.moments.formula.unsolved import Unsolved, outermost
 from symcrb.moments.named_values import table_of
 from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.moments.quadrature.special_points import Values, at_mask
 from symcrb.moments.request import Options, Request, first_that_applies
 from symcrb.moments.result import Estimate, Result, added, joined, of_matrices
-from symcrb.moments.rise import CellTable, chosen, require_variance, rise
+from symcrb.moments.rise import (
+    CellTable,
+    chosen,
+    is_affordable,
+    no_variance,
+    outside_range,
+    require_variance,
+    rise,
+    warn_if_short,
+)
 from symcrb.moments.sampled import sampled_errors
-from symcrb.moments.sampling.declared.expressions import Statistics
+from symcrb.moments.sampling.declared.expressions import Expressions, Statistics
 from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.declared.matrices import compacted
-from symcrb.moments.sampling.declared.simulator import Blueprint, DeclaredSimulator
+from symcrb.moments.sampling.declared.simulator import DeclaredSimulator
 from symcrb.moments.sampling.rise import FARTHEST, MOST_SAMPLED, Mixed, as_they_are
+
+_FINER_RTOL = 1e-11  # of the moments by quadrature, where the points are nearly dependent
 
 
 class Barankin:
@@ -61,6 +75,7 @@ class Barankin:
         self._require_in_range()
 
     def evaluate(self, plain: Result, options: Options) -> Result:
+        self._require_narrow_enough()
         require_variance(self._log_squares)
         exact = partial(self._exact, plain)
         routes = {"formula": exact, "quadrature": exact, "sampling": partial(self._sampled, plain)}
@@ -76,15 +91,23 @@ class Barankin:
             self.total.checks.check_values(self.at(slice(None)) | moved)
 
         with suppress(ModelError):
-            return check(self.points)
+            check(self.points)
+            return
         for number in range(self.points.shape[1]):
             try:
                 check(self.points[:, [number]])
             except ModelError as fault:
-                raise ModelError(
-                    f"test point {number} (counting from 0) is outside the range of the "
-                    f"parameters: {fault}"
-                ) from None
+                raise outside_range(number, fault) from None
+
+    def _require_narrow_enough(self) -> None:
+        """A determinant cannot show that `2 cov - cov at the point` is positive definite."""
+        at = dict(zip(self.a.values(), np.moveaxis(self.points, -1, 0), strict=True))
+        if (checks := self.total.narrowness) is not None:
+            for number in range(self.points.shape[1]):
+                try:
+                    checks.check_values(self.at(slice(None)) | {s: at[s][:, [number]] for s in at})
+                except ModelError:
+                    raise no_variance(number) from None
 
     @cached_property
     def _unselected(self) -> _Tables:
@@ -102,29 +125,47 @@ class Barankin:
             ) from None
 
     def _exact(self, plain: Result, request: Request) -> Result:
-        total, model = self.total, self.model
-        if not total.partition:
+        if not self.total.partition:
             raise NoFormulaError(
                 "the selection rule is a Python function, or needs a numerical fit"
             )
+        result, blurred = self._in_floats(plain, request)
+        loose = blurred | (result.error.msse_diagonal > request.rtol * result.msse_diagonal).any(-1)
+        if loose.any() and is_affordable(loose.sum(), self.points.shape[1]):
+            with suppress(NoFormulaError, AccuracyError):
+                if request.method == "formula":
+                    return TimeLimit.DERIVATION.require(
+                        partial(self._settled, result, loose, request)
+                    )
+                finer = request._replace(rtol=min(request.rtol, _FINER_RTOL))
+                result, blurred = TimeLimit.DOUBLE_INTEGRAL.require(
+                    partial(self._in_floats, plain, finer)
+                )
+        warn_if_short(result, blurred)
+        return result
+
+    def _in_floats(self, plain: Result, request: Request) -> tuple[Result, np.ndarray]:
+        total, model, count = self.total, self.model, len(self.points)
         regions = [region for region in total.regions if set(region.support) & set(model.true)]
         size, true = len(model.params), np.array(model.true, int)
-        value, error = np.zeros((len(self.points), size, size)), np.zeros((len(self.points), size))
+        value, error, blurred = (
+            np.zeros((count, size, size)),
+            np.zeros((count, size)),
+            np.zeros(count, bool),
+        )
         if regions:
             tables = _Tables(self, regions, Options(*request), total.bound.cell is None)
-            value[:, true[:, None], true], error[:, true] = rise(tables, self.points, self.truth)
+            value[:, true[:, None], true], error[:, true], blurred = rise(
+                tables, self.points, self.truth
+            )
         value, error = value.reshape(*self.shape, size, size), error.reshape(*self.shape, size)
         whole = Estimate(value, np.sqrt(error[..., None] * error[..., None, :]))
         diagonal = Estimate(np.einsum("...ii->...i", value), error)
-        result = added(plain, of_matrices(request.method, lambda: whole, diagonal))
-        loose = (error > request.rtol * result.msse_diagonal).any(axis=-1)
-        if request.method == "formula" and loose.any() and self.points.shape[1] <= MOST_WRITTEN:
-            with suppress(NoFormulaError, AccuracyError):
-                return TimeLimit.DERIVATION.require(lambda: self._settled(result, loose, request))
-        return result
+        found = of_matrices(request.method, lambda: whole, diagonal)
+        return added(plain, found), blurred.reshape(self.shape)
 
     def _settled(self, rough: Result, loose: np.ndarray, request: Request) -> Result:
-        """Where the points are nearly dependent, the whole formula finds the digits that it needs."""
+        """For nearly dependent points, the whole formula finds the digits that it needs."""
         sweep = Sweep({"formula": self.total.exact}, self.model.divisors, Options(*request))
         fine = sweep.evaluate(at_mask(self.given, loose))
         if loose.all():
@@ -145,12 +186,15 @@ class Barankin:
         true = error_blueprint(self.total, self.rule, self.given, ())
         true = replace(true, score=Statistics([*model.score, *ratios], careful=True))
 
-        def drawing(change: Callable[[Observation], Observation]) -> Blueprint:
-            laws = [ObservationSampler(change(law.observation), law.is_seen) for law in true.laws]
-            return replace(true, laws=laws)
-
-        moved = drawing(lambda law: law.xreplace(self.a))
-        doubled = drawing(lambda law: tilted(law, self.a, self.a).law)
+        laws = [(law.observation, law.is_seen) for law in true.laws]
+        moved = replace(
+            true, laws=[ObservationSampler(o.xreplace(self.a), seen) for o, seen in laws]
+        )
+        twice = [(tilted(law, self.a, self.a).law, seen) for law, seen in laws]
+        scales = _constant_integrals([law for law, _ in twice])
+        twice = [(law.xreplace(scales), seen) for law, seen in twice]
+        doubled = replace(true, laws=list(starmap(ObservationSampler, twice)))
+        scale_values = Expressions(list(scales))
         floors = np.reshape(plain.msse_diagonal, (len(self.points), -1))
 
         def simulators() -> Iterator[tuple[tuple[int, ...], Mixed]]:
@@ -159,7 +203,15 @@ class Barankin:
                 if len(points) > count:
                     with np.errstate(all="ignore"):
                         used = np.resize(
-                            chosen(self._unselected, rows, points[None], truth[None], count), count
+                            chosen(
+                                self._unselected,
+                                rows,
+                                points[None],
+                                truth[None],
+                                count,
+                                spread=True,
+                            ),
+                            count,
                         )
                 is_far = self._log_squares[row, used] > FARTHEST
                 points = np.where(is_far[:, None], truth, points[used])
@@ -169,6 +221,10 @@ class Barankin:
                 for side, point in zip(sides, points, strict=True):
                     values |= dict(zip(side.values(), map(np.asarray, point), strict=True))
                 at = [values | {self.a[p]: values[s] for p, s in side.items()} for side in sides]
+                for each in at:
+                    each |= zip(
+                        scales.values(), map(np.asarray, scale_values(each)[0]), strict=True
+                    )
                 parts = [DeclaredSimulator(true, values)]
                 parts += [DeclaredSimulator(law, each) for law in (moved, doubled) for each in at]
                 steps = (points - truth) @ np.eye(len(model.unknowns), len(model.true))[self.moved]
@@ -177,6 +233,18 @@ class Barankin:
                 yield (row,), Mixed(readings, logs, steps, floors[row], len(model.unknowns))
 
         return added(plain, sampled_errors(simulators, self.shape, request, self.total.bound))
+
+
+def _constant_integrals(laws: Sequence[Observation]) -> dict[sp.Expr, sp.Symbol]:
+    """A name for each that scales a density, so that it is worked out once and not at each node."""
+    found = (
+        node
+        for law in laws
+        if isinstance(single := law.single, Scalar)
+        for node in outermost(single.log_density, Unsolved)
+        if node.free_symbols.isdisjoint((single.symbol, getattr(law, "index", None)))
+    )
+    return {node: sp.Symbol(f"scale {i}", real=True) for i, node in enumerate(found)}
 
 
 class _Tables:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symcrb.algebra.singular import Pinned
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.quadrature.special_points import Values
-from symcrb.moments.request import Options, Request
-from symcrb.moments.resampled import sampled_average
-from symcrb.moments.result import Result
 from symcrb.moments.sampled import Simulators
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, Statistics, null_key
 from symcrb.moments.sampling.declared.laws import ObservationSampler
@@ -58,23 +54,6 @@ def joint_simulators(
             yield (place,), JointSimulator(blueprint, total.priors, point)
 
     return simulators, shape
-
-
-def sample_average(
-    total: CellSum,
-    evaluate: Callable[[Values, Options], Result],
-    values: Values,
-    request: Request,
-    pinned: Pinned,
-) -> Result:
-    (points, shape), priors = points_of(values), total.averaging
-
-    def inner(point: Values, rows: np.ndarray, options: Options) -> Result:
-        known = {s: value for s, value in point.items() if s in total.own_names.twins.values()}
-        return evaluate(known | dict(zip(priors.symbols, rows.T, strict=True)), options)
-
-    parts = [(partial(inner, point), priors.samplers(point)) for point in points]
-    return sampled_average(parts, shape, request, total.bound.is_risk)
 
 
 class JointSimulator(Simulator):

@@ -10,7 +10,7 @@ import sympy as sp
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.algebra.kinks import switches
-from symcrb.algebra.logs import derivative
+from symcrb.algebra.logs import derivative, log_of
 from symcrb.errors import ModelError, RegularityError
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint, Observation
@@ -24,7 +24,7 @@ from symcrb.moments.sampling.declared.laws import ObservationSampler
 from symcrb.moments.sampling.declared.varied import Sampler
 
 _NEAR = sp.Rational(1, 10**30)
-_SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
+SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le}
 _NEEDS = "the Bayesian bound needs a smooth prior that vanishes at the ends of its range, but"
 
 
@@ -42,7 +42,7 @@ class Priors:
         self.groups: list[tuple[Scalar, list[int]]] = []  # each law, and the places that have it
         places: dict[Any, list[int]] = {}
         for place, (symbol, variable) in enumerate(pairs):
-            is_plain = not observations and not any(getattr(symbol, f"is_{s}") for s in _SIGNS)
+            is_plain = not observations and not any(getattr(symbol, f"is_{s}") for s in SIGNS)
             places.setdefault((variable, is_plain or symbol), []).append(place)
         for (variable, _), members in places.items():
             law, self.names = read_prior(variable, self.symbols[members[0]], self.names, unknowns)
@@ -155,6 +155,12 @@ def read_prior(
     law, wider = read_variable(variable, f"the prior of {symbol}", names, sp.Dummy(real=True))
     if not law.inputs.isdisjoint(unknowns):
         raise ModelError(f"the prior of {symbol} uses an unknown: the priors must be independent")
+    # A raised cosine, written as a square, keeps its digits near the ends.
+    squares = {1 + c: 2 * sp.cos(c.args[0] / 2) ** 2 for c in law.density.atoms(sp.cos)}
+    if squares and not (density := sp.factor_terms(law.density).xreplace(squares)).has(
+        *law.density.atoms(sp.cos)
+    ):
+        law = replace(law, density=density, log_density=log_of(density))
     return law.xreplace({law.symbol: symbol}), wider
 
 
@@ -171,7 +177,7 @@ def within_range(
     ]
     demands = [c for o in observations for c, _ in o.constraints if c.has(x)]
     found = [c.xreplace({x: at}) for c in demands if not c.has(*others) for at in places]
-    for sign, holds in _SIGNS.items():
+    for sign, holds in SIGNS.items():
         found += [holds(at, 0) for at in places if getattr(x, f"is_{sign}")]
     message = f"The prior of {x} must lie within the range that the model allows it."
     if sp.false in found:

@@ -16,13 +16,13 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.observation import Observation
 from symcrb.moments.bound import Pairs
+from symcrb.moments.declared.priors import SIGNS
 from symcrb.moments.declared.regions import RegionMoments
 from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.formula.law import provided
 from symcrb.moments.formula.tilted import Move, tilted
-
-MOST_WRITTEN = 12  # test points in a formula
+from symcrb.moments.rise import MOST_WRITTEN, no_variance
 
 
 def generic_points(model: SeenModel, points: Sequence[Pairs]) -> tuple[Move, Move]:
@@ -30,6 +30,20 @@ def generic_points(model: SeenModel, points: Sequence[Pairs]) -> tuple[Move, Mov
     moved = {symbol for point in points for symbol, _ in point}
     a, b = ({p: _at(p, name) for p in model.unknowns if p in moved} for name in "ab")
     return a, b
+
+
+def demands(model: SeenModel, move: Move) -> list[Boolean]:
+    """That a test point is within the parameters' range, so far as all members share that."""
+    found = [
+        holds(to, 0)
+        for p, to in move.items()
+        for sign, holds in SIGNS.items()
+        if getattr(p, f"is_{sign}")
+    ]
+    for law in model.observations:
+        shared = (c for c, _ in law.constraints if c.free_symbols <= law.inputs and c.has(*move))
+        found += [condition.xreplace(move) for condition in shared]
+    return found
 
 
 class RatioMoments:
@@ -81,6 +95,11 @@ class RatioMoments:
         own = symmetric(
             len(moves), lambda i, j: sp.exp(tidy(placed(product, at_a[i] | at_b[j]))) - 1
         )
+        for number, entry in enumerate(own.diagonal()):
+            if entry is sp.nan:
+                raise no_variance(number)
+        valid = {need for move in moves for need in demands(self.model, move)} - {sp.true}
+        own = provided(valid, own)
         steps = [[move.get(p, p) - p for move in moves] for p in self.model.unknowns]
         return fim.row_join(cross).col_join(cross.T.row_join(own)), sp.ImmutableMatrix(steps)
 

@@ -27,9 +27,10 @@ from symcrb.model.scalar import Scalar
 from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
 from symcrb.moments.criterion import closed_regions
+from symcrb.moments.declared.average import Averand, averaged_values
 from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
-from symcrb.moments.declared.joint_draws import joint_simulators, sample_average
+from symcrb.moments.declared.joint_draws import joint_simulators, points_of
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.seen import SeenModel
@@ -41,10 +42,11 @@ from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.formula.law import provided
 from symcrb.moments.quadrature.special_points import Values
-from symcrb.moments.request import Options, Request
-from symcrb.moments.resampled import sampled_term
+from symcrb.moments.request import Options, Request, first_willing
 from symcrb.moments.result import Result
+from symcrb.moments.sampled_term import sampled_term
 
+_PATIENCE = 4  # seconds for a trial of quadrature over a prior; a sampled fit is slow too
 _MOST_KEPT = 64  # events and bounds, with what has been derived of them
 
 
@@ -214,10 +216,36 @@ class DeclaredSource:
         if not bound.averaged:
             return self._evaluate(total, rule, given, options)
 
-        def inner(known: Values, options: Options) -> Result:
-            return self.evaluate_bound(replace(bound, averaged=()), known, options)
+        return self._average(bound, given, options)
 
-        return self.sweep(total.exact, partial(sample_average, total, inner), given, options)
+    def _average(self, bound: Bound, values: Values, options: Options) -> Result:
+        """Of the formula if that can be, and otherwise of its values."""
+        total, plain = self.sums(bound), replace(bound, averaged=())
+        priors, own = total.averaging, set(total.own_names.twins.values())
+        null = self.model.nulls.get(priors.symbols[0], sp.S.Zero)
+
+        def inner(point: Values, rows: np.ndarray, options: Options) -> Result:
+            known = {symbol: value for symbol, value in point.items() if symbol in own}
+            drawn = dict(zip(priors.symbols, rows.T, strict=True))
+            return self.evaluate_bound(plain, known | drawn, options)
+
+        def by_values(values: Values, request: Request, pinned: Pinned) -> Result:
+            points, shape = points_of(values)
+            parts = [
+                Averand(
+                    partial(inner, at),
+                    at,
+                    float(value_of(null, {s.name: at[s] for s in at})),
+                    _PATIENCE,
+                )
+                for at in points
+            ]
+            return averaged_values(priors, parts, shape, request, bound.is_risk)
+
+        def exact(*asked: Any) -> Result:
+            return first_willing(partial(route, *asked) for route in (total.exact, by_values))
+
+        return self.sweep(exact, by_values, values, options)
 
     def _evaluate(self, total: CellSum, rule: Any, values: Values, options: Options) -> Result:
         def sampled(values: Values, request: Request, pinned: Pinned) -> Result:

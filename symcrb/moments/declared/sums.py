@@ -18,16 +18,18 @@ from symcrb.moments.bound import Bound, second_moments
 from symcrb.moments.declared.exact import Exact, undefined
 from symcrb.moments.declared.joint import JointMoments, averaged
 from symcrb.moments.declared.priors import Priors
-from symcrb.moments.declared.ratios import RatioMoments
+from symcrb.moments.declared.ratios import RatioMoments, demands, generic_points
 from symcrb.moments.declared.regions import Region, RegionMoments
 from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.formula.law import provided, where
+from symcrb.moments.formula.tilted import margin
 from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Field, Result, with_traces
+from symcrb.moments.rise import MOST_WRITTEN, outside_range
 
 _MOST_KEPT = 64  # derivations, counting those for special values
 _SLACK = 1e-8  # in the total probability, for users' own densities, whose constants may be rounded
@@ -51,6 +53,9 @@ class CellSum:
         names = names.including(s for cell in self.estimates for s in cell.names.twins)
         names = names.covering(bound.written)
         self.bound = bound = bound.rewritten(lambda e: model.read(e, names).xreplace(model.null))
+        for number, point in enumerate(bound.points[:MOST_WRITTEN]):  # values show the rest
+            if sp.false in demands(model, dict(point)):
+                raise outside_range(number, ", ".join(f"{p} cannot be {to}" for p, to in point))
         self.aim = Aim(model.unknowns, bound.target, bound.constraints)
         laws = model.params + model.nuisance, model.observations
         self.priors = Priors(bound.priors, names, *laws)
@@ -64,6 +69,13 @@ class CellSum:
     def everything(self) -> Region:
         """The cell of no selection."""
         return Region(self.model.in_cells([sp.true]), self.model.true, sp.true, self.names)
+
+    @cached_property
+    def narrowness(self) -> Checks | None:
+        """Of the normal vectors whose covariance a test point moves."""
+        point, _ = generic_points(self.model, self.bound.points)
+        margins = [m for law in self.model.observations if (m := margin(law, point)) is not None]
+        return Checks(margins, {}) if margins else None
 
     def events(self, position: int) -> list[Region]:
         """That this parameter is selected, and that it is not."""
@@ -135,7 +147,7 @@ class CellSum:
             self._require_total_of_one(exact)
 
         def diagonal(kind: str) -> Estimate:
-            blank = is_empty[..., None]
+            blank = np.expand_dims(is_empty, -1)
             found = Estimate(*(np.where(blank, 0.0, part) for part in exact.found[kind]))
             value, error = self.bound.with_divergence(found)
             return Estimate(np.where(blank, np.nan, value), error)

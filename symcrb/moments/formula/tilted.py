@@ -49,7 +49,8 @@ def tilted(law: Observation, a: Move, b: Move) -> Tilted:
     assert isinstance(law, Scalar)
     if sp.Tuple(law.lo, law.hi, *(value for value, _ in law.table)).has(*a):
         raise RegularityError(
-            f"a test point moves the domain of {law.symbol}, so its likelihood ratio has no variance"
+            f"a test point moves the domain of {law.symbol}, so its likelihood ratio may have no "
+            "variance"
         )
     if law.table and law.is_whole:
         return _listed(law, a, b)
@@ -64,6 +65,23 @@ def log_ratio(law: Observation, move: Move) -> sp.Expr:
     if isinstance(law, MatrixGaussian):
         return law.xreplace(move).log_density - law.log_density
     return law.log_likelihood.xreplace(move) - law.log_likelihood
+
+
+def margin(law: Observation, move: Move) -> Observation | None:
+    """If a vector's covariance moves: a law that is valid just if the ratio has a variance."""
+    if isinstance(law, Repeated):
+        member = margin(law.copy, move)
+        return None if member is None else replace(law, copy=member)
+    if not isinstance(law, Gaussian):
+        return None
+    if not isinstance(law, MatrixGaussian):
+        return (
+            replace(law, cov=2 * law.cov - law.cov.xreplace(move)) if law.cov.has(*move) else None
+        )
+    if held.inputs_of(law.covariance).isdisjoint(move):
+        return None
+    less = held.times(sp.S.NegativeOne, law.xreplace(move).covariance)
+    return replace(law, covariance=held.plus(held.times(sp.Integer(2), law.covariance), less))
 
 
 def _joined(natural: Any, a: Move, b: Move) -> Any:
@@ -96,7 +114,8 @@ def _listed(law: Scalar, a: Move, b: Move) -> Tilted:
 def _standard(law: Scalar, match: Match, a: Move, b: Move) -> Tilted | None:
     """A parameter that must be positive is written as its modulus, so that its shape is known."""
     shape, u, x = match.shape, match.change, law.symbol
-    finite, new = sp.true, None
+    finite = sp.true
+    new: shapes.Shape
     stretches = [tidy(sp.powsimp(u.xreplace(move) / u)) for move in (a, b)]
     if isinstance(shape, shapes.Gamma) and not sp.Tuple(*stretches).has(x):
         k, rate = _joined(shape.centre, a, b), sum(stretches) - 1
@@ -136,7 +155,7 @@ def _standard(law: Scalar, match: Match, a: Move, b: Move) -> Tilted | None:
         first, second = (_joined(each, a, b) for each in shape.parameters)
         finite, new = (first > 0) & (second > 0), shapes.Beta(abs(first), abs(second))
         log_scale = _log_beta(*new.parameters) - _joined(_log_beta(*shape.parameters), a, b)
-    if new is None:
+    else:
         return None
     height = new.log_density(u) + log_of(derivative(u, x))
     return Tilted(_with_height(law, height), where(finite, log_scale, sp.nan))

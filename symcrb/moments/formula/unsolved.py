@@ -235,7 +235,9 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
             if measure.discrete:
                 return sp.Sum(g * weight, (x, lo, hi - 1))
             whole = sp.Integral(g * weight, (x, lo, hi))
-            return SlowIntegral(*whole.args) if whole.is_number and whole.has(*INNER_LAWS) else whole
+            return (
+                SlowIntegral(*whole.args) if whole.is_number and whole.has(*INNER_LAWS) else whole
+            )
 
         return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
 

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from symcrb.errors import ModelError, NoFormulaError
+from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import EPS, folded, pairs, real_form
 from symcrb.model.linear.design import require_full_size
 from symcrb.model.linear.model import LinearModel
@@ -31,7 +31,7 @@ from symcrb.moments.linear.simulation import error_simulators
 from symcrb.moments.named_values import table_of
 from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Fields, Result
-from symcrb.moments.rise import CellTable, chosen, require_variance, rise
+from symcrb.moments.rise import CellTable, chosen, outside_range, require_variance, rise
 from symcrb.moments.sampled import sampled_errors
 from symcrb.moments.sampling.rise import FARTHEST, MOST_SAMPLED, Mixed
 
@@ -69,10 +69,7 @@ class Moves:
         found = cls(points, np.array(moved), table.reshape(len(points), len(moves), -1))
         noise = found.parts(slice(None), found.table)[1]
         if (lost := ~np.isfinite(found.table).all(axis=-1) | (noise <= 0)).any():
-            raise ModelError(
-                f"test point {np.argwhere(lost)[0, 1]} (counting from 0) is outside the range of "
-                "the parameters: they must be finite, and sigma positive"
-            )
+            raise outside_range(np.argwhere(lost)[0, 1], "they must be finite, and sigma positive")
         require_variance(found.tilted(slice(None), found.table, found.table)[1].value)
         return found
 
@@ -244,7 +241,8 @@ class _Tables:
 def exact_rise(bound: Bound, points: Points, request: Request) -> Fields:
     moves, design = Moves.of(bound, points), points.design
     blocks, error = [], np.zeros((len(points), design.size))
-    for positions, part, cell in _independent(moves, bound.cell and bound.cell.support):
+    blurred = np.zeros(len(points), bool)
+    for positions, part, cell in _independent(moves, bound.support):
         model = part.points.model
         engine = engine_for(model, part.points.design, request.method)
         supports = [cell] if cell is not None else engine.supports
@@ -253,7 +251,8 @@ def exact_rise(bound: Bound, points: Points, request: Request) -> Fields:
         listed = model.rule.candidates() if supports is None else supports
         if counted := [support for support in listed if model.is_true[list(support)].any()]:
             tables = _Tables(part, engine, counted, request, cell is None)
-            value, doubt = rise(tables, part.table, part.truth)
+            value, doubt, hidden = rise(tables, part.table, part.truth)
+            blurred |= hidden
             blocks.append((positions, folded(value, design.parts)))
             error[:, positions] = doubt.reshape(len(points), -1, design.parts).sum(axis=-1)
     diagonal = np.zeros_like(error)
@@ -266,7 +265,8 @@ def exact_rise(bound: Bound, points: Points, request: Request) -> Fields:
             matrix[:, positions[:, None], positions] = block
         return Estimate(matrix, np.sqrt(error[..., None] * error[:, None]))
 
-    return {f"{k}_diagonal": Estimate(diagonal, error) for k in KINDS} | dict.fromkeys(KINDS, whole)
+    fields = {f"{kind}_diagonal": Estimate(diagonal, error) for kind in KINDS}
+    return fields | dict.fromkeys(KINDS, whole) | {"blurred": Estimate(blurred, blurred)}
 
 
 def _independent(
@@ -317,7 +317,7 @@ def sampled_rise(bound: Bound, plain: Result, points: Points, request: Request) 
                 whole = _Tables(moves, no_selection(model), [model.true], exactly, True)
                 whole.selects = False
                 with np.errstate(all="ignore"):
-                    at = at[:, chosen(whole, row, at, moves.truth, MOST_SAMPLED)[0]]
+                    at = at[:, chosen(whole, row, at, moves.truth, MOST_SAMPLED, spread=True)[0]]
             is_far = moves.tilted(row, at, at)[1].value > FARTHEST
             at = np.where(is_far[..., None], moves.truth[:, None], at)
             doubled, (logs, _) = moves.tilted(row, at, at)
@@ -342,7 +342,7 @@ def _true_steps(moves: Moves, at: np.ndarray) -> np.ndarray:
 
 
 def _reading(moves: Moves, law: np.ndarray, at: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The true scores are affine in those of any other point, and each log ratio in the true ones."""
+    """The true scores are affine in those of any other point, and the log ratios in them."""
     points, row, design = moves.points, slice(1), moves.points.design
     noise, count = points.noise[0], design.parts * design.rows
     columns = real_form(design.reduced[:, list(points.model.true)]) / noise

@@ -20,6 +20,7 @@ from symcrb.model.linear.points import THETA, Points
 from symcrb.model.linear.rules.rule import Data
 from symcrb.model.names import Names
 from symcrb.moments.bound import Bound
+from symcrb.moments.declared.average import Averand, averaged_values
 from symcrb.moments.declared.exact import Exact
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
 from symcrb.moments.formula.scalar import scalar_law
@@ -28,11 +29,13 @@ from symcrb.moments.linear.refinement import Entry, checked
 from symcrb.moments.linear.simulator import without_rows
 from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.moments.request import Options, Request
-from symcrb.moments.resampled import sampled_average
 from symcrb.moments.result import KINDS, Estimate, Fields, Result
 from symcrb.moments.sampled import sampled_errors
 from symcrb.moments.sampling.declared.expressions import Expressions
 from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
+
+_PATIENCE = 0.5  # seconds for a trial of quadrature over a prior
+Evaluate = Callable[[Mapping[Any, Any], Options], Result]
 
 
 class LinearPriors:
@@ -102,7 +105,7 @@ class LinearPriors:
         model, design = self.model, points.design
         if model.rule.count() > 1 or not set(model.true) <= set(next(model.rule.candidates())):
             raise NoFormulaError("the rule selects")
-        if self.bound.averaged or self.is_random[-1]:
+        if self.is_random[-1]:
             raise NoFormulaError("the information is itself an average")
 
         def wanted(closed: bool, pinned: Pinned) -> dict[str, Wanted]:
@@ -142,33 +145,30 @@ class LinearPriors:
         column = Estimate(*(part[..., None] for part in diagonal))
         return {f"{kind}_diagonal": diagonal for kind in KINDS} | dict.fromkeys(KINDS, column)
 
-    def sampled(
-        self,
-        evaluate: Callable[[Mapping[Any, Any], Options], Result],
-        points: Points,
-        request: Request,
-    ) -> Result:
-        """`evaluate` gives the result before it is averaged."""
-        rows = [points.part(place, place + 1) for place in range(len(points))]
-        at = [
-            {symbol: array[0, ...] for symbol, array in self.constants(row).items()} for row in rows
+    def by_values(self, evaluate: Evaluate, points: Points, request: Request) -> Result:
+        """The average of what `evaluate` gives."""
+        parts = [
+            Averand(partial(self._at, evaluate, row), known, 0.0, _PATIENCE)
+            for row, known in self._rows(points)
         ]
-        if self.bound.averaged:
-            parts = [
-                (partial(self._at, evaluate, row), self.averaging.samplers(known))
-                for row, known in zip(rows, at, strict=True)
-            ]
-            return sampled_average(parts, points.shape, request, self.bound.is_risk)
+        return averaged_values(self.averaging, parts, points.shape, request, self.bound.is_risk)
+
+    def sampled(self, points: Points, request: Request) -> Result:
+        """The Bayesian bound."""
 
         def simulators() -> Iterator[tuple[tuple[int, ...], Simulator]]:
-            for place, (row, known) in enumerate(zip(rows, at, strict=True)):
+            for place, (row, known) in enumerate(self._rows(points)):
                 yield (place,), JointSimulator(row, self.priors, self.places(self.priors), known)
 
         return sampled_errors(simulators, points.shape, request, self.bound)
 
+    def _rows(self, points: Points) -> Iterator[tuple[Points, dict[sp.Symbol, np.ndarray]]]:
+        for row in (points.part(place, place + 1) for place in range(len(points))):
+            yield row, {symbol: array[0, ...] for symbol, array in self.constants(row).items()}
+
     def _at(
         self,
-        evaluate: Callable[[Mapping[Any, Any], Options], Result],
+        evaluate: Evaluate,
         point: Points,
         rows: np.ndarray,
         options: Options,

@@ -21,7 +21,6 @@ from symcrb.model.names import Names
 from symcrb.model.selection import Support, SupportLike, not_a_candidate
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
-from symcrb.moments.declared.ratios import MOST_WRITTEN
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.linear import algebra, simulation
@@ -34,12 +33,14 @@ from symcrb.moments.linear.orthogonal_threshold import thresholded_cell
 from symcrb.moments.linear.priors import LinearPriors
 from symcrb.moments.linear.refinement import as_result
 from symcrb.moments.request import DEFAULT_RTOL, Options, Request, first_that_applies, first_willing
-from symcrb.moments.resampled import sampled_term
 from symcrb.moments.result import KINDS, Estimate, Fields, Result, added
+from symcrb.moments.rise import is_affordable, warn_if_short
+from symcrb.moments.sampled_term import sampled_term
 
 Exact = Callable[[Points, Request], Fields]  # for points that share a design
 Whole = Callable[[Points, Request], Result]
 _MOST_TOPIC_ROWS, _MOST_LISTED = 256, 4096
+_LOOSE = 2e-9  # of a Barankin bound; the engines state their rounding generously
 _NORM = sp.Symbol("_norm", positive=True)
 
 
@@ -190,29 +191,39 @@ class LinearSource:
         if bound.cell is not None and bound.cell.event is not None:
             return _evaluate(points, [], in_general, None, options)
         own, sampled = partial(exact_rise, bound), partial(sampled_rise, bound, plain)
-        result = added(plain, _evaluate(points, [own], None, sampled, options))
-        exactly = Request("formula", options.rtol or DEFAULT_RTOL["formula"], *options[2:])
-        loose = result.error.msse_diagonal > exactly.rtol * result.msse_diagonal
-        if result.method == "formula" and loose.any() and len(bound.points) <= MOST_WRITTEN:
+        found = _evaluate(points, [own], None, sampled, options)
+        if (result := added(plain, found)).method == "sampling":
+            return result
+        rough = result.error.msse_diagonal > (options.rtol or _LOOSE) * result.msse_diagonal
+        loose = int(np.sum(found.blurred | rough.any(axis=-1)))
+        if result.method == "formula" and loose and is_affordable(loose, len(bound.points)):
+            exactly = Request("formula", options.rtol or DEFAULT_RTOL["formula"], *options[2:])
             with suppress(NoFormulaError, AccuracyError):  # the formula can find more digits
                 return in_general(points, exactly)
+        warn_if_short(result, found.blurred)
         return result
 
     def _with_priors(self, bound: Bound, points: Points, options: Options) -> Result:
-        priors, in_general = self._priors(bound), partial(self._in_general, bound)
-        inner = partial(self.evaluate_bound, replace(bound, averaged=()))
-        sampled = partial(priors.sampled, inner)
+        priors, general = self._priors(bound), list[Whole]([partial(self._in_general, bound)])
+        sampled: Whole = priors.sampled
+        if bound.averaged:
+            sampled = partial(
+                priors.by_values, partial(self.evaluate_bound, replace(bound, averaged=()))
+            )
+            general = [*general * _knows(bound.estimator), sampled]
+
+        def in_general(points: Points, request: Request) -> Result:
+            return first_willing(partial(route, points, request) for route in general)
+
         if self._is_entrywise(bound):
-
-            def whole() -> Result:
-                return _evaluate(points, [], in_general, sampled, options._replace(executor=None))
-
+            whole = partial(
+                _evaluate, points, [], in_general, sampled, options._replace(executor=None)
+            )
             return _evaluate(
                 points, [partial(self._entries, bound, cache(whole))], None, sampled, options
             )
-        if bound.priors and not bound.averaged and self.count == 1 and not priors.is_random[-1]:
-            return _evaluate(points, [priors.without_selection], in_general, sampled, options)
-        return _evaluate(points, [], in_general, sampled, options)
+        own = [] if bound.averaged else [priors.without_selection]
+        return _evaluate(points, own, in_general, sampled, options)
 
     def _entries(
         self, bound: Bound, whole: Callable[[], Result], points: Points, request: Request
@@ -336,9 +347,10 @@ class LinearSource:
             self.model.rule.threshold(True)
         except NoFormulaError:
             return False
+        by_values = bool(bound.averaged and bound.estimator and bound.estimator.is_conditional)
         return (
             bound.is_entrywise
-            and _knows(bound.estimator)
+            and (_knows(bound.estimator) or by_values)
             and bound.supports is None
             and not self.nuisance
             and self.count > 2

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -159,7 +160,51 @@ def _group(leaves: Sequence[sp.Basic]) -> _Group:
         return _MemberTotals(leaves)
     whole = sp.Tuple(*leaves)
     entries = entry_symbols(whole, {measure.variable for measure in whole.atoms(Measure)})
-    return _WithEntries(leaves, entries) if entries else MeasureMoments(leaves[0].measure, leaves)
+    return _WithEntries(leaves, entries) if entries else _of_measure(leaves)
+
+
+def _of_measure(leaves: Sequence[sp.Basic]) -> _Group:
+    has_arrays = sp.Tuple(*leaves).has(sp.Indexed)
+    return _WithArrays(leaves) if has_arrays else MeasureMoments(leaves[0].measure, leaves)
+
+
+class _WithArrays:
+    """Moments of sums over arrays that hold the variable, as a FIM's are under a prior."""
+
+    def __init__(self, leaves: Sequence[sp.Basic]) -> None:
+        measure, labels = (
+            leaves[0].measure,
+            {entry.base.name for entry in sp.Tuple(*leaves).atoms(sp.Indexed)},
+        )
+        if measure.has(sp.Indexed):
+            raise NoFormulaError("a sum over an array holds the variable of an integral")
+        self.arrays = [s for s in sp.ordered(symbols_of(*leaves)) if s.name in labels]
+        self.moments = MeasureMoments(measure, leaves, self.arrays)
+        self.has_inner_law = self.moments.has_inner_law
+
+    def __call__(self, values: Values, rtol: float, careful: bool) -> dict[sp.Basic, Moment]:
+        def given(point: Values) -> dict[sp.Basic, Moment]:
+            moments = copy(self.moments)
+            moments.held = [
+                np.asarray(point[symbol].flat[:1]).reshape(()) for symbol in self.arrays
+            ]
+            return moments(point, rtol, careful)
+
+        if all(len(set(map(id, values[symbol].flat))) == 1 for symbol in self.arrays):
+            return given(values)
+        used = [*self.moments.args, *self.arrays]
+        columns = np.broadcast_arrays(*(values[symbol] for symbol in used))
+        rows = (
+            {s: c[(*at, ...)] for s, c in zip(used, columns, strict=True)}
+            for at in np.ndindex(columns[0].shape)
+        )
+        found = list(map(given, rows))
+        return {
+            leaf: Moment(
+                *np.transpose([each[leaf] for each in found]).reshape(3, *columns[0].shape)
+            )
+            for leaf in found[0]
+        }
 
 
 class _WithEntries:
@@ -168,9 +213,7 @@ class _WithEntries:
     def __init__(self, leaves: Sequence[sp.Basic], entries: Mapping[sp.Expr, sp.Symbol]) -> None:
         self.plain = {leaf: replaced(leaf, dict(entries)) for leaf in leaves}
         plain = list(dict.fromkeys(self.plain.values()))
-        if sp.Tuple(*plain).has(sp.Indexed):
-            raise NoFormulaError("a sum over an array holds the variable of an integral")
-        self.moments, self.symbols = MeasureMoments(plain[0].measure, plain), [*entries.values()]
+        self.moments, self.symbols = _of_measure(plain), [*entries.values()]
         self.entries = Formulas(list(entries), sorted(symbols_of(*entries), key=str))
         self.has_inner_law = self.moments.has_inner_law
 
@@ -229,7 +272,12 @@ class MeasureMoments:
     the nodes share costs no digits.
     """
 
-    def __init__(self, measure: Measure, leaves: Sequence[sp.Basic]) -> None:
+    held: Arrays = ()  # the one value of each of `arrays`
+
+    def __init__(
+        self, measure: Measure, leaves: Sequence[sp.Basic], arrays: Sequence[sp.Symbol] = ()
+    ) -> None:
+        self.arrays = arrays
         self.measure, self.leaves, x = measure, leaves, measure.variable
         self.has_inner_law = measure.has_inner_law
         wanted = [getattr(leaf, "statistics", ()) for leaf in leaves]
@@ -238,15 +286,17 @@ class MeasureMoments:
         self.columns = _columns_for(self.wanted)
         self.functions = [measure.log_weight, *statistics]
         self.explicit = [i for i, f in enumerate(self.functions) if not f.has(Implicit)]
-        self.args = list(sp.ordered(sp.Tuple(measure, *statistics).free_symbols - {x}))
+        self.args = list(sp.ordered(symbols_of(measure, *statistics) - {x, *arrays}))
         self.cuts = Cuts(measure, statistics, self.args)
         self.jagged = is_jagged(measure.condition, measure)
         self.place = sp.symbols("anchor offset", cls=sp.Dummy, real=True)
         self.node = {x: self.place[0] if measure.discrete else sum(self.place)}
         at_node = list(map(self._at_node, self.functions))
         self.member = Program([self._at_node(measure.condition)], [*self.args, *self.place])
-        self.weight = Formulas(at_node[:1], [*self.args, *self.place])
-        self.at_node = Formulas(at_node, [*self.args, *self.place]) if statistics else self.weight
+        self.weight = Formulas(at_node[:1], [*self.args, *self.place, *arrays])
+        self.at_node = (
+            Formulas(at_node, [*self.args, *self.place, *arrays]) if statistics else self.weight
+        )
 
     def _at_node(self, function: sp.Expr) -> sp.Expr:
         """Inner integrals stay in plain terms, in which their own structure can be read."""
@@ -261,21 +311,23 @@ class MeasureMoments:
         if len(self.explicit) == len(self.functions):
             return self.at_node
         at_node = [self._at_node(self.functions[i]) for i in self.explicit]
-        return Formulas(at_node, [*self.args, *self.place])
+        return Formulas(at_node, [*self.args, *self.place, *self.arrays])
 
     @cached_property
     def _from_peak(self) -> Formulas:
         """Of the explicit functions, which are those that mpmath can evaluate."""
         functions = (self.functions[i] for i in self.explicit)
         first, *rest = (f.xreplace(self.node) - f for f in functions)
-        return Formulas([first - _LIFT, *rest], [*self.args, *self.place, self.measure.variable])
+        return Formulas(
+            [first - _LIFT, *rest], [*self.args, *self.place, self.measure.variable, *self.arrays]
+        )
 
     def _changes(self, inputs: Arrays, rtol: float) -> np.ndarray:
         """The differences from the peak, by mpmath if need be, which is slow on an exact zero."""
         distinct, where = np.unique(inputs, axis=1, return_inverse=True)
         moved = (distinct[-3] != distinct[-1]) | (distinct[-2] != 0)
         table = np.zeros((2, len(self.explicit), moved.size))
-        table[..., moved] = self._from_peak.run(list(distinct[:, moved]), rtol, 1e-13)
+        table[..., moved] = self._from_peak.run([*distinct[:, moved], *self.held], rtol, 1e-13)
         table[0, 0, moved] += _LIFT
         return table[..., where.ravel()]
 
@@ -300,13 +352,15 @@ class MeasureMoments:
             inputs = self._inputs(arrays, rows, *place)
             value, error = self._run(self.weight, inputs, rows, top, rtol)
             if careful and (redo := ~(error[0] <= 1e-3 * (1 + np.abs(value[0])))).any():
-                value[:, redo], error[:, redo] = self.weight.run(_at(inputs, redo), rtol, 1e-3)
+                value[:, redo], error[:, redo] = self.weight.run(
+                    [*_at(inputs, redo), *self.held], rtol, 1e-3
+                )
             return self._nodes(value, error, inputs, [()])
 
         peak = locate_peak(weight, pieces)
         unseen = np.isnan(peak)  # such a row has no mass, or float64 cannot find it
         centre = np.zeros((len(self.functions), count))
-        at_peak = _at([*arrays, peak, np.zeros(count)], ~unseen)
+        at_peak = [*_at([*arrays, peak, np.zeros(count)], ~unseen), *self.held]
         centre[:, ~unseen] = self.at_node.run(at_peak, rtol)[0]
         if careful:
             centre[np.ix_(self.explicit, ~unseen)] = self._explicit.run(at_peak, rtol, 1e-15)[0]
@@ -334,13 +388,13 @@ class MeasureMoments:
     ) -> np.ndarray:
         """Skips inner integrals at negligible nodes. `top` tracks each row's top log weight."""
         if not formulas.leaves:
-            return formulas.run(inputs, rtol)
+            return formulas.run([*inputs, *self.held], rtol)
         (ceiling,) = self._ceiling.plain(*inputs)
         table = np.zeros((2, len(formulas.program.outputs), rows.size))
         table[0, 0], waiting = ceiling, np.ones(rows.size, dtype=bool)
         for floor in (-_NEGLIGIBLE, -np.inf):  # the likely nodes first, to learn the top
             if (due := waiting & ~(ceiling <= np.fmax(top[rows] - _NEGLIGIBLE, floor))).any():
-                table[..., due] = formulas.run(_at(inputs, due), rtol)
+                table[..., due] = formulas.run([*_at(inputs, due), *self.held], rtol)
                 np.fmax.at(top, rows[due], table[0, 0, due] - table[1, 0, due])
                 waiting &= ~due
         return table

@@ -36,7 +36,7 @@ class InCell(Simulator):
         while hits < _PILOT_HITS:
             if tries * whole.cost > _PILOT_WORK:
                 raise AccuracyError(
-                    f"the cell is empty, or too rare to sample: {hits} of {tries:,} draws fell in it"
+                    f"the cell is empty, or too rare to sample: it had {hits} of {tries:,} draws"
                 )
             count = min(max(tries, _PILOT_DRAWS), self.batch)
             hits += len(inside(whole.draw(generator, count), self.mask).selected)
@@ -80,7 +80,12 @@ class Aimed(Simulator):
                 may_miss=False,
                 certain=(),
             )
-        self.layout = replace(layout, unknowns=self.basis.shape[1], gradient=target @ self.basis)
+        gradient = target @ self.basis
+        is_fixed = ~gradient.reshape(len(layout.true), -1).any(axis=1)  # so its error may be zero
+        certain = (*layout.certain, *np.array(layout.true, int)[is_fixed].tolist())
+        self.layout = replace(
+            layout, unknowns=gradient.shape[1], gradient=gradient, certain=certain
+        )
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         return self._changed(self.plain.draw(generator, count))

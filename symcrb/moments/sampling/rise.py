@@ -18,7 +18,6 @@ from symcrb.moments.result import KINDS
 from symcrb.moments.sampling.cell_index import CellIndex
 from symcrb.moments.sampling.derived import inside
 from symcrb.moments.sampling.errors import ErrorQuestion
-from symcrb.moments.sampling.inverse import solve
 from symcrb.moments.sampling.question import FOLDS, SPREAD, Answer, Evidence, relative
 from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 from symcrb.moments.sampling.tally import Tally
@@ -26,6 +25,7 @@ from symcrb.moments.sampling.tally import Tally
 MOST_SAMPLED = 12  # test points
 FARTHEST = 200  # `log E[L^2]`, past which a point is left out
 _TABLE_NUMBERS, _DRAWS_A_TEST = 1 << 19, 20
+_RIDGE = 1e-9  # any slopes give a lower bound, so nearly dependent ratios need only be tamed
 _PRIOR_DRAWS = 0.5  # from the whole mixture, added to each cell: it may not have met every law
 
 # From one law's draws to the true scores, followed by the log of each point's ratio.
@@ -146,7 +146,7 @@ class RiseQuestion(ErrorQuestion):
         rest = np.abs(top) * (1 - covered) / covered if covered else np.inf
         whole, doubt = self.layout.floor + value, np.abs(top - value) + SPREAD * error + rest
         matters = np.isfinite(whole) & (whole != 0)
-        obstacle = f"the cells with enough draws for the test points cover {covered:.2%} of the probability"
+        obstacle = f"the cells with enough draws for the test points cover only {covered:.2%}"
         answer = Answer(
             safe, relative(doubt[matters], whole[matters]), plug_in=upper, covered=covered
         )
@@ -162,7 +162,9 @@ class RiseQuestion(ErrorQuestion):
         means = fitted / fitted[:, :1, :1]
         centre, squares = means[:, 1:, :1], np.einsum("cii->ci", means)[:, 1:]
         spread = means[:, 1:, 1:] - centre * centre.mT
-        slopes = solve(self._cross(means, masks)[..., 1:], spread, squares).slopes
+        scales = np.sqrt(np.where(squares > 0, squares, 1.0))[:, None]
+        inverse = np.linalg.inv(spread / scales / scales.mT + _RIDGE * np.eye(spread.shape[-1]))
+        slopes = self._cross(means, masks)[..., 1:] / scales @ inverse / scales
         fit = np.concatenate([-slopes @ centre, slopes], axis=2)
         pull = 2 * self._cross(trials, masks) - fit @ trials
         if not self.full:

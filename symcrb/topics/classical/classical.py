@@ -2,26 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TypeAlias
 
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import ModelError, NoFormulaError
+from symcrb.model.model import Model
 from symcrb.model.names import Names, as_statistic
+from symcrb.model.observation import Observation
 from symcrb.model.ranges import with_range
 from symcrb.model.selection import read_condition
+from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.formula.conditioned import Conditioned
-from symcrb.moments.formula.information import least_spread
 from symcrb.moments.formula.likelihood import maximum_likelihood
 from symcrb.problem import Problem, as_declared
+from symcrb.problem.arguments import Constraints, Target
 from symcrb.problem.display import published
 from symcrb.topics import sufficiency
 from symcrb.topics.classical.rao_blackwell import rao_blackwell
 from symcrb.topics.factoring import shortened
 from symcrb.verification import Verdict, verify
-
-Target: TypeAlias = sp.Expr | sp.MatrixBase | Sequence[sp.Expr]
 
 
 class Classical:
@@ -32,10 +32,30 @@ class Classical:
     """
 
     def __init__(self, problem: Problem) -> None:
-        source = as_declared(problem, "Classical")
-        self._model, self._names = source.model, source.names
-        self._declared = self._model.observations, self._model.unknowns
-        self._law = Conditioned(self._model.observations, sp.true, True)
+        if not isinstance(problem, Problem):
+            raise ModelError(f"Classical needs a Problem, not {problem!r}")
+        self._problem = problem
+
+    @cached_property
+    def _source(self) -> DeclaredSource:
+        """For all but `crb`, which serves any problem."""
+        return as_declared(self._problem, "Classical")
+
+    @property
+    def _model(self) -> Model:
+        return self._source.model
+
+    @property
+    def _names(self) -> Names:
+        return self._source.names
+
+    @property
+    def _declared(self) -> tuple[Sequence[Observation], Sequence[sp.Symbol]]:
+        return self._model.observations, self._model.unknowns
+
+    @cached_property
+    def _law(self) -> Conditioned:
+        return Conditioned(self._model.observations, sp.true, True)
 
     @cached_property
     def sufficient(self) -> sp.Tuple:
@@ -64,17 +84,11 @@ class Classical:
         outward = self._names.outward
         return {outward(p): outward(v) for p, v in maximum_likelihood(*self._declared).items()}
 
-    def crb(self, target: Target) -> sp.Expr | sp.ImmutableMatrix:
+    def crb(self, target: Target, *, constraints: Constraints = ()) -> sp.Expr | sp.ImmutableMatrix:
         """The least variance of an unbiased estimate. A list of targets gives a matrix."""
-        goal, names = self._target(target)
-        unknowns = self._model.unknowns
-        gradient = sufficiency.jacobian(sp.ImmutableMatrix([goal]), unknowns)
-
-        def derive() -> sp.Expr | sp.ImmutableMatrix:
-            least = least_spread(gradient, self._law.information(unknowns))
-            return least.applyfunc(shortened) if goal.is_Matrix else shortened(least[0])
-
-        return published("the CRB", names, derive)
+        bound = self._problem.oracle_bound(target=target, constraints=constraints)
+        least = with_range(bound.mse.applyfunc(shortened), bound.names)
+        return least if isinstance(target, sp.MatrixBase | Sequence) else least[0]
 
     def mean(self, estimate: sp.Expr) -> sp.Expr:
         return self._of("the mean", estimate, self._law.mean)

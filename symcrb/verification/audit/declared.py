@@ -337,7 +337,8 @@ class Declared(Subject):
 
         scores, own = np.hsplit(scores, [len(self.unknowns)])
         draws = WeightedDraws(np.full(count, 1 / count), selected, scores, None, numbers=numbers)
-        draws = draws._replace(own_scores=own if own.size else None)
+        heights = partial(self._log_likelihood, observed)
+        draws = draws._replace(own_scores=own if own.size else None, log_likelihood=heights)
         estimates = None if self.estimator is None else np.zeros(selected.shape)
         if self.estimator and self.estimator.function:
             function = BatchFunction(
@@ -350,6 +351,22 @@ class Declared(Subject):
                 for m, formula in self.formulas(key.support).items():
                     estimates[members, m] = column(formula)[members]
         return draws._replace(estimates=estimates)
+
+    def _log_likelihood(self, observed: Values, values: Values) -> np.ndarray:
+        if self.telling or any(isinstance(each.law, PartlySeen) or each.own for each in self.seen):
+            raise Unauditable("the audit has no likelihood ratio for what is only partly seen")
+        values, total = self._everything(values), np.zeros(())
+        for each in self.seen:
+            if isinstance(each.law, ScalarLaw | MultinomialLaw):
+                value = evaluator(each.with_index(values) | observed)
+                total = total + np.real(value(each.law.log_density)).sum(axis=1)
+                continue
+            assert isinstance(each.law, VectorLaw)
+            x = np.stack([observed[name] for name in each.law.names], axis=-1)
+            for k in range(x.shape[1]) if each.index_name else [slice(None)]:
+                at = values | ({each.index_name: k} if each.index_name else {})
+                total = total + each.law.heights(at, x[:, k]).reshape(len(x), -1).sum(axis=1)
+        return total
 
     def _boxed(self, values: Values) -> Values:
         return values | {n: boxed(values[n], len(shape.axes)) for n, shape in self.arrays.items()}

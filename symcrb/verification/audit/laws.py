@@ -167,6 +167,13 @@ class VectorLaw:
             terms.append(square / cov[i, i] + sp.log(cov[i, i]))
         return -self.parts * sp.Add(*terms) / 2
 
+    def heights(self, values: Values, x: np.ndarray) -> np.ndarray:
+        """The log density at rows of entries, up to a constant."""
+        mean, cov = (with_slopes(m, values, [])[0] for m in (self.mean, self.cov))
+        noise = x - mean[:, 0]
+        distance = (noise.conj() * (noise @ np.linalg.inv(cov).T)).sum(axis=-1).real
+        return -self.parts * (distance + np.linalg.slogdet(cov)[1]) / 2
+
     def sampler(self, values: Values, is_rough: bool) -> Sampler:
         try:
             stacks = (with_slopes(m, values, self.unknowns) for m in (self.mean, self.cov))

@@ -1,6 +1,7 @@
 """A linear problem, sampled as `x = A theta + sigma w`."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -147,9 +148,15 @@ class Linear(Subject):
                 selected = self.model.rule.by_definition(seen)
             except (NoFormulaError, AccuracyError) as refusal:
                 raise Unauditable(str(refusal)) from None
-            yield WeightedDraws(
+            draws = WeightedDraws(
                 np.full(len(x), 1 / len(x)), selected, scores, self._estimate(seen, selected)
             )
+            yield draws._replace(log_likelihood=partial(self._log_likelihood, A, x))
+
+    def _log_likelihood(self, A: np.ndarray, x: np.ndarray, values: Values) -> np.ndarray:
+        sigma = float(evaluator(values)(self.model.sigma))
+        distance = np.square(np.abs(x - A @ self.truth(values))).sum(axis=1) / sigma**2
+        return -self.parts * (distance / 2 + self.model.design.rows * np.log(sigma))
 
     def _estimate(self, seen: Observed, selected: np.ndarray) -> np.ndarray:
         x, values, estimator = seen.x, dict(seen.constants), self.estimator

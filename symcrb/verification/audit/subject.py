@@ -49,6 +49,9 @@ class WeightedDraws(NamedTuple):
     numbers: np.ndarray | None = None  # (n,): which of the cells that share its support
     blind_scores: np.ndarray | None = None  # without what the cell tells of hidden variables
     own_scores: np.ndarray | None = None  # (n, any): in the members' own unknowns
+    log_likelihood: Callable[[Values], np.ndarray] | None = (
+        None  # at other values, up to a constant
+    )
 
     def inside(self, cell: CellKey) -> np.ndarray:
         alike = (self.selected == np.isin(range(self.selected.shape[1]), cell.support)).all(axis=1)

@@ -27,18 +27,14 @@ msl = sc.MSL(within={omega: (1 - sp.pi, 1 + sp.pi)})
 snr = np.arange(-12, 5, 2)
 values = {"A": 10 ** (snr / 20), "omega": 1, "phase": 0}
 
-# The MSL's rare outliers would need far more draws to converge at a high SNR.
+axis = {"over": "A", "x": snr, "xlabel": "SNR a sample, dB"}
+
 _, (given, overall) = pyplot.subplots(1, 2, figsize=(12, 5), layout="constrained")
-for ax, holder, title in (
-    (given, cell, "Given a detection"),
-    (overall, problem, "Overall: a miss costs the frequency's square"),
-):
-    curves = {
-        "CRB": holder.bound(),
-        "Barankin": holder.barankin_bound(points),
-        "MSL": holder.risk(msl),
-    }
-    sc.plot(curves, values, over="A", x=snr, xlabel="SNR a sample, dB", ax=ax, max_draws=4096)
-    ax.legend(loc="lower left", fontsize="small")
-    ax.set_title(title)
+curves = {"CRB": cell.bound(), "Barankin": cell.barankin_bound(points), "MSL": cell.risk(msl)}
+# At a high SNR, the MSL's rare outliers would need far more draws than this to converge.
+sc.plot(curves, values, ax=given, max_draws=4096, **axis)
+given.set_title("Given a detection")
+for quantity in ("mse", "msse"):
+    sc.plot({quantity.upper(): problem.bound()}, values, quantity=quantity, ax=overall, **axis)
+overall.set(title="The overall CRB: a miss costs the frequency's square, or nothing", ylabel="")
 pyplot.savefig(sys.argv[1] if len(sys.argv) > 1 else "frequency_threshold.png", dpi=90)

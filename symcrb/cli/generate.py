@@ -21,7 +21,8 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
     "--only",
     multiple=True,
     metavar="PART",
-    help="bound, oracle, risk, biased_bound, cells, or one cell such as cell_theta. Repeatable.",
+    help="bound, oracle, risk, biased_bound, barankin, bayesian, average_risk, cells, one cell "
+    "such as cell_theta, or the name of a bound in the model file. Repeatable.",
 )
 @click.option(
     "--range",
@@ -49,7 +50,7 @@ def generate(
     with reported(model):
         printer, loaded = printer_for(language), load(model)
         ends = {name: (low, high) for name, low, high in ranges}
-        exports, left_out = formulas(loaded.problem, loaded.estimator, only)
+        exports, left_out = formulas(loaded, only)
         for title, reason in left_out.items():
             click.echo(f"Left out {title}: {reason}", err=True)
         if not exports:

@@ -38,9 +38,9 @@ def test_the_coverage_after_thresholding():
 
 def test_refusals():
     with pytest.raises(sc.ModelError, match="real parameters"):
-        sc.Classical(sc.linear_problem([[1j]], 1))
+        _ = sc.Classical(sc.linear_problem([[1j]], 1)).ml
     with pytest.raises(sc.LimitError, match="columns"):
-        sc.Classical(sc.linear_problem(np.eye(500), 1))
+        _ = sc.Classical(sc.linear_problem(np.eye(500), 1)).ml
     with pytest.raises(sc.NoFormulaError):
         sc.worst_risk(sc.linear_problem(np.eye(2), 1, lambda x: x > 0), sc.MSL, {"theta_0": 1})
     with pytest.raises(sc.ModelError, match="random variable"):

@@ -50,6 +50,7 @@ from symcrb.moments.sampling.declared.simulator import DeclaredSimulator
 from symcrb.moments.sampling.rise import FARTHEST, MOST_SAMPLED, Mixed, as_they_are
 
 _FINER_RTOL = 1e-11  # of the moments by quadrature, where the points are nearly dependent
+_WITHIN_REACH = 1e-4  # a loss that quadrature of the whole formula may still mend
 
 
 class Barankin:
@@ -130,17 +131,19 @@ class Barankin:
                 "the selection rule is a Python function, or needs a numerical fit"
             )
         result, blurred = self._in_floats(plain, request)
-        loose = blurred | (result.error.msse_diagonal > request.rtol * result.msse_diagonal).any(-1)
-        if loose.any() and is_affordable(loose.sum(), self.points.shape[1]):
+
+        def loose(rtol: float) -> np.ndarray:
+            return blurred | (result.error.msse_diagonal > rtol * result.msse_diagonal).any(axis=-1)
+
+        is_closed, rtol = request.method == "formula", request.rtol
+        limit = TimeLimit.DERIVATION if is_closed else TimeLimit.DOUBLE_INTEGRAL
+        if is_affordable(int(loose(rtol).sum()), self.points.shape[1]):
             with suppress(NoFormulaError, AccuracyError):
-                if request.method == "formula":
-                    return TimeLimit.DERIVATION.require(
-                        partial(self._settled, result, loose, request)
-                    )
-                finer = request._replace(rtol=min(request.rtol, _FINER_RTOL))
-                result, blurred = TimeLimit.DOUBLE_INTEGRAL.require(
-                    partial(self._in_floats, plain, finer)
-                )
+                if not is_closed and loose(rtol).any():
+                    finer = request._replace(rtol=min(rtol, _FINER_RTOL))
+                    result, blurred = limit.require(partial(self._in_floats, plain, finer))
+                if loose(rtol).any() and (is_closed or not loose(_WITHIN_REACH).any()):
+                    return limit.require(partial(self._settled, result, loose(rtol), request))
         warn_if_short(result, blurred)
         return result
 
@@ -166,7 +169,7 @@ class Barankin:
 
     def _settled(self, rough: Result, loose: np.ndarray, request: Request) -> Result:
         """For nearly dependent points, the whole formula finds the digits that it needs."""
-        sweep = Sweep({"formula": self.total.exact}, self.model.divisors, Options(*request))
+        sweep = Sweep({request.method: self.total.exact}, self.model.divisors, Options(*request))
         fine = sweep.evaluate(at_mask(self.given, loose))
         if loose.all():
             return fine

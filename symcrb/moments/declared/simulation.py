@@ -19,7 +19,7 @@ from symcrb.moments.estimates import CellQuery, Estimates, Estimator
 from symcrb.moments.quadrature.special_points import Values, special_groups
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
-from symcrb.moments.sampled import Simulators, sampled_cell, sampled_errors
+from symcrb.moments.sampled import Simulators, sampled_cell
 from symcrb.moments.sampling.declared.estimators import Piece
 from symcrb.moments.sampling.declared.matrices import compacted
 from symcrb.moments.sampling.declared.rules import CalledRule, Selector
@@ -48,13 +48,13 @@ def sample_cell(
     )
     refusal = region.require_fixed if region.moves else None
     return sampled_cell(
-        *_simulators(blueprint, values, request, region.support), request, query, refusal
+        *simulators_of(blueprint, values, request, region.support), request, query, refusal
     )
 
 
-def sample_errors(
-    total: CellSum, function: Function, values: Values, request: Request, pinned: Pinned
-) -> Result:
+def error_blueprint(
+    total: CellSum, function: Function, values: Values, pinned: Pinned
+) -> Blueprint:
     model, bound, score, pieces = compacted(total.model), total.bound, None, None
     regions = [(region.support, region.event) for region in total.partition]
     rule = (
@@ -73,7 +73,7 @@ def sample_errors(
         subsets = subsets and bound.estimator.supports(model.declared_params)[1]
         pieces = _pieces(total.estimates, subsets, values, pinned)
     summed = [(region.support, region.event) for region in total.regions if region.support]
-    blueprint = Blueprint.of(
+    return Blueprint.of(
         model.pinned(pinned),
         rule or [(model.true, sp.true)],
         pieces=pieces,
@@ -81,7 +81,6 @@ def sample_errors(
         partial=partial,
         score=score,
     )
-    return sampled_errors(*_simulators(blueprint, values, request), request, bound)
 
 
 def _selector(
@@ -102,7 +101,7 @@ def _pieces(
     return pieces
 
 
-def _simulators(
+def simulators_of(
     blueprint: Blueprint, values: Values, request: Request, cell: Support | None = None
 ) -> tuple[Simulators, tuple[int, ...]]:
     shape = np.broadcast_shapes(*(array.shape for array in values.values()))

@@ -18,7 +18,7 @@ from symcrb.moments.linear.least_squares import least_squares
 from symcrb.moments.linear.simulator import BatchFunctions, LinearSimulator, without_rows
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
-from symcrb.moments.sampled import sampled_cell, sampled_errors
+from symcrb.moments.sampled import Simulators, sampled_cell
 
 _MOST_SHARED = 16
 _SHARED_SPAN = 5  # of log sigma, in standard deviations of the log of the noise's radius
@@ -49,7 +49,7 @@ def sample_cell(query: CellQuery, points: Points, request: Request) -> Result:
     return sampled_cell(simulators, points.shape, request, query, refuse if moves else None)
 
 
-def sample_errors(bound: Bound, points: Points, request: Request) -> Result:
+def error_simulators(bound: Bound, points: Points) -> Simulators:
     model, estimator, is_true = points.model, bound.estimator, points.model.is_true
 
     def read(point: Points) -> BatchFunctions:
@@ -63,8 +63,8 @@ def sample_errors(bound: Bound, points: Points, request: Request) -> Result:
         (bound.uses_rule and model.rule.uses_sigma) or bound.scores_nulls or model.nuisance
     )
     share &= estimator is None or estimator.is_least_squares
-    simulators = partial(_simulators, points, read, scored, share)
-    return sampled_errors(simulators, points.shape, request, bound)
+    share &= not (bound.cell or bound.is_aimed or bound.points)
+    return partial(_simulators, points, read, scored, share)
 
 
 def _functions(

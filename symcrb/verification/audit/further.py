@@ -64,7 +64,7 @@ class FurtherBound:
             self.subject,
             {name.removeprefix("re(").rstrip(")") for name in self.priors},
         )
-        known = {symbol.name for symbol in self.curve.names.twins} - random
+        known = {symbol.name for symbol in self.curve.names.twins} - random - set(self.priors)
         if not all(subject.problem.params[m].name in random for m in subject.true):
             known |= subject.problem.source.vector_names
         needed = (known & {*subject.symbols, "theta", *map(str, self._constants)}) - set(given)

@@ -19,7 +19,7 @@ from symcrb.moments.linear.simulator import BatchFunctions, LinearSimulator, wit
 from symcrb.moments.linear.walking import WalkingSimulator
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
-from symcrb.moments.sampled import sampled_cell, sampled_errors
+from symcrb.moments.sampled import Simulators, sampled_cell
 
 _MOST_SHARED = 16
 _SHARED_SPAN = 5  # of log sigma, in standard deviations of the log of the noise's radius
@@ -52,7 +52,7 @@ def sample_cell(query: CellQuery, points: Points, request: Request) -> Result:
     return sampled_cell(simulators, points.shape, request, query, refuse if moves else None)
 
 
-def sample_errors(bound: Bound, points: Points, request: Request) -> Result:
+def error_simulators(bound: Bound, points: Points) -> Simulators:
     model, estimator, is_true = points.model, bound.estimator, points.model.is_true
 
     def read(point: Points) -> BatchFunctions:
@@ -67,8 +67,8 @@ def sample_errors(bound: Bound, points: Points, request: Request) -> Result:
     )
     share &= estimator is None or estimator.is_least_squares
     share &= bound.supports is None  # a rare one is sampled from inside, at one level
-    simulators = partial(_simulators, points, read, scored, share)
-    return sampled_errors(simulators, points.shape, request, bound)
+    share &= not (bound.cell or bound.is_aimed or bound.points)
+    return partial(_simulators, points, read, scored, share)
 
 
 def _functions(

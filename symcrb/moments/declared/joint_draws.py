@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symcrb.errors import AccuracyError, ModelError
+from symcrb.model.gaussian import Gaussian
 from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
 from symcrb.moments.declared.sums import CellSum
@@ -18,7 +19,7 @@ from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.sampled import Simulators
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, Statistics, null_key
 from symcrb.moments.sampling.declared.laws import ObservationSampler
-from symcrb.moments.sampling.declared.matrices import matrix_sampler
+from symcrb.moments.sampling.declared.matrices import matrix_transform
 from symcrb.moments.sampling.declared.rules import CELL
 from symcrb.moments.sampling.declared.simulator import Blueprint
 from symcrb.moments.sampling.declared.varied import VariedLaw
@@ -112,9 +113,16 @@ class JointSimulator(Simulator):
             used = (symbol for symbol in unknowns if symbol in law.observation.inputs)
             members = self.values | {s: np.repeat(unknowns[s], copies)[None] for s in used}
             members[_index(law)] = np.tile(np.arange(float(copies)), count)[None]
-            is_matrix = isinstance(law.copy, MatrixGaussian)
-            sampler = matrix_sampler(law.copy, members) if is_matrix else varied.sampler(members)
-            found = sampler(generator, (1, count * copies)).reshape(count, copies, -1)
+            shape = 1, count * copies
+            if isinstance(law.copy, Gaussian | MatrixGaussian):
+                is_matrix = isinstance(law.copy, MatrixGaussian)
+                made = (
+                    matrix_transform(law.copy, members) if is_matrix else varied.transform(members)
+                )
+                found = made(generator.standard_normal((*shape, len(law.copy.symbols))))
+            else:
+                found = varied.sampler(members)(generator, shape)
+            found = found.reshape(count, copies, -1)
             batch.update(zip(law.copy.symbols, np.moveaxis(found, -1, 0), strict=True))
         return batch, unknowns
 

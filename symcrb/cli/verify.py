@@ -1,12 +1,13 @@
 """`symcrb verify`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from symcrb.cli.failures import reported
-from symcrb.cli.modelfile import also_option, load, model_argument
+from symcrb.cli.modelfile import also_option, load
 from symcrb.errors import ModelError
 
 _OF_A_CELL = {
@@ -31,7 +32,9 @@ def _claim_options(command: Any) -> Any:
 
 
 @click.command()
-@model_argument
+@click.argument(
+    "model", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
 @_claim_options
 @click.option("--claim", multiple=True, metavar="TEXT", help="An equation, inequality or chain.")
 @click.option(
@@ -45,7 +48,7 @@ def _claim_options(command: Any) -> Any:
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @also_option
 def verify(
-    model: Path,
+    model: Path | None,
     also: tuple[str, ...],
     given: str | None,
     define: tuple[str, ...],
@@ -56,24 +59,25 @@ def verify(
 ) -> None:
     """Check formulas, in plain text or LaTeX, against the model.
 
+    --claim needs no model: its letters, Latin or Greek, are then real symbols.
     With no formula, audit the model's own results against direct integration or sampling. The
     exit status is 1 unless everything is proved or agrees.
     """
-    from symcrb.verification.claims import verify_among
+    from symcrb.verification.claims import verify_among, verify_with_new_symbols
 
-    with reported(model):
-        loaded, verdicts = load(model), []
+    if model is None and (also or given or {n for n in claims if claims[n]} != {"claim"}):
+        raise click.UsageError("give a model file: only --claim can do without one")
+    with reported(model or Path()):
+        loaded, verdicts = model and load(model), []
+        check = partial(verify_among, _symbols(loaded)) if loaded else verify_with_new_symbols
         definitions, ends = _pairs(define, "--define"), _pairs(ranges, "--range")
         limits = {name: _ends(text) for name, text in ends.items()}
         for name, texts in claims.items():
             for text in texts:
                 truth = None if name == "claim" else _truth(name, loaded, given)
-                symbols = _symbols(loaded)
-                verdicts.append(
-                    verify_among(symbols, text, truth, limits, assume, definitions, seed)
-                )
+                verdicts.append(check(text, truth, limits, assume, definitions, seed))
                 click.echo(f"{name}: {verdicts[-1]}")
-        if not verdicts:
+        if loaded and not verdicts:
             if define or ranges or assume or given is not None:
                 raise ModelError("there is no formula to check: give one, as with --fim")
             more = list(map(loaded.problem.errors, loaded.more_bounds(also)))

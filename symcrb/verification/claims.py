@@ -17,9 +17,11 @@ from symcrb.errors import LimitError, ModelError
 from symcrb.model.ranges import range_of
 from symcrb.verification.decision import decide_chain
 from symcrb.verification.domain import narrowed, read_domain
-from symcrb.verification.exact_form import as_typed, standard
-from symcrb.verification.reading.reader import RelationChain
+from symcrb.verification.exact_form import Numerals, as_typed, read_number, standard
+from symcrb.verification.reading.latex import plain_letter
+from symcrb.verification.reading.reader import RelationChain, UnknownNameError
 from symcrb.verification.reading.scope import Namespace
+from symcrb.verification.rounding import rounding_in
 from symcrb.verification.sizes import ArrayClaim, counts_in, with_short_sums
 from symcrb.verification.step import ClaimStep
 from symcrb.verification.verdict import Verdict
@@ -81,14 +83,15 @@ def verify_among(
         if not isinstance(table, Mapping | None):
             raise ModelError(f"{name} must be a dictionary keyed by symbols or their names")
 
-    def read() -> tuple[Callable[[int], Verdict], list[Boolean]]:
+    def read(number: Numerals) -> tuple[Callable[[int], Verdict], list[Boolean]]:
         given = [list(symbols), claim, truth, assume, ranges, list((definitions or {}).values())]
         known = [c for part in _objects_in([claim, truth, given[-1]]) for c in _range_of(part)]
         # The claim may have a symbol of its own for one that the formula does not hold.
         mine = {symbol.name: symbol for symbol in _symbols_in(given)}
         known = [c.xreplace({s: mine.get(s.name, s) for s in symbols_of(c)}) for c in known]
         arrays = {base for part in _objects_in(given) for base in _arrays_in(part)}
-        scope = Namespace(_symbols_in([given, known]), ranges or {}, definitions or {}, arrays)
+        declared = _symbols_in([given, known])
+        scope = Namespace(declared, ranges or {}, definitions or {}, arrays, number)
         steps = _steps(claim, truth, scope)
         used = set().union(*(step.symbols for step in steps))
         if len(used) > MOST_SYMBOLS:
@@ -106,13 +109,42 @@ def verify_among(
         domain = read_domain(used, with_short_sums(steps, limits, assumed), condition)
         return partial(decide_chain, steps, domain), demands
 
-    try:
-        decide, demands = TimeLimit.CLAIM.require(read, LimitError)
-    except RecursionError:
-        raise LimitError("the claim is nested too deeply for sympy") from None
-    verdict = decide(int(seed))
-    note = f"the formula's model sets the range: {', '.join(map(str, demands))}"
-    return replace(verdict, notes=(*verdict.notes, note)) if demands else verdict
+    decimals: dict[str, None] = {}  # the short ones that the claim holds, in order
+
+    def decided(meanings: Mapping[str, sp.Expr]) -> Verdict:
+        def number(text: str) -> sp.Expr:
+            if (value := read_number(text)).is_Rational and "." in text:
+                decimals[text] = None
+            return meanings.get(text, value)
+
+        try:
+            decide, demands = TimeLimit.CLAIM.require(partial(read, number), LimitError)
+        except RecursionError:
+            raise LimitError("the claim is nested too deeply for sympy") from None
+        verdict = decide(int(seed))
+        note = f"the formula's model sets the range: {', '.join(map(str, demands))}"
+        return replace(verdict, notes=(*verdict.notes, note)) if demands else verdict
+
+    verdict = decided({})
+    if verdict.status != "refuted" or not decimals:
+        return verdict
+    rounding = partial(rounding_in, verdict, list(decimals), decided)
+    return replace(
+        verdict, diagnose=lambda: TimeLimit.DIAGNOSIS.attempt(rounding) or verdict.diagnosis
+    )
+
+
+def verify_with_new_symbols(*arguments: Any) -> Verdict:
+    """`verify_among`, where each unknown letter, with any subscript, is a real symbol."""
+    symbols: list[sp.Symbol] = []
+    while True:
+        try:
+            return verify_among(symbols, *arguments)
+        except UnknownNameError as unknown:
+            name = plain_letter(unknown.name)
+            if not name or (symbol := sp.Symbol(name, real=True)) in symbols:
+                raise
+            symbols.append(symbol)
 
 
 def _objects_in(given: Any) -> Iterator[Any]:
@@ -170,7 +202,7 @@ def _chains(
         is_column = as_matrix and not any(isinstance(m, sp.MatrixBase) for m in members)
         if members and not is_column:
             return [RelationChain(members, ["="] * (len(members) - 1))]
-    claim = standard(claim, "the claim")
+    claim = standard(claim, "the claim", scope.number)
     if isinstance(claim, BooleanAtom):  # sympy settled it as it was written
         return [RelationChain([sp.Integer(bool(claim)), sp.S.Zero], [">"])]
     if not isinstance(claim, sp.Rel | sp.And):

@@ -123,11 +123,11 @@ def _monomial(ratio: Callable[[Point], Any], base: Point, domain: Domain) -> sp.
     size = monomial.xreplace({s: sp.Rational(value) for s, value in base.items()}).evalf(40)
     if not (mpmath.isfinite(constant) and size.is_real):
         return None
-    constant = _recognised(constant / size._to_mpmath(120))
+    constant = recognised(constant / size._to_mpmath(120))
     return None if constant is None else constant * monomial
 
 
-def _recognised(number: Any) -> sp.Expr | None:
+def recognised(number: Any) -> sp.Expr | None:
     """As a fraction or its square root, times a power of pi; or else as a fraction near 1."""
     for power, root in product(map(sp.Rational, (0, 0.5, -0.5, 1, -1, 2, -2)), (1, 2)):
         rest = abs(number / mpmath.pi ** float(power)) ** root

@@ -1,5 +1,6 @@
 """A claim's objects in exact form. A short decimal is exact; a long one counts to its digits."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -18,9 +19,10 @@ from symcrb.verification.size_limits import require_modest_size, substituted
 _FEWEST_ROUNDED_DIGITS = 6
 _MOST_DIGITS = 1_000
 _DIGITS_OF_A_DOUBLE = range(15, 18)
+Numerals = Callable[[str], sp.Expr]  # what an unsigned numeral stands for
 
 
-def standard(value: Any, what: str) -> Any:
+def standard(value: Any, what: str, read: Numerals | None = None) -> Any:
     """Explicit matrices of plain symbols and exact numbers, with the derivatives taken."""
     if isinstance(value, bool | np.bool_):
         raise ModelError(
@@ -38,11 +40,11 @@ def standard(value: Any, what: str) -> Any:
     except (sp.SympifyError, ZeroDivisionError, TypeError):
         raise ModelError(f"{what} must be a sympy object, a number or text: {value!r}") from None
     if isinstance(value, sp.Rel):
-        return value.func(*(standard(side, what) for side in value.args), evaluate=False)
+        return value.func(*(standard(side, what, read) for side in value.args), evaluate=False)
     if isinstance(value, sp.And):
-        return sp.And(*(standard(part, what) for part in value.args))
+        return sp.And(*(standard(part, what, read) for part in value.args))
     require_modest_size(value)
-    return without_floats(_plain(value))
+    return without_floats(_plain(value), read or read_number)
 
 
 def _plain(value: Any) -> Any:
@@ -98,8 +100,8 @@ def read_number(text: str) -> sp.Expr:
     return RoundedDecimal(text, positive=True)
 
 
-def without_floats(expr: Any) -> Any:
-    return substituted(expr, {number: _read_float(number) for number in expr.atoms(sp.Float)})
+def without_floats(expr: Any, read: Numerals = read_number) -> Any:
+    return substituted(expr, {number: _read_float(number, read) for number in expr.atoms(sp.Float)})
 
 
 def as_typed(expr: Any) -> Any:
@@ -110,7 +112,7 @@ def as_typed(expr: Any) -> Any:
     )
 
 
-def _read_float(number: sp.Float) -> sp.Expr:
+def _read_float(number: sp.Float, read: Numerals) -> sp.Expr:
     if number.is_zero:
         return sp.S.Zero
     digits = mpmath.libmp.prec_to_dps(number._prec)
@@ -118,4 +120,4 @@ def _read_float(number: sp.Float) -> sp.Expr:
         text = repr(abs(float(number)))
     else:  # the last digits of a long Float may be noise from the arithmetic that made it
         text = mpmath.libmp.to_str(abs(number)._mpf_, digits - 2 * (digits > 19))
-    return sp.sign(number) * read_number(text.removesuffix(".0"))
+    return sp.sign(number) * read(text.removesuffix(".0"))

@@ -25,3 +25,21 @@ KEPT = "Phi((theta - c)/sigma) + Phi((-theta - c)/sigma)"
 def test_exit_status_and_message(options, status, said):
     result = CliRunner().invoke(main, ["verify", HODGES, *options])
     assert (result.exit_code, said in result.output) == (status, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "said"),
+    [
+        (["--claim", "(a + b)^2 = a^2 + 2 a b + b^2"], 0, "proved"),
+        (["--claim", r"\frac{d}{d\beta} \Phi(\beta x_1) = x_1 \phi(\beta x_1)"], 0, "proved"),
+        (["--claim", r"\sum_{k=1}^{3} k \lambda = 6 \lambda"], 0, "agrees"),
+        (["--claim", "trigamma(x) > 1/x", "--range", "x=0,oo"], 0, "agrees"),
+        (["--claim", "|theta| = theta"], 1, "refuted"),
+        (["--claim", "(a + b)^2 = a^2 + 2ab + b^2"], 2, "ab is not known"),
+        (["--fim", "1"], 2, "give a model file"),
+        ([], 2, "give a model file"),
+    ],
+)
+def test_a_claim_needs_no_model(options, status, said):
+    result = CliRunner().invoke(main, ["verify", *options])
+    assert (result.exit_code, said in result.output) == (status, True), result.output

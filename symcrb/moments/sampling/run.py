@@ -21,8 +21,8 @@ MOST_WORK = 1 << 32  # for one point, in the units of `Simulator.cost`
 _LEAST_COST = 32
 _PATIENCE = 16  # a run that has no digit yet ends at this fraction of the cap on work
 _FIRST_WORK, _TASK_WORK = 1 << 23, 1 << 25
-_SHORTFALL_SCATTER = 0.12  # over seeds, relative
-_RISE = 0.3  # of a bound when the draws double, as a share of its distance to the plug-in estimate
+_SHORTFALL_SCATTER = 0.05  # over seeds, relative
+_RISE = 0.35  # of a bound when the draws double, as a share of its distance to the plug-in
 _WARY_WORK = 1 << 25  # the least, when something rare has been seen
 
 

@@ -2,13 +2,22 @@
 
 import re
 import unicodedata
+from typing import Any
+
+from sympy.core.alphabets import greeks
 
 from symcrb.errors import ModelError
 
 _END = r"(?![A-Za-z])"
 _SIZES = rf"\\(?:left|right|[bB]igg?[lrm]?){_END}"
 _SCRIPT = r"(?:\{[^{}]*\}|\\[A-Za-z]+|\w)"
-_REWRITES = [
+
+
+def _primes(found: re.Match[str]) -> str:
+    return "'" * found[0].count("prime")
+
+
+_REWRITES: list[tuple[str, Any]] = [
     (r"\\\\(?:\[[\d.]+[a-z]{2}\])?", "\x01"),  # a line break, before `\\ ` can pass for a space
     (r"(?m)%.*$", ""),
     (
@@ -20,6 +29,7 @@ _REWRITES = [
     (r"\\(?:left|[bB]igg?l)\s*\|", r"\\lvert "),
     (r"\\(?:right|[bB]igg?r)\s*\|", r"\\rvert "),
     (rf"{_SIZES}\s*\.?", " "),
+    (rf"\^\s*(?:\\prime{_END}|\{{(?:\s*\\prime)+\s*\}})", _primes),
     (r"\\\{", "("),
     (r"\\\}", ")"),
     (rf"\\[dtc]frac{_END}", r"\\frac"),
@@ -74,6 +84,14 @@ def key_of(name: str) -> str:
     name = re.sub(rf"\\({ACCENTS}){_END}{_ARGUMENT}", _accented, name)
     name = re.sub(r"(?<=\d)[_,]\s*(?=\d)", ".", name)  # so that a_1_12 is not a_11_2
     return re.sub(r"[\\{}_,\s]", "", name).replace("lamda", "lambda")
+
+
+def plain_letter(name: str) -> str:
+    r"""`theta_1` for `\theta_{1}`. It is empty for a word, which may be a slip or a product."""
+    base, _, subscript = name.partition("_")
+    letter = re.sub(rf"(?:{ACCENTS}|\d+)$", "", key_of(base))
+    is_letter = len(letter) == 1 or letter.lower().removeprefix("var") in greeks
+    return "_".join(filter(None, map(key_of, (base, subscript)))) if is_letter else ""
 
 
 def _spelled_out(character: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -13,18 +13,28 @@ import sympy as sp
 from lark import Token, Tree
 
 from symcrb.errors import LimitError, ModelError
-from symcrb.verification.exact_form import entry_symbol, read_number
+from symcrb.verification.exact_form import Numerals, entry_symbol
 from symcrb.verification.reading import arithmetic, functions
 from symcrb.verification.reading.arithmetic import is_matrix, operand
+from symcrb.verification.reading.derivatives import MOST_ORDER, OPERATOR, derivative
 from symcrb.verification.reading.grammar import parse
 from symcrb.verification.reading.latex import key_of
 from symcrb.verification.reading.tokens import MOST_NESTING, RELATIONS, tokens_of
 from symcrb.verification.size_limits import build, substituted
 
 _FENCES = {"vert": sp.Abs, "floor": sp.floor, "ceil": sp.ceiling}
+_UNCLEAR_DERIVATIVE = "it is not clear where a derivative ends: put brackets round the whole of it"
+
+
+class UnknownNameError(ModelError):
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
 
 
 class DeclaredNames(Protocol):
+    number: Numerals
+
     def is_declared(self, name: str) -> bool: ...
     def meaning(self, name: str) -> Any: ...
     def is_array(self, name: str) -> bool: ...
@@ -116,12 +126,12 @@ class ClaimReader:
         return -operand(self.read(tree)) if sign == "-" else self.read(tree)
 
     def _product(self, first: Tree, *rest: Any) -> Any:
-        result = self.read(first)
-        for sign, tree in zip(rest[::2], rest[1::2], strict=True):
-            row = tree
-            while row.data == "signed":
-                row = row.children[1]
-            if sign == "/" and len(Row(self, row.children).factors()) > 1:
+        result, moving = self.read(first), set[sp.Symbol]()
+        for before, sign, tree in zip((first, *rest[1::2]), rest[::2], rest[1::2], strict=False):
+            moving |= Row(self, _factors_of(before)).open_variables()
+            if moving and moving & self.read(tree).free_symbols:
+                raise ModelError(_UNCLEAR_DERIVATIVE)
+            if sign == "/" and len(Row(self, _factors_of(tree)).factors()) > 1:
                 raise ModelError(
                     "a product after a slash, as in a/b c, could be above or below the line: "
                     "add brackets, or a * to put it above"
@@ -133,7 +143,7 @@ class ClaimReader:
         return reduce(arithmetic.times, Row(self, factors).factors())
 
     def _number(self, numeral: Token) -> sp.Expr:
-        return read_number(str(numeral))
+        return self.scope.number(str(numeral))
 
     def _name(self, name: Token) -> Any:
         if not self.knows(name) and (entry := self._subscripted(str(name))) is not None:
@@ -193,6 +203,12 @@ def lone(tree: Any) -> Any:
     return None if tree.data in ("row", "factor", "signed", "product", "sum", "chain") else tree
 
 
+def _factors_of(tree: Any) -> list[Any]:
+    while tree.data == "signed":
+        tree = tree.children[1]
+    return tree.children
+
+
 def _kind(tree: Any) -> str:
     return getattr(tree, "data", "")
 
@@ -215,8 +231,36 @@ class Row:
             found.append(self._next())
         return found
 
+    def open_variables(self) -> set[sp.Symbol]:
+        """Those of its derivatives, which might be meant to act on what follows the row too."""
+        found = set[sp.Symbol]()
+        while self.rest:
+            if self._is_operator(self.rest.popleft()) and (inside := self._bracketed()):
+                found.update(*(self.reader.read(variable).free_symbols for variable in inside))
+        return found
+
+    def _is_operator(self, factor: Any) -> bool:
+        return key_of(name := name_of(factor)) == OPERATOR and not self.reader.knows(name)
+
+    def _derivative(self) -> Any:
+        """It takes the rest of the row."""
+        self.rest.popleft()
+        if (inside := self._bracketed()) is None or len(self.rest) < 2:
+            raise ModelError("a derivative needs its variable, and then what it acts on")
+        self.rest.popleft()
+        variables, is_closed = list(map(self.reader.read, inside)), self._bracketed() is not None
+        first, *others = self.factors()
+        moving = sp.Tuple(*variables).free_symbols
+        if is_closed and any(moving & other.free_symbols for other in others):
+            raise ModelError(_UNCLEAR_DERIVATIVE)
+        return derivative(reduce(arithmetic.times, others, first), *variables)
+
     def _next(self) -> Any:
+        if self._is_operator(self.rest[0]):
+            return self._derivative()
         atom, *scripts = self.rest.popleft().children
+        if atom.data == "name" and self._is_eulers(str(atom.children[0])):
+            return self._scripted(sp.EulerGamma, scripts)
         if atom.data == "root" and atom.children[0].data == "square" and self.rest:
             degree = self.reader.read(atom.children[0])
             atom, *scripts = self.rest.popleft().children
@@ -227,6 +271,12 @@ class Row:
         if atom.data == "name" and self._is_call(name := str(atom.children[0]), scripts):
             return self._call(name, scripts)
         return self._scripted(self.reader.read(atom), scripts)
+
+    def _is_eulers(self, name: str) -> bool:
+        """Whether it is a gamma that is neither declared nor applied to arguments."""
+        if key_of(name) != "gamma" or self.reader.knows(name):
+            return False
+        return (inside := self._bracketed()) is None or len(inside) not in functions.forms_of(name)
 
     def _indices(self, name: str) -> list[Any]:
         """What the square brackets after an array hold."""
@@ -255,7 +305,7 @@ class Row:
             return False
         if len(inside) > 1:
             return bool(functions.forms_of(name))
-        if 1 in functions.forms_of(name):
+        if 1 in functions.forms_of(name) and key_of(name).lower() != "psi":  # a common symbol
             raise ModelError(
                 f"{name}(...) is ambiguous, since {name} is both declared and a function: write "
                 f"{name}*(...) for the product, or give the function another name in `definitions`"
@@ -271,6 +321,7 @@ class Row:
 
     def _call(self, name: str, scripts: list[Any]) -> Any:
         key, read = key_of(name), self.reader.read
+        order, scripts = self._order(key, scripts)
         kinds = [_kind(script) for script in scripts]
         if kinds not in ([], ["power"], ["index"], ["index", "power"]):
             raise ModelError(f"cannot read the marks on the function {name}")
@@ -286,16 +337,38 @@ class Row:
             if key not in functions.INVERSES or leading or self.reader.knows(name):
                 raise ModelError(f"{name}^-1 could be an inverse or a reciprocal: write it out")
             forms, exponent = functions.INVERSES[key], sp.S.One
+        if order:
+            forms = _differentiated(name, forms, order)
         if (inside := self._bracketed()) is None:
             arguments, after = [self._bare_argument(name)], []
         elif key in functions.BINDERS:
             return self._scripted(self.reader.binder(key, inside), self.rest.popleft().children[1:])
         else:
             bracket, *after = self.rest.popleft().children
+            if key in functions.TAKE_KEYWORDS:
+                forms, inside = self._with_keywords(forms, inside)
             is_table = key in functions.OF_MATRICES and lone(bracket).data == "square"
             arguments = [read(bracket)] if is_table else list(map(read, inside))
         value = _applied(name, forms, [*leading, *arguments])
         return self._scripted(value if exponent == 1 else arithmetic.power(value, exponent), after)
+
+    def _order(self, key: str, scripts: list[Any]) -> tuple[Any, list[Any]]:
+        """Of the derivative that primes or `^{(n)}` ask for, and the other scripts."""
+        if primes := scripts.count("'"):
+            return sp.Integer(primes), [script for script in scripts if script != "'"]
+        if scripts and _kind(scripts[0]) == "power" and len(scripts[0].children) == 1:
+            (raised,) = scripts[0].children
+            is_marked = raised.data == "braces" or key.lower() == "psi"
+            if is_marked and _kind(lone(raised)) == "round":
+                order = self.reader.read(raised)
+                return (0, scripts) if order.is_negative else (order, scripts[1:])
+        return 0, scripts
+
+    def _with_keywords(self, forms: functions.Forms, inside: list[Any]) -> tuple[Any, list[Any]]:
+        named = [item for item in inside if item.data == "chain" and item.children[1:2] == ["="]]
+        keywords = {key_of(name_of(n.children[0])): self.reader.read(n.children[2]) for n in named}
+        forms = {count: partial(function, **keywords) for count, function in forms.items()}
+        return forms, [item for item in inside if item not in named]
 
     def _forms(self, name: str) -> functions.Forms:
         meaning = self.reader.meaning(name) if self.reader.knows(name) else None
@@ -306,8 +379,8 @@ class Row:
 
     def _bare_argument(self, name: str) -> Any:
         r"""As in \log x. In \log 2 x, the argument could end in two places."""
-        if not self.rest:
-            raise ModelError(f"{name} is a function, or a name that is not declared")
+        if not self.rest or 1 not in self._forms(name):
+            raise UnknownNameError(f"{name} is a function, or a name that is not declared", name)
         argument = self._next()
         following = name_of(self.rest[0].children[0]) if self.rest else ""
         is_call = following and functions.forms_of(following) and not self.reader.knows(following)
@@ -347,6 +420,17 @@ class Row:
         if len(first.children) > 1 or any(isinstance(other, str) for other in others):
             raise ModelError("it is not clear where an exponent ends: add brackets")
         return arithmetic.power(value, self._scripted(self.reader.read(first), others))
+
+
+def _differentiated(name: str, forms: functions.Forms, order: Any) -> functions.Forms:
+    if 1 not in forms:
+        raise ModelError(f"a derivative of {name} needs a function of one argument")
+    variable = sp.Dummy(real=True)
+    if (body := forms[1](variable)).func is sp.polygamma and body.args[1] == variable:
+        return {1: partial(build, sp.polygamma, body.args[0] + order)}
+    if not (order.is_Integer and order <= MOST_ORDER):
+        raise ModelError(f"the order of a derivative must be a whole number, up to {MOST_ORDER}")
+    return {1: lambda x: substituted(body.diff(variable, order), {variable: x})}
 
 
 def _applied(name: str, forms: functions.Forms, arguments: list[Any]) -> Any:

@@ -6,17 +6,23 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import sympy as sp
-from lark import Tree
 from sympy.core.function import AppliedUndef
 
 from symcrb.compiler.kernels.binding import by_name
 from symcrb.errors import ModelError, SymcrbError
-from symcrb.verification.exact_form import RoundedDecimal, entry_symbol, standard
+from symcrb.verification.exact_form import (
+    Numerals,
+    RoundedDecimal,
+    entry_symbol,
+    read_number,
+    standard,
+)
 from symcrb.verification.reading.functions import CONSTANTS, FUNCTIONS
 from symcrb.verification.reading.grammar import parse
+from symcrb.verification.reading.labels import without_labels
 from symcrb.verification.reading.latex import key_of
-from symcrb.verification.reading.reader import ClaimReader, RelationChain, name_of
-from symcrb.verification.reading.tokens import tokens_of
+from symcrb.verification.reading.reader import ClaimReader, RelationChain, UnknownNameError
+from symcrb.verification.reading.tokens import require_short, tokens_of
 from symcrb.verification.size_limits import require_modest_size, substituted
 
 T = TypeVar("T")
@@ -33,7 +39,9 @@ class Namespace:
         ranged: Iterable[Any],
         definitions: Mapping[Any, Any],
         arrays: Iterable[sp.IndexedBase] = (),
+        number: Numerals = read_number,
     ) -> None:
+        self.number = number
         self._arrays = {array.label: array for array in arrays}
         self._symbols = by_name(s for s in set(symbols) if not isinstance(s, RoundedDecimal))
         self._definitions: dict[str, tuple[list[str], Any]] = {}
@@ -97,31 +105,30 @@ class Namespace:
         if isinstance(given, str):
             return self._read(given, ClaimReader(self).read)
         if isinstance(given, sp.Lambda):
-            return sp.Lambda(given.variables, self._expanded(standard(given.expr, what)))
-        return self._expanded(standard(given, what))
+            return sp.Lambda(
+                given.variables, self._expanded(standard(given.expr, what, self.number))
+            )
+        return self._expanded(standard(given, what, self.number))
 
     def chains(self, text: str, labelled: bool) -> list[RelationChain]:
         """If `labelled`, it may open with a name for the result, as in `J = ...`."""
 
         def chains(tree: Any) -> list[RelationChain]:
-            if labelled and tree.data == "chain" and self._is_label(*tree.children[:2]):
-                tree = Tree("chain", tree.children[2:])
             parts = tree.children if tree.data == "both" else [tree]
             found = [ClaimReader(self).chain(part) for part in parts]
             require_modest_size(sp.Tuple(*(m for chain in found for m in chain.members)))
             return found
 
-        return self._read(text, chains)
-
-    def _is_label(self, tree: Any, relation: str) -> bool:
-        """A name that means nothing yet, perhaps with its arguments, as in `J(theta)`."""
-        if tree.data != "row" or relation not in ("=", r"\triangleq", r"\equiv"):
-            return False
-        name, rest = name_of(tree.children[0]), [f.children[0].data for f in tree.children[1:]]
-        is_free = bool(name) and not self.is_declared(name) and key_of(name) not in FUNCTIONS
-        if is_free and key_of(name) in CONSTANTS and not rest and key_of(name) != "pi":
-            return False
-        return is_free and rest in ([], ["round"])
+        require_short(text)
+        bare = without_labels(text, self.is_declared)
+        try:
+            return self._read(bare if labelled else text, chains)
+        except ModelError as reason:
+            if labelled or bare == text:
+                raise
+            advice = "If the left side only names a quantity, give that quantity as the truth"
+            reason.args = (f"{reason}. {advice}",)
+            raise
 
     def _read(self, text: str, read: Callable[[Any], T]) -> T:
         tree = parse(tokens_of(text, self.is_declared))
@@ -166,9 +173,10 @@ class Namespace:
     def _spelling(self, name: str) -> str:
         spellings = self._spellings.get(key_of(name), set())
         if not spellings:
-            raise ModelError(
+            raise UnknownNameError(
                 f"the name {name} is not known{self._hint(name)}. "
-                "Give a new name a definition, or a range to make it a symbol"
+                "Give a new name a definition, or a range to make it a symbol",
+                name,
             )
         if len(spellings) > 1 and name not in spellings:
             raise ModelError(f"{name} could be any of {', '.join(sorted(spellings))}")

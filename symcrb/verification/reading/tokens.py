@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lark import Token
 
 from symcrb.errors import LimitError, ModelError
+from symcrb.verification.reading.derivatives import with_derivatives_as_calls
 from symcrb.verification.reading.functions import WITH_SUBSCRIPT, is_built_in
 from symcrb.verification.reading.latex import ACCENTS, FONTS, is_latex, key_of, without_layout
 
@@ -14,7 +15,7 @@ MOST_CHARACTERS = 20_000
 MOST_NESTING = 40
 
 _SPELLINGS = {
-    "==": r"= == \equiv \triangleq",
+    "==": r"= == \equiv \triangleq \coloneqq :=",
     "!=": r"!= \ne \neq",
     "<": r"< \lt \prec",
     ">": r"> \gt \succ",
@@ -49,8 +50,10 @@ _KINDS = {
 }
 _KIND_OF = {text: kind for kind, texts in _KINDS.items() for text in texts.split()}
 _LOOKALIKES = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "²": "^2 ", "³": "^3 "}
+_LOOKALIKES |= {"′": "'", "’": "'", "″": "''"}
+_DOTTED = re.compile(r"\b(lower|log|norm)\.(tail|p|cdf|pdf|sf|ppf)\b")  # as R and SciPy spell them
 _NUMERAL = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_SYMBOL = re.compile(r"\*\*|[<>=!]=|\\[A-Za-z]+|(?:and|or)\b|.", re.DOTALL)
+_SYMBOL = re.compile(r"\*\*|[<>=!:]=|\\[A-Za-z]+|(?:and|or)\b|.", re.DOTALL)
 _WORD = re.compile(r"[^\W\d_]\w*")
 _BRACED = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
 _DRESSED = rf"\\(?:{FONTS}|{ACCENTS})(?![A-Za-z])\s*(?:{_BRACED}|\\[A-Za-z]+|\w)"
@@ -63,9 +66,13 @@ _ENDS_OPERAND = ("NAME", "NUMBER", "POSTFIX", "_CLOSE", "CLOSE_FENCE", "DIFFEREN
 _STARTS_OPERAND = ("NAME", "NUMBER", "_OPEN", "_FRAC", "_SQRT", "_BINOM")
 
 
-def tokens_of(text: str, is_declared: Callable[[str], bool]) -> list[Token]:
+def require_short(text: str) -> None:
     if len(text) > MOST_CHARACTERS:
         raise LimitError(f"a claim may have at most {MOST_CHARACTERS:,} characters")
+
+
+def tokens_of(text: str, is_declared: Callable[[str], bool]) -> list[Token]:
+    require_short(text)
     if found := re.search(r"[\x00-\x08\x0b\x0c]|\r(?!\n)|\t(?=heta|au|imes|ext)", text):
         raise ModelError(
             f"the claim holds the control character {found[0]!r}, as Python makes of \\f or \\t: "
@@ -74,6 +81,7 @@ def tokens_of(text: str, is_declared: Callable[[str], bool]) -> list[Token]:
     latex = is_latex(text)
     text = text.translate(str.maketrans(_LOOKALIKES))
     text = (without_layout(text) if latex else text).strip().rstrip(".,;")
+    text = with_derivatives_as_calls(_DOTTED.sub(r"\1\2", text), latex, is_declared)
     return _with_bars_paired(list(_scan(text, latex, is_declared)))
 
 

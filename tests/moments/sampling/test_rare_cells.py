@@ -11,7 +11,7 @@ from sympy import stats
 import symcrb as sc
 from symcrb.moments import sampled
 from symcrb.moments.sampling.rare import survey
-from symcrb.moments.sampling.rare.misses import miss_chances
+from symcrb.moments.sampling.rare.misses import law_of_misses
 from tests.moments.sampling.common import (
     HODGES,
     assert_methods_agree,
@@ -223,9 +223,9 @@ def test_the_chance_of_a_miss(monkeypatch):
 
     def spy(jobs, *rest):
         jobs = list(jobs)
-        chances.append(miss_chances(jobs[0].simulator, 0, 10**6))
+        chances.append(law_of_misses(jobs[0].simulator, 0, np.random.default_rng(0))[0])
         return solve(jobs, *rest)
 
     monkeypatch.setattr(sampled, "solve", spy)
     HODGES.bound().evaluate({"theta": 12, "sigma": 1, "c": 2}, method="sampling")
-    assert chances[0] == pytest.approx([laws.norm.sf(10)], rel=0.1, abs=0)
+    assert chances[0] == pytest.approx(laws.norm.sf(10), rel=0.1, abs=0)

@@ -92,7 +92,7 @@ class LinearSimulator(Simulator):
         ]
         # A Python function may be costly, so it is called for the answer's draws alone.
         sizes = functions.select(pilot).sum(axis=1) if functions.regions else np.array([len(true)])
-        self.usual_size = float(sizes.mean())  # of a support
+        self.usual_sizes = sizes  # of supports
         sizes, entries = sizes * (not design.orthogonal), design.matrix.size * parts**2
         each = functions.solves_each * self._one_pass * sizes * (1 + sizes / 4)
         once = functions.solves_once * (self.width + 2 * sizes**2) * (sizes > 0)

@@ -26,11 +26,13 @@ class WalkingSimulator(LinearSimulator):
         if self.dimension + size > _MOST_WALKED:
             return None
         try:
-            passes = self._regions()(np.zeros(size, bool)).passes(self.usual_size)
+            passes = self._regions()(np.zeros(size, bool)).passes
         except NoFormulaError:
             return None
-        moves = 2 * self.layout.unknowns + 1.5 * self.usual_size + self.dimension / 16 + 4
-        return int(moves * (_MOVE_COST + self._one_pass * passes))
+        # The cost can be cubic in a support's size, so a few large ones make most of it.
+        moves = 2 * self.layout.unknowns + 1.5 * self.usual_sizes + self.dimension / 16 + 4
+        tests = np.array([passes(selected) for selected in self.usual_sizes])
+        return int(np.mean(moves * (_MOVE_COST + self._one_pass * tests)))
 
     def _regions(self) -> Callable[[np.ndarray], Region]:
         if self.functions.regions is None:

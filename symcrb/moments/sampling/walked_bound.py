@@ -54,7 +54,8 @@ class WalkedBound:
             walked = self._answer()
             if walked.gap <= _GAP_SHARE * rtol and not self._is_short(walked := self._refined()):
                 break
-            if self._is_out_of_reach(walked.gap / (_GAP_SHARE * rtol)):
+            more = max((self._answer("long").doubts.max() / rtol) ** 2 / _STRETCHES, 1)
+            if self._is_out_of_reach(more * walked.gap / (_GAP_SHARE * rtol)):
                 break
             if self._is_singular() and not self._grow("plain", SURE_DRAWS - self.run.draws):
                 break

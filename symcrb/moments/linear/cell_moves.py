@@ -14,6 +14,7 @@ from symcrb.moments.sampling.simulator import StuckError
 
 _PHASES = 16
 _PLAN_SWEEPS = 64
+Walk = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 class Moves(NamedTuple):
@@ -75,7 +76,7 @@ class CellMoves:
         noise: np.ndarray,
         outside: float,
         generator: np.random.Generator,
-    ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
+    ) -> Walk:
         """A function that takes some sweeps, and returns the noise and `outside` after each.
 
         `solver` is the pseudo-inverse of the selected `columns`. A row moves one coefficient.

@@ -97,7 +97,7 @@ class LinearSimulator(Simulator):
         each = functions.solves_each * self._one_pass * sizes * (1 + sizes / 4)
         once = functions.solves_once * (self.width + 2 * sizes**2) * (sizes > 0)
         self.cost = self.width + entries // 64 + int(np.mean(each + once))
-        self.cost += functions.comparisons * self.dimension // 64
+        self.cost += functions.comparisons * (self.dimension + 16) // 160
         self.width += int(functions.solves_once * np.mean(sizes**2 + design.size))
 
     @property

@@ -10,13 +10,14 @@ import numpy as np
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import ColumnSpace, pairs
 from symcrb.model.linear.rules.rule import Region
-from symcrb.moments.linear.cell_moves import CellMoves
+from symcrb.moments.linear.cell_moves import CellMoves, Walk
 from symcrb.moments.linear.simulator import LinearSimulator
 from symcrb.moments.sampling.simulator import Chain, StuckError
 
 _MOST_WALKED = 4096  # columns and real dimensions together
 _FEWEST_STARTS, _NUMBERS_AT_ONCE = 8, 1 << 20
 _MOVE_COST = 20  # apart from its test
+_MOST_SIFTED, _MOST_SWEEPS = 200, 1 << 12  # for each record that is kept; at once
 
 
 class WalkingSimulator(LinearSimulator):
@@ -26,13 +27,14 @@ class WalkingSimulator(LinearSimulator):
         if self.dimension + size > _MOST_WALKED:
             return None
         try:
-            passes = self._regions()(np.zeros(size, bool)).passes
+            region = self._regions()(np.zeros(size, bool))
         except NoFormulaError:
             return None
         # The cost can be cubic in a support's size, so a few large ones make most of it.
         moves = 2 * self.layout.unknowns + 1.5 * self.usual_sizes + self.dimension / 16 + 4
-        tests = np.array([passes(selected) for selected in self.usual_sizes])
-        return int(np.mean(moves * (_MOVE_COST + self._one_pass * tests)))
+        tests = np.array([region.passes(selected) for selected in self.usual_sizes])
+        sifting = 2 * self.cost * hasattr(region, "is_loose")
+        return sifting + int(np.mean(moves * (_MOVE_COST + self._one_pass * tests)))
 
     def _regions(self) -> Callable[[np.ndarray], Region]:
         if self.functions.regions is None:
@@ -70,7 +72,9 @@ class WalkingSimulator(LinearSimulator):
         solver = ColumnSpace(lines.matrix[:, columns]).pseudo_inverse
         scored = self._scale * lines.conjugate[:, self.scored]
         try:
-            walk = lines.walk(regions(selected), columns, solver, noise, outside, generator)
+            region = regions(selected)
+            walk = lines.walk(region, columns, solver, noise, outside, generator)
+            walk = self._sifted(walk, selected) if hasattr(region, "is_loose") else walk
         except np.linalg.LinAlgError:
             walk = None
 
@@ -89,3 +93,25 @@ class WalkingSimulator(LinearSimulator):
             return scores, None if errors is None else errors[:, rows]
 
         return advance
+
+    def _sifted(self, walk: Walk, selected: np.ndarray) -> Walk:
+        """A chain that is watched only while it is in a cell is a chain in that cell."""
+        kept: list[np.ndarray] = []
+        made, hits = 0, 0
+
+        def take(sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal kept, made, hits
+            while (lacking := sweeps - (len(kept[0]) if kept else 0)) > 0:
+                if made > _MOST_SIFTED * (hits + _FEWEST_STARTS):
+                    raise StuckError
+                count = min(_FEWEST_STARTS + lacking * (made + 1) // (hits + 1), _MOST_SWEEPS)
+                noises, residuals = walk(count)
+                masks = self.functions.select(self._observe(pairs(noises), residuals)[0])
+                inside = (masks == selected).all(axis=1)
+                new = [noises[inside], residuals[inside]]
+                kept = list(map(np.concatenate, zip(kept, new, strict=True))) if kept else new
+                made, hits = made + count, hits + int(inside.sum())
+            (noises, residuals), kept = (k[:sweeps] for k in kept), [k[sweeps:] for k in kept]
+            return noises, residuals
+
+        return take

@@ -75,6 +75,10 @@ def by_chains(run):
     return [WalkedBound(run, 0, run.crew.simulator.sweep_cost).finish(plain)]
 
 
+def subsets(columns, most):
+    return [s for size in range(most + 1) for s in combinations(range(columns), size)]
+
+
 SMALL = [
     (sc.Threshold(0.6), False, False),
     (sc.Threshold(0.6), True, False),
@@ -83,6 +87,8 @@ SMALL = [
     (sc.Lasso(0.4), True, False),
     (sc.OMP(3), False, False),
     (sc.Stepwise(2.5), False, True),
+    (sc.AIC(subsets(6, 6)), False, False),
+    (sc.MDL(subsets(6, 3)), True, True),
 ]
 
 
@@ -128,11 +134,10 @@ def test_chains_do_not_depend_on_units_or_workers():
     assert scaled.msse_trace / unit**2 == pytest.approx(plain.msse_trace, rel=0.1)
 
 
-def test_a_criterion_over_a_thousand_subsets():
+def test_a_criterion_over_sixteen_thousand_subsets():
     """With orthogonal columns it is a threshold on each, which has a formula."""
-    A, subsets = np.linalg.qr(unit_columns(20, 10))[0], range(11)
-    candidates = [c for size in subsets for c in combinations(range(10), size)]
-    problem, values = sparse(A, 3, 0.5, sc.AIC(candidates))
+    A = np.linalg.qr(unit_columns(20, 14))[0]
+    problem, values = sparse(A, 3, 0.5, sc.AIC(subsets(14, 14)))
     exact = sparse(A, 3, 0.5, sc.Threshold(0.5 * np.sqrt(2)))[0].bound().evaluate(values)
     result = problem.bound().evaluate(values, method="sampling")
     assert result.converged

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -15,10 +15,12 @@ from symcrb.model.constants import read_constant, value_of
 from symcrb.model.criterion import InformationCriterion
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.rules import lines
+from symcrb.model.linear.rules.neighbourhood import Neighbourhood
 from symcrb.model.linear.rules.rule import (
     Criterion,
     Data,
     Observed,
+    Region,
     Rss,
     Rule,
 )
@@ -70,6 +72,8 @@ class GIC(Rule):
     def _fit(self, params: Numbered, rows: int, sigma: sp.Expr | None) -> None:
         self.supports = [params.support(s, "a candidate support") for s in self._declared]
         self._check(self.supports)
+        self._places = {support: k for k, support in enumerate(self.supports)}
+        self._sizes = np.array(list(map(len, self.supports)))
         self._by_size = {size: self._penalty(rows, size) for size in set(map(len, self.supports))}
         self.expressions = tuple(self._by_size[len(s)] for s in self.supports)
         self.rows, self.uses_sigma, self.uses_residual = rows, sigma is not None, sigma is None
@@ -83,6 +87,10 @@ class GIC(Rule):
 
         tree, points = _prepared(self, data.design)[0], np.ascontiguousarray(data.coordinates)
         return winners(tree, points, data.residual_if(self.uses_residual), *self._weights(data))
+
+    def regions(self, data: Data) -> Callable[[np.ndarray], Region]:
+        matrix = data.design.columns(range(self.size))
+        return partial(Neighbourhood.of, matrix, self._places, *self._weights(data))
 
     def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
         from symcrb.model.linear.rules.subset_tree import residual_squares
@@ -103,8 +111,10 @@ class GIC(Rule):
         return factors, penalties * (0.0 if self.uses_residual else data.sigma**2)
 
     def _penalties(self, constants: Mapping[str, float]) -> np.ndarray:
-        by_size = {size: float(value_of(cost, constants)) for size, cost in self._by_size.items()}
-        return np.array([by_size[len(support)] for support in self.supports])
+        by_size = np.zeros(max(self._by_size) + 1)
+        for size, cost in self._by_size.items():
+            by_size[size] = value_of(cost, constants)
+        return by_size[self._sizes]
 
     def by_definition(self, seen: Observed) -> np.ndarray:
         masks = np.array([np.isin(range(self.size), support) for support in self.supports])
@@ -127,7 +137,7 @@ class GIC(Rule):
         return tuple(set.intersection(*map(set, self.supports)))
 
     def allows(self, support: Support) -> bool:
-        return support in self.supports
+        return support in self._places
 
     def count(self) -> int:
         return len(self.supports)
@@ -136,7 +146,7 @@ class GIC(Rule):
         return iter(self.supports)
 
     def condition(self, support: Support, projections: list[sp.Expr], rss: Rss) -> sp.Basic:
-        k, tests = self.supports.index(support), []
+        k, tests = self._places[support], []
         for j, other in enumerate(self.supports):
             # Each pair is compared the same way round in both cells, so that they are complements.
             first, second = sorted((j, k))

@@ -132,7 +132,8 @@ class Criterion(NamedTuple):
 class Region(Protocol):
     """One cell of a rule, for a walk that tests millions of points.
 
-    It is a named tuple of arrays and numbers, and Numba compiles its `contains`.
+    It is a named tuple of arrays and numbers, and Numba compiles its `contains`. One that
+    sets `is_loose` holds more than the cell, and `label` then sifts what the walk records.
     """
 
     def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:

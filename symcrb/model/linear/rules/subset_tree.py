@@ -13,7 +13,8 @@ from symcrb.model.linear.rules.pursuit import dot
 from symcrb.model.selection import Support
 
 _LANES = 64  # observations that go through the tree together
-_TIE = 1e-12
+_NODES_AT_ONCE = 128
+_TIE, _LOST = 1e-12, 1e-11  # shares of the squared length of x
 
 
 class SubsetTree(NamedTuple):
@@ -42,7 +43,6 @@ class SubsetTree(NamedTuple):
         return cls(np.array(list(map(len, nodes))), units, candidates)
 
 
-@njit(cache=True, nogil=True)
 def winners(
     tree: SubsetTree,
     points: np.ndarray,
@@ -51,6 +51,62 @@ def winners(
     costs: np.ndarray,
 ) -> np.ndarray:
     """For each point, the first candidate with the least `factor * (RSS + outside) + cost`."""
+    found = _clear_winners(tree, points, outside, factors, costs)
+    if (close := found < 0).any():
+        found[close] = _by_residuals(tree, points[close], outside[close], factors, costs)
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _clear_winners(
+    tree: SubsetTree,
+    points: np.ndarray,
+    outside: np.ndarray,
+    factors: np.ndarray,
+    costs: np.ndarray,
+) -> np.ndarray:
+    """RSS by subtraction, which is quick. It gives -1 where lost digits might decide."""
+    found = np.zeros(len(points), np.int64)
+    for start in range(0, len(points), _LANES):
+        lanes = np.ascontiguousarray(points[start : start + _LANES].T.conj())
+        count, chosen = lanes.shape[1], found[start:]
+        rss = np.empty((tree.depths.max() + 2, count))  # by depth, from -1
+        rss[0] = (np.abs(lanes) ** 2).sum(axis=0) + outside[start : start + count]
+        doubts, best, second = _LOST * rss[0], np.full(count, np.inf), np.full(count, np.inf)
+        for first in range(0, len(tree.depths), _NODES_AT_ONCE):
+            alongs = tree.units[first : first + _NODES_AT_ONCE] @ lanes
+            for row in range(len(alongs)):
+                depth, k = tree.depths[first + row], tree.candidates[first + row]
+                along, before, after = alongs[row], rss[depth], rss[depth + 1]
+                factor, cost, near = factors[k], costs[k] if k >= 0 else np.inf, 0
+                for lane in range(count):
+                    after[lane] = left = (
+                        before[lane] - along[lane].real ** 2 - along[lane].imag ** 2
+                    )
+                    near += factor * (left - doubts[lane]) + cost < best[lane]
+                for lane in range(count if near else 0):
+                    # `best` is the least upper end, and `second` the least lower end of the others.
+                    value, doubt = factor * after[lane] + cost, factor * doubts[lane]
+                    if value + doubt < best[lane]:
+                        floor = best[lane] - 2 * factors[chosen[lane]] * doubts[lane]
+                        second[lane] = min(second[lane], floor)
+                        best[lane], chosen[lane] = value + doubt, k
+                    else:
+                        second[lane] = min(second[lane], value - doubt)
+        for lane in range(count):
+            chosen[lane] = chosen[lane] if second[lane] > best[lane] else -1
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _by_residuals(
+    tree: SubsetTree,
+    points: np.ndarray,
+    outside: np.ndarray,
+    factors: np.ndarray,
+    costs: np.ndarray,
+) -> np.ndarray:
+    """RSS from the residual itself, which keeps its digits however small it is."""
     size, found = points.shape[1], np.zeros(len(points), np.int64)
     left = np.zeros((tree.depths.max() + 1, size, _LANES), points.dtype)  # residuals, by depth
     along, rss = np.zeros(_LANES, points.dtype), np.zeros(_LANES)

@@ -190,7 +190,10 @@ def _expint(order: Any, x: Any) -> Any:
 
 
 def _zeta(s: Any, x: Any = np.float64(1)) -> Any:  # noqa: B008
-    return np.where((s > 1) & (s < 50) & (x > 0), special.zeta(s, x), np.nan)[()]
+    """SciPy must not see a negative x: it would step from there to zero, one by one."""
+    known = (s > 1) & (s <= 50) & (x > 0)
+    found = special.zeta(np.where(known, s, 2.0), np.where(known, x, 1.0))
+    return np.where(known, found, np.nan)[()]
 
 
 def _with_poles(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -221,7 +224,7 @@ def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., 
 def _polygamma(order: Any, x: Any) -> Any:
     def higher() -> Any:
         sign = np.where(order == 2 * np.floor(order / 2), -1.0, 1.0)
-        return sign * special.gamma(order + 1) * special.zeta(order + 1, x)
+        return sign * special.gamma(order + 1) * _zeta(order + 1, x)
 
     known = is_whole(order) & (order >= 0) & (order < 50) & (x > 0)
     return np.where(known, ops.branch(order == 0, lambda: special.digamma(x), higher), np.nan)

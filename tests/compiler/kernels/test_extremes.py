@@ -166,7 +166,8 @@ def test_hurwitz_zeta_of_a_fractional_order_and_far_below_zero():
     found = sc.kernel(sp.I * sp.zeta(u, v))(u=2.5, v=-100.25)
     np.testing.assert_allclose(found, 1j * complex(head + special.zeta(2.5, 0.75)), rtol=1e-10)
     # By reflection it is pi^2 / sin(pi a)^2, less about 1 / |a|.
-    np.testing.assert_allclose(sc.kernel(sp.zeta(2, v))(v=-1e14 - 0.5), np.pi**2, rtol=1e-10)
+    for formula in sp.zeta(2, v), sp.polygamma(1, v):
+        np.testing.assert_allclose(sc.kernel(formula)(v=-1e14 - 0.5), np.pi**2, rtol=1e-10)
 
 
 @pytest.mark.parametrize("expr", [sp.harmonic(v, 2), sp.dirichlet_eta(2, v), sp.lerchphi(1, 2, v)])

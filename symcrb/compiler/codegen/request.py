@@ -13,7 +13,7 @@ from symcrb.compiler.codegen.domains import ordinary_range, points
 from symcrb.compiler.codegen.written import written_out
 from symcrb.compiler.kernels.arrays import ArrayShape, Shapes, array_shapes, symbols_of
 from symcrb.compiler.kernels.binding import by_name, length_symbols, match, name_of
-from symcrb.compiler.kernels.frontend import argument_symbols, as_expression
+from symcrb.compiler.kernels.frontend import argument_symbols, as_expression, as_symbol
 from symcrb.errors import ModelError
 from symcrb.special import LogSumExp
 
@@ -108,7 +108,7 @@ def _keyed(arg: Any) -> Any:
     """An array goes by a symbol, or by its name alone if it states no assumptions."""
     if isinstance(arg, sp.IndexedBase):
         return arg.label
-    return arg.name if isinstance(arg, sp.MatrixSymbol) else arg
+    return arg.name if isinstance(arg, sp.MatrixSymbol) else as_symbol(arg)
 
 
 def _stated_shapes(args: Sequence[Any]) -> dict[str, ArrayShape]:

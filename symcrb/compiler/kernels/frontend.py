@@ -164,16 +164,29 @@ def _exactly(number: Any) -> Any:
     return sp.Rational(number) if number.is_Float else number
 
 
+def as_symbol(arg: Any) -> Any:
+    """A random variable stands for the plain symbol of its name, which results hold."""
+    if hasattr(arg, "pspace"):  # sympy.stats is slow to import for its class
+        return sp.Symbol(arg.name, real=True)
+    is_own_kind = isinstance(arg, sp.Symbol) and not arg.is_Dummy and type(arg) is not sp.Symbol
+    return sp.Symbol(arg.name, **arg.assumptions0) if is_own_kind else arg
+
+
+def with_plain_symbols(expr: Any) -> Any:
+    changed = {s: plain for s in symbols_of(expr) if (plain := as_symbol(s)) is not s}
+    return expr.xreplace(changed) if changed else expr
+
+
 def as_expression(expr: Expression) -> sp.Basic:
     if getattr(expr, "is_Matrix", False):
-        return entries(expr)
+        return with_plain_symbols(entries(expr))
     try:
         converted = sp.sympify(expr, strict=True)
     except sp.SympifyError:
         converted = None
     if not isinstance(converted, sp.Expr | sp.logic.boolalg.Boolean):
         raise ModelError(f"a kernel needs a sympy expression or matrix, not {expr!r}")
-    return converted
+    return with_plain_symbols(converted)
 
 
 def argument_symbols(
@@ -187,8 +200,8 @@ def argument_symbols(
     if args is None:
         return tuple(named[name] for name in sorted(named))
     arrays = sp.IndexedBase | sp.MatrixSymbol
-    listed = [args] if isinstance(args, sp.Symbol | str | arrays) else list(args)
-    listed = [arg.name if isinstance(arg, arrays) else arg for arg in listed]
+    listed = [args] if isinstance(as_symbol(args), sp.Symbol | str | arrays) else list(args)
+    listed = [arg.name if isinstance(arg, arrays) else as_symbol(arg) for arg in listed]
     symbols = [named.get(arg, sp.Symbol(arg)) if isinstance(arg, str) else arg for arg in listed]
     if not all(isinstance(s, sp.Symbol) for s in symbols) or len(set(symbols)) < len(symbols):
         raise ModelError(f"args must list distinct symbols, not {listed}")

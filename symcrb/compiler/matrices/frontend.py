@@ -11,7 +11,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symcrb.compiler.kernels import Kernel, Program
 from symcrb.compiler.kernels.arrays import array_shapes, holds, may_be_complex, symbols_of
 from symcrb.compiler.kernels.binding import length_symbols
-from symcrb.compiler.kernels.frontend import Expression, argument_symbols
+from symcrb.compiler.kernels.frontend import Expression, argument_symbols, with_plain_symbols
 from symcrb.compiler.matrices.expressions import held
 from symcrb.compiler.matrices.readings import Reading, Readings, ReadingValue
 from symcrb.errors import LimitError, ModelError
@@ -31,7 +31,7 @@ def kernel(expr: Expression, args: Sequence[sp.Symbol | str] | None = None) -> K
     """
     whole = expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr
     if isinstance(whole, sp.Basic) and any(map(_stays_a_matrix, _matrices_in(whole))):
-        return MatrixKernel(whole, args)
+        return MatrixKernel(with_plain_symbols(whole), args)
     return Kernel(expr, args)
 
 

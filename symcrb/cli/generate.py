@@ -13,7 +13,7 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 @model_argument
 @click.option(
     "--language",
-    type=click.Choice(["python", "c", "matlab", "julia"], case_sensitive=False),
+    type=click.Choice(["python", "c", "matlab", "julia", "r"], case_sensitive=False),
     required=True,
 )
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)

@@ -1,4 +1,4 @@
-"""Expressions as source files in Python, C, MATLAB and Julia.
+"""Expressions as source files in Python, C, MATLAB, Julia and R.
 
     request -> the kernels' lowering and guard -> tidy -> check -> languages -> files
 

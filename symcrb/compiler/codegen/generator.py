@@ -35,12 +35,12 @@ def generate(
 ) -> list[Path]:
     """Write a function of `args` that computes `{output name: expression or matrix}`.
 
-    `language` is "python", "c", "matlab" or "julia". At any argument, the code is right to 1e-8
-    or gives NaN. It is refused if it would nearly always be NaN, or often within `ranges` if those
-    are given. `self_test` adds a program that holds reference values. A file that symcrb did not
-    generate is replaced only with `overwrite`. The paths of the files are returned.
+    `language` is "python", "c", "matlab", "julia" or "r". At any argument, the code is right to
+    1e-8 or gives NaN. It is refused if it would nearly always be NaN, or often within `ranges` if
+    those are given. `self_test` adds a program that holds reference values. A file that symcrb did
+    not generate is replaced only with `overwrite`. The paths of the files are returned.
 
-    `args` may list arrays. A length that it leaves out is read from them.
+    `args` may list random variables and arrays. A length that it leaves out is read from those.
     """
     printer = printer_for(language)
     printer.require_name(name)

@@ -150,6 +150,7 @@ def domains():
 def hostile_names():
     names = [r"\theta_1", "theta_1", "lambda", "end", "int", "pi", "σ", "sigma", "exp", "np", "t1"]
     names += ["*/ x /*", '"""', "a\nb\\", "%{", "#=", "??/", "NAN", "M_PI", "formula", "1", "$(x)"]
+    names += ["c", "list", "function", "NA", "T", "...", "`", "surely", "is.na"]
     args, row = [sp.Symbol(name) for name in names], list(range(1, len(names) + 1))
     total = sum(i * arg for i, arg in zip(row, args, strict=True))
     outputs = {"end": total, "*/": sp.exp(args[0]) * sp.pi, "hostile_names": args[6], "": args[7]}

@@ -92,6 +92,14 @@ for t in ([1, 2, 4], [1, 2, 4, 8])
     println(join(y, " "))
 end
 """,
+    "r": """
+source("f_test.R")
+X <- data.frame(c(1, 3, 5), c(2, 4, 7))
+for (t in list(c(1, 2, 4), c(1, 2, 4, 8))) {
+    y <- f(c(9, 0.5), t, X, cbind(c(0.5, -0.25)), c(1 + 2i, 3 - 1i, 2i), 2 - 1i)
+    cat(sprintf("%.17g", sapply(y, `[`, 2)), "\\n")
+}
+""",
 }
 
 
@@ -112,6 +120,7 @@ def test_each_language_reads_arrays_in_its_own_order(language, tmp_path):
         "c": [[str(tmp_path / name[:-2])] for name in programs],
         "matlab": [["octave-cli", "--quiet", "--norc", driver]],
         "julia": [[*tools.JULIA, driver]],
+        "r": [[*tools.R, driver]],
     }[language]
     lines = [line for command in commands for line in tools.execute(command, tmp_path).splitlines()]
     lines.remove("f: 0 wrong")

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from scipy.stats import norm
 
 from symcrb.cli import main
+from tests.compiler.codegen import tools
 from tests.reference import points
 
 MODEL = """
@@ -40,6 +41,12 @@ def test_a_model_gives_its_cells_bounds_and_risk(tmp_path):
     risk = 2 * (norm.sf(2) + 2 * norm.pdf(2))  # E[x^2; |x| > 2], which the biased bound attains
     for part, expected in {"risk": risk, "biased_bound": risk, "oracle": 1}.items():
         np.testing.assert_allclose(function(tmp_path, part)(0, 2)[1], [[expected]], 1e-12)
+
+
+def test_r_files(tmp_path):
+    tools.require("r")
+    assert run(tmp_path, "--language", "R", "--only", "risk", "--self-test").exit_code == 0
+    assert "0 wrong" in tools.execute([*tools.R, "my_model_risk_test.R"], tmp_path / "out")
 
 
 def test_a_linear_problem(tmp_path):

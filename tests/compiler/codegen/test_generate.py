@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import sympy as sp
+from sympy import stats
 
 import symcrb as sc
 
@@ -35,6 +36,22 @@ def test_python_broadcasts(tmp_path):
 
 def test_floats_round_trip_and_no_arguments_are_needed(tmp_path):
     assert function(tmp_path, {"v": sp.Float(0.1 + 0.2)}, args=[])() == 0.1 + 0.2
+
+
+def test_a_random_variable_stands_for_its_observed_value(tmp_path):
+    """Results hold a plain symbol of its name, and either form may be given."""
+    y = stats.Exponential("y", a)
+    (plain,) = sc.Problem([y], [a]).observations
+    for seen, listed in (plain, y), (y, y), (y, plain), (y, "y"):
+        score = sp.Matrix([1 / a - (seen - 1)])
+        f = function(tmp_path, {"score": score}, args=[listed, a], ranges={listed: (1, 9)})
+        assert f(y=3, a=4) == f(3, 4) == sc.kernel(score, [listed, a])(3, 4) == -1.75
+    assert function(tmp_path, {"unused": a}, args=[y, a])(3, 4) == 4
+    with pytest.raises(sc.ModelError, match="holds y: add that to args"):
+        generate(tmp_path, {"v": y * a}, args=[a])
+    z = sc.ComplexNormal("z", x, a)
+    energy = abs(sp.Symbol("z", complex=True)) ** 2
+    assert function(tmp_path, {"energy": energy}, args=[z])(3 + 4j) == pytest.approx(25)
 
 
 def test_header_and_helpers(tmp_path):
@@ -114,7 +131,7 @@ a, b, c, t = sp.symbols("a b c t", positive=True)
 area = sp.Integral(sp.exp(-abs(t - a) - (t - b) ** 2), (t, 0, c))
 choice = sp.Piecewise((sp.Max(a, b, c), (a < b) & (b < c) | (c < 1)), (area, True))
 code = checked({"u": choice, "v": sc.MarcumQ(1, a, b).diff(a, 2)}, [a, b, c])
-for language in ("python", "c", "matlab", "julia"):
+for language in ("python", "c", "matlab", "julia", "r"):
     print(code.sources(printer_for(language), "f", self_test=True))
 """
 

@@ -80,11 +80,13 @@ def test_self_test_passes_and_notices_damage(language, tmp_path):
             "c": [str(tmp_path / "f")],
             "matlab": ["octave-cli", "--quiet", "--norc", "--eval", "f_test"],
             "julia": [*tools.JULIA, "f_test.jl"],
+            "r": [*tools.R, "f_test.R"],
         }
         return tools.execute(commands[language], tmp_path)
 
     assert "f: 0 wrong" in run()
-    source.write_text(source.read_text().replace("0.3989422", "0.3989432"))
+    peak = ("0x1.988453", "0x1.988454") if language == "r" else ("0.3989422", "0.3989432")
+    source.write_text(source.read_text().replace(*peak))
     with pytest.raises(AssertionError, match=r"wrong|AssertionError"):
         run()
 
@@ -105,6 +107,48 @@ def test_julia_runs_the_formula_that_it_included_last(tmp_path):
     (tmp_path / "script.jl").write_text(script.replace("; println", "\nprintln"))
     printed = tools.execute([*tools.JULIA, "script.jl"], tmp_path)
     assert printed.split() == ["2.0", "3.0", "3.0", "0.25", "gone"]
+
+
+def test_r_follows_rs_conventions(tmp_path):
+    tools.require("r")
+    matrix = sp.Matrix([[theta, 2, c], [4, 5, sigma]])
+    sc.generate({"y": sp.sqrt(theta) * c}, "R", name="one", args=[theta, c], directory=tmp_path)
+    outputs = {"p value": sc.Phi(theta), "if": matrix, "crb": sp.Matrix([sigma**2])}
+    sc.generate(outputs, "r", name="many", args=ARGS, directory=tmp_path)
+    script = """
+        options(warn = 2)
+        source("one.R"); source("many.R")
+        sqrt <- exp <- function(x) stop("the user's own")
+        refusal <- function(call) tryCatch(call, error = conditionMessage)
+        y <- many(0, 3L, c = 7)
+        z <- many(c(0, 1), 3, c(7, 8))
+        stopifnot(
+            identical(one(c(4, 9), 2), c(4, 6)),
+            identical(one(matrix((1:6)^2, 2), 1), matrix(1:6 + 0, 2)),
+            identical(one(numeric(0), 1), numeric(0)),
+            identical(one((1:50000)^2, 1), 1:50000 + 0),
+            is.na(one(c(-1, NA, 1, 1), c(1, 1, -1, NaN))), is.na(one(NA, 1)),
+            identical(names(y), c("p_value", "if_", "crb")),
+            identical(y$if_, rbind(c(0, 2, 7), c(4, 5, 3))), identical(y$crb, 9),
+            identical(z$if_[, , 2], rbind(c(1, 2, 8), c(4, 5, 3))), identical(z$crb, c(9, 9)),
+            abs(z$p_value - stats::pnorm(0:1)) < 1e-15,
+            grepl("one length", refusal(one(1:4, 1:2))),
+            grepl("one length", refusal(one(matrix(1:6, 2), matrix(1:6, 3)))),
+            grepl("theta must be real", refusal(one("4", 1))),
+            grepl("theta must be real", refusal(one(factor(4), 1))),
+            grepl("c must be real", refusal(one(4, 1i))),
+            setequal(ls(all.names = TRUE), c("one", "many", "sqrt", "exp", "refusal", "y", "z"))
+        )
+    """
+    (tmp_path / "script.R").write_text(script)
+    tools.execute([*tools.R, "script.R"], tmp_path)
+
+
+def test_constants_keep_every_bit(language, tmp_path):
+    numbers = [5e-324, 3e-310, 2.0**-1022, 0.1, 1e23, 123456789012345.0, 1.7976931348623157e308]
+    numbers += list(np.exp(np.random.default_rng(0).uniform(-700, 700, 50)))
+    jobs = {"f": (checked({"y": sp.Matrix(numbers)}, [c]), [[1], [2]])}
+    np.testing.assert_array_equal(tools.evaluate(language, jobs, tmp_path)["f"], [numbers] * 2)
 
 
 def test_python_does_not_import_the_last_formula_from_its_cache(tmp_path):

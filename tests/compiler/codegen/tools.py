@@ -10,9 +10,16 @@ import pytest
 
 from symcrb.compiler.codegen import printer_for, write
 
-TOOLS = {"python": sys.executable, "c": "gcc", "matlab": "octave-cli", "julia": "julia"}
+TOOLS = {
+    "python": sys.executable,
+    "c": "gcc",
+    "matlab": "octave-cli",
+    "julia": "julia",
+    "r": "Rscript",
+}
 GCC = ["gcc", "-O1", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 JULIA = ["julia", "--startup-file=no", "-O0"]
+R = ["Rscript", "--vanilla", "--default-packages=base"]
 
 
 def require(language):
@@ -33,7 +40,8 @@ def evaluate(language, jobs, folder):
         write(code.sources(printer_for(language), name), folder, False)
         np.asarray(rows, float).tofile(folder / f"{name}.in")
     requests = {name: code.request for name, (code, _) in jobs.items()}
-    {"python": _python, "c": _c, "matlab": _matlab, "julia": _julia}[language](requests, folder)
+    drivers = {"python": _python, "c": _c, "matlab": _matlab, "julia": _julia, "r": _r}
+    drivers[language](requests, folder)
     return {n: np.fromfile(folder / f"{n}.out").reshape(len(jobs[n][1]), -1) for n in jobs}
 
 
@@ -102,3 +110,23 @@ def _julia(requests, folder):
         lines.append(f'include("{name}.jl")\nsweep({name}, "{name}", {len(request.args)})')
     (folder / "driver.jl").write_text("\n".join(lines))
     execute([*JULIA, "driver.jl"], folder)
+
+
+def _r(requests, folder):
+    lines = [
+        """options(warn = 2)
+        by_points <- function(y) {
+            if (is.null(dim(y))) return(y)
+            matrix(aperm(array(y, c(dim(y)[1:2], n)), c(2, 1, 3)), ncol = n)
+        }
+        """
+    ]
+    for name, request in requests.items():
+        call = f"{name}({', '.join(f'x[{i + 1}, ]' for i in range(len(request.args)))})"
+        lines.append(f"""
+            source("{name}.R")
+            x <- matrix(readBin("{name}.in", "double", 1e6), {len(request.args)}); n <- ncol(x)
+            y <- {call if len(request.outputs) > 1 else f"list({call})"}
+            writeBin(c(do.call(rbind, unname(lapply(y, by_points)))), "{name}.out")""")
+    (folder / "driver.R").write_text("\n".join(lines))
+    execute([*R, "driver.R"], folder)

@@ -142,7 +142,7 @@ class Language(ABC):
             return Code(f"{args[0].within(binding)} {sign} {args[1].within(binding + 1)}", binding)
         if op in ("and", "or"):
             return self.connective(self.words[op], *args)
-        if op == "not" and (twice := re.fullmatch(r"[!~]([\w.]*isnan\(\w+\))", args[0].text)):
+        if op == "not" and (twice := re.fullmatch(r"[!~]([\w.]*is\.?nan?\(\w+\))", args[0].text)):
             return Code(twice[1])
         if op in ("negative", "not"):
             return Code(self.words.get(op, "-") + args[0].within(Binding.ATOM), Binding.PREFIX)

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 from symcrb.compiler.codegen.arguments import Argument
 from symcrb.compiler.codegen.languages.code import Binding, Code, indented, listed
-from symcrb.compiler.codegen.languages.language import MARK, Body, Language, Samples
+from symcrb.compiler.codegen.languages.language import MARK, Language, Samples
 from symcrb.compiler.codegen.languages.numpy_arrays import SUM, WITH_ARRAYS
+from symcrb.compiler.codegen.languages.vectorised import VectorisedBody, points_at_once
 from symcrb.compiler.codegen.request import Specification
-from symcrb.compiler.codegen.tidy import size_of
 from symcrb.special import vectorize
-from symcrb.special.trace import Statement, TraceBlock, Value, is_boolean
+from symcrb.special.trace import TraceBlock, Value, is_boolean
 
 _BUILTINS = "np numpy all any bool float len list max range slice zip print"
 _IN_BLOCKS = '''
@@ -74,63 +74,29 @@ def _from_case(argument: Argument, place: slice) -> str:
     return f"{flat}.reshape({argument.trial_shape})"
 
 
-class _PythonBody(Body):
+class _PythonBody(VectorisedBody):
     def define(self, name: str, code: Code, boolean: bool = False) -> str:
         return f"{name} = {code.text}"
 
-    def _numbers(self, operands: Sequence[Any]) -> list[object]:
+    def several(self, items: Sequence[object]) -> str:
+        return _tuple(items)
+
+    def row(self, numbers: Sequence[float]) -> str:
+        return f"[{self.language.constants(numbers)}]"
+
+    def unpacked(self, names: Sequence[str], call: str) -> list[str]:
+        return [f"{_tuple(names)} = {call}"]
+
+    def passed(self, operands: Sequence[Any]) -> list[object]:
         """The helpers that route points need NumPy's own numbers."""
         plain = [not isinstance(item, Value) and not is_boolean(item) for item in operands]
         codes = zip(map(self.code, operands), plain, strict=True)
         return [f"np.float64({code.text})" if wrap else code for code, wrap in codes]
 
-    def function(self, name: str, block: TraceBlock) -> list[str]:
-        return self._definition(name, self.parameters(block.params), block)
-
-    def _definition(self, name: str, params: Sequence[object], block: TraceBlock) -> list[str]:
+    def definition(self, name: str, params: Sequence[object], block: TraceBlock) -> list[str]:
         lines = self.statements(block)
-        lines.append(f"return {_tuple(self._numbers(block.results))}")
+        lines.append(f"return {_tuple(self.passed(block.results))}")
         return [f"def {name}({listed(params)}):", *indented(lines[not lines[0] :])]
-
-    def _closure(self, wish: str, block: TraceBlock) -> tuple[list[str], str]:
-        """A function for the block, which is handed only the points that are its own."""
-        name, captures = self.scope.name(wish), list(map(self.code, block.captures()))
-        lines = self._definition(name, [*self.variables(block.params), *captures], block)
-        return ["", *lines], f"{name}, {_tuple(captures)}"
-
-    def _assign(self, statement: Statement, call: str) -> str:
-        return f"{_tuple(self.variables(statement.results))} = {call}"
-
-    def polynomial(self, statement: Statement) -> list[str]:
-        table = self.language.constants(statement.data)
-        call = f"_polynomial({self.code(*statement.args).text}, ({table}))"
-        return [self.define(self.variables(statement.results)[0], Code(call))]
-
-    def call(self, statement: Statement) -> list[str]:
-        args = listed(self._numbers(statement.args))
-        return [self._assign(statement, f"{self.callee(statement)}({args})")]
-
-    def branch(self, statement: Statement) -> list[str]:
-        (first, yes), (second, no) = map(self._closure, ("if_true", "if_false"), statement.blocks)
-        call = f"_branch({self.code(*statement.args).text}, {yes}, {no})"
-        return [*first, *second, "", self._assign(statement, call)]
-
-    def loop(self, statement: Statement) -> list[str]:
-        return self._iteration(statement, str(statement.data))
-
-    def fold(self, statement: Statement) -> list[str]:
-        rows = (f"[{self.language.constants(row)}]" for row in statement.data)
-        return self._iteration(statement, f"[{listed(rows)}]")
-
-    def sum(self, statement: Statement) -> list[str]:
-        lines, terms = self._closure("terms", *statement.blocks)
-        call = f"_sum({listed(self._numbers(statement.args))}, {terms})"
-        return [*lines, "", self._assign(statement, call)]
-
-    def _iteration(self, statement: Statement, data: str) -> list[str]:
-        lines, step = self._closure("step", *statement.blocks)
-        call = f"_{statement.op}({_tuple(self._numbers(statement.args))}, {step}, {data})"
-        return [*lines, "", self._assign(statement, call)]
 
 
 class Python(Language):
@@ -156,7 +122,7 @@ class Python(Language):
         return scope["checked"] if len(request.outputs) > 1 else lambda *x: [scope["checked"](*x)]
 
     def call_for(self, op: str) -> str:
-        return f"np.{super().call_for(op)}"
+        return f"_{op}" if f"_{op}" in self.support else f"np.{super().call_for(op)}"
 
     def connective(self, sign: str, left: Code, right: Code) -> Code:
         if sign == "&":
@@ -176,8 +142,7 @@ class Python(Language):
 
     def files(self, header: Sequence[str]) -> dict[str, str]:
         shapes = _tuple([output.shape for output in self.request.outputs])
-        # A long formula holds many arrays at once.
-        points = max(256, min(20_000, 2**26 >> size_of(self.block).bit_length()))
+        points = points_at_once(self.block)
         given, caller = [self.formula, _tuple(self.args), shapes, points], "_in_blocks"
         if not self.request.is_plain:
             kinds = [(n, len(a.axes), "c16" if a.is_complex else "f8") for n, a in self.arguments]

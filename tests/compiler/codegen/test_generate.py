@@ -58,7 +58,7 @@ def test_header_and_helpers(tmp_path):
     source, header = generate(tmp_path, {"p": sc.Phi(x) / a, "q": 2 * sc.Phi(x)}, "c")
     for part in ("p = Phi(x)/a", "positive", "within 1e-08"):
         assert part in header.read_text()
-    assert source.read_text().count("normal_cdf(") == 2  # defined, and called once
+    assert source.read_text().count(" normal_cdf(") == 2  # defined, and called once
     assert "gamma" not in source.read_text()
 
 

@@ -17,7 +17,7 @@ TOOLS = {
     "julia": "julia",
     "r": "Rscript",
 }
-GCC = ["gcc", "-O1", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+GCC = ["gcc", "-O1", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-DSYMCRB_LANES"]
 JULIA = ["julia", "--startup-file=no", "-O0"]
 R = ["Rscript", "--vanilla", "--default-packages=base"]
 
@@ -29,7 +29,7 @@ def require(language):
 
 def execute(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0, f"{done.returncode}: {done.stdout}{done.stderr}"
     return done.stdout
 
 
@@ -55,20 +55,38 @@ def _python(requests, folder):
 
 
 def _c(requests, folder):
+    """The function over arrays must give the very same numbers as that for one point."""
     lines = ["#include <math.h>", "#include <stdio.h>", *(f'#include "{n}.h"' for n in requests)]
+    lines.append("int differ(double a, double b) { return a != b && !(isnan(a) && isnan(b)); }")
     lines.append("int main(void) {")
     for name, request in requests.items():
         given, size = len(request.args), len(request.entries)
         args = [f"x[{i}]" for i in range(given)] + [f"y + {s.start}" for _, s in request.spans()]
+        arrays = [f"xs[{i}]" for i in range(given)]
+        arrays += [f"ys + MOST * {s.start}" for _, s in request.spans()]
+        differences = [
+            f"differ(y[{s.start + i}], ys[MOST * {s.start} + {len(output.entries)} * n + {i}])"
+            for output, s in request.spans()
+            for i in range(len(output.entries))
+        ]
         lines.append(f"""{{
-            double x[{given}], y[{size}];
+            enum {{ MOST = {(folder / f"{name}.in").stat().st_size // (8 * given)} }};
+            static double x[{given}], y[{size}], xs[{given}][MOST], ys[{size} * MOST];
+            int n = 0, any = 0;
             FILE *in = fopen("{name}.in", "rb"), *out = fopen("{name}.out", "wb");
-            while (fread(x, sizeof x, 1, in)) {{
+            for (; fread(x, sizeof x, 1, in); n++)
+                for (int i = 0; i < {given}; i++) xs[i][n] = x[i];
+            int flagged = {name}_array(n, {", ".join(arrays)});
+            rewind(in);
+            for (n = 0; fread(x, sizeof x, 1, in); n++) {{
                 int status = {name}({", ".join(args)}), undefined = 0;
                 for (int i = 0; i < {size}; i++) undefined |= !!isnan(y[i]);
                 if (status != undefined) return 1;
+                if ({" || ".join(differences)}) return 2;
+                any |= status;
                 fwrite(y, sizeof y, 1, out);
             }}
+            if (flagged != any) return 3;
             fclose(out); }}""")
     (folder / "driver.c").write_text("\n".join([*lines, "return 0; }\n"]))
     execute([*GCC, "driver.c", *(f"{name}.c" for name in requests), "-lm", "-o", "driver"], folder)

@@ -197,8 +197,9 @@ class Body(ABC):
         self.codes.update(zip(values, map(Code, names), strict=True))
         return names
 
-    def statements(self, block: TraceBlock) -> list[str]:
-        uses = Counter(item for item in block.results if isinstance(item, Value))
+    def statements(self, block: TraceBlock, apart: Sequence[Any] = ()) -> list[str]:
+        """The values that are `apart` get a line of their own."""
+        uses = Counter(item for item in (*block.results, *apart) if isinstance(item, Value))
         for statement in block.statements:
             uses.update(item for item in statement.args if isinstance(item, Value))
             if statement.op == "polynomial" or _tests_nan(statement):  # these repeat their operand

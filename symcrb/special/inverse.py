@@ -142,7 +142,8 @@ def inverse_form(J: sp.MatrixBase, u: sp.MatrixBase, v: sp.MatrixBase) -> sp.Exp
         if len(block) > 1 or part[0] == 0:  # sympy would make zoo of a division by zero
             terms.append(InverseForm(part, left, right))
         elif left[0] != 0 and right[0] != 0:
-            terms.append(left[0] * right[0] / part[0])
+            # A branch with no information gives +inf, and lambdify could not print a zoo.
+            terms.append(left[0] * right[0] * (1 / part[0]).xreplace({sp.zoo: sp.oo}))
     return sp.Add(*terms)
 
 

@@ -31,6 +31,16 @@ def test_the_information_in_a_count_about_its_shape():
         assert sp.lambdify(a, fim, module)(1.7) == pytest.approx(truth, rel=1e-9)
 
 
+@pytest.mark.parametrize("module", ["scipy", "mpmath"])
+def test_a_bound_with_a_branch_of_no_information(module):
+    """Past c, the score of a Laplace location is a sign, and is constant if a is below c."""
+    x = stats.Laplace("x", a, 1)
+    crb = sp.lambdify([a, c], sc.Problem([x], [a]).where(x > c).crb[0], module)
+    above = 0.5 / laws.laplace.sf(2, 3)
+    assert crb(3.0, 2.0) == pytest.approx(1 / (4 * above * (1 - above)), rel=1e-10)
+    assert crb(1.0, 2.0) == np.inf
+
+
 def test_a_law_that_is_kept_as_matrices():
     H, R = sp.MatrixSymbol("H", 3, 1), sp.MatrixSymbol("R", 3, 3)
     x = sc.GaussianVector("x", a * H, R * R.T + c * sp.Identity(3))

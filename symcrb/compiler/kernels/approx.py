@@ -100,10 +100,14 @@ def power(a: Approx, b: Approx) -> Approx:
     if a.is_complex or b.is_complex:
         return exp(multiply(b, log(a)))
     change = None if a.exact else log_change(a) * plus(b.size(), b.absolute)
-    if not b.exact:
+    value, relative = raised(a.value, b.value), 2 * EPS
+    is_rounded = b.absolute is None and 0 < b.relative <= 2 * EPS
+    if is_rounded and isinstance(value, Value) and ((value > 1e-300) & (value < 1e300)).all():
+        relative += 700 * b.relative  # |b log(a)| is no more than that, which spares a log
+    elif not b.exact:
         error = b.error()
         change = plus(change, np.where(error == 0, 0.0, np.abs(np.log(a.value)) * error)[()])
-    return grown(Approx(raised(a.value, b.value), 2 * EPS, None, a.nonnegative), change)
+    return grown(Approx(value, relative, None, a.nonnegative), change)
 
 
 def sqrt(a: Approx) -> Approx:

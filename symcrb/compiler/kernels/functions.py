@@ -310,6 +310,11 @@ FUNCTIONS: dict[type, Function] = {
         _erf_slope,  # the jump at zero is charged to the sign that goes with it
     ),
     sp.erfinv: Function(mpmath.erfinv, special.erfinv, 1e-14),
+    sp.erfcinv: Function(
+        keeping_sums_exact(lambda y: mpmath.erfinv(1 - y)),
+        lambda y: np.where(y > 1e-300, special.erfcinv(y), np.nan)[()],  # SciPy halves y
+        1e-14,
+    ),
     sp.gamma: Function(_with_poles(mpmath.gamma), _gamma, 1e-14, poles=_is_pole),
     sp.loggamma: _LOG_GAMMA,
     log_gamma: _LOG_GAMMA,

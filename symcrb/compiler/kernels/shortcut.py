@@ -25,6 +25,7 @@ from symcrb.compiler.kernels.tolerance import Tolerance
 from symcrb.special import ops, trace
 
 _DOUBLE = np.dtype(float)
+_MOST_SPREAD = 2**16
 
 
 def _is_truth(expr: sp.Basic) -> bool:
@@ -35,6 +36,20 @@ def _is_truth(expr: sp.Basic) -> bool:
 
 def _can_be_traced(tape: Tape) -> bool:
     return len(tape.nodes) <= tiers.MOST_NODES and all(n.operation.traceable for n in tape.nodes)
+
+
+def _of_one_shape(values: Sequence[Any]) -> list[np.ndarray] | None:
+    """Lists, whole numbers and small grids as doubles. A large grid is better done in blocks."""
+    if not all(type(x) in (np.ndarray, list, tuple) or np.isscalar(x) for x in values):
+        return None
+    try:
+        arrays = list(map(np.asarray, values))
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        return None
+    if math.prod(shape) > _MOST_SPREAD or any(array.dtype.kind not in "iuf" for array in arrays):
+        return None
+    return [np.full(shape if array.ndim else (), array, _DOUBLE) for array in arrays]
 
 
 class Shortcut(tiers.Tier):
@@ -92,18 +107,19 @@ class Shortcut(tiers.Tier):
         )
 
     def __call__(self, values: Sequence[Any], usual: Callable[..., Any]) -> np.ndarray | None:
-        """With the outputs on the last axis; or None, unless all are doubles of one shape."""
+        """With the outputs on the last axis; or None, unless the values are plain real numbers."""
         shape, columns = (), []
         for value in values:
             if isinstance(value, float) or (type(value) is int and abs(value) < 2**53):
                 columns.append(np.array([value], float))
-            elif type(value) is np.ndarray and value.dtype is _DOUBLE:
-                if (value.ndim and shape not in ((), value.shape)) or value.size > MOST_POINTS:
-                    return None
-                shape = value.shape or shape
-                columns.append(value if value.ndim == 1 else value.reshape(-1))
-            else:
+                continue
+            is_ready = type(value) is np.ndarray and value.dtype is _DOUBLE
+            if not is_ready or (value.ndim and shape not in ((), value.shape)):
+                return None if (alike := _of_one_shape(values)) is None else self(alike, usual)
+            if value.size > MOST_POINTS:
                 return None
+            shape = value.shape or shape
+            columns.append(value if value.ndim == 1 else value.reshape(-1))
         count = len(self._program.outputs)
         if (size := math.prod(shape)) * count > MOST_POINTS or not size:
             return None

@@ -46,6 +46,12 @@ def log_k(order, x):
     return top + mp.log(total * step / 2)
 
 
+def erfcinv(y):
+    if y > 1:
+        return -erfcinv(2 - y)
+    return mp.findroot(lambda x: mp.log(mp.erfc(x) / y), mp.sqrt(-mp.log(y)))
+
+
 ORDERS, PLACES = both(powers(-2, 4), powers(1.5, 2.3)), both(powers(-6, 4), powers(-3, 2.3))
 WHOLE = np.rint(powers(0, 2.2))
 CASES = {
@@ -61,6 +67,7 @@ CASES = {
     sp.erf: (mp.erf, signed(-3, 1)),
     sp.erfc: (mp.erfc, both(signed(-3, 1.43), RNG.uniform(25, 27, COUNT))),
     sp.erfinv: (mp.erfinv, both(signed(-9, 0), 1 - powers(-15, 0))),
+    sp.erfcinv: (erfcinv, both(powers(-299, 0), 1 + signed(-15, 0), 2 - powers(-15, 0))),
     sp.gamma: (mp.gamma, both(signed(-3, 2.22), signed(-12, -1) - WHOLE)),
     sp.loggamma: (mp.loggamma, both(powers(-9, 9), RNG.uniform(0.5, 13, COUNT))),
     sp.binomial: (
@@ -108,6 +115,13 @@ def test_a_noncentral_chi_square_density_stays_in_float64(freedom, noncentrality
     (value,), (error,) = Program([density], args).estimate(places, freedom, noncentrality)
     assert (error < 1e-10 * value).all()
     np.testing.assert_allclose(value, law.pdf(places), rtol=1e-10)
+
+
+def test_the_threshold_for_any_false_alarm_rate():
+    p, rates = sp.Symbol("p", nonnegative=True), [0, 1e-320, 1e-12, 0.5, 0.9, 1]
+    threshold = sc.kernel(sp.sqrt(2) * sp.erfcinv(2 * p), [p])
+    np.testing.assert_allclose(threshold(rates), stats.norm.isf(rates), rtol=1e-10)
+    assert float(threshold.precise(30, 1e-100)) == pytest.approx(stats.norm.isf(1e-100), rel=1e-14)
 
 
 def test_poles_and_exact_zeros():

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -132,6 +133,30 @@ def test_a_compiled_kernel_takes_and_refuses_what_it_did_before(machine_runs):
     ]:
         with pytest.raises(sc.ModelError, match=words):
             f(*args, **named)
+
+
+def test_lists_whole_numbers_and_grids_take_one_run(machine_runs):
+    f, frozen = sc.kernel(x / s + 1, [x, s]), np.broadcast_to(2.0, 3)
+    f(1, 1)
+    for a, b in ([1, 2, 3], frozen), (np.arange(3)[:, None], (1.0, 2)), (np.int32(4), 2):
+        machine_runs.clear()
+        np.testing.assert_array_equal(f(a, b), np.divide(a, b) + 1, strict=True)
+        assert len(machine_runs) == 1
+    for bad in [[1], [2, 3]], ["1"], [1, None], [1j]:
+        with pytest.raises(sc.ModelError, match="must be a real number"):
+            f(bad, 1)
+
+
+def test_the_rounding_of_an_exponent_counts(machine_runs):
+    """The power is off by some 1e-14 of itself, and the difference then loses five digits."""
+    f, thirds = sc.kernel(x ** (y / 3) - z, ARGS), np.linspace(10, 20, 40)
+    with mpmath.workdps(40):
+        powers = [mpmath.mpf(1e30) ** (mpmath.mpf(third) / 3) for third in thirds]
+        near = np.array(powers, float) * (1 - 1e-5)
+        truth = np.array([power - value for power, value in zip(powers, near, strict=True)], float)
+    for _ in range(2):
+        np.testing.assert_allclose(f(1e30, thirds, near), truth, rtol=1e-10)
+    assert machine_runs
 
 
 def test_integrands_members_and_the_entries_of_an_inverse_are_compiled(machine_runs):

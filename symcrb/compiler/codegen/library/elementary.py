@@ -95,8 +95,20 @@ def error_function(x: Real) -> Real:
 
 @ops.algorithm
 def inverse_erf(y: Real) -> Real:
-    """Newton's method on log erfc, which is concave, and then a step on erf for small y."""
-    target = ops.log(0.5 * (1 - abs(y)))
+    return _where_erf_is(y, 1 - abs(y))
+
+
+@ops.algorithm
+def inverse_erfc(y: Real) -> Real:
+    return _where_erf_is(1 - y, ops.minimum(y, 2 - y))
+
+
+def _where_erf_is(y: Real, rest: Real) -> Real:
+    """Newton's method on log erfc, which is concave, and then a step on erf for small y.
+
+    `rest` is 1 - |y|, with all its digits.
+    """
+    target = ops.log(0.5 * rest)
 
     def step(t: Real) -> tuple:
         tail = normal_far_tail(t)
@@ -107,5 +119,5 @@ def inverse_erf(y: Real) -> Real:
     x = ops.select(abs(y) < 1e-5, abs(y) / _ERF_SERIES[-1], x)
     polished = x - (error_function(x) - abs(y)) * ops.exp(x * x) / _ERF_SERIES[-1]
     x = ops.select(abs(y) < 0.5, polished, x)
-    edge = ops.select(ops.equal(abs(y), 1), INF, NAN)
-    return ops.copysign(ops.select(abs(y) < 1, x, edge), y)
+    edge = ops.select(ops.equal(rest, 0), INF, NAN)
+    return ops.copysign(ops.select(rest > 0, x, edge), y)

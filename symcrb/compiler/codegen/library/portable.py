@@ -22,6 +22,7 @@ _STAND_INS: dict[str, Algorithm] = {
     "erfc": elementary.erf_complement,
     "erfcx": elementary.scaled_erfc,
     "erfinv": elementary.inverse_erf,
+    "erfcinv": elementary.inverse_erfc,
     "gamma": gamma.gamma_function,
     "gammaln": gamma.log_gamma,
     "binom": gamma.binomial_coefficient,

@@ -1,4 +1,4 @@
-"""Generated code for the two-sided normal FIM, against sympy's plain C and against our kernel."""
+"""Generated code for the two-sided normal FIM, beside sympy's plain C."""
 
 import ctypes
 import runpy
@@ -12,7 +12,6 @@ from sympy import stats
 
 import symcrb as sc
 from benchmarks.timing import best_times, print_table
-from benchmarks.warm import warm_up
 
 POINTS = 1_000_000
 COUNT = ctypes.c_size_t(POINTS)
@@ -31,6 +30,11 @@ void plain_array(size_t count, const double *thetas, const double *sigmas, const
     }
 }
 """
+IN_R = """
+source("fim.R")
+x <- matrix(readBin("points", "double", 3e6), ncol = 3)
+cat(min(replicate(3, sum(system.time(fim(x[, 1], x[, 2], x[, 3]))[1:2]))))
+"""
 
 
 def textbook():
@@ -48,6 +52,12 @@ def compiled(fim, folder):
     return ctypes.CDLL(str(folder / "rivals.so"))
 
 
+def seconds_in_r(fim, arrays, folder):
+    sc.generate({"fim": fim}, "r", name="fim", args=ARGS, directory=folder)
+    np.array(arrays).tofile(Path(folder, "points"))
+    return float(subprocess.check_output(["Rscript", "-"], input=IN_R, cwd=folder, text=True))
+
+
 def main():
     x = stats.Normal("x", theta, sigma)
     fim = sc.Problem([x], [theta], {(theta,): abs(x) > c, (): sc.otherwise}).given(theta).fim
@@ -56,7 +66,6 @@ def main():
         "random": [random.uniform(*ends, POINTS) for ends in ((-4, 4), (0.5, 2), (0.5, 3))],
         "sweep of theta": [np.linspace(-4, 4, POINTS), 1.0, 2.0],
     }
-    warm_up(lambda: kernel(*cases["random"]))
     with tempfile.TemporaryDirectory() as name:
         library = compiled(fim, Path(name))
         (path,) = sc.generate({"fim": fim}, "python", name="fim", args=ARGS, directory=name)
@@ -69,13 +78,15 @@ def main():
                     "c": lambda p=pointers: library.fim_array(COUNT, *p),
                     "ccode": lambda p=pointers: library.plain_array(COUNT, *p),
                     "python": lambda v=values: generated(*v),
-                    "kernel": lambda v=values: kernel(*v),
                 }
             )
-            np.testing.assert_allclose(arrays[-1], generated(*values).ravel(), 1e-4)
+            times["r"] = seconds_in_r(fim, arrays[:3], name)
+            for function, rtol in (library.fim_array, 1e-8), (library.plain_array, 1e-4):
+                function(COUNT, *pointers)
+                np.testing.assert_allclose(arrays[-1], kernel(*values).ravel(), rtol)
             ns = [1e9 * seconds / POINTS for seconds in times.values()]
             rows.append([title, *ns[:2], ns[1] / ns[0], *ns[2:]])
-    headers = ["points", "our C", "plain ccode", "times faster", "our Python", "kernel"]
+    headers = ["points", "our C", "plain ccode", "times faster", "our Python", "our R"]
     print_table("The two-sided normal FIM, in ns a point", headers, rows)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -27,7 +27,7 @@ _ARITHMETIC = {
     "and": "and_", "or": "or_", "not": "not_", "select": "select",
 }  # fmt: skip
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
-_QUICK = (np.exp, np.expm1, np.log, np.log1p, np.arctan, np.tan, np.power)  # NumPy vectorises these
+_QUICK = (np.exp, np.expm1, np.log, np.log1p, np.arctan, np.tan, np.power)
 _BUILT_IN = {"abs": "fabs", **{op: op for op in ("sqrt", "floor", "ceil", "copysign")}}
 
 
@@ -48,6 +48,12 @@ def compiled(block: TraceBlock) -> Callable[[np.ndarray, tuple[np.ndarray, ...]]
     sweep = intrinsic(lambda context, table, columns: (signature, emit))
     function = numba.njit(signature, nogil=True, _nrt=False, no_cfunc_wrapper=True)
     return function(lambda table, columns: sweep(table, columns)).get_overload(signature)
+
+
+@cache
+def _is_quick(ufunc: Any) -> bool:
+    """NumPy vectorises a few functions of doubles, and only for AVX-512."""
+    return ufunc in _QUICK and binding.get_host_cpu_features().get("avx512f", False)
 
 
 @cache
@@ -123,21 +129,31 @@ def _run_loop(builder: ir.IRBuilder, ufunc: Any, args: Sequence[ir.Value], count
     return places[-1]
 
 
+def _built_in(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(result, [x.type for x in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, args)
+
+
 def _apply(ufunc: Any, builder: ir.IRBuilder, mask: ir.Value, *args: ir.Value) -> None:
-    """Idle lanes copy a busy one, as they may hold what is slow. Equal lanes are done once."""
-    first = builder.zext(builder.cttz(_bits(builder, mask), ir.IntType(1)(0)), _INDEX)
-    given, varies = [], _MASK(None)
-    for arg in args:
-        leader = _spread(builder, builder.extract_element(arg, first))
-        given.append(builder.select(mask, arg, leader))
-        bits = (
-            builder.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in (given[-1], leader)
-        )
-        varies = builder.or_(varies, builder.icmp_unsigned("!=", *bits))
-    varies = _any(builder, varies)
-    found = _run_loop(builder, ufunc, given, builder.select(varies, _INDEX(LANES), _INDEX(1)))
-    shared = _spread(builder, builder.load(_lane(builder, found, _INDEX(0))))
-    builder.ret(builder.select(varies, builder.load(found), shared))
+    """Equal lanes are done once. Idle ones are left out, or copy a busy one if that is quicker."""
+    b, zero = builder, _INDEX(0)
+    first = b.zext(b.cttz(_bits(b, mask), ir.IntType(1)(0)), _INDEX)
+    leaders, varies = [_spread(b, b.extract_element(arg, first)) for arg in args], _MASK(None)
+    for pair in zip(args, leaders, strict=True):
+        bits = (b.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in pair)
+        varies = b.or_(varies, b.icmp_unsigned("!=", *bits))
+    with b.if_then(b.not_(_any(b, b.and_(mask, varies)))):
+        b.ret(_spread(b, b.load(_lane(b, _run_loop(b, ufunc, leaders, _INDEX(1)), zero))))
+    count = _INDEX(LANES) if _is_quick(ufunc) else b.zext(b.ctpop(_bits(b, mask)), _INDEX)
+    with b.if_then(b.icmp_signed("==", count, _INDEX(LANES))):
+        filled = [b.select(mask, *pair) for pair in zip(args, leaders, strict=True)]
+        b.ret(b.load(_run_loop(b, ufunc, filled, count)))
+    packed = [cgutils.alloca_once(b, _NUMBERS) for _ in args]
+    for arg, place in zip(args, packed, strict=True):
+        _built_in(b, "masked.compressstore", ir.VoidType(), arg, _lane(b, place, zero), mask)
+    found = _lane(b, _run_loop(b, ufunc, list(map(b.load, packed)), count), zero)
+    b.ret(_built_in(b, "masked.expandload", _NUMBERS, found, mask, _constant(1)))
 
 
 class _Printer:
@@ -210,9 +226,7 @@ class _Printer:
         if op in _COMPARISONS:
             return b.fcmp_ordered(_COMPARISONS[op], *args)
         if op in _BUILT_IN:
-            kind = ir.FunctionType(_NUMBERS, [_NUMBERS] * len(args))
-            name = f"llvm.{_BUILT_IN[op]}.v{LANES}f64"
-            return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
+            return _built_in(b, _BUILT_IN[op], _NUMBERS, *args)
         if op in ("minimum", "maximum"):  # these pass a NaN on
             wins = b.fcmp_ordered("<" if op == "minimum" else ">", *args)
             return b.select(b.or_(wins, b.fcmp_unordered("!=", args[0], args[0])), *args)
@@ -228,7 +242,7 @@ class _Printer:
         return self._function(statement.data or ELEMENTWISE[op], args, mask)
 
     def _function(self, ufunc: Any, args: list[ir.Value], mask: ir.Value) -> ir.Value:
-        if ufunc in _QUICK and isinstance(mask, ir.Constant):
+        if _is_quick(ufunc) and isinstance(mask, ir.Constant):
             return self.builder.load(_run_loop(self.builder, ufunc, args, _INDEX(LANES)))
         return self._call(f"apply_{ufunc.__name__}", _NUMBERS, partial(_apply, ufunc), mask, *args)
 

@@ -15,7 +15,7 @@ from sympy import stats
 
 import symcrb as sc
 from symcrb import special
-from symcrb.compiler.kernels import Program, fusion, tiers
+from symcrb.compiler.kernels import Program, fusion, machine_code, tiers
 from symcrb.compiler.kernels.functions import FUNCTIONS
 from symcrb.deadline import within
 from tests.compiler.codegen import extremes
@@ -56,7 +56,9 @@ GROUPS = {
 
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.parametrize("last", [None, 2.0])
-def test_values_have_the_same_bits_in_both_tiers(group, last, machine_runs):
+def test_values_have_the_same_bits_in_both_tiers(group, last, machine_runs, monkeypatch):
+    if last:  # as without AVX-512
+        monkeypatch.setattr(machine_code, "_is_quick", lambda ufunc: False)
     columns = np.random.default_rng(0).uniform(0.01, 3, (3, 1003))
     columns[0, ::7] *= -1 if group == "functions" else 1
     given = [*columns[:2], columns[2] if last is None else np.float64(last)]

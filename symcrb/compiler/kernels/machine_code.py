@@ -73,9 +73,15 @@ def _constant(number: Any) -> ir.Constant:
     return ir.Constant(_NUMBERS, [float(number)] * LANES)
 
 
+def _room(builder: ir.IRBuilder, kind: ir.Type, count: int = 1) -> ir.Value:
+    """On the stack. Numba's own helper would spend time on filling it with zeros."""
+    with builder.goto_entry_block():
+        return builder.alloca(kind, _INDEX(count))
+
+
 def _stored(builder: ir.IRBuilder, kind: ir.Type, items: Sequence[ir.Value]) -> ir.Value:
     """The address of an array on the stack."""
-    array = cgutils.alloca_once(builder, kind, len(items))
+    array = _room(builder, kind, len(items))
     for i, item in enumerate(items):
         builder.store(item, builder.gep(array, [_INDEX(i)]))
     return array
@@ -116,10 +122,7 @@ def _moved(builder: ir.IRBuilder, start: Any, steps: Any, stride: Any, kind: Any
 
 def _run_loop(builder: ir.IRBuilder, ufunc: Any, args: Sequence[ir.Value], count: Any) -> ir.Value:
     """The address of the results for the first `count` lanes."""
-    places = [
-        *(_stored(builder, _NUMBERS, [x]) for x in args),
-        cgutils.alloca_once(builder, _NUMBERS),
-    ]
+    places = [*(_stored(builder, _NUMBERS, [x]) for x in args), _room(builder, _NUMBERS)]
     operands = _stored(builder, _POINTER, [builder.bitcast(place, _POINTER) for place in places])
     counts, strides = (_stored(builder, _INDEX, x) for x in ([count], [_INDEX(8)] * len(places)))
     loop, context, data = (builder.inttoptr(_INDEX(x), _POINTER) for x in _inner_loop(ufunc)[0])
@@ -139,21 +142,28 @@ def _apply(ufunc: Any, builder: ir.IRBuilder, mask: ir.Value, *args: ir.Value) -
     """Equal lanes are done once. Idle ones are left out, or copy a busy one if that is quicker."""
     b, zero = builder, _INDEX(0)
     first = b.zext(b.cttz(_bits(b, mask), ir.IntType(1)(0)), _INDEX)
-    leaders, varies = [_spread(b, b.extract_element(arg, first)) for arg in args], _MASK(None)
-    for pair in zip(args, leaders, strict=True):
-        bits = (b.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in pair)
+    given, varies = [], _MASK(None)
+    for arg in args:
+        leader = _spread(b, b.extract_element(arg, first))
+        given.append(b.select(mask, arg, leader))
+        bits = (b.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in (given[-1], leader))
         varies = b.or_(varies, b.icmp_unsigned("!=", *bits))
-    with b.if_then(b.not_(_any(b, b.and_(mask, varies)))):
-        b.ret(_spread(b, b.load(_lane(b, _run_loop(b, ufunc, leaders, _INDEX(1)), zero))))
-    count = _INDEX(LANES) if _is_quick(ufunc) else b.zext(b.ctpop(_bits(b, mask)), _INDEX)
-    with b.if_then(b.icmp_signed("==", count, _INDEX(LANES))):
-        filled = [b.select(mask, *pair) for pair in zip(args, leaders, strict=True)]
-        b.ret(b.load(_run_loop(b, ufunc, filled, count)))
-    packed = [cgutils.alloca_once(b, _NUMBERS) for _ in args]
-    for arg, place in zip(args, packed, strict=True):
-        _built_in(b, "masked.compressstore", ir.VoidType(), arg, _lane(b, place, zero), mask)
-    found = _lane(b, _run_loop(b, ufunc, list(map(b.load, packed)), count), zero)
-    b.ret(_built_in(b, "masked.expandload", _NUMBERS, found, mask, _constant(1)))
+    varies, count = _any(b, varies), b.zext(b.ctpop(_bits(b, mask)), _INDEX)
+    if not _is_quick(ufunc):
+        with b.if_then(b.and_(varies, b.icmp_signed("<", count, _INDEX(LANES)))):
+            found = _run_loop(b, ufunc, [_packed(b, arg, mask) for arg in args], count)
+            start = _lane(b, found, zero)
+            b.ret(_built_in(b, "masked.expandload", _NUMBERS, start, mask, _constant(1)))
+    found = _run_loop(b, ufunc, given, b.select(varies, _INDEX(LANES), _INDEX(1)))
+    b.ret(b.select(varies, b.load(found), _spread(b, b.load(_lane(b, found, zero)))))
+
+
+def _packed(builder: ir.IRBuilder, vector: ir.Value, mask: ir.Value) -> ir.Value:
+    """With the mask's lanes first."""
+    place = _room(builder, _NUMBERS)
+    start = _lane(builder, place, _INDEX(0))
+    _built_in(builder, "masked.compressstore", ir.VoidType(), vector, start, mask)
+    return builder.load(place)
 
 
 class _Printer:

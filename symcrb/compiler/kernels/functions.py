@@ -190,7 +190,10 @@ def _expint(order: Any, x: Any) -> Any:
 
 
 def _zeta(s: Any, x: Any = np.float64(1)) -> Any:  # noqa: B008
-    return np.where((s > 1) & (s < 50) & (x > 0), special.zeta(s, x), np.nan)[()]
+    """SciPy must not see a negative x: it would step from there to zero, one by one."""
+    known = (s > 1) & (s <= 50) & (x > 0)
+    found = special.zeta(np.where(known, s, 2.0), np.where(known, x, 1.0))
+    return np.where(known, found, np.nan)[()]
 
 
 def _with_poles(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -221,7 +224,7 @@ def _incomplete_gamma(in_mpmath: Callable[..., Any], regularised: Callable[..., 
 def _polygamma(order: Any, x: Any) -> Any:
     def higher() -> Any:
         sign = np.where(order == 2 * np.floor(order / 2), -1.0, 1.0)
-        return sign * special.gamma(order + 1) * special.zeta(order + 1, x)
+        return sign * special.gamma(order + 1) * _zeta(order + 1, x)
 
     known = is_whole(order) & (order >= 0) & (order < 50) & (x > 0)
     return np.where(known, ops.branch(order == 0, lambda: special.digamma(x), higher), np.nan)
@@ -307,6 +310,11 @@ FUNCTIONS: dict[type, Function] = {
         _erf_slope,  # the jump at zero is charged to the sign that goes with it
     ),
     sp.erfinv: Function(mpmath.erfinv, special.erfinv, 1e-14),
+    sp.erfcinv: Function(
+        keeping_sums_exact(lambda y: mpmath.erfinv(1 - y)),
+        lambda y: np.where(y > 1e-300, special.erfcinv(y), np.nan)[()],  # SciPy halves y
+        1e-14,
+    ),
     sp.gamma: Function(_with_poles(mpmath.gamma), _gamma, 1e-14, poles=_is_pole),
     sp.loggamma: _LOG_GAMMA,
     log_gamma: _LOG_GAMMA,

@@ -13,7 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -27,7 +27,7 @@ _ARITHMETIC = {
     "and": "and_", "or": "or_", "not": "not_", "select": "select",
 }  # fmt: skip
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
-_QUICK = (np.exp, np.expm1, np.log, np.log1p, np.arctan, np.tan, np.power)  # NumPy vectorises these
+_QUICK = (np.exp, np.expm1, np.log, np.log1p, np.arctan, np.tan, np.power)
 _BUILT_IN = {"abs": "fabs", **{op: op for op in ("sqrt", "floor", "ceil", "copysign")}}
 
 
@@ -51,6 +51,12 @@ def compiled(block: TraceBlock) -> Callable[[np.ndarray, tuple[np.ndarray, ...]]
 
 
 @cache
+def _is_quick(ufunc: Any) -> bool:
+    """NumPy vectorises a few functions of doubles, and only for AVX-512."""
+    return ufunc in _QUICK and binding.get_host_cpu_features().get("avx512f", False)
+
+
+@cache
 def _inner_loop(ufunc: Any) -> tuple[list[int], object]:
     """The addresses of its loop for doubles and of that loop's data; and what keeps them alive."""
     _, capsule = ufunc._resolve_dtypes_and_context((np.dtype(float),) * ufunc.nargs)
@@ -67,9 +73,15 @@ def _constant(number: Any) -> ir.Constant:
     return ir.Constant(_NUMBERS, [float(number)] * LANES)
 
 
+def _room(builder: ir.IRBuilder, kind: ir.Type, count: int = 1) -> ir.Value:
+    """On the stack. Numba's own helper would spend time on filling it with zeros."""
+    with builder.goto_entry_block():
+        return builder.alloca(kind, _INDEX(count))
+
+
 def _stored(builder: ir.IRBuilder, kind: ir.Type, items: Sequence[ir.Value]) -> ir.Value:
     """The address of an array on the stack."""
-    array = cgutils.alloca_once(builder, kind, len(items))
+    array = _room(builder, kind, len(items))
     for i, item in enumerate(items):
         builder.store(item, builder.gep(array, [_INDEX(i)]))
     return array
@@ -110,10 +122,7 @@ def _moved(builder: ir.IRBuilder, start: Any, steps: Any, stride: Any, kind: Any
 
 def _run_loop(builder: ir.IRBuilder, ufunc: Any, args: Sequence[ir.Value], count: Any) -> ir.Value:
     """The address of the results for the first `count` lanes."""
-    places = [
-        *(_stored(builder, _NUMBERS, [x]) for x in args),
-        cgutils.alloca_once(builder, _NUMBERS),
-    ]
+    places = [*(_stored(builder, _NUMBERS, [x]) for x in args), _room(builder, _NUMBERS)]
     operands = _stored(builder, _POINTER, [builder.bitcast(place, _POINTER) for place in places])
     counts, strides = (_stored(builder, _INDEX, x) for x in ([count], [_INDEX(8)] * len(places)))
     loop, context, data = (builder.inttoptr(_INDEX(x), _POINTER) for x in _inner_loop(ufunc)[0])
@@ -123,21 +132,38 @@ def _run_loop(builder: ir.IRBuilder, ufunc: Any, args: Sequence[ir.Value], count
     return places[-1]
 
 
+def _built_in(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(result, [x.type for x in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, args)
+
+
 def _apply(ufunc: Any, builder: ir.IRBuilder, mask: ir.Value, *args: ir.Value) -> None:
-    """Idle lanes copy a busy one, as they may hold what is slow. Equal lanes are done once."""
-    first = builder.zext(builder.cttz(_bits(builder, mask), ir.IntType(1)(0)), _INDEX)
+    """Equal lanes are done once. Idle ones are left out, or copy a busy one if that is quicker."""
+    b, zero = builder, _INDEX(0)
+    first = b.zext(b.cttz(_bits(b, mask), ir.IntType(1)(0)), _INDEX)
     given, varies = [], _MASK(None)
     for arg in args:
-        leader = _spread(builder, builder.extract_element(arg, first))
-        given.append(builder.select(mask, arg, leader))
-        bits = (
-            builder.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in (given[-1], leader)
-        )
-        varies = builder.or_(varies, builder.icmp_unsigned("!=", *bits))
-    varies = _any(builder, varies)
-    found = _run_loop(builder, ufunc, given, builder.select(varies, _INDEX(LANES), _INDEX(1)))
-    shared = _spread(builder, builder.load(_lane(builder, found, _INDEX(0))))
-    builder.ret(builder.select(varies, builder.load(found), shared))
+        leader = _spread(b, b.extract_element(arg, first))
+        given.append(b.select(mask, arg, leader))
+        bits = (b.bitcast(x, ir.VectorType(ir.IntType(64), LANES)) for x in (given[-1], leader))
+        varies = b.or_(varies, b.icmp_unsigned("!=", *bits))
+    varies, count = _any(b, varies), b.zext(b.ctpop(_bits(b, mask)), _INDEX)
+    if not _is_quick(ufunc):
+        with b.if_then(b.and_(varies, b.icmp_signed("<", count, _INDEX(LANES)))):
+            found = _run_loop(b, ufunc, [_packed(b, arg, mask) for arg in args], count)
+            start = _lane(b, found, zero)
+            b.ret(_built_in(b, "masked.expandload", _NUMBERS, start, mask, _constant(1)))
+    found = _run_loop(b, ufunc, given, b.select(varies, _INDEX(LANES), _INDEX(1)))
+    b.ret(b.select(varies, b.load(found), _spread(b, b.load(_lane(b, found, zero)))))
+
+
+def _packed(builder: ir.IRBuilder, vector: ir.Value, mask: ir.Value) -> ir.Value:
+    """With the mask's lanes first."""
+    place = _room(builder, _NUMBERS)
+    start = _lane(builder, place, _INDEX(0))
+    _built_in(builder, "masked.compressstore", ir.VoidType(), vector, start, mask)
+    return builder.load(place)
 
 
 class _Printer:
@@ -210,9 +236,7 @@ class _Printer:
         if op in _COMPARISONS:
             return b.fcmp_ordered(_COMPARISONS[op], *args)
         if op in _BUILT_IN:
-            kind = ir.FunctionType(_NUMBERS, [_NUMBERS] * len(args))
-            name = f"llvm.{_BUILT_IN[op]}.v{LANES}f64"
-            return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
+            return _built_in(b, _BUILT_IN[op], _NUMBERS, *args)
         if op in ("minimum", "maximum"):  # these pass a NaN on
             wins = b.fcmp_ordered("<" if op == "minimum" else ">", *args)
             return b.select(b.or_(wins, b.fcmp_unordered("!=", args[0], args[0])), *args)
@@ -228,7 +252,7 @@ class _Printer:
         return self._function(statement.data or ELEMENTWISE[op], args, mask)
 
     def _function(self, ufunc: Any, args: list[ir.Value], mask: ir.Value) -> ir.Value:
-        if ufunc in _QUICK and isinstance(mask, ir.Constant):
+        if _is_quick(ufunc) and isinstance(mask, ir.Constant):
             return self.builder.load(_run_loop(self.builder, ufunc, args, _INDEX(LANES)))
         return self._call(f"apply_{ufunc.__name__}", _NUMBERS, partial(_apply, ufunc), mask, *args)
 

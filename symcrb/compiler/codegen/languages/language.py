@@ -142,7 +142,7 @@ class Language(ABC):
             return Code(f"{args[0].within(binding)} {sign} {args[1].within(binding + 1)}", binding)
         if op in ("and", "or"):
             return self.connective(self.words[op], *args)
-        if op == "not" and (twice := re.fullmatch(r"[!~]([\w.]*isnan\(\w+\))", args[0].text)):
+        if op == "not" and (twice := re.fullmatch(r"[!~]([\w.]*is\.?nan?\(\w+\))", args[0].text)):
             return Code(twice[1])
         if op in ("negative", "not"):
             return Code(self.words.get(op, "-") + args[0].within(Binding.ATOM), Binding.PREFIX)
@@ -197,8 +197,9 @@ class Body(ABC):
         self.codes.update(zip(values, map(Code, names), strict=True))
         return names
 
-    def statements(self, block: TraceBlock) -> list[str]:
-        uses = Counter(item for item in block.results if isinstance(item, Value))
+    def statements(self, block: TraceBlock, apart: Sequence[Any] = ()) -> list[str]:
+        """The values that are `apart` get a line of their own."""
+        uses = Counter(item for item in (*block.results, *apart) if isinstance(item, Value))
         for statement in block.statements:
             uses.update(item for item in statement.args if isinstance(item, Value))
             if statement.op == "polynomial" or _tests_nan(statement):  # these repeat their operand

@@ -81,7 +81,10 @@ def sampled_errors(
     shape: tuple[int, ...],
     request: Request,
     bound: Bound,
+    finish: Callable[..., list[Outcome]] = with_rare_parts,
 ) -> Result:
+    """`finish` runs each job, unless the bound is a sum over listed cells."""
+
     def ask(layout: Layout, supports: Supports, on_demand: bool = False) -> Question:
         question = replace(bound, supports=supports).question(layout)
         if on_demand and max(len(question.rows), layout.size // 4) > _MOST_MATRIX_ROWS:
@@ -92,14 +95,19 @@ def sampled_errors(
         small = layout.size <= _MOST_EAGER_ROWS and prod(shape) == 1
         return replace(question, full=not bound.diagonal_only and (small or on_demand))
 
+    def summed(request: Request, ask: Callable[..., Question]) -> list[Outcome]:
+        if bound.supports is not None and bound.cell is None:
+            return _listed(simulators, shape, request, bound.supports, ask)
+        jobs = (Job(at, made, partial(ask, supports=bound.supports)) for at, made in simulators())
+        return solve(jobs, prod(shape), request, finish)
+
     request = _checked(request, shape)
-    outcomes = _summed(simulators, shape, request, bound.supports, ask)
+    outcomes = summed(request, ask)
 
     @cache
     def again() -> list[Outcome]:
         """The same draws, with whole matrices kept. The executor may be shut down by now."""
-        alone = request._replace(executor=None)
-        return _summed(simulators, shape, alone, bound.supports, partial(ask, on_demand=True))
+        return summed(request._replace(executor=None), partial(ask, on_demand=True))
 
     def fields(part: str) -> dict[str, Field]:
         def stacked(found: list[Outcome]) -> Fields:
@@ -120,17 +128,14 @@ def sampled_errors(
     return Result(request.method, fields("fields"), **extras)
 
 
-def _summed(
+def _listed(
     simulators: Simulators,
     shape: tuple[int, ...],
     request: Request,
-    supports: Supports,
+    supports: tuple[Support, ...],
     ask: Callable[..., Question],
 ) -> list[Outcome]:
-    """Rare cells that are listed are each sampled from inside, and the rest together."""
-    if supports is None:
-        jobs = (Job(at, made, partial(ask, supports=None)) for at, made in simulators())
-        return solve(jobs, prod(shape), request, with_rare_parts)
+    """Rare cells are each sampled from inside, and the rest together."""
     outcomes: dict[int, Outcome] = {}
     for at, made in simulators():
         terms, spent = listed_from_inside(made, supports, ask, request)

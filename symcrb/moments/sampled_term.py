@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from symcrb.moments.named_values import Named
 from symcrb.moments.request import Request
 from symcrb.moments.result import Result
 from symcrb.moments.sampled import Simulators, sampled_errors
-from symcrb.moments.sampling.derived import Aimed, InCell
+from symcrb.moments.sampling.derived import Aimed
+from symcrb.moments.sampling.engine import Job, Outcome
+from symcrb.moments.sampling.one_cell import in_one_cell
 from symcrb.moments.sampling.simulator import Simulator
 
 
@@ -32,14 +36,20 @@ def sampled_term(
         for matrix in (aim.gradient, aim.normals)
     )
 
-    def derived() -> Iterator[tuple[tuple[int, ...], Simulator]]:
-        for places, simulator in simulators():
-            at = np.unravel_index(places[0], shape)
-            if bound.cell is not None:
-                simulator = InCell(simulator, bound.cell.support)
-            if bound.is_aimed:
-                simulator = Aimed(simulator, target[at] if bound.target else None, normals[at])
-            yield places, simulator
+    def aimed(place: int, simulator: Simulator) -> Simulator:
+        if not bound.is_aimed:
+            return simulator
+        at = np.unravel_index(place, shape)
+        return Aimed(simulator, target[at] if bound.target else None, normals[at])
+
+    def every_cell() -> Iterator[tuple[tuple[int, ...], Simulator]]:
+        return ((places, aimed(places[0], simulator)) for places, simulator in simulators())
+
+    def one_cell(job: Job, *how: Any) -> list[Outcome]:
+        assert bound.support is not None
+        return in_one_cell(bound.support, partial(aimed, job.places[0]), job, *how)
 
     asked = replace(bound, supports=None) if bound.target else bound
-    return sampled_errors(derived, shape, request, asked)
+    if bound.cell is None:
+        return sampled_errors(every_cell, shape, request, asked)
+    return sampled_errors(simulators, shape, request, asked, one_cell)

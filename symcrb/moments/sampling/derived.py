@@ -1,23 +1,26 @@
 """Simulators made from others: of one cell, and for a target or under constraints."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from symcrb.errors import AccuracyError
-from symcrb.model.selection import Support
 from symcrb.moments.aim import free_directions
-from symcrb.moments.sampling.simulator import Draws, Simulator
+from symcrb.moments.sampling.run import power_of_two
+from symcrb.moments.sampling.simulator import Chain, Draws, Simulator
 
-_PILOT_WORK, _BATCH_NUMBERS, _PILOT_HITS = 1 << 28, 1 << 21, 16
+_BATCH_NUMBERS, _LARGEST_BATCH = 1 << 21, 1 << 15
 _PILOT_DRAWS = 256
 
 
+def batch_of(simulator: Simulator) -> int:
+    """How many draws to hold in memory at once."""
+    return power_of_two(min(_BATCH_NUMBERS // simulator.width, _LARGEST_BATCH))
+
+
 def inside(draws: Draws, mask: np.ndarray) -> Draws:
-    return _rows(draws, (draws.selected == mask).all(axis=1))
-
-
-def _rows(draws: Draws, rows: np.ndarray | slice) -> Draws:
+    rows = (draws.selected == mask).all(axis=1)
     parts = (
         part if part is None else part[rows] for part in draws._replace(weights=draws.weights.T)
     )
@@ -26,23 +29,14 @@ def _rows(draws: Draws, rows: np.ndarray | slice) -> Draws:
 
 
 class InCell(Simulator):
-    """The draws that select one support. There are about as many as are asked for."""
+    """The draws that select one support, by rejection: about as many as are asked for.
 
-    def __init__(self, whole: Simulator, support: Support) -> None:
-        self.whole, self.mask, self.width = whole, whole.layout.mask(support), whole.width
-        self.layout = replace(whole.layout, may_miss=False)
-        self.batch = 1 << (max(min(_BATCH_NUMBERS // whole.width, 1 << 15), 1).bit_length() - 1)
-        generator, hits, tries = np.random.default_rng(0), 0, 0
-        while hits < _PILOT_HITS:
-            if tries * whole.cost > _PILOT_WORK:
-                raise AccuracyError(
-                    f"the cell is empty, or too rare to sample: it had {hits} of {tries:,} draws"
-                )
-            count = min(max(tries, _PILOT_DRAWS), self.batch)
-            hits += len(inside(whole.draw(generator, count), self.mask).selected)
-            tries += count
-        self.tries = 1 << round(np.log2(tries / hits))  # for one draw
-        self.cost = whole.cost * self.tries
+    It takes about `tries` draws, a power of two, to find one.
+    """
+
+    def __init__(self, whole: Simulator, mask: np.ndarray, tries: int) -> None:
+        self.whole, self.mask, self.tries, self.layout = whole, mask, tries, whole.layout
+        self.width, self.cost, self.batch = whole.width, whole.cost * tries, batch_of(whole)
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         self.whole.layout = self.layout  # which may have learnt that an estimate has no mean
@@ -61,7 +55,7 @@ class Aimed(Simulator):
     """
 
     def __init__(self, plain: Simulator, target: np.ndarray | None, normals: np.ndarray) -> None:
-        self.plain, self.width, self.cost, layout = plain, plain.width, plain.cost, plain.layout
+        self._plain, self.width, self.cost, layout = plain, plain.width, plain.cost, plain.layout
         pilot = plain.draw(np.random.default_rng(0), _PILOT_DRAWS).scores
         sizes = np.where(pilot.any(axis=0), np.sqrt(np.mean(pilot**2, axis=0)), 1.0)
         self.basis, self.has_target = (
@@ -89,6 +83,24 @@ class Aimed(Simulator):
 
     def draw(self, generator: np.random.Generator, count: int) -> Draws:
         return self._changed(self.plain.draw(generator, count))
+
+    @property
+    def plain(self) -> Simulator:
+        return self._plain
+
+    @cached_property
+    def sweep_cost(self) -> int | None:
+        return None if self.has_target else self.plain.sweep_cost
+
+    def chains(self, generator: np.random.Generator, wanted: np.ndarray) -> Iterator[Chain]:
+        for chain in self.plain.chains(generator, wanted):
+            yield chain._replace(advance=partial(self._advanced, chain.advance))
+
+    def _advanced(
+        self, advance: Callable[[int], tuple[np.ndarray, np.ndarray | None]], sweeps: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        scores, errors = advance(sweeps)
+        return scores @ self.basis, errors
 
     @property
     def normals(self) -> int:

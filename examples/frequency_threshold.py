@@ -24,17 +24,20 @@ cell = problem.given(omega)
 sidelobes = 2 * np.pi / N * np.r_[-7.5:-1, 1.5:8]
 points = [{omega: omega + step, A: A / 4} for step in sidelobes]  # faint, so hard to rule out
 msl = sc.MSL(within={omega: (1 - sp.pi, 1 + sp.pi)})
-snr = np.arange(-12, 5, 2)
-values = {"A": 10 ** (snr / 20), "omega": 1, "phase": 0}
 
-axis = {"over": "A", "x": snr, "xlabel": "SNR a sample, dB"}
+
+def plot(curves, step, **options):
+    snr = np.arange(-10, 4.1, step)
+    values = {"A": 10 ** (snr / 20), "omega": 1, "phase": 0}
+    sc.plot(curves, values, over="A", x=snr, xlabel="SNR per sample (dB)", **options)
+
 
 _, (given, overall) = pyplot.subplots(1, 2, figsize=(12, 5), layout="constrained")
-curves = {"CRB": cell.bound(), "Barankin": cell.barankin_bound(points), "MSL": cell.risk(msl)}
+plot({"CRB": cell.bound(), "Barankin": cell.barankin_bound(points)}, 0.25, root=True, ax=given)
 # At a high SNR, the MSL's rare outliers would need far more draws than this to converge.
-sc.plot(curves, values, ax=given, max_draws=4096, **axis)
+plot({"MSL": cell.risk(msl)}, 2, root=True, ax=given, rtol=0.1, max_draws=1 << 14)
 given.set_title("Given a detection")
-for quantity in ("mse", "msse"):
-    sc.plot({quantity.upper(): problem.bound()}, values, quantity=quantity, ax=overall, **axis)
-overall.set(title="The overall CRB: a miss costs the frequency's square, or nothing", ylabel="")
+plot({"MSE: a miss costs the frequency's square": problem.bound()}, 0.25, db=True, ax=overall)
+plot({"MSSE: a miss costs nothing": problem.bound()}, 0.25, quantity="msse", db=True, ax=overall)
+overall.set(title="The selective CRB over both cells", ylabel="dB")
 pyplot.savefig(sys.argv[1] if len(sys.argv) > 1 else "frequency_threshold.png", dpi=90)

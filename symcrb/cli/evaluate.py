@@ -25,6 +25,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option("--csv", type=_FILE, help="Write every result, in full precision.")
 @click.option("--plot", type=_FILE, help="Draw the first sweep, as .png, .pdf or .svg.")
+@click.option("--db", is_flag=True, help="Plot in decibels.")
+@click.option("--root", is_flag=True, help="Plot the square root, in the parameters' own units.")
 @click.option(
     "--quantity",
     type=click.Choice(["mse", "msse"], case_sensitive=False),
@@ -49,6 +51,8 @@ def evaluate(
     settings: tuple[str, ...],
     csv: Path | None,
     plot: Path | None,
+    db: bool,
+    root: bool,
     quantity: str,
     jobs: int | None,
     scheduler: str | None,
@@ -58,9 +62,11 @@ def evaluate(
     from symcrb.bounds import reported as reported_bounds
     from symcrb.cli.settings import read_settings
     from symcrb.cli.workers import workers
-    from symcrb.report import figure, sweep, table
+    from symcrb.report import curves, figure, sweep, table
 
     with reported(model):
+        if (db or root) and not plot:
+            raise ModelError("--db and --root change only the plot: add --plot FILE")
         given = read_settings(settings)
         _require_writable(model, csv, plot)
         loaded = load(model)
@@ -78,7 +84,7 @@ def evaluate(
         if csv:  # before the table, whose reader may close the pipe early
             table.write_csv(csv, grid, columns)
         if panels:
-            panels.save(columns, quantity)
+            panels.save(columns, curves.Scale(quantity, db=db, root=root))
         click.echo(table.readable(grid, columns, quantity))
         for title, reason in reasons.items():
             click.echo(f"The {title} is left out: {reason}", err=True)

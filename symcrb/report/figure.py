@@ -7,7 +7,7 @@ from importlib import import_module
 from math import ceil, prod
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import sympy as sp
@@ -20,22 +20,13 @@ from symcrb.moments.bound import Bound
 from symcrb.moments.result import Result, listing
 from symcrb.notation.spelling import latex_name, literal
 from symcrb.problem import ErrorMatrix
+from symcrb.report.curves import Scale, Series, add_legend, draw
 from symcrb.report.sweep import Grid, arrays_of, own_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DASHES = ("-", "--", "-.", ":")
-_MARKERS = "osDvP"
-_MOST_MARKERS = 30
 _MOST_PANELS = 12
-
-
-class Series(NamedTuple):
-    label: str
-    is_risk: bool
-    value: np.ndarray
-    error: np.ndarray | None  # standard errors, if it was sampled
 
 
 def plot(
@@ -48,6 +39,8 @@ def plot(
     quantity: Literal["mse", "msse"] = "mse",
     parameters: Iterable[int] | None = None,
     log: bool = True,
+    db: bool = False,
+    root: bool = False,
     ax: Axes | None = None,
     **evaluate_options: Any,
 ) -> Axes:
@@ -55,7 +48,8 @@ def plot(
 
     `curves` maps labels to bounds or risks, or lists them. `x` replaces the values on the axis.
     `quantity` is "mse" or "msse": its trace is drawn, or else the sum of its diagonal entries at
-    the positions in `parameters`. Other options go to `evaluate`.
+    the positions in `parameters`. `root` draws its square root, and `db` draws it in decibels.
+    Other options go to `evaluate`.
     """
     _matplotlib("figure")
     if not isinstance(curves, Iterable):
@@ -105,10 +99,10 @@ def plot(
                 "a plot takes one sweep, so fix the other values"
             )
     ax = _matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
-    _draw(ax, axis, series, log)
+    draw(ax, axis, series, Scale(quantity, log, db, root))
     default = _axis_name(name_of(over)) if x is None else ""
-    ax.set(xlabel=default if xlabel is None else xlabel, ylabel=quantity.upper())
-    ax.legend(fontsize="small")
+    ax.set(xlabel=default if xlabel is None else xlabel)
+    add_legend(ax)
     return ax
 
 
@@ -137,12 +131,13 @@ class Panels:
         if path.suffix[1:].lower() not in self.figure.canvas.get_supported_filetypes():
             raise ModelError(f"cannot tell the plot's format from {path}: use .png, .pdf or .svg")
 
-    def save(self, results: Mapping[Bound, Result], quantity: str) -> None:
+    def save(self, results: Mapping[Bound, Result], scale: Scale) -> None:
         grid, x = self.grid, self.grid.sweeps[self.over]
         rows = np.arange(grid.size).reshape(grid.shape)
         panels = np.moveaxis(rows, list(grid.sweeps).index(self.over), -1).reshape(-1, len(x))
         whole = [
-            _series(bound.heading, bound, result, quantity) for bound, result in results.items()
+            _series(bound.heading, bound, result, scale.quantity)
+            for bound, result in results.items()
         ]
         for number, panel in enumerate(panels, 1):
             ax = self.figure.add_subplot(*self.layout, number)
@@ -153,12 +148,12 @@ class Panels:
                 )
                 for s in whole
             )
-            _draw(ax, x, list(parts), log=True)
+            draw(ax, x, list(parts), scale)
             at = grid.fixed | {n: v[0] for n, v in grid.swept(panel[:1]).items() if n != self.over}
             title = ", ".join(
                 f"{_axis_name(n)} = {grid.summary(n) or _brief(value)}" for n, value in at.items()
             )
-            ax.set(xlabel=_axis_name(self.over), ylabel=quantity.upper(), title=title)
+            ax.set(xlabel=_axis_name(self.over), title=title)
             if len(x) > 2 and x.min() > 0 and np.allclose(np.diff(np.log(x), 2), 0):
                 ax.set_xscale("log")
         handles = {
@@ -166,7 +161,13 @@ class Panels:
             for ax in self.figure.axes
             for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
         }
-        self.figure.legend(handles.values(), handles, loc="outside lower center", fontsize="small")
+        self.figure.legend(
+            handles.values(),
+            handles,
+            loc="outside lower center",
+            fontsize="small",
+            ncols=1 + self.layout[1],
+        )
         self.figure.savefig(self.path, dpi=150)
 
 
@@ -192,39 +193,10 @@ def _series(
 
     sampled = result.method == "sampling"
     lost = f"not identified: {listing(result.unidentified)}" * bool(result.unidentified)
-    remarks = [bound.audience, lost, "not converged" * (sampled and not np.all(result.converged))]
+    remarks = [lost, "not converged" * (sampled and not np.all(result.converged))]
     if remark := "; ".join(filter(None, remarks)):
         label = f"{label} ({remark})"
     return Series(label, bound.is_risk, total(result), total(result.error) if sampled else None)
-
-
-def _draw(ax: Axes, x: np.ndarray, series: Sequence[Series], log: bool) -> None:
-    if log and any(((each.value > 0) & np.isfinite(each.value)).any() for each in series):
-        ax.set_yscale("log", nonpositive="mask")
-    risks = bounds = 0
-    for label, is_risk, value, error in series:
-        style: dict[str, Any] = {"linestyle": _DASHES[bounds % len(_DASHES)]}
-        if is_risk:
-            style = {"linestyle": "none", "marker": _MARKERS[risks % len(_MARKERS)], "zorder": 3}
-            style |= {"fillstyle": "none", "markevery": ceil(len(x) / _MOST_MARKERS)}
-        risks, bounds = risks + is_risk, bounds + (not is_risk)
-        value = np.broadcast_to(value, x.shape)
-        finite = np.where(np.isfinite(value), value, np.nan)
-        infinite = np.isposinf(value)
-        label += "; infinite at ▲" * bool(infinite.any())
-        (line,) = ax.plot(x, finite, label=label, **style)
-        if error is not None:
-            ax.errorbar(
-                x,
-                finite,
-                np.where(np.isfinite(error), error, np.nan),
-                fmt="none",
-                color=line.get_color(),
-            )
-        if infinite.any():
-            edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-            ax.plot(x[infinite], np.ones(infinite.sum()), "^", color=line.get_color(), **edge)
-    ax.grid(alpha=0.3)
 
 
 def _axis_name(name: str) -> str:

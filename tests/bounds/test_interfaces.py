@@ -1,6 +1,7 @@
 """The further bounds in plots, the audit and the command line."""
 
 import csv
+import math
 import runpy
 
 import matplotlib
@@ -60,6 +61,16 @@ def test_eval(run, tmp_path):
         2,
         True,
     )
+
+
+def test_eval_plots_in_decibels_or_as_a_root(run, tmp_path, monkeypatch):
+    drawn, sweep = [], ("--set", "theta=[1,2]", "--also", "detected")
+    monkeypatch.setattr(pyplot.Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    for flag, expected in (("--db", 10 * math.log10(DETECTED)), ("--root", math.sqrt(DETECTED))):
+        assert run("eval", *sweep, flag, "--plot", tmp_path / "out.png").exit_code == 0
+        (line,) = (line for line in drawn[-1].axes[0].lines if line.get_label() == "detected")
+        assert line.get_ydata()[0] == pytest.approx(expected)
+    assert "add --plot" in run("eval", "--db").output
 
 
 def test_derive(run):

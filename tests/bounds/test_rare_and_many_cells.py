@@ -32,7 +32,8 @@ def test_an_empty_cell_is_refused_by_sampling():
 
 
 def test_max_draws_counts_the_draws_that_miss_the_cell():
-    found = HODGES.given(0).risk(sc.MSL).evaluate(AT, method="sampling", max_draws=20_000)
+    with pytest.warns(UserWarning, match="cap on work"):
+        found = HODGES.given(0).risk(sc.MSL).evaluate(AT, method="sampling", max_draws=20_000)
     assert 10_000 < found.draws <= 20_000
 
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from symcrb.bounds.selective import UnbiasedBound
 from symcrb.moments.bound import Bound, Term
 from symcrb.moments.formula.information import least_spread
-from symcrb.moments.result import Estimate
+from symcrb.moments.sampling.bound import BoundQuestion
 from symcrb.moments.sampling.errors import ErrorQuestion
-from symcrb.moments.sampling.question import SPREAD, Answer, Evidence, Fields, Question, relative
-from symcrb.moments.sampling.simulator import Draws, Layout
-from symcrb.moments.sampling.tally import Tally, squares
+from symcrb.moments.sampling.joint import JointQuestion
+from symcrb.moments.sampling.simulator import Layout
 
 
 class BayesianBound(Bound):
@@ -30,7 +26,7 @@ class BayesianBound(Bound):
             yield Term(cell, least)
 
     def question(self, layout: Layout) -> ErrorQuestion:
-        return BayesianQuestion(layout, selected=UnbiasedBound().question(layout))
+        return BayesianQuestion(layout)
 
     @property
     def plain(self) -> Bound:
@@ -45,42 +41,5 @@ class HybridBound(BayesianBound):
     audience = "for estimators whose mean error in a cell ignores the unknowns with no prior"
 
 
-@dataclass(frozen=True)
-class BayesianQuestion(ErrorQuestion):
-    """The scores include the priors', and the statistics are the true coordinates, less null."""
-
-    selected: Question = None  # type: ignore[assignment]  # the selective CRB's, with none missed
-
-    @property
-    def counted(self) -> tuple[int, ...]:
-        return self.layout.true
-
-    @property
-    def width(self) -> int:
-        return self.selected.width + len(self.rows)
-
-    def taught(self, strangers: np.ndarray) -> Self:
-        return replace(self, selected=self.selected.taught(strangers))
-
-    def tally(self, draws: Draws) -> Tally:
-        tally = self.selected.tally(draws._replace(statistics=None))
-        missed = np.where(self.chosen(draws), 0.0, draws.statistics)  # type: ignore[arg-type]
-        tally.sums["left out"] = squares(missed, draws.weights, False)
-        return tally
-
-    def answer(self, evidence: Evidence) -> Answer:
-        answer, missed = (
-            self.selected.answer(evidence),
-            self.fields({"mse": evidence.means("left out")}),
-        )
-
-        def charged(fields: Fields) -> Fields:
-            return fields | {
-                name: Estimate(fields[name].value + value, np.hypot(fields[name].error, error))
-                for name, (value, error) in missed.items()
-            }
-
-        answer.fields, answer.plug_in = charged(answer.fields), charged(answer.plug_in)
-        value, error = answer.fields["mse_diagonal"].value, missed["mse_diagonal"].error
-        answer.shortfall = max(answer.shortfall, relative(SPREAD * error, value))
-        return answer
+class BayesianQuestion(JointQuestion, BoundQuestion):
+    """The scores include the priors'."""

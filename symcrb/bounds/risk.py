@@ -13,6 +13,7 @@ from symcrb.moments.linear.orthogonal_threshold import ThresholdedEntries
 from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Fields
 from symcrb.moments.sampling.errors import HEAVY_TAILS, ErrorQuestion
+from symcrb.moments.sampling.joint import JointQuestion
 from symcrb.moments.sampling.question import Answer, Evidence
 from symcrb.moments.sampling.simulator import Draws, Layout
 from symcrb.moments.sampling.tails import Tails
@@ -33,7 +34,8 @@ class Risk(Bound):
             yield Term(cell, cell.covariance(self.estimator), bias)
 
     def question(self, layout: Layout) -> ErrorQuestion:
-        return RiskQuestion(layout, selects=self.supports != ((),))
+        kind = AverageRiskQuestion if self.averaged else RiskQuestion
+        return kind(layout, selects=self.supports != ((),))
 
     def linear_shortcut(self, points: Points, request: Request) -> Fields:
         entries = ThresholdedEntries(points, request, self.estimator)
@@ -81,3 +83,12 @@ class RiskQuestion(ErrorQuestion):
         if np.isinf(unseen).any():
             answer.obstacle = HEAVY_TAILS
         return answer
+
+
+class AverageRiskQuestion(JointQuestion, RiskQuestion):
+    def tally(self, draws: Draws) -> Tally:
+        """A prior with heavy tails gives them to what is missed."""
+        assert draws.errors is not None
+        tally = super().tally(draws)
+        tally.tails = Tails.of(draws.errors - self.missed(draws), draws.weights)
+        return tally

@@ -138,6 +138,11 @@ class Bound(ABC):
         return self.priors + self.averaged
 
     @property
+    def is_joint(self) -> bool:
+        """Whether it is made of moments of the joint law of the unknowns and the observations."""
+        return self.is_risk and self.cell is None if self.averaged else bool(self.priors)
+
+    @property
     def plain(self) -> "Bound":
         """Itself, or else the selective CRB that its test points add to."""
         return self

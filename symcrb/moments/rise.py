@@ -52,9 +52,9 @@ def outside_range(number: int, fault: object) -> ModelError:
 
 def no_variance(number: int) -> RegularityError:
     return RegularityError(
-        f"the likelihood ratio of test point {number} (counting from 0) has no variance: its law "
-        "has too heavy a tail, or mass where the true law has none. Move it nearer to the "
-        "true values"
+        f"the likelihood ratio of test point {number} (counting from 0) has no variance before "
+        "selection: its law has too heavy a tail, or mass where the true law has none. Move it "
+        "nearer to the true values"
     )
 
 

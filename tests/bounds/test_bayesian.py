@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from scipy import special
+from scipy import stats as laws
 from sympy import stats
 
 import symcrb as sc
@@ -154,6 +155,46 @@ def test_a_rule_that_is_a_function():
     ):
         found = curve.evaluate({})
         assert abs(found.mse_trace - expected) < 5 * found.error.mse_trace < 0.08 * expected
+
+
+@pytest.mark.parametrize("linear", [False, True])
+def test_an_average_risk_draws_the_parameters_with_the_data(linear):
+    """Keeping the largest of three: its noise and its mean are alike, so each entry's MSE is 1."""
+    means = sp.symbols("m0:3", real=True)
+    ys = [stats.Normal(f"y{i}", mean, 1) for i, mean in enumerate(means)]
+    cells = {(i,): sp.And(*(y > other for other in ys if other != y)) for i, y in enumerate(ys)}
+    problem = sc.Problem(ys, means, cells)
+    if linear:
+        problem = sc.linear_problem(np.eye(3), 1, lambda data: data == data.max(1, keepdims=True))
+    priors = {i: stats.Normal(f"prior{i}", 0, 1) for i in range(3)}
+    found = problem.risk(sc.MSL).average(priors).evaluate({})
+    assert found.converged and found.draws > 10_000
+    assert (np.abs(found.mse_diagonal - 1) < 5 * found.error.mse_diagonal).all()
+
+
+def test_an_average_risk_with_a_null_value_and_a_drawn_noise_level():
+    sample = sc.Sample(x, 5)
+    problem = sc.Problem(
+        [sample], [theta], detecting(theta, sample.mean > 100), nuisance=[sigma], null={theta: 99}
+    )
+    normal, gamma = stats.Normal("prior", 100, 1), stats.Gamma("scale", 6, 0.2)
+    assert_sampling_agrees(problem.risk(sc.MSL).average({theta: normal}), {"sigma": 1})
+    assert_sampling_agrees(problem.risk(sc.MSL).average({sigma: gamma}), {"theta": 100.5})
+
+
+def test_a_frequency_in_gigahertz_that_the_detector_ignores():
+    frequency, gain = sp.Symbol("f", positive=True), sp.Symbol("gain", complex=True)
+    times, t = np.linspace(-4e-9, 4e-9, 20), sp.IndexedBase("t")
+    y = sc.ComplexNormal("y", gain * sp.exp(2 * sp.pi * sp.I * frequency * t[k]), 1)
+    signal = sc.Sample(y, n, index=k)
+    cells = detecting(frequency, signal.sum(abs(y) ** 2) > 30)
+    problem = sc.Problem([signal], [frequency], cells, nuisance=[gain])
+    curve = problem.bayesian_bound({frequency: stats.LogNormal("prior", 21.6, 0.002)})
+    found = curve.evaluate({"t": times, "gain": 0.3 + 0.4j})
+    chance, wider = (laws.ncx2.sf(60, freedom, 10) for freedom in (40, 42))
+    data = 2 * np.pi**2 * np.sum(times**2) * wider / chance
+    prior = (1 + 0.002**-2) * np.exp(2 * 0.002**2 - 43.2)
+    assert found.msse_trace == pytest.approx(chance / (data + prior), rel=1e-9)
 
 
 def test_an_average_takes_atoms():

@@ -12,7 +12,7 @@ from symcrb.errors import AccuracyError, NoFormulaError
 from symcrb.moments.declared.priors import Priors, drawn
 from symcrb.moments.named_values import table_of
 from symcrb.moments.quadrature.special_points import Values
-from symcrb.moments.request import Options, Request, first_willing
+from symcrb.moments.request import FEWEST_DRAWS, Options, Request, first_willing
 from symcrb.moments.result import KINDS, Estimate, Field, Result
 from symcrb.moments.sampling.question import SPREAD, average, relative
 
@@ -59,7 +59,7 @@ def averaged_values(
         where = f" at {short} of {len(runs)} points" * bool(shape)
         warnings.warn(
             f"the average over the priors reached its cap on work before rtol = {request.rtol:g} "
-            f"was met{where}. See .converged",
+            f"was met{where}, and it may be infinite. See .converged",
             stacklevel=2,
         )
 
@@ -204,7 +204,8 @@ class _Replicates:
     def _evaluate(self, rows: np.ndarray, seed: int) -> Result:
         request = self.request
         # A few draws give a risk with no bias, and cost less than its quadrature.
-        slowly = ("sampling", _DRAWS_OF_A_RISK) if self.is_risk else ("auto", None)
+        share = request.max_draws and max(request.max_draws // (_REPLICATES * _FIRST), FEWEST_DRAWS)
+        slowly = ("sampling", _DRAWS_OF_A_RISK) if self.is_risk else ("auto", share)
         attempts = (
             partial(self.inner, rows, Options(method, request.rtol, seed, request.executor, most))
             for method, most in (("formula", None), slowly)

@@ -17,7 +17,7 @@ from symcrb.moments.formula.law import Composition, Law, provided, where
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.moments.formula.unsolved import depth
 
-_DEEPEST = 2
+DEEPEST = 2  # nested integrals
 
 
 class JointMoments:
@@ -33,10 +33,10 @@ class JointMoments:
         """The covariance of the score plus the prior's, by the law of total covariance."""
         own = {prior.symbol: prior_score(prior) for prior in self.priors}
         unknowns, fim = self.cell.model.unknowns, self.cell.fim
-        means = [
-            mean + own.get(p, 0) for mean, p in zip(self.cell.score_mean, unknowns, strict=True)
-        ]
         is_flat = self.cell.law.log_probability.free_symbols.isdisjoint(own)
+        # The score's mean is the gradient of that log, so then it is the same for every draw.
+        shifts = [sp.S.Zero] * len(unknowns) if is_flat else self.cell.score_mean
+        means = [shift + own.get(p, 0) for shift, p in zip(shifts, unknowns, strict=True)]
 
         def entry(i: int, j: int) -> sp.Expr:
             if is_flat or own.keys().isdisjoint((unknowns[i], unknowns[j])):
@@ -112,6 +112,6 @@ def _guarded(g: sp.Expr, provisos: Collection[Boolean], symbols: set[sp.Symbol])
 
 
 def _shallow(expr: sp.Expr) -> sp.Expr:
-    if depth(sp.Tuple(expr)) > _DEEPEST:
+    if depth(sp.Tuple(expr)) > DEEPEST:
         raise NoFormulaError("with the priors, a moment needs more than two nested integrals")
     return expr

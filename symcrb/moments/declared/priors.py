@@ -181,7 +181,10 @@ def within_range(
         found += [holds(at, 0) for at in places if getattr(x, f"is_{sign}")]
     message = f"The prior of {x} must lie within the range that the model allows it."
     if sp.false in found:
-        raise ModelError(f"the prior of {x} has mass where the model does not allow {x} to be")
+        raise ModelError(
+            f"the prior of {x} has mass where the model does not allow {x} to be. For a positive "
+            "parameter, a narrow LogNormal can stand in for a normal prior"
+        )
     for value, _ in atoms_of(prior):
         if any(o.log_density.xreplace({x: value}).has(sp.zoo, sp.nan) for o in observations):
             raise ModelError(f"the prior has mass at {x} = {value}, where a density degenerates")

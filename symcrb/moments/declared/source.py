@@ -30,7 +30,7 @@ from symcrb.moments.criterion import closed_regions
 from symcrb.moments.declared.average import Averand, averaged_values
 from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
-from symcrb.moments.declared.joint_draws import joint_simulators, points_of
+from symcrb.moments.declared.joint_draws import points_of, sampled_jointly
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.seen import SeenModel
@@ -215,10 +215,9 @@ class DeclaredSource:
             return barankin.evaluate(plain, options) if barankin else plain
         if not bound.averaged:
             return self._evaluate(total, rule, given, options)
+        return self._average(bound, rule, given, options)
 
-        return self._average(bound, given, options)
-
-    def _average(self, bound: Bound, values: Values, options: Options) -> Result:
+    def _average(self, bound: Bound, rule: Any, values: Values, options: Options) -> Result:
         """Of the formula if that can be, and otherwise of its values."""
         total, plain = self.sums(bound), replace(bound, averaged=())
         priors, own = total.averaging, set(total.own_names.twins.values())
@@ -245,21 +244,14 @@ class DeclaredSource:
         def exact(*asked: Any) -> Result:
             return first_willing(partial(route, *asked) for route in (total.exact, by_values))
 
-        return self.sweep(exact, by_values, values, options)
+        def sampled(*asked: Any) -> Result:
+            routes: list[Route] = [partial(_sampled, total, rule)] * bound.is_joint
+            return first_willing(partial(route, *asked) for route in (*routes, by_values))
+
+        return self.sweep(exact, sampled, values, options)
 
     def _evaluate(self, total: CellSum, rule: Any, values: Values, options: Options) -> Result:
-        def sampled(values: Values, request: Request, pinned: Pinned) -> Result:
-            for region in () if total.bound.is_risk else total.regions:
-                region.require_fixed()
-            blueprint = error_blueprint(total, rule, values, pinned)
-            if total.bound.priors:
-                simulators, shape = joint_simulators(total, blueprint, values)
-            else:
-                simulators, shape = simulators_of(blueprint, values, request)
-            named = {symbol.name: value for symbol, value in values.items()}
-            return sampled_term(simulators, shape, request, total.bound, total.aim, named)
-
-        return self.sweep(total.exact, sampled, values, options)
+        return self.sweep(total.exact, partial(_sampled, total, rule), values, options)
 
     def sweep(self, exact: Route, sampled: Route, values: Values, options: Options) -> Result:
         routes = {"formula": exact, "quadrature": exact, "sampling": sampled}
@@ -407,6 +399,17 @@ class DeclaredSource:
     def __repr__(self) -> str:
         rule = "a function as its rule" if self.function else f"{self.count} candidate supports"
         return f"<Problem in {label(tuple(range(len(self.params))), self.params)} with {rule}>"
+
+
+def _sampled(total: CellSum, rule: Any, values: Values, request: Request, pinned: Pinned) -> Result:
+    for region in () if total.bound.is_risk else total.regions:
+        region.require_fixed()
+    blueprint = error_blueprint(total, rule, values, pinned)
+    if total.bound.is_joint:
+        return sampled_jointly(total, blueprint, values, request)
+    simulators, shape = simulators_of(blueprint, values, request)
+    named = {symbol.name: value for symbol, value in values.items()}
+    return sampled_term(simulators, shape, request, total.bound, total.aim, named)
 
 
 def _joined(cells: Iterable[tuple[Support, Boolean]]) -> dict[Support, Boolean]:

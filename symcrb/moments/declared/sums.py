@@ -10,7 +10,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.singular import Pinned
-from symcrb.deadline import kept
+from symcrb.deadline import HURRIED, TimeLimit, kept
 from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 from symcrb.model.names import Names
 from symcrb.moments.aim import Aim
@@ -139,7 +139,14 @@ class CellSum:
         return items | self._total(closed, pinned) if exhaustive else items
 
     def exact(self, values: Values, request: Request, pinned: Pinned) -> Result:
-        exact = Exact(self._diagonals, values, request, pinned)
+        find = partial(Exact, self._diagonals, values, request, pinned)
+        if self.bound.random and request.method == "quadrature" and HURRIED.get():
+            # A prior can reach values at which every node needs mpmath. Sampling is quicker then.
+            points = np.prod(np.broadcast_shapes(*(array.shape for array in values.values())))
+            seconds = TimeLimit.DOUBLE_INTEGRAL.seconds * points
+            exact = TimeLimit.DOUBLE_INTEGRAL.require(find, seconds=seconds)
+        else:
+            exact = find()
         axes = np.ndim(exact.found["mse"].value) - 1
         is_empty = exact.found["occupied"].value == 0 if "occupied" in exact.found else np.False_
         exact.pass_on(undefined([exact.found["mse"]], axes) & ~is_empty)

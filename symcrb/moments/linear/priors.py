@@ -23,6 +23,7 @@ from symcrb.moments.bound import Bound
 from symcrb.moments.declared.average import Averand, averaged_values
 from symcrb.moments.declared.exact import Exact
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
+from symcrb.moments.estimates import Estimator
 from symcrb.moments.formula.scalar import scalar_law
 from symcrb.moments.linear.aimed import in_twins, true_columns, unknowns_of
 from symcrb.moments.linear.refinement import Entry, checked
@@ -32,8 +33,10 @@ from symcrb.moments.request import Options, Request
 from symcrb.moments.result import KINDS, Estimate, Fields, Result
 from symcrb.moments.sampled import sampled_errors
 from symcrb.moments.sampling.declared.expressions import Expressions
+from symcrb.moments.sampling.engine import finished
 from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 
+_PILOT_DRAWS = 64
 _PATIENCE = 0.5  # seconds for a trial of quadrature over a prior
 Evaluate = Callable[[Mapping[Any, Any], Options], Result]
 
@@ -154,13 +157,15 @@ class LinearPriors:
         return averaged_values(self.averaging, parts, points.shape, request, self.bound.is_risk)
 
     def sampled(self, points: Points, request: Request) -> Result:
-        """The Bayesian bound."""
+        """The Bayesian bound, or an average risk."""
+        estimator = self.bound.estimator
+        priors = self.averaging if self.bound.averaged else self.priors
 
         def simulators() -> Iterator[tuple[tuple[int, ...], Simulator]]:
             for place, (row, known) in enumerate(self._rows(points)):
-                yield (place,), JointSimulator(row, self.priors, self.places(self.priors), known)
+                yield (place,), JointSimulator(row, priors, self.places(priors), known, estimator)
 
-        return sampled_errors(simulators, points.shape, request, self.bound)
+        return sampled_errors(simulators, points.shape, request, self.bound, finished)
 
     def _rows(self, points: Points) -> Iterator[tuple[Points, dict[sp.Symbol, np.ndarray]]]:
         for row in (points.part(place, place + 1) for place in range(len(points))):
@@ -198,7 +203,7 @@ def _filled(
 
 
 class JointSimulator(Simulator):
-    """Each draw has its own theta. Its statistics are the real parts of the true ones."""
+    """Each draw has its own theta. Its statistics are the real parts of that."""
 
     def __init__(
         self,
@@ -206,17 +211,21 @@ class JointSimulator(Simulator):
         priors: Priors,
         places: list[int],
         constants: Mapping[sp.Symbol, np.ndarray],
+        estimator: Estimator | None,
     ) -> None:
         self.point, self.priors, self.places, self.constants = point, priors, places, constants
         model, parts = point.model, point.design.parts
-        self.design: Design = (
-            point.design if model.rule.uses_observations else without_rows(point.design)
+        self.estimate = None if estimator is None else estimator.on_linear(point, None)
+        self.is_observed = model.rule.uses_observations or bool(
+            estimator and estimator.uses_observations
         )
+        self.design: Design = point.design if self.is_observed else without_rows(point.design)
         unknowns = {unknown: j for j, unknown in enumerate(unknowns_of(model))}
         self.columns = [unknowns[symbol] for symbol in priors.symbols]
-        self.layout = Layout(
-            np.zeros(parts * self.design.size), model.true, len(unknowns), parts, False
-        )
+        pilot = drawn(self._samplers[0], np.random.default_rng(0), _PILOT_DRAWS)
+        typical = _filled(point, places, np.median(np.abs(pilot), axis=0)[None])[0]
+        may_miss = estimator is not None and bool((model.contested & model.is_true).any())
+        self.layout = Layout(pairs(typical)[0], model.true, len(unknowns), parts, may_miss)
         self.width = 2 * parts * (self.design.matrix.shape[0] + self.design.size)
         self.cost = (
             self.width * (1 + 8 * model.rule.is_iterative)
@@ -238,23 +247,25 @@ class JointSimulator(Simulator):
         sigma, true, parts = value_of(model.sigma, constants), list(model.true), design.parts
         if not (sigma > 0).all():
             raise ModelError("the prior has mass where sigma is not positive")
-        scale, seen = np.reshape(sigma / np.sqrt(parts), (-1, 1)), parts * design.matrix.shape[0]
-        unit = generator.standard_normal((count, seen))
-        hidden = parts * design.rows - seen
+        scale, size = np.reshape(sigma / np.sqrt(parts), (-1, 1)), parts * design.matrix.shape[0]
+        unit = generator.standard_normal((count, size))
+        hidden = parts * design.rows - size
         outside = (
             generator.chisquare(hidden, count) if hidden and model.nuisance else np.zeros(count)
         )
         noise = (scale * unit).view(design.matrix.dtype)
         x, residual = theta @ design.matrix.T + noise, outside * scale[:, 0] ** 2
-        if model.rule.uses_observations and model.rule.uses_residual:
+        if self.is_observed and model.rule.uses_residual:
             residual = np.square(np.abs(noise - noise @ design.basis.conj() @ design.basis.T)).sum(
                 axis=1
             )
         projections = np.ascontiguousarray(x @ design.matrix.conj())
         known = self.point.constants_at(0)
-        selected = model.rule.label(
-            Data(design, projections, residual, self.point.sigma[0], known, x)
-        )
+        seen = Data(design, projections, residual, self.point.sigma[0], known, x)
+        selected, weights = model.rule.label(seen), np.ones((1, count))
+        if self.estimate is not None:
+            errors = pairs(selected * (self.estimate(seen, selected) - theta))
+            return Draws(selected, np.zeros((count, 0)), weights, errors, pairs(theta))
         scores = pairs(np.ascontiguousarray(noise @ design.matrix[:, true].conj())) / scale**2
         for symbol in (model.names.twins[s] for s in model.nuisance):
             rate = value_of(model.sigma.xreplace(model.names.twins).diff(symbol), constants) / sigma
@@ -265,6 +276,4 @@ class JointSimulator(Simulator):
             scores[:, [self.columns[m] for m in members]] += slope.each(
                 {**self.constants, law.symbol: rows[:, members]}
             )[0]
-        return Draws(
-            selected, scores, np.ones((1, count)), None, pairs(np.ascontiguousarray(theta[:, true]))
-        )
+        return Draws(selected, scores, weights, None, pairs(theta))

@@ -1,6 +1,6 @@
 """A linear model as a source of moments: by its own routes, or else as a general problem."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
@@ -21,6 +21,7 @@ from symcrb.model.names import Names
 from symcrb.model.selection import Support, SupportLike, not_a_candidate
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
+from symcrb.moments.declared.joint import DEEPEST
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.linear import algebra, simulation
@@ -205,17 +206,18 @@ class LinearSource:
 
     def _with_priors(self, bound: Bound, points: Points, options: Options) -> Result:
         priors, general = self._priors(bound), list[Whole]([partial(self._in_general, bound)])
-        sampled: Whole = priors.sampled
+        draws = list[Whole]([priors.sampled] * bound.is_joint)
+        is_entrywise, selects = self._is_entrywise(bound), bound.uses_rule and self.count != 1
+        # Each prior would nest one more integral, and the regions are slow to write.
+        if len(bound.random) > DEEPEST and selects and not is_entrywise:
+            general = general * (options.method != "auto")
         if bound.averaged:
-            sampled = partial(
+            by_values = partial(
                 priors.by_values, partial(self.evaluate_bound, replace(bound, averaged=()))
             )
-            general = [*general * _knows(bound.estimator), sampled]
-
-        def in_general(points: Points, request: Request) -> Result:
-            return first_willing(partial(route, points, request) for route in general)
-
-        if self._is_entrywise(bound):
+            general, draws = [*general * _knows(bound.estimator), by_values], [*draws, by_values]
+        in_general, sampled = partial(_first_of, general), partial(_first_of, draws)
+        if is_entrywise:
             whole = partial(
                 _evaluate, points, [], in_general, sampled, options._replace(executor=None)
             )
@@ -423,6 +425,10 @@ def _reads_x(estimator: Estimator | None) -> bool:
     return estimator is not None and estimator.uses_observations
 
 
+def _first_of(routes: Iterable[Whole | None], points: Points, request: Request) -> Result:
+    return first_willing(partial(route, points, request) for route in routes if route)
+
+
 def _evaluate(
     points: Points,
     own: Sequence[Exact],
@@ -440,13 +446,9 @@ def _evaluate(
             ]
         return as_result(request.method, points, groups)
 
-    def turn(first: Whole | None, request: Request) -> Result:
-        return first_willing(
-            partial(route, points, request) for route in (first, in_general) if route
-        )
-
-    exactly = partial(turn, exact if own else None)
-    routes = {"formula": exactly, "quadrature": exactly, "sampling": partial(turn, sampled)}
+    exactly = partial(_first_of, (exact if own else None, in_general), points)
+    by_draws = partial(_first_of, (sampled, in_general), points)
+    routes = {"formula": exactly, "quadrature": exactly, "sampling": by_draws}
     return first_that_applies(routes, options)
 
 

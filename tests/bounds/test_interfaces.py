@@ -124,6 +124,14 @@ def test_the_audit_agrees():
     ), verdict
 
 
+def test_the_audit_follows_long_tails():
+    """Of a far point's ratio, and of a prior's score. Plain draws would refute both results."""
+    far = ONE_COLUMN.barankin_bound([{0: -1}])
+    assert (verdict := ONE_COLUMN.check(AT | {"theta": [1]}, bounds=[far])), verdict
+    steep = HODGES.bayesian_bound({0: stats.Beta("prior", 3, 3)})
+    assert (verdict := HODGES.check(AT, bounds=[steep])), verdict
+
+
 @pytest.mark.parametrize("which", [2, 3])
 def test_the_audit_catches_a_wrong_number(which, monkeypatch):
     curve, honest = further(HODGES)[which], ErrorMatrix.evaluate

@@ -2,17 +2,20 @@
 points, or with priors."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from scipy import linalg, special
 
+from symcrb.errors import SymcrbError
 from symcrb.model.families import read_scalar
 from symcrb.moments.bound import Bound
 from symcrb.moments.result import KINDS
 from symcrb.verification.audit.arrays import evaluator, in_real_symbols
 from symcrb.verification.audit.laws import ScalarLaw
+from symcrb.verification.audit.mixture import Difference, weighted_back
 from symcrb.verification.audit.moments import cell_weights
 from symcrb.verification.audit.subject import (
     QUICK,
@@ -27,7 +30,8 @@ from symcrb.verification.verdict import Verdict
 _STANDARD_ERRORS, _VAGUEST = 6, 0.5
 _INTEGRATED_RTOL, _SAMPLED_RTOL, _LIBRARY_RTOL = 1e-6, 2e-3, 0.03
 _REPLICATES, _NODES, _REACH = 8, 16, 4.8  # sets of draws from the priors; each one's size; in sds
-_MOST_CELLS = 64
+_MOST_CELLS, _MOST_FOLLOWED = 64, 4  # the latter of test points, whose own laws are drawn from
+_NUDGE = 1e-4  # of a standard error
 
 
 class _Sums(NamedTuple):
@@ -111,6 +115,8 @@ class FurtherBound:
                 for nodes in self._draws(values)
             ]
             return np.mean(means, axis=0), np.std(means, axis=0, ddof=1) / np.sqrt(len(means))
+        if self.bound.points and not self.subject.is_integrated:
+            return self._jackknife(list(self._from_mixture(values)), values)
         if not self.bound.priors:
             return self._at(values, 0, 1)
         sets = [
@@ -122,7 +128,43 @@ class FurtherBound:
             )
             for nodes in self._draws(values)
         ]
-        return self._jackknife(sets, values)
+        diagonals, error = self._jackknife(sets, values)
+        return diagonals, error + self._lost_information(values) * diagonals[0]
+
+    def _lost_information(self, values: Values) -> float:
+        """The share of a prior's own that the draws miss: it can lie in the last of its tail."""
+        nodes = [(w, self._real(at)) for each in self._draws(values) for w, at, _ in each]
+        shares = []
+        for name, law in self.priors.items():
+            drawn, weights = np.transpose([(at[name], weight) for weight, at in nodes])
+            places, masses, _ = law.plain_rule(values, is_rough=False)
+            seen, whole = (law.columns(law.score, values, x)[:, 0] ** 2 for x in (drawn, places))
+            shares.append(abs(1 - np.average(seen, weights=weights) / (masses @ whole)))
+        return max(shares) / 3  # a bias needs less margin than a standard error
+
+    def _from_mixture(self, values: Values) -> Iterator[Tallies]:
+        """With draws at and beyond the nearest points whose ratios have long tails."""
+        pilot, real = next(self._observed(values, 0, QUICK)), self._real(values)
+        height, points = pilot.log_likelihood, self._points(values)
+        assert height is not None
+
+        def shifted(steps: Any) -> Values:
+            pairs = zip(self.names, steps, strict=True)
+            return self._moved(values, {name: real[name] + step for name, step in pairs})
+
+        spreads = np.array([np.var(height(at) - height(values)) for at in points])
+        followed = [j for j in np.argsort(spreads) if spreads[j] > 1 / 4][:_MOST_FOLLOWED]
+        laws, streams = [values], [list(self._observed(values, 0, 1))]
+        for at in (shifted(n * self._steps(values, points[j])) for j in followed for n in (1, 2)):
+            with suppress(Unauditable, SymcrbError, np.linalg.LinAlgError):  # out of range
+                if np.isfinite(height(at)).all():
+                    streams.append(list(self._observed(at, len(laws), 1 / _MOST_FOLLOWED)))
+                    laws.append(at)
+        steps = _NUDGE * np.diag(np.nan_to_num(1 / pilot.scores.std(axis=0), posinf=1))
+        differences = [Difference(shifted(-step), shifted(step), 2 * step.sum()) for step in steps]
+        for parts in zip(*streams, strict=True):
+            weighted = weighted_back(parts, laws, differences)
+            yield _summed([(1.0, self._tallies(part, values)) for part in weighted])
 
     def _at(self, values: Values, seed: int, effort: float) -> tuple[np.ndarray, np.ndarray]:
         effort = (
@@ -271,9 +313,9 @@ class FurtherBound:
             (2, len(bound.target) or subject.size), 0 if np.ndim(total) else np.nan
         )
 
-    def _steps(self, values: Values, at: Values) -> list[float]:
+    def _steps(self, values: Values, at: Values) -> np.ndarray:
         here, there = self._real(values), self._real(at)
-        return [there[name] - here[name] for name in self.names]
+        return np.array([there[name] - here[name] for name in self.names])
 
     def _gradient(self, exprs: tuple[sp.Expr, ...], values: Values) -> np.ndarray:
         value, unknowns = (

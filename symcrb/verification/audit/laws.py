@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy.special import ndtri
+from sympy.stats.crv_types import NormalDistribution
 
 from symcrb.model import ComplexGaussianVector, ComplexNormal
 from symcrb.verification.audit import nodes
@@ -36,6 +37,7 @@ class ScalarLaw:
             density = law.pmf(x) if hasattr(law, "pmf") else law.pdf(x)
         self.log_density = logarithm(_with_nudges(density, nudged))
         self.declared, self.exprs = list(law.args), [self.log_density]
+        self.is_normal = isinstance(law, NormalDistribution)
         self.unknowns = [sp.Symbol(name, real=True) for name in unknowns]
         self.score = [self.log_density.diff(unknown) for unknown in self.unknowns]
 
@@ -103,13 +105,20 @@ class ScalarLaw:
                 if true.is_Float and abs(true - rounded) > 1e-6 * size:
                     raise Unauditable(f"the audit's own score of {self.name} loses its digits here")
 
-    def quantiles(self, values: Values, is_rough: bool) -> Callable[[np.ndarray], np.ndarray]:
+    def plain_rule(self, values: Values, is_rough: bool) -> nodes.NodeRule:
+        """For the density alone."""
+
         def probe(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.density(values, x), np.zeros(len(x), bool)
 
-        places, weights, _ = self.rule(
-            values, probe, *((8, 1e-4) if is_rough else (_SAMPLER_PANELS, 0))
-        )
+        return self.rule(values, probe, *((8, 1e-4) if is_rough else (_SAMPLER_PANELS, 0)))
+
+    def quantiles(self, values: Values, is_rough: bool) -> Callable[[np.ndarray], np.ndarray]:
+        if self.is_normal:  # a table for each member, at each draw of a prior, takes minutes
+            mean, deviation = (float(np.real(evaluator(values)(part))) for part in self.declared)
+            return lambda u: mean + deviation * ndtri(np.clip(u, 1e-16, 1 - 1e-16))
+
+        places, weights, _ = self.plain_rule(values, is_rough)
         if not self.domain.discrete:
             heights = self.density(values, places)
             weights = np.r_[0, np.diff(places) * np.minimum(heights[1:], heights[:-1])]

@@ -41,6 +41,7 @@ def cases():
     for name, curve, values in (
         ("selective CRB", tone.bound(), at | {"omega": 1}),
         ("Barankin, 16 points", tone.barankin_bound(points), at | {"omega": 1}),
+        ("a cell's bound", tone.given(omega).bound(), at | {"omega": 1}),
         ("hybrid", tone.bayesian_bound({omega: stats.Normal("prior", 1, 0.3)}), at),
     ):
         yield "a tone of 64 samples", name, curve, values, (60, 90)

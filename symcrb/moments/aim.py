@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.kinks import switches
 from symcrb.algebra.logs import derivative
 from symcrb.algebra.matrices import symmetric
 from symcrb.algebra.probe import vanishes
@@ -94,13 +95,30 @@ class Aim:
         if self.constraints:
             free_directions(self.at(self.normals, values))
 
+    def require_smooth(self, values: Named) -> None:
+        for expr, needed, kinks in self._smoothness:
+            table = table_of([*needed, *kinks], values)
+            if not (np.isfinite(table).all() and table[..., len(needed) :].all()):
+                raise RegularityError(
+                    f"at these values, {expr} is not a finite real number or has no gradient, so "
+                    "it cannot be a target or a constraint"
+                )
+
+    @cached_property
+    def _smoothness(self) -> list[tuple[sp.Expr, list[sp.Expr], list[sp.Expr]]]:
+        """For each expression but a polynomial: what must be finite, and what must not be zero."""
+        found = []
+        for expr in (e for e in (*self.target, *self.constraints) if not e.is_polynomial()):
+            own = list(sp.ordered(expr.free_symbols & {*self.unknowns}))
+            kinks = [gap for unknown in own for gap in sp.ordered(switches(expr, unknown))]
+            found.append((expr, [expr, *(derivative(expr, unknown) for unknown in own)], kinks))
+        return found
+
     @staticmethod
     def at(matrix: sp.ImmutableMatrix, values: Named) -> np.ndarray:
         """Batch axes come first."""
         entries = matrix.todok()
         table = table_of(list(entries.values()), values)
-        if not np.isfinite(table).all():
-            raise RegularityError("a target or a constraint has no gradient at these values")
         whole = np.zeros((*table.shape[:-1], *matrix.shape))
         whole[(..., *np.array(list(entries), int).reshape(-1, 2).T)] = table
         return whole

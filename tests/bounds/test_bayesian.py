@@ -197,6 +197,12 @@ def test_a_frequency_in_gigahertz_that_the_detector_ignores():
     assert found.msse_trace == pytest.approx(chance / (data + prior), rel=1e-9)
 
 
+def test_a_prior_with_a_cusp_is_refused():
+    cusp = stats.ContinuousRV(u, sp.exp(-sp.sqrt(abs(u))) / 4)
+    with pytest.raises(sc.RegularityError, match="A prior may have a cusp"):
+        HODGES.bayesian_bound({theta: cusp}).evaluate(NOISE)
+
+
 def test_an_average_takes_atoms():
     slab = sp.exp(-(u**2) / 2) / sp.sqrt(2 * sp.pi)
     spiked, risk = stats.ContinuousRV(u, 4 * sp.DiracDelta(u) / 5 + slab / 5), HODGES.risk(sc.MSL)

@@ -154,3 +154,18 @@ def test_linear_engines_agree_with_sampling(unit):
 def test_bad_constraints(constraint, message):
     with pytest.raises(sc.SymcrbError, match=message):
         FIRST_TESTED.bound(constraints=[constraint]).evaluate({a: 0, b: 0, d: 1})
+
+
+@pytest.mark.parametrize("problem", [HODGES, ONE_COLUMN])
+@pytest.mark.parametrize(("function", "at"), [(abs, 0), (sp.cot, 0), (sp.sqrt, -1), (sp.log, -1)])
+def test_a_target_must_be_real_and_smooth(problem, function, at):
+    curve = problem.given(0).bound(target=function(problem.params[0]))
+    with pytest.raises(sc.RegularityError, match="not a finite real number or has no gradient"):
+        curve.evaluate(AT | {"theta": at if problem is HODGES else [at]})
+
+
+def test_a_target_that_reads_an_array():
+    t, times = sp.IndexedBase("t"), np.array([0.0, 1, 3, 7])
+    line = sc.Problem([sc.Sample(stats.Normal("y", b * t[k], 1), n, index=k)], [b])
+    found = line.oracle_bound(target=sp.exp(b * t[2])).evaluate({"t": times, "b": [0, 1]})
+    assert found.mse_trace == pytest.approx(9 * np.exp([0, 6]) / 59)

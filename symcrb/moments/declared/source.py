@@ -206,7 +206,10 @@ class DeclaredSource:
             raise ModelError(f"{symbol} has a prior, so it takes no value")
         total.priors.check_values(given, smooth=True)
         total.averaging.check_values(given, smooth=False)
-        total.aim.require_met({symbol.name: value for symbol, value in given.items()})
+        named = {symbol.name: value for symbol, value in given.items()}
+        if not bound.random:
+            total.aim.require_smooth(named)
+        total.aim.require_met(named)
         rule = self._rule if bound.uses_rule else self.function
         rule = None if bound.cell and bound.cell.event is not None else rule
         if bound.plain is not bound and not bound.averaged:

@@ -152,8 +152,11 @@ class LinearSource:
         known, priors = self.model.names.twins, self._priors(bound) if bound.random else None
         symbols = (s if s in known else twin for s, twin in self.bound_names(bound).twins.items())
         points = bind_points(self.model, priors.completed(values) if priors else values, symbols)
-        if bound.constraints:
-            aim_of(self.model, bound).require_met(named_values(points))
+        if bound.is_aimed:
+            aim, named = aim_of(self.model, bound), named_values(points)
+            if not priors:
+                aim.require_smooth(named)
+            aim.require_met(named)
         if priors:
             priors.check_values(points)
             return self._with_priors(bound, points, options)

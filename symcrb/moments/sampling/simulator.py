@@ -116,6 +116,11 @@ class Simulator(ABC):
         """For one of its points."""
         return self
 
+    @property
+    def plain(self) -> "Simulator":
+        """The model's own, if this one only changes how its draws are read."""
+        return self
+
     @cached_property
     def sweep_cost(self) -> int | None:
         """The work of one sweep, if it has `chains`."""

@@ -48,7 +48,7 @@ def cell_from_inside(
         )
 
     mask = simulator.layout.mask(question.support)
-    found = _with_means(simulator, mask, ask, less(request, plain.draws))
+    found = with_means(simulator, mask, ask, less(request, plain.draws))
     spent = plain.draws + found.draws
     if isinstance(found, Reached):
         return Outcome(found.answer, spent, found.answer.shortfall <= request.rtol)
@@ -78,7 +78,7 @@ def listed_from_inside(
     for place, support in enumerate(rare, 1):
         own = request._replace(seed=request.seed + (place << 64), max_draws=share)
         question = ask(simulator.layout, (support,))
-        found = _with_means(simulator, masks[support], partial(_as_it_is, question), own)
+        found = with_means(simulator, masks[support], partial(_as_it_is, question), own)
         count += found.draws
         if isinstance(found, Reached):
             answer = _scaled(found.answer, np.exp(found.log_unit))
@@ -118,7 +118,7 @@ def _as_it_is(question: Question, _: Sketch) -> Question:
     return question
 
 
-def _with_means(
+def with_means(
     simulator: Simulator, mask: np.ndarray, ask: Callable[[Sketch], Question], request: Request
 ) -> Reached | Unreached:
     try:

@@ -41,6 +41,7 @@ class Target:
         self.spent, self.allowance = 0, allowance
         self.margins, self.reaches = list[Margins](), np.full(self.size, np.inf)
         self.columns: np.ndarray | None = None  # if the model is linear
+        self.plain = simulator = simulator.plain
         if isinstance(simulator, DeclaredSimulator):
             self.reaches = simulator.reaches
             if (region := simulator.rule.region(self._agrees)) is not None:
@@ -66,8 +67,8 @@ class Target:
         if self.columns is not None:
             count = self.columns.size // self.size
             return [np.arange(count)] if 0 < count <= self.size else []
-        assert isinstance(self.simulator, DeclaredSimulator)
-        apart, shifts = np.arange(self.size), self.simulator.common_shifts()
+        assert isinstance(self.plain, DeclaredSimulator)
+        apart, shifts = np.arange(self.size), self.plain.common_shifts()
         pooled = np.where(shifts.any(axis=1), -1 - shifts @ np.arange(shifts.shape[1]), apart)
         return [pooled] * bool(shifts.size) + [apart] * (self.size <= _MOST_FACTORS)
 
@@ -85,9 +86,9 @@ class Target:
         if not self.margins or not len(normals):
             return self._wrong(normals).astype(float)
         self._spend(normals)
-        assert isinstance(self.simulator, DeclaredSimulator)
-        batch = self.simulator.observed_at(normals)
-        outside = ~self._agrees(self.simulator.rule.select(batch))
+        assert isinstance(self.plain, DeclaredSimulator)
+        batch = self.plain.observed_at(normals)
+        outside = ~self._agrees(self.plain.rule.select(batch))
         misses = self.margins[branch](batch)
         # On an edge, the rule itself has the last word.
         misses[outside & ~misses.any(axis=1), 0] = np.finfo(float).tiny
@@ -98,7 +99,7 @@ class Target:
         if not len(normals):
             return np.zeros((0, len(self.mask)), bool)
         self._spend(normals)
-        return self._differences(self.simulator.selected_at(normals))
+        return self._differences(self.plain.selected_at(normals))
 
     def _differences(self, selected: np.ndarray) -> np.ndarray:
         return (selected != self.mask) & self.counted

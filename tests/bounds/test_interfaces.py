@@ -1,6 +1,7 @@
 """The further bounds in plots, the audit and the command line."""
 
 import csv
+import math
 import runpy
 
 import matplotlib
@@ -62,6 +63,16 @@ def test_eval(run, tmp_path):
     )
 
 
+def test_eval_plots_in_decibels_or_as_a_root(run, tmp_path, monkeypatch):
+    drawn, sweep = [], ("--set", "theta=[1,2]", "--also", "detected")
+    monkeypatch.setattr(pyplot.Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    for flag, expected in (("--db", 10 * math.log10(DETECTED)), ("--root", math.sqrt(DETECTED))):
+        assert run("eval", *sweep, flag, "--plot", tmp_path / "out.png").exit_code == 0
+        (line,) = (line for line in drawn[-1].axes[0].lines if line.get_label() == "detected")
+        assert line.get_ydata()[0] == pytest.approx(expected)
+    assert "add --plot" in run("eval", "--db").output
+
+
 def test_derive(run):
     text = run("derive", "--also", "detected").output
     for phrase in (
@@ -111,6 +122,14 @@ def test_the_audit_agrees():
     assert (
         verdict := problem.check({"theta": [0.5, 0.5]}, bounds=[*further(problem), tied, average])
     ), verdict
+
+
+def test_the_audit_follows_long_tails():
+    """Of a far point's ratio, and of a prior's score. Plain draws would refute both results."""
+    far = ONE_COLUMN.barankin_bound([{0: -1}])
+    assert (verdict := ONE_COLUMN.check(AT | {"theta": [1]}, bounds=[far])), verdict
+    steep = HODGES.bayesian_bound({0: stats.Beta("prior", 3, 3)})
+    assert (verdict := HODGES.check(AT, bounds=[steep])), verdict
 
 
 @pytest.mark.parametrize("which", [2, 3])

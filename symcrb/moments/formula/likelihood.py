@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import sympy as sp
@@ -18,6 +19,7 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.observation import Observation
 from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
+from symcrb.moments.formula.categories import categories, linear_in_counts, with_total
 from symcrb.moments.formula.quadratic import degree
 from symcrb.moments.formula.sums import sums_of, with_unknowns_outside
 from symcrb.special import inverse_form
@@ -42,7 +44,7 @@ def maximum_likelihood(
     With `everywhere`, an estimate may not run off to infinity for part of the data.
     """
     unknowns = [*wanted, *others]
-    telling = [o for o in observations if o.inputs.intersection(unknowns)]
+    telling = [linear_in_counts(o) for o in observations if o.inputs.intersection(unknowns)]
     found = TimeLimit.LIKELIHOOD.attempt(
         lambda: _LikelihoodEquations(telling, unknowns, everywhere).solve(wanted, ranges or {})
     )
@@ -77,7 +79,8 @@ class _LikelihoodEquations:
                 solution |= part
         for p in set(limited).intersection(wanted):
             solution[p] = sp.Min(sp.Max(solution[p], ranges[p][0]), ranges[p][1])
-        return {symbol: with_polynomials_summed(solution[symbol]) for symbol in wanted}
+        found = {symbol: with_polynomials_summed(solution[symbol]) for symbol in wanted}
+        return {p: reduce(with_total, self.observations, value) for p, value in found.items()}
 
     def _can_clip(self, symbol: sp.Symbol, ends: sp.Tuple, concave: bool) -> bool:
         """The best of a range is the point nearest a lone peak, if no other estimate moves too."""
@@ -182,8 +185,11 @@ class _LikelihoodEquations:
                 if isinstance(observation, Repeated):
                     for k, (copy, member) in enumerate(zip(copies, members, strict=True)):
                         copy |= member | {observation.index: sp.Integer(k)}
+                    if table := categories(observation):  # each occurs, some often
+                        often = ([value] * generator.choice((1, 2, 9)) for value, _ in table)
+                        copies = [{law.symbols[0]: value} for run in often for value in run]
                     for node in sp.ordered(_sums_over(observation, used)):
-                        mean = sum(node.args[0].xreplace(copy) for copy in copies) / _COPIES
+                        mean = sum(node.args[0].xreplace(copy) for copy in copies) / len(copies)
                         point[node] = (observation.size * mean).xreplace(point)
                 else:
                     point |= copies[0]

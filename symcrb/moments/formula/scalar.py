@@ -9,6 +9,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.algebra.kinks import first_kink, smooth_cases
 from symcrb.algebra.logs import derivative, exp_of, log_of
+from symcrb.algebra.probe import vanishes
 from symcrb.algebra.spans import Span, spans
 from symcrb.algebra.terms import depends, tidy
 from symcrb.deadline import TimeLimit, kept
@@ -26,15 +27,17 @@ _MOST_LISTED, _MOST_PIECES = 8, 16
 
 def scalar_law(scalar: Scalar, condition: Boolean, closed: bool, extra: sp.Expr = sp.S.Zero) -> Law:
     """`extra` is added to the log density. With `closed` false, all is left to quadrature."""
-    if len(scalar.table) == 2 and condition is sp.true and extra == 0:
+    is_whole = condition is sp.true and extra == 0
+    if len(scalar.table) == 2 and is_whole:
         return _TwoValues(scalar)
     if table := scalar.table or _few_counts(scalar, condition):
         options = []
         for value, mass in table:
             at = {scalar.symbol: value}
-            possible = condition.xreplace(at) & (mass > 0)
+            # With nothing to divide by, a value whose mass falls to zero needs no case of its own.
+            possible = sp.true if is_whole and mass != 0 else condition.xreplace(at) & (mass > 0)
             options.append(Fixed(at, sp.log(mass) + extra.xreplace(at), possible))
-        return Mixture(options, sp.S.Zero if condition is sp.true and extra == 0 else None)
+        return _Listed(options, sp.S.Zero) if is_whole else Mixture(options)
     law = None
     if closed and extra == 0:
         with suppress(NoFormulaError):
@@ -55,6 +58,17 @@ def _few_counts(scalar: Scalar, condition: Boolean) -> list[tuple[sp.Expr, sp.Ex
         return []
     values = (sp.Integer(k) for span in region for k in range(span.lo, span.hi))
     return [(k, scalar.density.xreplace({scalar.symbol: k})) for k in values]
+
+
+class _Listed(Mixture):
+    """All the values of a listed law."""
+
+    def covariance(self, g: sp.Expr, h: sp.Expr) -> sp.Expr:
+        """Scores have mean zero, so they need a term for each value, and not for each pair."""
+        if not all(vanishes(self.mean(each)) for each in (g, h)):
+            return super().covariance(g, h)
+        values = ((w, p.mean(g), p.mean(h)) for w, p in zip(self.weights, self.parts, strict=True))
+        return sp.Add(*(sp.Mul(*map(_as_product, factors)) for factors in values))
 
 
 class _TwoValues(Law):

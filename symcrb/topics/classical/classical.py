@@ -87,7 +87,7 @@ class Classical:
     def crb(self, target: Target, *, constraints: Constraints = ()) -> sp.Expr | sp.ImmutableMatrix:
         """The least variance of an unbiased estimate. A list of targets gives a matrix."""
         bound = self._problem.oracle_bound(target=target, constraints=constraints)
-        least = with_range(bound.mse.applyfunc(shortened), bound.names)
+        least = bound.mse
         return least if isinstance(target, sp.MatrixBase | Sequence) else least[0]
 
     def mean(self, estimate: sp.Expr) -> sp.Expr:

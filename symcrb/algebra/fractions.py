@@ -28,7 +28,7 @@ def factored_forms(expr: sp.Expr) -> tuple[sp.Expr, ...]:
     forms = []
     if (whole := _factored(expr, frozenset(), sums)) is not None:
         new = (s for s in arithmetic_parts(whole) if s.is_Add and not {s, -s} & sums)
-        forms += [whole] * all(map(_is_harmless, new))
+        forms += [whole] * all(_is_harmless(sp.expand_mul(total)) for total in new)
     if differences and (kept := _factored(expr, differences, sums)) is not None:
         forms.append(kept)
     return tuple(sorted(forms, key=sp.count_ops))
@@ -63,7 +63,7 @@ def _may_cancel(total: sp.Add) -> bool:
 
 def _is_harmless(total: sp.Add) -> bool:
     """Two terms, or a linear sum, cancel only at a zero that any form of the formula has."""
-    if len(total.args) == 2 or not _may_cancel(total):
+    if not total.is_Add or len(total.args) == 2 or not _may_cancel(total):
         return True
     is_linear = not any(is_arithmetic(term.as_coeff_Mul()[1]) for term in total.args)
     return is_linear or bool(total.is_integer)

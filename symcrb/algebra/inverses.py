@@ -35,7 +35,7 @@ def _exact(form: sp.Expr, admissible: Admissible) -> sp.Expr:
     if term.order < 0:
         value, critical = sp.oo if form.args[1] == form.args[2] else sp.zoo, top
     elif forms := factored_forms(term.limit):
-        value, critical = forms[0], bottom
+        value, critical = admissible.oriented(forms[0]), bottom
     else:
         raise _Undecided
     cases = []

@@ -157,7 +157,7 @@ class _Transform:
             term = rest * sp.exp(sp.expand(exponent)) * self.divisor**divided
             return Leftover(term, sp.Tuple(*self.binomial or ()), 1 / self.end)
         rates = {_degree(a): -c for a, c in terms(exponent, _Y).items() if c != 0}
-        if rates and (q or k or self.end == 1) or incomplete and (j or len(rates) != 1):
+        if (rates and (q or k or self.end == 1)) or (incomplete and (j or len(rates) != 1)):
             raise _NotOfThisKind
         value, positive = self._gamma(rates, incomplete, s + 1) if rates else self._beta()
         at = {_S: s + 1, _Q: q}
@@ -190,7 +190,9 @@ class _Transform:
             if depends(other, _Y) or not (other.is_positive and shape.is_positive):
                 raise _NotOfThisKind
             pairs = [(shape, other), (sp.expand(s / m), rate)]
-            value *= sp.gamma(shape) * _race(*pairs[:: 1 if isinstance(part, sp.lowergamma) else -1])
+            value *= sp.gamma(shape) * _race(
+                *pairs[:: 1 if isinstance(part, sp.lowergamma) else -1]
+            )
         return value, [_S / m, rate]
 
 
@@ -262,7 +264,9 @@ def _joined(product: sp.Expr) -> sp.Expr:
         base, power = factor.as_base_exp()
         for part in sp.Mul.make_args(base) if not power.is_integer else [base]:
             inner, times = part.as_base_exp() if part.is_positive else (part, 1)
-            inner, times = (sp.Integer(inner.q), -times) if _is_reciprocal(inner) else (inner, times)
+            inner, times = (
+                (sp.Integer(inner.q), -times) if _is_reciprocal(inner) else (inner, times)
+            )
             powers[inner] = powers.get(inner, 0) + times * power
     # Bases that share an exponent go under it together, so that neither overflows.
     shared: dict[sp.Expr, sp.Expr] = {}

@@ -42,7 +42,7 @@ def with_total(estimate: sp.Expr, law: Observation) -> sp.Expr:
     counts = {law.sum(one): sp.Dummy(nonnegative=True) for one in _indicators(law)}
     plain, rest = estimate.xreplace(counts), law.size - sum(counts.values())
     forms = (sp.factor(plain.xreplace({count: count + rest})) for count in counts.values())
-    best = min([plain, *forms], key=sp.count_ops)
+    best = min([plain, *forms], key=lambda form: (sp.count_ops(form), not form.is_nonnegative))
     if not isinstance(law, Counts) and (mean := _in_sum(best, law, [*counts.values()])) is not None:
         return mean
     return best.xreplace({dummy: count for count, dummy in counts.items()})
@@ -53,7 +53,9 @@ def _in_sum(estimate: sp.Expr, law: Repeated, counts: list[sp.Dummy]) -> sp.Expr
     parts = terms(estimate, *counts)
     if parts.keys() - {sp.S.One, *counts}:
         return None
-    points = [(v, parts.get(c, sp.S.Zero)) for (v, _), c in zip(categories(law), counts, strict=True)]
+    points = [
+        (v, parts.get(c, sp.S.Zero)) for (v, _), c in zip(categories(law), counts, strict=True)
+    ]
     (first, start), (second, end) = points[:2]
     slope = (end - start) / (second - first)
     if not all(vanishes(start + slope * (value - first) - weight) for value, weight in points):

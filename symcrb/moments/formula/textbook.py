@@ -13,11 +13,22 @@ from symcrb.algebra.logs import exp_of
 from symcrb.algebra.matrices import entrywise
 from symcrb.algebra.mellin import Leftover, closed_integral, with_gammas_aligned
 from symcrb.algebra.singular import nodes
+from symcrb.compiler.matrices.node import MatrixValue
 from symcrb.deadline import TimeLimit
 from symcrb.model.names import Names
 from symcrb.model.ranges import range_of, with_range
 from symcrb.moments.formula.unsolved import as_integrals
-from symcrb.special import GammaWindow, InverseForm, NormalWindow, Phi, Primitive, Window, explicit, phi
+from symcrb.special import (
+    GammaWindow,
+    InverseForm,
+    InverseTrace,
+    NormalWindow,
+    Phi,
+    Primitive,
+    Window,
+    explicit,
+    phi,
+)
 
 _MOST_ENTRIES, _MOST_NODES = 64, 400
 _HOLDERS = InverseForm | sp.Piecewise | IndexSum  # of formulas that are edited on their own
@@ -73,12 +84,12 @@ class _Editor:
             values[integral] = value
         closed = with_gammas_aligned(expr.xreplace(values))
         # The terms of an integral may cancel, so one fraction is worth some length.
-        best = next(iter(factored_forms(closed)), None)
-        if best is None and closed.has(sp.polygamma):  # whose differences no form avoids
-            best = lowest_terms(closed)
+        # No form avoids the differences between polygamma functions.
+        forms = [lowest_terms(closed)] if closed.has(sp.polygamma) else factored_forms(closed)
+        best = next(iter(forms), None)
         if best is None or best.has(Leftover, sp.Integral) or _is_opaque(best):
             return expr
-        return self._shortest(best) if sp.count_ops(best) <= sp.count_ops(expr) else expr
+        return self.admissible.oriented(best) if sp.count_ops(best) <= sp.count_ops(expr) else expr
 
     def _shortest(self, expr: sp.Expr) -> sp.Expr:
         if isinstance(expr, sp.exp):
@@ -92,7 +103,8 @@ class _Editor:
         forms = [form for form in factored_forms(expr) if sp.count_ops(form) <= sp.count_ops(expr)]
         # Inside the range, what had no value must not gain one.
         kept = (form for form in forms if form == expr or self._poles(expr) <= self._poles(form))
-        return next(kept, expr)
+        best = next(kept, expr)
+        return expr if best == expr else self.admissible.oriented(best)
 
     def _poles(self, expr: sp.Expr) -> set[sp.Expr]:
         divisors = {n.base for n in arithmetic_parts(expr) if n.is_Pow and n.exp.is_negative}
@@ -128,4 +140,6 @@ def _unsigned(z: sp.Expr) -> sp.Expr:
 
 def _is_opaque(*parts: Any) -> bool:
     """Truncated moments are arranged so as to keep their digits in the tails."""
-    return any(part.has(Primitive, sp.Integral, sp.Float) for part in parts)
+    return any(
+        part.has(Primitive, sp.Integral, sp.Float, MatrixValue, InverseTrace) for part in parts
+    )

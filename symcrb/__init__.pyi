@@ -23,6 +23,7 @@ from .model.linear.rules.stepwise import Stepwise as Stepwise
 from .model.linear.rules.threshold import Threshold as Threshold
 from .problem import Problem as Problem
 from .problem import linear_problem as linear_problem
+from .report import latex as latex
 from .report import plot as plot
 from .special import MarcumQ as MarcumQ
 from .special import Phi as Phi

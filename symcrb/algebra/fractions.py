@@ -115,7 +115,7 @@ def _as_power(leaf: sp.Expr, leaves: set[sp.Expr]) -> tuple[sp.Expr, int]:
         exponents = [-power if power.could_extract_minus_sign() else power for power in exponents]
     ratios = ((power, exponent / power) for power in sp.ordered(exponents))
     fits = [(power, int(k)) for power, k in ratios if k.is_Integer and abs(k) <= _HIGHEST_POWER]
-    power, times = max(fits, key=lambda pair: abs(pair[1]))
+    power, times = max(fits, key=lambda pair: abs(pair[1]), default=(exponent, 1))
     return base**power, times
 
 

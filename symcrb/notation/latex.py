@@ -1,5 +1,6 @@
 """LaTeX that pdflatex with amsmath, MathJax and KaTeX all read."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
-from symcrb.model.sample import SampleSum
+from symcrb.algebra.index_sums import constant_factor
 from symcrb.notation.layout import (
     LINE,
     broken,
@@ -18,10 +19,10 @@ from symcrb.notation.layout import (
     runs,
     width,
 )
-from symcrb.notation.nodes import Equation, estimate, is_name
+from symcrb.notation.nodes import Average, Equation, InnerProduct, RealPart, estimate, is_name
 from symcrb.notation.spelling import decimal, latex_name, literal
 
-_LONGEST_EXPONENT = 10  # to stand on e
+_LONGEST_EXPONENT = 20  # to stand on e
 
 
 def _table(environment: str, cells: list[list[str]]) -> str:
@@ -36,7 +37,8 @@ class Latex(LatexPrinter):
 
     joints: ClassVar = {sp.Add: "+", sp.And: r"\wedge", sp.Or: r"\vee"}
 
-    def __init__(self, symbols: Iterable[sp.Symbol]) -> None:
+    def __init__(self, symbols: Iterable[sp.Symbol], first: int = 1) -> None:
+        self.first = first
         super().__init__({"mul_symbol": r"\,", "imaginary_unit": "ri", "inv_trig_style": "full"})
         names = {symbol.name for symbol in symbols}
         looks = Counter(map(latex_name, names))
@@ -44,15 +46,16 @@ class Latex(LatexPrinter):
 
     def rows(self, equations: Iterable[Equation]) -> Iterator[tuple[str, str, float]]:
         """For an alignment: each line's left side, right side and estimated width."""
-        for row in (row for equation in equations for row in entries(equation)):
+        for row in (row for equation in equations for row in entries(equation, self.first)):
             if isinstance(row, str):
                 yield "", rf"\quad \text{{{row}}}", len(row)
                 continue
             label, value = row
             lines = broken(value, self, width, LINE)
             if not isinstance(value, sp.Expr):
-                lines[0] = r"\bigl\{" + lines[0]
-                lines[-1] += r"\bigr\}"
+                opening, closing = (r"\bigl", r"\bigr") if lines[1:] else (r"\left", r"\right")
+                lines[0] = rf"{opening}\{{{lines[0]}"
+                lines[-1] += rf"{closing}\}}"
             for number, (line, run) in enumerate(zip(lines, runs(value, width, LINE), strict=True)):
                 left, joint = ("", r"\quad {}") if number else (self.doprint(label), "= ")
                 yield left, joint + line, width(label) + sum(width(part) + 3 for part in run)
@@ -69,23 +72,6 @@ class Latex(LatexPrinter):
     def _as_ordered_terms(self, expr: sp.Add, order: Any = None) -> list[sp.Expr]:
         return positive_first(expr)
 
-    def _print(self, expr: Any, **options: Any) -> str:
-        # A sum's own method makes up symbol names that hold LaTeX, and ours are only text.
-        return (
-            self._sample_sum(expr)
-            if isinstance(expr, SampleSum)
-            else super()._print(expr, **options)
-        )
-
-    def _sample_sum(self, node: SampleSum) -> str:
-        outer, copied = self._names, node.args[2].free_symbols
-        free = {symbol.name for symbol in node.free_symbols}
-        index = next((letter for letter in "ijkl" if letter not in free), r"\iota")
-        self._names = outer | {s.name: f"{{{self._print(s)}}}^{{({index})}}" for s in copied}
-        body = self.parenthesize(node.body, PRECEDENCE["Mul"], strict=True)
-        self._names = outer
-        return self.bracketed(rf"\sum_{{{index}=1}}^{{{self._print(node.args[1])}}} {body}")
-
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
         return self._names.get(symbol.name) or latex_name(symbol.name)
 
@@ -101,7 +87,9 @@ class Latex(LatexPrinter):
 
     def _print_Function(self, node: sp.Function, exp: str | None = None) -> str:
         if node.func == estimate:
-            return rf"\widehat{{{self._print(node.args[0])}}}"
+            name = self._print(node.args[0])
+            letter, scripts = re.fullmatch(r"(\\?[A-Za-z]+(?=[_^])|.*)(.*)", name).groups()  # type: ignore[union-attr]
+            return rf"\widehat{{{letter}}}{scripts}"
         return super()._print_Function(node, exp)
 
     def _print_Applied(self, node: sp.Expr, exp: str | None = None) -> str:
@@ -141,7 +129,8 @@ class Latex(LatexPrinter):
     def _print_MatrixPower(self, node: sp.Expr) -> str:
         mark = node.args[1].name
         mark = mark if mark == "-1" else rf"\mathsf{{{mark}}}"
-        return f"{{{self._operand(node.args[0])}}}^{{{mark}}}"
+        base = self._operand(node.args[0])
+        return f"{{{base}}}^{{{mark}}}" if "^" in base else f"{base}^{{{mark}}}"
 
     def _print_DiagonalOf(self, node: sp.Expr) -> str:
         return rf"\operatorname{{diag}}{self.bracketed(self._print(*node.args))}"
@@ -164,6 +153,71 @@ class Latex(LatexPrinter):
     def _print_Abridged(self, node: sp.Expr) -> str:
         first, last, rows, columns = map(self._print, node.args[:4])
         return rf"\left[{first},\ \dots,\ {last}\right]_{{{rows} \times {columns}}}"
+
+    def _print_RealPart(self, node: sp.Expr, exp: str | None = None) -> str:
+        name = "Re" if isinstance(node, RealPart) else "Im"
+        inside = self.bracketed(self._print(*node.args))
+        return self._do_exponent(rf"\operatorname{{{name}}}{inside}", exp)
+
+    _print_ImaginaryPart = _print_RealPart
+
+    def _print_SquaredNorm(self, node: sp.Expr) -> str:
+        return rf"{{\left\|{self._print(*node.args)}\right\|^{{2}}}}"
+
+    def _print_InnerProduct(self, node: sp.Expr) -> str:
+        return r"{{{}}}^{{\mathsf{{T}}}} {}".format(*map(self._print, node.args))
+
+    def _print_Projection(self, node: sp.Expr) -> str:
+        return rf"\operatorname{{proj}}{self.bracketed(', '.join(map(self._print, node.args)))}"
+
+    def _print_OverCells(self, node: sp.Expr) -> str:
+        return r"{{\textstyle\sum_{{{}}}}} {}".format(*map(self._print, node.args))
+
+    def _print_Family(self, node: sp.Expr) -> str:
+        name, parameters = node.args[0].name, ", ".join(map(self._print, node.args[1:]))
+        if name == "chi2":
+            return rf"\chi^{{2}}_{{{parameters}}}"
+        return rf"\mathcal{{{name}}}{self.bracketed(parameters)}"
+
+    def _print_Distributed(self, node: sp.Expr) -> str:
+        return r" \sim ".join(map(self._print, node.args))
+
+    def _print_Average(self, node: Average) -> str:
+        kind, under, operands = node.parts()
+        name = r"\mathbb{E}" if kind == "E" else rf"\operatorname{{{kind}}}"
+        inside = ", ".join(map(self._print, operands))
+        return rf"{name}_{{{self._print(under)}}}\left[{inside}\right]"
+
+    def _print_Mul(self, product: sp.Mul) -> str:
+        """A sum or an integral stands after its factor, and not on top of a fraction."""
+        totals, rest = sp.sift(product.args, lambda f: isinstance(f, sp.Sum | sp.Integral), True)
+        if len(totals) != 1 or sp.denom(scale := sp.Mul(*rest)) == 1 or scale.is_Add:
+            return super()._print_Mul(product)
+        return self._scaled(scale, *totals)
+
+    def _print_Integral(self, total: sp.Integral) -> str:
+        return self._scaled(sp.S.One, total)
+
+    def _scaled(self, scale: sp.Expr, total: sp.Sum | sp.Integral) -> str:
+        if isinstance(total, sp.Sum):
+            return rf"{self._print(scale)}\,{self._print(total)}"
+        constant, body = constant_factor(total.function, total.variables)
+        if constant.is_Add or constant.could_extract_minus_sign() or (scale * constant).is_Add:
+            constant, body = sp.S.One, total.function
+        text = self.parenthesize(body, PRECEDENCE["Mul"], strict=True)
+        for x, *ends in total.limits:
+            marks = "".join(
+                f"{m}{{{self._print(end)}}}" for m, end in zip("_^", ends, strict=False)
+            )
+            text = rf"\int{marks} {text}\,d{self._print(x)}"
+        scale *= constant
+        return text if scale == 1 else rf"{self._print(scale)}\,{text}"
+
+    def _print_Pow(self, expr: sp.Pow) -> str:
+        """A power of an inner product must not be read as one of its second factor."""
+        if isinstance(expr.base, InnerProduct) and expr.exp.is_Integer and expr.exp > 1:
+            return f"{self.bracketed(self._print(expr.base))}^{{{expr.exp}}}"
+        return super()._print_Pow(expr)
 
     def _print_Slope(self, node: sp.Expr) -> str:
         R, symbol = map(self._print, node.args)

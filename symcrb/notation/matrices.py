@@ -23,7 +23,9 @@ from symcrb.notation.nodes import (
     MatrixPower,
     MatrixProduct,
     MatrixSum,
+    RealPart,
     RealTrace,
+    SquaredNorm,
     UnitColumn,
     entrywise,
 )
@@ -75,7 +77,15 @@ class _Namer:
         scale, outside = (a * b, 1) if (a * b).has(sp.I, sp.conjugate) else (sp.S.One, a * b)
         if not first + second and scale == 1:
             return outside * rows
-        inside = _Product(scale, first + second, rows).joined()
+        factors = first + second
+        if rows == 1 and scale == 1 and len(factors) == 2:  # the real part is symmetric in them
+            left, right = sp.ordered((_marked(factors[0], _ADJOINT), factors[1]))
+            if left == right:
+                return outside * SquaredNorm(left)
+            factors = (_marked(left, _ADJOINT), right)
+        inside = _Product(scale, factors, rows).joined()
+        if rows == 1:
+            return outside * self.glossary.name("trace", RealPart(inside))
         return outside * self.glossary.name("trace", RealTrace(inside))
 
     def whole(self, node: Any) -> Any:
@@ -123,7 +133,7 @@ class _Namer:
         matrix = node.as_explicit()
         entries = matrix.todok()
         if matrix.cols == 1 and list(entries.values()) == [1]:
-            return UnitColumn(next(iter(entries))[0] + 1)
+            return UnitColumn(next(iter(entries))[0] + self.glossary.letters.first)
         if (whole := self._observed(matrix)) is not None:
             return whole
         if len(entries) <= _MOST_LISTED:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import sympy as sp
+from sympy.printing.precedence import PRECEDENCE
 
 from symcrb.special import phi
 
@@ -22,7 +23,7 @@ class Applied(sp.Function):
 
 
 class MatrixEntry(sp.Function):
-    """`MatrixEntry(name, *indices)`: an entry of a named matrix or column, counted from 1."""
+    """`MatrixEntry(name, *indices)`: an entry of a named matrix or column."""
 
 
 class InverseOf(sp.Function):
@@ -71,7 +72,7 @@ class IdentityOf(_Whole):
 
 
 class UnitColumn(_Whole):
-    """`UnitColumn(row)`, counted from 1."""
+    """`UnitColumn(row)`."""
 
 
 class RealTrace(_Whole):
@@ -90,6 +91,59 @@ class Abridged(_Whole):
     """`Abridged(first, last, rows, columns, digest)`: a long listed matrix, by two entries."""
 
 
+class RealPart(_Whole):
+    """Unlike sympy's own, it stays as it is."""
+
+
+class ImaginaryPart(_Whole):
+    """Unlike sympy's own, it stays as it is."""
+
+
+class SquaredNorm(_Whole):
+    """Of a vector."""
+
+    precedence = PRECEDENCE["Pow"]
+
+
+class InnerProduct(_Whole):
+    """Of two real vectors."""
+
+
+class Projection(_Whole):
+    """The orthogonal projection onto the span of these columns."""
+
+
+class OverCells(_Whole):
+    """`OverCells(index, term)`: a sum."""
+
+
+class Cited(_Whole):
+    """`Cited(role, *indices)`: a role's letter, before it is known which letters are free."""
+
+
+class Family(_Whole):
+    """`Family(name, *parameters)`: a law that has a name, which is a `Str`."""
+
+
+class Distributed(_Whole):
+    """`Distributed(x, family)`."""
+
+
+class Average(_Whole):
+    """`Average(law, x, *statistics)`: one's mean or two's covariance. The law may be a name."""
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return super().free_symbols - {self.args[1]}
+
+    def parts(self) -> tuple[str, Any, tuple[sp.Expr, ...]]:
+        """The operator, what it is taken under, and its operands."""
+        law, x, *statistics = self.args
+        operands = tuple(dict.fromkeys(statistics))
+        kind = "E" if len(statistics) == 1 else "Var" if len(operands) == 1 else "Cov"
+        return kind, Distributed(x, law) if isinstance(law, Family) else law, operands
+
+
 class varphi(phi):
     """The normal density, for those who have a symbol named phi."""
 
@@ -98,9 +152,10 @@ class varphi(phi):
 
 def is_name(expr: sp.Basic) -> bool:
     """Whether it is so short that a name for it would save nothing."""
-    return bool(
-        expr.is_Atom or isinstance(expr, Applied | InverseOf | TraceOf | IdentityOf | UnitColumn)
-    )
+    if isinstance(expr, SquaredNorm):
+        return is_name(*expr.args)
+    kinds = Applied | InverseOf | TraceOf | IdentityOf | UnitColumn | InnerProduct
+    return bool(expr.is_Atom or isinstance(expr, kinds))
 
 
 def entrywise(change: Callable[[Any], Any], value: Any) -> Any:

@@ -1,26 +1,49 @@
 """Replace our own functions by named quantities, and drop the branches that cannot be taken."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
 import sympy as sp
 
+from symcrb.algebra.index_sums import constant_factor
+from symcrb.algebra.terms import terms
+from symcrb.moments.formula.unsolved import Moment, outermost
 from symcrb.notation import windows
+from symcrb.notation.averages import average, chi_square_part, with_means_joined
 from symcrb.notation.conditions import cases_of
 from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import Glossary
-from symcrb.notation.nodes import InverseOf, Slope, TraceOf, entrywise, is_calculation
+from symcrb.notation.layout import width
+from symcrb.notation.nodes import (
+    Applied,
+    Average,
+    InverseOf,
+    Slope,
+    TraceOf,
+    entrywise,
+    is_calculation,
+    nodes,
+)
 from symcrb.notation.tidy import cancelled, merge_complements, tidy
 from symcrb.special import InverseForm, LogSumExp, NormalGap, NormalWindow, Primitive
 from symcrb.special.inverse import InverseTrace
 
 _LONGEST_INVERSE = 24  # operations
+_SHORT_SUM = 16  # characters
 
 
 class Rewriter:
-    def __init__(self, glossary: Glossary) -> None:
-        self.glossary = glossary
+    """`values` are all the formulas that it will be given."""
+
+    def __init__(self, glossary: Glossary, values: Sequence[Any]) -> None:
+        self.glossary, self.statistic = glossary, glossary.letters.symbol("statistic")
+        entries = (e for v in values for e in dict.fromkeys(v if v.is_Matrix else [v]))
+        self._uses = Counter(node for entry in entries for node in nodes(entry))
+        # Past the variance, moments are shorter than cumulants.
+        normal = (node for node in self._uses if isinstance(node, NormalWindow | NormalGap))
+        self._in_moments = any(node.order > 2 for node in normal)
         self._complements: dict[sp.Expr, sp.Expr] = {}
         self._write = cache(self._rewritten)
         self.formula = cache(self._formula)
@@ -34,13 +57,25 @@ class Rewriter:
         return self._cases([(expr, case) for case in (*conditions, sp.true)], facts, self._finished)
 
     def _finished(self, expr: sp.Expr, facts: Facts) -> sp.Expr:
-        return tidy(merge_complements(self._write(expr, facts), self._complements))
+        written = merge_complements(self._write(expr, facts), self._complements)
+        written = self._with_moments_collected(written) if self._in_moments else written
+        return with_means_joined(tidy(written))
+
+    def _with_moments_collected(self, expr: sp.Expr) -> sp.Expr:
+        named = self.glossary.definitions.items()
+        moments = [name for name, (_, role, *_) in named if role in ("mean", "moment")]
+        if not (is_calculation(expr) and expr.has(*moments)):
+            return expr
+        collected = sp.Add(*(atom * c for atom, c in terms(expr, *moments).items()))
+        return min(expr, collected, key=lambda form: sp.count_ops(tidy(form)))
 
     def _rewritten(self, node: sp.Basic, facts: Facts) -> sp.Basic:
         if node.is_Piecewise:
             return self._cases(node.args, facts, self._write)
         if isinstance(node, sp.Integral | sp.Sum):
             return self._integral(node, facts)
+        if isinstance(node, Moment):
+            return self._moment(node, facts)
         if isinstance(node, InverseForm):
             return self._inverse(node, facts)
         if isinstance(node, InverseTrace):
@@ -72,6 +107,8 @@ class Rewriter:
         write = partial(self._write, facts=facts)
         if (standard := windows.standardised(node, self.glossary)) != node:
             return write(standard)
+        if self._in_moments and node.order > 1 and isinstance(node, NormalWindow | NormalGap):
+            return windows.by_moments(node, self.glossary, write)
         written = windows.written(node, self.glossary, write)
         if node.order == 0 and isinstance(rest := windows.complement(node), windows.TRUNCATED):
             other = windows.written(rest, self.glossary, write)
@@ -107,20 +144,42 @@ class Rewriter:
                     rest.append(part)
         return sp.Mul(*factors) * sp.exp(sp.Add(*rest))
 
-    def _integral(self, node: sp.Integral | sp.Sum, facts: Facts) -> sp.Expr:
-        variables = set(node.variables)
-        inside = facts.without(variables)
+    def _inside(self, node: sp.Integral | sp.Sum, facts: Facts) -> tuple[list[Any], Facts]:
+        """Its limits, and what is known between them."""
+        inside = facts.without(set(node.variables))
         limits = [(x, *(self._write(end, inside) for end in ends)) for x, *ends in node.limits]
-        between = (
-            sp.Le if isinstance(node, sp.Sum) else sp.Lt
-        )  # an end has no weight in an integral
+        # An end has no weight in an integral.
+        between = sp.Le if isinstance(node, sp.Sum) else sp.Lt
         for x, lo, hi in limits:
             if inside.at_most(lo, hi):
                 inside = inside.given(between(lo, x) & between(x, hi))
-        body = self._finished(node.function, inside)
-        if body == 0:
-            return body
-        return self.glossary.name("integral", node.func(body, *limits))
+        return limits, inside
+
+    def _integral(self, node: sp.Integral | sp.Sum, facts: Facts) -> sp.Expr:
+        limits, inside = self._inside(node, facts)
+        (x, *ends), *others = limits
+        is_half_line = isinstance(node, sp.Integral) and ends == [0, sp.oo] and not others
+        law, body = (is_half_line and chi_square_part(node.function, x)) or (None, node.function)
+        scale, body = constant_factor(self._finished(body, inside), node.variables)
+        if scale == 0:
+            return scale
+        if isinstance(node, sp.Integral):  # its constants belong to a density
+            scale, body = sp.S.One, scale * body
+        whole = node.func(body, *limits) if law is None else Average(law, x, body)
+        # A name for what stands only once, or is short, would save nothing.
+        if self._uses[node] < 2 or (width(whole) <= _SHORT_SUM and isinstance(node, sp.Sum)):
+            return scale * whole
+        return scale * self.glossary.name("integral", whole)
+
+    def _moment(self, node: Moment, facts: Facts) -> sp.Expr:
+        """Its law is defined by the mean that it gives to any function."""
+        total, mass, x, *statistics = node.args
+        g = Applied(self.statistic, x)
+        parts = outermost(total, sp.Integral | sp.Sum)
+        weighted = total.xreplace({p: p.func(g * p.function, *p.limits) for p in parts})
+        law = self.glossary.name("law", self._write(weighted, facts) / self._finished(mass, facts))
+        inside = self._inside(parts[0], facts)[1] if parts == [total] else facts.without({x})
+        return average(law, x, *(self._finished(g, inside) for g in statistics))
 
     def _trace(self, node: InverseTrace, facts: Facts) -> sp.Expr:
         """A factor that is a derivative of the inverted matrix is written as one."""
@@ -144,7 +203,8 @@ class Rewriter:
         if any(len(nonzero) != 1 for nonzero in entries):
             return InverseOf(name, *(self.glossary.name("column", column) for column in columns))
         (((i, _), left),), (((j, _), right),) = (nonzero.items() for nonzero in entries)
-        return left * right * InverseOf(name, *sorted((i + 1, j + 1)))
+        first = self.glossary.letters.first
+        return left * right * InverseOf(name, *sorted((i + first, j + first)))
 
 
 @lru_cache(maxsize=32)

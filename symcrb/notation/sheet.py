@@ -11,19 +11,32 @@ from sympy.logic.boolalg import Boolean
 from symcrb.notation.conditions import worth_stating
 from symcrb.notation.facts import Facts
 from symcrb.notation.glossary import ROLES, Glossary, Letters
+from symcrb.notation.layout import width
 from symcrb.notation.matrices import with_named_matrices
 from symcrb.notation.members import with_members
-from symcrb.notation.nodes import Equation, UnitColumn, is_calculation, nodes, varphi
+from symcrb.notation.nodes import (
+    Applied,
+    Average,
+    Equation,
+    Projection,
+    UnitColumn,
+    is_calculation,
+    nodes,
+    varphi,
+)
 from symcrb.notation.rewrite import Rewriter
-from symcrb.notation.shorten import shorten
-from symcrb.notation.spelling import stem
+from symcrb.notation.shorten import shorten, without_lone_shorthands
+from symcrb.notation.spelling import stem, with_decimals
 from symcrb.notation.tidy import without_minus
+from symcrb.notation.vectors import Vectors, by_formula, with_vectors
 from symcrb.special import MarcumQ, Phi, Primitive, phi
 from symcrb.special.inverse import InverseTrace
 
 _MOST_NODES = 1500
 _MOST_ENTRIES = 64
 _MOST_TRACED = 12  # matrices, each of which needs a definition
+_SHORT = 24  # characters
+_MSSE, _MSE = sp.symbols("MSSE MSE")
 _a, _b, _z = sp.symbols("a b z")
 _FUNCTIONS = {
     Phi(_z): "the standard normal distribution function",
@@ -31,6 +44,8 @@ _FUNCTIONS = {
     varphi(_z): "the standard normal density",
     MarcumQ(sp.Symbol("nu"), _a, _b): "Marcum's Q function",
     UnitColumn(sp.Symbol("j")): "that column of the identity",
+    Projection(_a): "the orthogonal projection onto the span of its columns",
+    sp.polygamma(sp.Symbol("j"), _z): "that derivative of the digamma function",
     sp.lowergamma(_a, _z): "the lower incomplete gamma function",
     sp.uppergamma(_a, _z): "the upper incomplete gamma function",
     sp.betainc_regularized(_a, _b, *sp.symbols("y z")): "a beta law's mass between two points",
@@ -59,21 +74,30 @@ def is_printable(value: Any) -> bool:
     return len(parts) <= _MOST_NODES and len(traced) <= _MOST_TRACED
 
 
-def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
+def write_out(
+    formulas: Sequence[Equation], letters: Letters, vectors: Vectors | None = None
+) -> Sheet:
     """`letters` must know every symbol of the document."""
-    values = [with_members(_plain(formula.value), letters) for formula in formulas]
+    glossary = Glossary(letters)
+    values = [with_members(_plain(formula.value), glossary) for formula in formulas]
     integrals = [n for v in values for n in nodes(v) if isinstance(n, sp.Integral | sp.Sum)]
-    glossary = Glossary({variable for integral in integrals for variable in integral.variables})
+    glossary.variables |= {variable for integral in integrals for variable in integral.variables}
     values = [with_named_matrices(value, glossary) for value in values]
+    values = [with_vectors(value, vectors or {}, glossary) for value in values]
     conditions = worth_stating([v for v in values if not _is_condition(v)], glossary.variables)
-    writer = _Writer(glossary, Facts(glossary.spell_out).given(sp.And(*conditions)), letters)
+    writer = _Writer(
+        Rewriter(glossary, values), Facts(glossary.spell_out).given(sp.And(*conditions))
+    )
     steps = [list(writer.step(f.label, value)) for f, value in zip(formulas, values, strict=True)]
 
-    lettered = [name for name in writer.shown if name not in writer.labels]
-    symbols = glossary.lettered(lettered, letters) | writer.labels
+    unlettered = {*glossary.labels, *without_lone_shorthands(steps, glossary)}
+    lettered = [name for name in writer.shown if name not in unlettered]
+    symbols = glossary.lettered(lettered) | glossary.labels
 
     def final(part: Any) -> Any:
-        part = part.xreplace(symbols).replace(lambda node: node.is_Mul, without_minus)
+        part = with_decimals(
+            part.xreplace(symbols).replace(lambda node: node.is_Mul, without_minus)
+        )
         return part.replace(phi, varphi) if "phi" in letters.taken else part
 
     roles = {glossary.definitions[name].role for name in lettered}
@@ -87,13 +111,14 @@ def write_out(formulas: Sequence[Equation], letters: Letters) -> Sheet:
 class _Writer:
     """Puts each definition before its first use."""
 
-    def __init__(self, glossary: Glossary, facts: Facts, letters: Letters) -> None:
+    def __init__(self, rewriter: Rewriter, facts: Facts) -> None:
+        self.rewriter, self.facts, self.glossary = rewriter, facts, rewriter.glossary
+        letters = self.glossary.letters
         self.cited = {letters.symbol(role).name for role in ("pi", "J")}  # by later formulas
         self.probability = letters.symbol("pi").name
         self.citations: dict[sp.Expr, sp.Symbol] = {}  # by value, before any rewriting
-        self.glossary, self.facts, self.rewriter = glossary, facts, Rewriter(glossary)
         self.shown: dict[sp.Expr, None] = {}
-        self.labels: dict[sp.Expr, sp.Symbol] = {}  # names that a formula's label stands in for
+        self.previous: Equation | None = None
 
     def step(self, label: sp.Expr, value: Any) -> Iterator[Equation]:
         original = value
@@ -103,8 +128,13 @@ class _Writer:
             value = self.rewriter.formula(value.xreplace(self.citations), self.facts)
         if label.is_Symbol and value.is_Matrix:
             self.glossary.label(value, label)
+        if isinstance(value, sp.ImmutableMatrix) and not label.is_Symbol:
+            value = by_formula(value, self.glossary)
+        previous, self.previous = self.previous, Equation(label, value)
+        if previous and (previous.label, label) == (_MSSE, _MSE):
+            value = _citing(previous, value)
         if label.is_Symbol and value.is_Symbol and self._is_new(value):
-            self.labels[value] = label
+            self.glossary.labels[value] = label
             yield from self._definition(value)
         else:
             yield from self._equation(label, value)
@@ -119,7 +149,12 @@ class _Writer:
 
     def _definition(self, name: sp.Expr) -> Iterator[Equation]:
         self.glossary.being_defined.add(name)
-        yield from self._equation(name, self.glossary.definitions[name].value)
+        value, role, *_ = self.glossary.definitions[name]
+        label = name
+        if role == "law":
+            g = next(n for n in value.atoms(Applied) if n.args[0] == self.rewriter.statistic)
+            label = Average(name, g.args[1], g)
+        yield from self._equation(label, value)
         self.glossary.being_defined.remove(name)
         self.shown[name] = None
 
@@ -130,6 +165,15 @@ class _Writer:
             if self._is_new(name):
                 yield from self._definition(name)
         yield Equation(label, value)
+
+
+def _citing(earlier: Equation, value: Any) -> Any:
+    """The MSE as the MSSE and what is added to it, if that saves a long repeat."""
+    label, part = earlier
+    if value.is_Matrix or part.is_Matrix:
+        return label if value == part and width(part) > _SHORT else value
+    repeated = set(sp.Add.make_args(part)) <= set(sp.Add.make_args(value))
+    return value - part + label if repeated and width(part) > _SHORT else value
 
 
 def _is_condition(value: Any) -> bool:

@@ -8,7 +8,7 @@ import sympy as sp
 
 from symcrb.notation.glossary import Glossary
 from symcrb.notation.layout import LINE, width
-from symcrb.notation.nodes import entrywise, is_calculation, is_name, nodes
+from symcrb.notation.nodes import Equation, entrywise, is_calculation, is_name, nodes
 
 _LEAST_SAVING = 16  # characters; a shorthand costs its reader a line
 _LONGEST_PLAIN = 60  # operations and operands in a formula that needs no shorthands
@@ -22,6 +22,25 @@ def shorten(value: Any, glossary: Glossary) -> Any:
         if node.is_Pow and node.base.is_Add and not node.exp.is_integer and _is_long(node.base):
             glossary.name("shorthand", node.base)  # what stands under a root tends to come back
     return entrywise(partial(_breakable, glossary=glossary), _without_repeats(value, glossary))
+
+
+def without_lone_shorthands(steps: list[list[Equation]], glossary: Glossary) -> list[sp.Expr]:
+    """Put back, in place, the shorthands that are used only once and fit there; and list them."""
+    rows = [row for step in steps for row in step]
+    uses = Counter(node for _, value in rows for node in sp.preorder_traversal(value))
+    dropped = []
+    for name in (name for name in glossary.shorthands.values() if uses[name] == 1):
+        everywhere = ((step, i, row) for step in steps for i, row in enumerate(step))
+        places = [(step, i) for step, i, row in everywhere if sp.Tuple(*row).has_xfree({name})]
+        if name not in glossary.definitions or len(places) != 2:
+            continue
+        (home, at), (step, i) = places
+        value = step[i].value.xreplace({name: home[at].value})
+        entries = value if value.is_Matrix else sp.Add.make_args(value) if value.is_Add else [value]
+        if not home[at].value.is_Piecewise and max(map(width, entries)) <= LINE:
+            step[i] = Equation(step[i].label, value)
+            dropped.append(home.pop(at).label)
+    return dropped
 
 
 def _is_long(expr: sp.Expr) -> bool:

@@ -17,6 +17,7 @@ _GREEK = {
     for name in names.split()
 }
 _COMMANDS = {*_GREEK.values(), "varepsilon", "vartheta", "varphi", "varrho", "ell"}
+_LONGEST_FRACTION = 8  # characters
 _ACCENTS = "hat|bar|tilde|dot"
 _FONTS = "mathbf|mathrm|mathcal|mathit|boldsymbol"
 _PARTS = re.compile(r"(?P<base>[^_^]+?)(?P<digits>\d*)(?:_(?P<sub>[^^]+))?(?:\^(?P<sup>[^_^]+))?")
@@ -83,6 +84,14 @@ def escape_latex(prose: str) -> str:
 def decimal(number: sp.Float) -> str:
     """The shortest decimal that gives the same double, which is how it was typed."""
     return repr(float(number)) if number == 0 or 1e-300 < abs(number) < 1e300 else str(number.n(17))
+
+
+def with_decimals(expr: sp.Basic) -> sp.Basic:
+    """0.000100001 for 100001/1000000000, as it was typed. Plainer fractions stay."""
+    long = (n for n in expr.atoms(sp.Rational) if _LONGEST_FRACTION < len(str(abs(n))) < 300)
+    texts = {number: repr(float(number)) for number in long}
+    exact = (n for n, text in texts.items() if sp.Rational(text) == n and len(text) < len(str(n)))
+    return expr.xreplace({number: sp.Float(texts[number]) for number in exact})
 
 
 def _normal(name: str) -> str:

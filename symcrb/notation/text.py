@@ -9,7 +9,7 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from symcrb.notation.layout import broken, entries, matrix_product, positive_first
-from symcrb.notation.nodes import Equation
+from symcrb.notation.nodes import Average, Equation, MatrixSum
 from symcrb.notation.spelling import decimal
 
 _COLUMNS = 92
@@ -19,9 +19,13 @@ _RESERVED = {"pi", "inf", "undefined"}
 class Text(StrPrinter):
     joints: ClassVar = {sp.Add: "+", sp.And: "and", sp.Or: "or"}
 
+    def __init__(self, first: int = 1) -> None:
+        super().__init__()
+        self.first = first
+
     def display(self, equations: Iterable[Equation]) -> list[str]:
         """Lines, with the equals signs under one another."""
-        rows = [row for equation in equations for row in entries(equation)]
+        rows = [row for equation in equations for row in entries(equation, self.first)]
         margin = max(len(self.doprint(row.label)) for row in rows if isinstance(row, Equation))
         lines = []
         for row in rows:
@@ -98,7 +102,7 @@ class Text(StrPrinter):
         base, mark = self._print(node.args[0]), node.args[1].name
         if mark == "-1":
             return f"inv({base})"
-        return f"{base}.{mark}"
+        return f"({base}).{mark}" if isinstance(node.args[0], MatrixSum) else f"{base}.{mark}"
 
     def _print_DiagonalOf(self, node: sp.Expr) -> str:
         return f"diag({self._print(*node.args)})"
@@ -119,6 +123,34 @@ class Text(StrPrinter):
 
     def _print_Abridged(self, node: sp.Expr) -> str:
         return "[{}, ..., {}] ({} by {})".format(*map(self._print, node.args[:4]))
+
+    def _print_RealPart(self, node: sp.Expr) -> str:
+        return f"re({self._print(*node.args)})"
+
+    def _print_ImaginaryPart(self, node: sp.Expr) -> str:
+        return f"im({self._print(*node.args)})"
+
+    def _print_SquaredNorm(self, node: sp.Expr) -> str:
+        return f"norm({self._print(*node.args)})**2"
+
+    def _print_InnerProduct(self, node: sp.Expr) -> str:
+        return "({}.T {})".format(*map(self._print, node.args))
+
+    def _print_Projection(self, node: sp.Expr) -> str:
+        return f"proj({self.stringify(node.args, ', ')})"
+
+    def _print_OverCells(self, node: sp.Expr) -> str:
+        return "sum over {} of {}".format(*map(self._print, node.args))
+
+    def _print_Family(self, node: sp.Expr) -> str:
+        return f"{node.args[0].name}({self.stringify(node.args[1:], ', ')})"
+
+    def _print_Distributed(self, node: sp.Expr) -> str:
+        return self.stringify(node.args, " ~ ")
+
+    def _print_Average(self, node: Average) -> str:
+        kind, under, operands = node.parts()
+        return f"{kind}[{self.stringify(operands, ', ')}; {self._print(under)}]"
 
     def _print_Slope(self, node: sp.Expr) -> str:
         return f"diff({self.stringify(node.args, ', ')})"

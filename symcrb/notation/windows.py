@@ -8,9 +8,10 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.notation.glossary import Glossary
 from symcrb.notation.tidy import tidy
-from symcrb.special import BallWindow, NormalGap, NormalWindow
+from symcrb.special import BallWindow, NormalGap, NormalWindow, phi
 from symcrb.special.marcum.functions import EXCESS, LOG_MASS, RATIO, SLOPE, VARIANCE
 from symcrb.special.tails.interval import IntervalWindow
+from symcrb.special.window import cumulants_from_moments
 
 TRUNCATED = NormalWindow | NormalGap | IntervalWindow | BallWindow
 _BALL_ROLES = {VARIANCE: "variance", RATIO: "ratio", SLOPE: "slope"}
@@ -32,7 +33,9 @@ def standardised(node: sp.Expr, glossary: Glossary) -> sp.Expr:
     """The same value, with a name for each argument that is worth one."""
 
     def named(role: str, value: sp.Expr, group: object = None) -> sp.Expr:
-        return glossary.name(role, tidy(value), group)
+        # Multiplied out, roots of one number may cancel.
+        forms = map(tidy, (value, sp.expand_mul(value, deep=False)))
+        return glossary.name(role, min(forms, key=sp.count_ops), group)
 
     def cut_name(value: sp.Expr) -> sp.Expr:
         return value if sp.count_ops(value) < 2 else named("cut", value)
@@ -77,6 +80,18 @@ def written(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Exp
         VARIANCE: ratio + 2 * node.args[2] * node.of_order(SLOPE),
     }
     return glossary.name(_BALL_ROLES[order], write(formulas[order]), group)
+
+
+def by_moments(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    """A standard normal cumulant in the moments about zero, each of which follows from the last."""
+    group, sign = (node.func, node.args[1:]), 1 if isinstance(node, NormalWindow) else -1
+    mass, moments = write(sp.exp(node.of_order(0))), [sp.S.One, write(node.of_order(1))]
+    ends = list(zip((sign, -sign), node.args[3:], strict=True))
+    for k in range(2, node.order + 1):
+        edge = sp.Add(*(side * z ** (k - 1) * phi(z) for side, z in ends if not z.is_infinite))
+        value = (k - 1) * moments[k - 2] + edge / mass
+        moments.append(glossary.name("moment", value, group, (k,)))
+    return sp.expand(cumulants_from_moments(moments[1:])[-1])
 
 
 def _moment(node: sp.Expr, glossary: Glossary, write: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:

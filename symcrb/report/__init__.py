@@ -3,5 +3,6 @@
 from symcrb.report.derivation import derivation
 from symcrb.report.figure import plot
 from symcrb.report.formats import FORMATS
+from symcrb.report.fragment import latex
 
-__all__ = ["FORMATS", "derivation", "plot"]
+__all__ = ["FORMATS", "derivation", "latex", "plot"]

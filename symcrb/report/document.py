@@ -27,6 +27,7 @@ class Document(NamedTuple):
     title: str
     blocks: Sequence[Block]
     symbols: set[sp.Symbol]  # the user's
+    first: int  # what rows and columns are counted from
 
 
 def listed(items: Sequence[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy as sp
+from sympy.core.symbol import Str
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.model import ComplexNormal, Sample
@@ -13,10 +14,13 @@ from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.model.model import as_list
 from symcrb.model.multinomial import Counts
 from symcrb.model.observation import Observation
-from symcrb.model.sample import Repeated
+from symcrb.model.sample import Repeated, SampleSum
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.source import DeclaredSource
+from symcrb.moments.formula.normals import normal_match
 from symcrb.notation.members import member
+from symcrb.notation.nodes import Distributed, Family
+from symcrb.notation.spelling import with_decimals
 from symcrb.report.document import Paragraph, listed
 from symcrb.report.steps import Step, stated
 
@@ -82,6 +86,12 @@ class _Law:
         yield Paragraph(["The counts ", *listed(names), *trials, *listed(chances), "."])
 
     def _scalar(self, law: Scalar) -> Iterator[Paragraph | Step]:
+        match = normal_match(law) if law.is_whole else None
+        is_short = not law.density.has(SampleSum, sp.Piecewise) and sp.count_ops(law.density) < 40
+        if match is not None and match.change == law.symbol and is_short:
+            mean, unit = map(self.outward, match.shape.parameters)
+            yield self._named_law(self._named(law.symbol), "N", mean, unit**2)
+            return
         kind, x = "mass function" if law.discrete else "density", self._named(law.symbol)
         ends = [" from ", self.outward(law.lo), " to ", self.outward(law.hi)]
         where = ends if law.lo.is_finite or law.hi.is_finite else []
@@ -100,15 +110,16 @@ class _Law:
             seen = self.outward(law.seen).xreplace({law.symbol: x})
             yield stated("observation", sp.Function("seen")(x), seen)
 
+    def _named_law(self, x: sp.Expr, family: str, mean: sp.Expr, variance: sp.Expr) -> Paragraph:
+        law = with_decimals(Distributed(x, Family(Str(family), mean, variance)))
+        return Paragraph([law, ".", *self._remarks()])
+
     def _normal(self) -> Iterator[Paragraph | Step]:
         law, remarks = self.law.single, self._remarks()
         x = self._named(sp.Symbol(self.written.name))
         if isinstance(self.written, ComplexNormal):
-            yield Paragraph(["The observation ", x, " is circular complex normal.", *remarks])
-            yield stated("mean", sp.Function("mean")(x), self.outward(self.written.mean))
-            yield stated(
-                "variance", sp.Function("variance")(x), self.outward(self.written.variance)
-            )
+            moments = map(self.outward, (self.written.mean, self.written.variance))
+            yield self._named_law(x, "CN", *moments)
             return
         assert isinstance(law, Gaussian)
         size = len(law.symbols) // (1 + law.circular)

@@ -1,14 +1,19 @@
 """What a derivation says of the declaration itself, for general and for linear problems."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import sympy as sp
 
+from symcrb.model import ComplexGaussianVector, GaussianVector
 from symcrb.model.linear.model import LinearModel
+from symcrb.model.model import as_list
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.source import Source
+from symcrb.notation.glossary import first_index
+from symcrb.notation.vectors import Vectors
 from symcrb.problem import Problem
 from symcrb.problem.complex_parameters import ComplexSource
 from symcrb.report.document import Heading, Paragraph, listed
@@ -35,6 +40,27 @@ class Description:
             self.cells = list(map(problem.given, islice(self.source.candidates(), MOST_CELLS)))
         # A linear model may have any number of rows, so formulas in them are left out.
         self.shows_observations = not isinstance(self.source.model, LinearModel)
+
+    @cached_property
+    def first(self) -> int:
+        """0 if the model counts its members, entries or parameters from there; otherwise 1."""
+        real = as_real(self.source)
+        if not isinstance(real, DeclaredSource):
+            return 0
+        indexed = any(getattr(law, "index", None) is not None for law in real.model.free)
+        return 0 if indexed else first_index([*real.params, *real.observations])
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """The observations that were declared as one vector."""
+        real = as_real(self.source)
+        written = as_list(real.as_written[0], sp.MatrixBase) if self.shows_observations else []
+        named = {symbol.name: symbol for symbol in real.observations} if written else {}
+        return {
+            sp.Symbol(x.name): [named[f"{x.name}_{i}"] for i in range(len(x))]
+            for x in written
+            if isinstance(x, GaussianVector | ComplexGaussianVector)
+        }
 
     def named(self, positions: Any) -> list[Any]:
         shown = [self.problem.params[m] for m in islice(positions, _MOST_NAMED + 1)]

@@ -182,3 +182,16 @@ def test_greek_names_survive_any_locale(tmp_path, encoding):
     assert symcrb("eval", "model.py", "--csv", "out.csv").returncode == 0
     assert "γ" in rows(tmp_path / "out.csv")[0]
     assert "γ" in symcrb("eval", "model.py", "--set", "d=1").stderr
+
+
+@pytest.mark.parametrize("only", [["--only", "fim,bound"], ["--only", "FIM", "--only", " bound, "]])
+def test_derive_only_some_parts(run, only):
+    text = run("derive", *only).stdout
+    assert "J_1 = " in text and "unbiased selective CRB" in text and "alpha = " in text
+    assert not [part for part in ("Model", "s_1", "Cell 2", "oracle", "risk") if part in text]
+
+
+@pytest.mark.parametrize(("only", "says"), [("fim,crb", "no part crb; it has"), (",", "one part")])
+def test_derive_names_the_parts_that_it_has(run, only, says):
+    result = run("derive", "--only", only)
+    assert result.exit_code == 2 and says in result.output

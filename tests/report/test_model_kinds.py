@@ -56,7 +56,7 @@ SAYS = {
     matrices: [
         "mean(x) = mu g",
         "[exp(-v*abs(j - k))] for k in range(50), j in range(50)",
-        "re(tr(g.H inv(M_1) g))",
+        "re(g.H inv(M_0) g)",
     ],
     alike_at_their_ends: ["[0, ..., 0] (300 by 1)"],
 }
@@ -80,7 +80,7 @@ def test_long_matrices_that_look_alike_keep_their_own_names():
         for block in document(alike_at_their_ends).blocks
         if hasattr(block, "equations")
     )
-    (fim,) = (value for block in rows for label, value in block if str(label) == "J_1")
+    (fim,) = (value for block in rows for label, value in block if str(label) == "J_0")
     assert len(set(fim)) == 3
 
 

@@ -1,5 +1,8 @@
 """A derived formula as a textbook would print it. Evaluation never goes through here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -17,7 +20,7 @@ from symcrb.compiler.matrices.node import MatrixValue
 from symcrb.deadline import TimeLimit
 from symcrb.model.names import Names
 from symcrb.model.ranges import range_of, with_range
-from symcrb.moments.formula.unsolved import as_integrals
+from symcrb.moments.formula.unsolved import Measure, as_integrals
 from symcrb.special import (
     GammaWindow,
     InverseForm,
@@ -32,11 +35,30 @@ from symcrb.special import (
 
 _MOST_ENTRIES, _MOST_NODES = 64, 400
 _HOLDERS = InverseForm | sp.Piecewise | IndexSum  # of formulas that are edited on their own
+_KEEPS_MOMENTS = ContextVar("keeps_moments", default=False)
+
+
+@contextmanager
+def keeping_moments() -> Iterator[None]:
+    """Formulas that are published meanwhile hold a `Moment` in place of a quotient of integrals."""
+    token = _KEEPS_MOMENTS.set(True)
+    try:
+        yield
+    finally:
+        _KEEPS_MOMENTS.reset(token)
 
 
 def in_textbook_form(formula: Any, names: Names) -> Any:
-    """Equal to the formula inside the model's range. At an edge, a 0/0 may give way to its limit."""
-    written = as_integrals(formula)
+    """Equal to it inside the model's range. At an edge, a 0/0 may give way to its limit."""
+    edited = _edited(as_integrals(formula), names)
+    if not (_KEEPS_MOMENTS.get() and edited.has(sp.Integral, sp.Sum) and formula.has(Measure)):
+        return edited
+    # A variable of integration must have one name in all of a document's formulas.
+    taken = (str(symbol) for symbol in (*names.twins, *names.observed))
+    return as_integrals(formula, frozenset(taken), whole=True)
+
+
+def _edited(written: Any, names: Names) -> Any:
     is_small = isinstance(written, sp.ImmutableMatrix) and len(written.todok()) <= _MOST_ENTRIES
     if not (is_small or (isinstance(written, sp.Expr) and not written.is_Matrix)):
         return written

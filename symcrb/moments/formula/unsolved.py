@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cmp_to_key, lru_cache
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, chain, count, pairwise
 from typing import Any
 
 import sympy as sp
@@ -90,6 +90,20 @@ class Occupied(Boolean):
     """`Occupied(measure)`: its mass is positive, which only quadrature can tell."""
 
     measure = property(lambda self: self.args[0])
+
+
+class Moment(sp.Expr):
+    """`Moment(total, mass, x, *statistics)`: one's mean or two's covariance, for a document.
+
+    `total` holds the integrals of the weight of x, which come to `mass`.
+    """
+
+    is_commutative = is_real = True
+    is_number = False
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return super().free_symbols - {self.args[2]}
 
 
 class Fallback(sp.Integral):
@@ -200,8 +214,8 @@ def depth(expr: sp.Basic) -> int:
     return max((1 + depth(sp.Tuple(*node.args)) for node in outermost(expr, Unsolved)), default=0)
 
 
-def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
-    """With sympy's Integral and Sum for each unsolved moment."""
+def as_integrals(expr: Any, taken: frozenset[str] = frozenset(), whole: bool = False) -> Any:
+    """With sympy's Integral and Sum for each unsolved moment, or a `Moment` to keep it `whole`."""
     expr = expr.xreplace({node: Integral(*node.args) for node in outermost(expr, Fallback)})
     if is_closed(expr):
         return expr
@@ -209,7 +223,7 @@ def as_integrals(expr: Any, taken: frozenset[str] = frozenset()) -> Any:
         raise NoFormulaError("the estimate is a maximum that is found numerically")
     expr = expr.xreplace(dict.fromkeys(expr.atoms(Occupied), sp.true))
     taken |= {symbol.name for symbol in expr.free_symbols}
-    return expr.xreplace({node: _written(node, taken) for node in outermost(expr, Unsolved)})
+    return expr.xreplace({n: _written(n, taken, whole) for n in outermost(expr, Unsolved)})
 
 
 def outermost(expr: Any, kind: Any) -> list[Any]:
@@ -217,10 +231,11 @@ def outermost(expr: Any, kind: Any) -> list[Any]:
     return [node for node in nodes(expr, kind) if isinstance(node, kind)]
 
 
-def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
+def _written(node: Unsolved, taken: frozenset[str], whole: bool) -> sp.Expr:
     measure = node.measure
     stem = measure.variable.name
-    name = next(n for i in count() if (n := f"{stem}_{i}" if i else stem) not in taken)
+    numbered = (f"{stem}_{i}" for i in count(1))
+    name = next(n for n in chain([stem], [f"{stem}'"] * whole, numbered) if n not in taken)
     x = sp.Symbol(name, real=True)
     inner = sp.Tuple(measure.log_weight, measure.condition, *node.statistics)
     log_weight, condition, *statistics = as_integrals(
@@ -235,16 +250,16 @@ def _written(node: Unsolved, taken: frozenset[str]) -> sp.Expr:
         def over(lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
             if measure.discrete:
                 return Sum(g * weight, (x, lo, hi - 1))
-            whole = Integral(g * weight, (x, lo, hi))
-            return (
-                SlowIntegral(*whole.args) if whole.is_number and whole.has(*INNER_LAWS) else whole
-            )
+            part = Integral(g * weight, (x, lo, hi))
+            return SlowIntegral(*part.args) if part.is_number and part.has(*INNER_LAWS) else part
 
         return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
 
     if not statistics:
         return sp.log(total(sp.S.One))
     mass = measure.known_mass or total(sp.S.One)
+    if whole and not inner.has(Measure):
+        return Moment(total(sp.S.One), mass, x, *statistics)
     if len(statistics) == 1:
         return total(statistics[0]) / mass
     g, h = statistics

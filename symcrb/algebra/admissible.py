@@ -39,17 +39,22 @@ class Admissible:
         turned: list[sp.Expr] = []
         for factor in sp.Mul.make_args(product):
             base, power = factor.as_base_exp()
-            if base.is_Add and power.is_Integer and not base.is_positive and self._is_low(base):
+            may_turn = base.is_Add and power.is_Integer and not base.is_positive
+            if may_turn and all(self._lows(base) or [False]):
                 turned += [(-1) ** abs(power), (-base) ** power]
             else:
                 turned.append(factor)
         return product if tuple(turned) == sp.Mul.make_args(product) else sp.Mul(*turned)
 
-    def _is_low(self, total: sp.Expr) -> bool:
-        if not all(symbol.is_Symbol for symbol in total.free_symbols):
-            return False
-        values = (value_at(total, _point(total, seed)) for seed in self._seeds)
-        return bool(self._seeds) and all(v is not None and v.is_negative for v in values)
+    def may_be_negative(self, value: sp.Expr) -> bool:
+        return not value.is_nonnegative and any(self._lows(value) or [True])
+
+    def _lows(self, value: sp.Expr) -> list[bool]:
+        """Whether it is negative, at each of a few points. There may be none."""
+        if not all(symbol.is_Symbol for symbol in value.free_symbols):
+            return []
+        values = (value_at(value, _point(value, seed)) for seed in self._seeds)
+        return [bool(v is not None and v.is_negative) for v in values]
 
     @cached_property
     def _seeds(self) -> list[int]:

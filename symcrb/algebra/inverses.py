@@ -3,9 +3,9 @@
 import sympy as sp
 
 from symcrb.algebra.admissible import Admissible, Root
-from symcrb.algebra.fractions import factored_forms, lowest_terms
+from symcrb.algebra.fractions import arithmetic_parts, factored_forms, is_arithmetic, lowest_terms
 from symcrb.algebra.probe import same, vanishes
-from symcrb.special import InverseForm
+from symcrb.special import InverseForm, Primitive
 from symcrb.special.cramer import leading_term
 
 _MOST_ROWS, _LONGEST = 4, 60  # and operations in the quotient
@@ -17,14 +17,23 @@ class _Undecided(Exception):
 
 
 def as_quotient(form: InverseForm, admissible: Admissible) -> sp.Expr:
-    """Or the form itself. Sums over data stay in it, since their determinant would cancel."""
+    """Or the form itself, where a determinant of sums over data, or of moments, would cancel."""
     if form.args[0].rows > _MOST_ROWS or form.has(sp.Piecewise, sp.Sum, sp.Integral, sp.Float):
         return form
+    parts = (node for matrix in form.args for entry in matrix for node in arithmetic_parts(entry))
+    moments = [node for node in parts if not is_arithmetic(node) and node.has(Primitive)]
+    # Moments factor out of a determinant only beside the sums of powers of a sample's index.
+    if moments and not any(total.is_integer for total in form.atoms(sp.Add)):
+        return form
+    hidden = {m: sp.Dummy(real=True, positive=m.is_positive) for m in sp.ordered(set(moments))}
     try:
-        quotient = _exact(form, admissible)
+        quotient = _exact(_at(form, hidden), admissible)
     except _Undecided:
         return form
-    return quotient if sp.count_ops(quotient) <= _LONGEST and quotient is not sp.oo else form
+    cancels = any(node.has(*hidden.values()) for node in quotient.atoms(sp.Add, sp.Eq))
+    if cancels or sp.count_ops(quotient) > _LONGEST or quotient is sp.oo:
+        return form
+    return quotient.xreplace({dummy: moment for moment, dummy in hidden.items()})
 
 
 def _exact(form: sp.Expr, admissible: Admissible) -> sp.Expr:
@@ -49,7 +58,9 @@ def _exact(form: sp.Expr, admissible: Admissible) -> sp.Expr:
         elif not (there := _at(form, root)).has(sp.zoo, sp.nan):
             special = _exact(there, admissible)
             if not _agree(value, special, root, admissible):
-                cases.append((special, sp.Eq(factor, 0) if factor.is_Atom else _equation(root)))
+                cases.append((special, sp.Eq(*next(iter(root.items())))))
+            elif special is sp.oo:
+                value = _rising(value, root, admissible)
     if cases and any(each.has(sp.zoo) for each in (value, *(special for special, _ in cases))):
         raise _Undecided  # the sign of an infinite covariance
     return sp.Piecewise(*cases, (value, True))
@@ -65,8 +76,17 @@ def _at(form: InverseForm, root: Root) -> sp.Expr:
     return InverseForm(*(part.xreplace(root) for part in form.args))
 
 
-def _equation(root: Root) -> sp.Eq:
-    return sp.Eq(*next(iter(root.items())))
+def _rising(variance: sp.Expr, pole: Root, admissible: Admissible) -> sp.Expr:
+    """With a modulus, if dividing by zero at this pole might give minus infinity."""
+    factors = sp.Mul.make_args(variance)
+    there = [factor.xreplace(pole) for factor in factors if not factor.atoms(sp.Dummy)]
+    if not any(admissible.may_be_negative(f) for f in there if not f.has(sp.zoo, sp.oo)):
+        return variance
+    plain, signed = sp.sift(factors, lambda factor: bool(factor.is_nonnegative), binary=True)
+    top, bottom = (
+        sp.Abs(part, evaluate=False) if part != 1 else 1 for part in sp.fraction(sp.Mul(*signed))
+    )
+    return sp.Mul(*plain) * top / bottom
 
 
 def _agree(value: sp.Expr, special: sp.Expr, root: Root, admissible: Admissible) -> bool:

@@ -1,8 +1,10 @@
 """`symcrb.latex`."""
 
+from numbers import Number
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 from sympy.stats.rv import RandomSymbol
 
 from symcrb.deadline import TimeLimit
@@ -51,14 +53,14 @@ def _of_bound(errors: ErrorMatrix) -> dict[Any, Any]:
 
 
 def _formula(thing: Any) -> Any:
-    try:
-        is_matrix = isinstance(thing, sp.MatrixBase | list | tuple | sp.Tuple)
-        formula = sp.sympify(list(thing) if isinstance(thing, sp.Tuple) else thing, strict=True)
-    except sp.SympifyError:
-        formula = None
-    if is_matrix and all(isinstance(e, sp.Basic | int | float) for e in sp.flatten([thing])):
-        formula = sp.ImmutableMatrix(thing)
-    if not isinstance(formula, sp.Basic):
+    entries = sp.flatten([thing]) if isinstance(thing, list | tuple | sp.Tuple) else None
+    if entries and all(isinstance(entry, sp.Expr | Number) for entry in entries):
+        formula = sp.ImmutableMatrix(list(thing))
+    elif isinstance(thing, sp.MatrixBase):
+        formula = thing.as_immutable()
+    elif isinstance(thing, sp.Expr | Boolean | Number):
+        formula = sp.sympify(thing)
+    else:
         raise ModelError(
             "latex takes a sympy formula, a cell such as problem.given(theta), or a bound such as "
             f"problem.bound(), not {thing!r}"

@@ -9,6 +9,7 @@ import sympy as sp
 
 from symcrb.errors import ModelError
 from symcrb.special.ball import rounded
+from symcrb.special.cramer import resolved
 from symcrb.special.elimination import inverse_forms
 from symcrb.special.lambdified import printed, symcrb_precise, symcrb_stacked
 from symcrb.special.primitive import Primitive, settled
@@ -49,6 +50,11 @@ class InverseForm(Primitive):
             return self
         top = u.T * simple.adjugate(method="laplace") * v
         return top[0].xreplace(entries) / determinant.xreplace(entries)
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return resolved(self)
+
+    _eval_simplify = doit
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         J, u, v = self.args

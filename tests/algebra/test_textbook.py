@@ -85,6 +85,12 @@ TEXTBOOK = {
     "correlated mean": (pairs([[v, rho * v], [rho * v, v]]), [mu], mu, v * (1 + rho) / (2 * n)),
     "intercept": (line, [mu, B], mu, 2 * s**2 * (2 * n - 1) / (n * (n + 1))),
     "slope": (line, [mu, B], B, 12 * s**2 / (n * (n**2 - 1))),
+    "curvature": (
+        indexed(lambda: stats.Normal("x", mu + B * k + q * k**2, s)),
+        [mu, B, q],
+        q,
+        180 * s**2 / (n * (n**2 - 1) * (n**2 - 4)),
+    ),
     "frequency": (tone, [A, w, phase], w, 6 * v / (A**2 * n * (n**2 - 1))),
     "phase": (tone, [A, w, phase], phase, v * (2 * n - 1) / (A**2 * n * (n + 1))),
     "one bit": (

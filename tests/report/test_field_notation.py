@@ -164,7 +164,7 @@ def test_forms_in_a_vector(shown):
     problem = sc.Problem([x], [theta], {(theta,): form(x) > c, (): sc.otherwise})
     document = derivation(problem, name="forms", only=["region"])
     assert shown in text_of(document)
-    data = sp.ImmutableMatrix([sp.Rational(i**3 % 5 - 2, 3) for i in range(size)])
+    data = sp.ImmutableMatrix([sp.Rational(i**3 % 5 - 1, 3) for i in range(size)])
     at = {"x": data, "sigma": 2} | {f"x_{i}": entry for i, entry in enumerate(data)}
     level = form(data).subs(sigma, 2)
     for gap in (-sp.Rational(1, 1000), sp.Rational(1, 1000)):

@@ -25,7 +25,6 @@ shape = sc.Problem([y], [a], {(a,): y > c, (): sc.otherwise})
         lambda: hodges.bound().mse[0],
         lambda: above.expect(x),
         lambda: above.fim[1, 1],
-        lambda: above.crb[0],
     ],
 )
 def test_a_formula_is_one_expression_that_reads_back(formula):

@@ -16,11 +16,10 @@ from symcrb.errors import NoFormulaError
 from symcrb.model.constants import value_of
 from symcrb.model.names import Names, shortened
 from symcrb.model.ranges import with_range
-from symcrb.model.sample import Repeated
 from symcrb.moments.declared.sweep import SpecialPoints
-from symcrb.moments.formula.information import written_out
 from symcrb.moments.formula.law import provided
-from symcrb.moments.formula.unsolved import as_integrals, is_closed, without_fallbacks
+from symcrb.moments.formula.textbook import in_textbook_form
+from symcrb.moments.formula.unsolved import is_closed, without_fallbacks
 from symcrb.moments.quadrature.numbers import Wanted, numbers
 from symcrb.moments.quadrature.special_points import Group, Values, special_groups
 from symcrb.moments.request import Request
@@ -38,10 +37,7 @@ def outward(formula: Any, names: Names) -> Any:
     if isinstance(formula, sp.Expr | sp.ImmutableMatrix):
         formula, provisos = with_waves_summed(formula)
         formula = provided(provisos, formula)
-    samples = (law for law in names.laws if isinstance(law, Repeated) and law.varies)
-    if sizes := set().union(*(sample.size.free_symbols for sample in samples)):
-        formula = written_out(formula, sizes)
-    return with_range(shortened(names.outward(as_sums(as_integrals(formula)))), names)
+    return with_range(shortened(names.outward(as_sums(in_textbook_form(formula, names)))), names)
 
 
 class Exact:

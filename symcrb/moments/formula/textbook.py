@@ -34,6 +34,7 @@ from symcrb.special import (
 )
 
 _MOST_ENTRIES, _MOST_NODES = 64, 400
+_LONGEST_CLOSED = 60  # operations, where the integrals took fewer
 _HOLDERS = InverseForm | sp.Piecewise | IndexSum  # of formulas that are edited on their own
 _KEEPS_MOMENTS = ContextVar("keeps_moments", default=False)
 
@@ -87,7 +88,7 @@ class _Editor:
             return expr if cases == list(expr.args) else sp.Piecewise(*cases)
         if isinstance(expr, InverseForm):
             form = InverseForm(*(entrywise(part, self.edited) for part in expr.args))
-            is_open = isinstance(form, InverseForm) and not _is_opaque(*form.args)
+            is_open = isinstance(form, InverseForm) and not form.has(MatrixValue, InverseTrace)
             return as_quotient(form, self.admissible) if is_open else form
         if isinstance(expr, IndexSum):
             return IndexSum(self.edited(expr.function), *expr.limits)
@@ -111,7 +112,8 @@ class _Editor:
         best = next(iter(forms), None)
         if best is None or best.has(Leftover, sp.Integral) or _is_opaque(best):
             return expr
-        return self.admissible.oriented(best) if sp.count_ops(best) <= sp.count_ops(expr) else expr
+        is_readable = sp.count_ops(best) <= max(sp.count_ops(expr), _LONGEST_CLOSED)
+        return self.admissible.oriented(best) if is_readable else expr
 
     def _shortest(self, expr: sp.Expr) -> sp.Expr:
         if isinstance(expr, sp.exp):
@@ -160,8 +162,6 @@ def _unsigned(z: sp.Expr) -> sp.Expr:
     return -z if z.could_extract_minus_sign() else z
 
 
-def _is_opaque(*parts: Any) -> bool:
+def _is_opaque(expr: sp.Expr) -> bool:
     """Truncated moments are arranged so as to keep their digits in the tails."""
-    return any(
-        part.has(Primitive, sp.Integral, sp.Float, MatrixValue, InverseTrace) for part in parts
-    )
+    return bool(expr.has(Primitive, sp.Integral, sp.Float, MatrixValue, InverseTrace))

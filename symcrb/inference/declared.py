@@ -13,7 +13,7 @@ from symcrb.inference.declared_cell import DeclaredCell
 from symcrb.inference.maxima import winners
 from symcrb.inference.observed import ObservedBatch
 from symcrb.inference.pivot import Pivots, Targets, alike
-from symcrb.model.selection import Support, label
+from symcrb.model.selection import label
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.sampling.declared.expressions import Batch, Statistics
@@ -30,11 +30,9 @@ def _regions(source: DeclaredSource) -> Statistics:
 
 
 class DeclaredAnalysis:
-    """With `support`, the data are already known to select that."""
-
     is_entrywise = False
 
-    def __init__(self, source: DeclaredSource, values: Any, support: Support | None = None) -> None:
+    def __init__(self, source: DeclaredSource, values: Any) -> None:
         self.source, self.model = source, source.model
         unknowns = [*self.model.params, *self.model.nuisance, *(e.base for e in self.model.own)]
         self.values = reading.by_name(values, {symbol.name for symbol in unknowns})
@@ -50,9 +48,7 @@ class DeclaredAnalysis:
         supports = [selected for selected, _ in source.cells]
         # Each data set's place among the cells, or its mask if there are none.
         self._keys = np.zeros((len(rows), 1 if supports else len(source.params)), int)
-        if support is not None:
-            self._keys[:] = supports.index(support)
-        for places, batch in self.data.parts(rows, () if supports else None) if not support else ():
+        for places, batch in self.data.parts(rows, () if supports else None):
             self._keys[places] = self._cell_of(batch)
         masks = np.array([np.isin(range(len(source.params)), selected) for selected in supports])
         self.mask = masks[self._keys[:, 0]] if supports else self._keys.astype(bool)
@@ -88,7 +84,7 @@ class DeclaredAnalysis:
         for rows, cell in self._cells(everyone):
             if cell.support:
                 found = cell.estimate(estimator, self._data_for(cell, estimator), rows)
-                estimates[np.ix_(rows, cell.support)] = found
+                estimates[np.ix_(rows, np.array(cell.support))] = found
         return estimates
 
     def _data_for(self, cell: DeclaredCell, estimator: Estimator) -> ObservedBatch:

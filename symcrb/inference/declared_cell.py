@@ -190,7 +190,8 @@ class DeclaredCell:
         """
         if self.model.has_telling:
             raise NoFormulaError("a hidden variable's law has a parameter")
-        parameters, laws, held = {*self.model.params, *self.model.nuisance}, [], []
+        parameters = {*self.model.params, *self.model.nuisance}
+        laws, held = list[Observation](), list[Observation]()
         for free, law in chain.from_iterable(map(_blocks, self.model.free, self.laws)):
             is_other = unknown not in free.inputs and not parameters.isdisjoint(free.inputs)
             (held if is_other else laws).append(law)

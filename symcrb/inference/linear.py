@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
+import sympy as sp
+from scipy import optimize
 
+from symcrb.compiler.kernels.binding import name_of
 from symcrb.errors import ModelError, NoFormulaError, RegularityError
+from symcrb.estimators import CML, MSL
 from symcrb.inference import reading
-from symcrb.inference.as_declared import as_declared
 from symcrb.inference.line_search import searched
-from symcrb.inference.pivot import EXACT, SEARCHED, Pivot, Pivots, Targets, Wald, alike
+from symcrb.inference.linear_cml import LinearCml
+from symcrb.inference.pivot import APPROXIMATE, EXACT, SEARCHED, Pivot, Pivots, Targets, Wald, alike
 from symcrb.inference.truncated_normal import TruncatedNormal, padded
-from symcrb.model.linear.column_space import ColumnSpace, pairs
+from symcrb.model.constants import value_of
+from symcrb.model.linear.column_space import ColumnSpace, lengths, pairs
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import THETA, Points, bind_points
@@ -92,6 +97,7 @@ class _Group:
         self.design: Design = point.design
         self.data = self._read(x)
         self.selected = self.rule.label(self.data)
+        self._cml = cache(self._find_cml)
 
     def _read(self, x: np.ndarray) -> Data:
         design, residual = self.design, None
@@ -124,22 +130,42 @@ class _Group:
     def estimate(self, estimator: Estimator) -> np.ndarray:
         if estimator.is_least_squares:
             return pairs(self.least_squares)
-        supports = alike(np.packbits(self.selected, axis=1))
-        try:
-            return pairs(estimator.on_linear(self.point, None)(self.data, self.selected))
-        except NoFormulaError:
-            estimates = np.zeros((len(self.rows), self.design.parts * self.design.size))
-        for rows in (rows for rows in supports if self.selected[rows[0]].any()):
+        if isinstance(estimator, MSL):
+            estimate = partial(self._within, estimator)
+        else:
             try:
-                general, declared = self._declared(rows)
-                estimates[rows] = declared.estimate(general.estimator(estimator))
-            except NoFormulaError as refusal:
-                raise NoFormulaError(f"{estimator.title} cannot be found: {refusal}") from None
-        return estimates
+                return pairs(estimator.on_linear(self.point, None)(self.data, self.selected))
+            except NoFormulaError:
+                if not isinstance(estimator, CML):
+                    raise
+                estimate = partial(self._conditional, estimator)
+        estimates = np.zeros_like(self.data.projections)
+        for row in np.flatnonzero(self.selected.any(axis=1)).tolist():
+            estimates[row, self.selected[row]] = estimate(row)
+        return pairs(estimates)
 
-    def _declared(self, rows: np.ndarray) -> tuple[Any, Any]:
-        support = tuple(np.flatnonzero(self.selected[rows[0]]).tolist())
-        return as_declared(self.point, support, self.data.x[rows])
+    def _within(self, estimator: MSL, row: int) -> np.ndarray:
+        """Least squares in a box. It is solved in units of the data and of each column."""
+        columns, x = np.flatnonzero(self.selected[row]), self.data.x[row]
+        ranges = {name_of(key): ends for key, ends in (estimator.within or {}).items()}
+        own = (ranges.get(self.model.params[m].name, (-sp.oo, sp.oo)) for m in columns.tolist())
+        box = np.array([[self._end(end) for end in ends] for ends in own]).T
+        if not (box[0] < box[1]).all():
+            raise ModelError("a range in within is empty at these values")
+        matrix, size = self.design.columns(columns), np.linalg.norm(x) or 1.0
+        units = size / lengths(matrix)
+        found = optimize.lsq_linear(matrix * units / size, x / size, box / units, "bvls", 1e-14)
+        return np.clip(found.x * units, *box)
+
+    def _end(self, end: Any) -> float:
+        return float(end if end.is_number else value_of(end, self.data.constants))
+
+    def _conditional(self, estimator: CML, row: int) -> np.ndarray:
+        return self._cml(row).estimates(estimator.steps).view(self.data.x.dtype)
+
+    def _find_cml(self, row: int) -> LinearCml:
+        support = tuple(np.flatnonzero(self.selected[row]).tolist())
+        return LinearCml(self.point, support, self.data.x[row])
 
     @cached_property
     def hurdles(self) -> Hurdles | None:
@@ -153,7 +179,7 @@ class _Group:
         if not selective or self.rule.count() == 1:
             yield everyone, naive
         elif self.model.nuisance:
-            yield from self._approximate(targets)
+            yield everyone, self._approximate(targets)
         elif self.hurdles is not None:
             stretches = self._past(self.hurdles, targets)
             yield everyone, TruncatedNormal(EXACT, naive.estimates, naive.errors, stretches)
@@ -166,15 +192,15 @@ class _Group:
         (rows, coordinates), design = targets, self.design
         columns = coordinates // design.parts
         if design.orthogonal:
-            lengths = 1 / design.norms[columns]
+            errors = 1 / design.norms[columns]
         else:
-            lengths = np.zeros(len(rows))
+            errors = np.zeros(len(rows))
             for places in alike(np.packbits(self.selected[rows], axis=1)):
                 contrasts = self._contrasts(rows[places[0]], columns[places])
-                lengths[places] = np.linalg.norm(contrasts, axis=1)
+                errors[places] = np.linalg.norm(contrasts, axis=1)
         estimates = pairs(self.least_squares)[rows, coordinates]
         if not self.model.nuisance:
-            return Wald(EXACT, estimates, self.point.noise[0] * lengths)
+            return Wald(EXACT, estimates, self.point.noise[0] * errors)
         ranks = self.selected.sum(axis=1)
         for same in () if design.orthogonal else alike(np.packbits(self.selected, axis=1)):
             ranks[same] = self._span(same[0]).rank if ranks[same[0]] else 0
@@ -182,7 +208,7 @@ class _Group:
             raise RegularityError("the selected columns fit x exactly, so sigma has no estimate")
         residuals = self.data.x - (design.matrix @ self.least_squares.T).T
         spreads = np.linalg.norm(residuals, axis=1)[rows] / np.sqrt(freedom)
-        return Wald(EXACT, estimates, spreads * lengths, freedom)
+        return Wald(EXACT, estimates, spreads * errors, freedom)
 
     def _contrasts(self, row: int, columns: np.ndarray) -> np.ndarray:
         """The rows that give these coefficients of the selected model, from x."""
@@ -232,19 +258,20 @@ class _Group:
         moved = self._read(self.data.x[row] + t[:, None] * direction)
         return (self.rule.label(moved) == self.selected[row]).all(axis=1)
 
-    def _approximate(self, targets: Targets) -> Pivots:
-        for places in alike(np.packbits(self.selected[targets.rows], axis=1)):
-            rows, local = np.unique(targets.rows[places], return_inverse=True)
+    def _approximate(self, targets: Targets) -> Wald:
+        found = np.zeros((2, len(targets.rows)))
+        for places in alike(targets.rows[:, None]):
             try:
-                own = Targets(local, targets.coordinates[places])
-                found = list(self._declared(rows)[1].pivots(own, True))
+                cml = self._cml(row := int(targets.rows[places[0]]))
             except NoFormulaError as refusal:
                 raise NoFormulaError(
-                    "an exact interval needs a known sigma, and an approximate one needs the "
-                    f"selection probability, but {refusal}. Give sigma a value, such as its "
-                    "estimate from all the columns"
+                    "an exact interval needs a known sigma: give it a value, such as its estimate "
+                    f"from all the columns. There is no approximate one, as {refusal}"
                 ) from None
-            yield from ((places[served], pivot) for served, pivot in found)
+            positions = np.cumsum(self.selected[row].repeat(self.design.parts)) - 1
+            both = np.array([cml.estimates(None), cml.standard_errors()])
+            found[:, places] = both[:, positions[targets.coordinates[places]]]
+        return Wald(APPROXIMATE, found[0], found[1])
 
 
 class _Unknowns:

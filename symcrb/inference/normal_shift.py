@@ -70,7 +70,7 @@ class NormalShift:
         """`cell_of` gives each data set a row that tells its cell."""
         naive, stretches = self.naive(batch, limits), []
         for row, (estimate, error) in enumerate(zip(naive.estimates, naive.errors, strict=True)):
-            one, direction = rows_of(batch, np.array([row])), {}
+            one, direction = rows_of(batch, np.array([row])), dict[sp.Symbol, np.ndarray]()
             for law, slopes in self.slopes.items():
                 members = indexed(one, getattr(law, "index", None), one[law.symbols[0]].shape[1])
                 rates = compiled(*slopes).each(members)
@@ -99,7 +99,7 @@ def _slopes(law: Observation, unknown: sp.Symbol) -> list[sp.Expr]:
     elif isinstance(law, Scalar) and law.is_whole and (match := normal_match(law)):
         if match.change != match.x or (law.lo, law.hi) != (-sp.oo, sp.oo):
             raise NoFormulaError(f"{law.symbol} is not normal")
-        means, spread = [match.shape.centre], match.shape.unit  # type: ignore[attr-defined]
+        means, spread = [match.shape.centre], match.shape.unit
     else:
         raise NoFormulaError(f"{law.symbols[0]} is not normal")
     slopes = [mean.diff(unknown) for mean in means]

@@ -20,10 +20,8 @@ class LinearModel:
 
     def __init__(self, A: Any, sigma: Any, select: Any, true_support: Any, nuisance: Any) -> None:
         self.design = design = read_design(A)
-        # Those of a data frame, or else None.
-        self.column_labels, self.row_labels = (
-            (A.columns, A.index) if hasattr(A, "columns") and hasattr(A, "index") else (None, None)
-        )
+        self.column_labels = getattr(A, "columns", None)  # of a data frame
+        self.row_labels = None if self.column_labels is None else getattr(A, "index", None)
         self.params = Numbered("theta", design.size, design.parts == 2)
         self.observations = Numbered("x", design.rows, design.parts == 2)
         self.sigma = read_constant(sigma, "sigma")

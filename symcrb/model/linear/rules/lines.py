@@ -16,7 +16,9 @@ _MOST_PROBES = 100_000
 Probe = Callable[[float], tuple[np.ndarray, np.ndarray]]
 
 
-def denoised(rates: np.ndarray, largest: np.ndarray | float) -> np.ndarray:
+def denoised(
+    rates: np.ndarray | np.floating, largest: np.ndarray | np.floating | float
+) -> np.ndarray:
     """With 0 for those that are only the rounding of the largest that they could have been."""
     return np.where(np.abs(rates) > _STILL * largest, rates, 0)
 

@@ -46,8 +46,7 @@ def noise_in_cell(point: Points, support: Support, span: ColumnSpace, x: np.ndar
         return _Walked(point, support, span, x)
     except NoFormulaError:
         raise NoFormulaError(
-            "the CML needs the moments of the cell, which neither quadrature nor a walk gives for "
-            f"{point.model.rule!r} with this design"
+            f"the CML needs the moments of the cell, and {point.model.rule!r} gives only its masks"
         ) from None
 
 
@@ -88,7 +87,7 @@ class _Walked:
         self.residual = float(np.linalg.norm(x - design.basis @ self.x) ** 2)
         self.hidden = design.parts * (design.rows - len(self.x)) * len(point.model.nuisance)
         data = Data(small, np.zeros((0, design.size)), None, point.sigma[0], point.constants_at(0))
-        self.region = point.model.rule.regions(data)(np.isin(range(design.size), support))
+        self.region = point.model.rule.region(data, np.isin(range(design.size), support))
         moves = design.parts * (4 * len(support) + len(self.x) / 16) + 8
         reads = design.parts**2 * (design.size + len(self.x)) * self.region.passes(len(support))
         self.sweeps_left = _MOST_WORK / (moves * (reads + 300))

@@ -13,12 +13,14 @@ import sympy as sp
 from symcrb.errors import ModelError
 from symcrb.model.constants import read_constant, value_of
 from symcrb.model.criterion import InformationCriterion
+from symcrb.model.linear.column_space import ColumnSpace
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.rules import lines
 from symcrb.model.linear.rules.rule import (
     Criterion,
     Data,
     Observed,
+    Region,
     Rss,
     Rule,
 )
@@ -94,6 +96,16 @@ class GIC(Rule):
         squares *= factors
         squares[2] += costs - costs.min()
         return lines.without(lines.below(squares, squares[:, self._winners(data)]))
+
+    def region(self, data: Data, selected: np.ndarray) -> Region:
+        from symcrb.model.linear.rules.subset_tree import Winner
+
+        tree, matrix = _prepared(self, data.design)[0], data.design.matrix
+        own = self.supports.index(tuple(np.flatnonzero(selected).tolist()))
+        room = np.zeros((tree.depths.max() + 1, len(matrix)), matrix.dtype)
+        units = tree.units @ data.design.basis.T
+        basis = ColumnSpace(matrix[:, selected]).basis
+        return Winner(tree._replace(units=units), *self._weights(data), own, basis, room)
 
     def _weights(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's criterion is in the same order as `factor * RSS + cost`."""

@@ -218,6 +218,10 @@ class Rule:
         """From a mask to its cell, at the constants of `data`. Its batch is not read."""
         raise NoFormulaError(f"{self!r} has no fast test of a cell")
 
+    def region(self, data: Data, selected: np.ndarray) -> Region:
+        """One of them. Its test may be too slow for a sum over cells, and still do for a fit."""
+        return self.regions(data)(selected)
+
     def on_line(self, data: Data, direction: np.ndarray) -> np.ndarray:
         """The t at which `x + t * direction` selects just what x does, for a batch of one x.
 
@@ -246,7 +250,8 @@ class Rule:
 
 _ABOUT_LABEL = (
     *("by_definition", "allows", "count", "candidates", "always_selected"),
-    *("condition", "regions", "on_line", "hurdles", "threshold", "ranking", "criterion"),
+    *("condition", "regions", "region", "on_line", "hurdles"),
+    *("threshold", "ranking", "criterion"),
 )
 
 

@@ -42,6 +42,41 @@ class SubsetTree(NamedTuple):
         return cls(np.array(list(map(len, nodes))), units, candidates)
 
 
+class Winner(NamedTuple):
+    """The `Region` in which one candidate has the least `factor * (RSS + residual) + cost`."""
+
+    tree: SubsetTree
+    factors: np.ndarray
+    costs: np.ndarray
+    own: int
+    basis: np.ndarray  # of the span of its columns
+    left: np.ndarray  # room for the work: residuals, by depth
+
+    def features(self, projections: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """x, and then its own residual."""
+        return np.c_[x, x - x @ self.basis.conj() @ self.basis.T]
+
+    def passes(self, selected: float) -> float:
+        return len(self.tree.depths)
+
+    def contains(self, features: np.ndarray, residual: float) -> bool:
+        tree, left, size = self.tree, self.left, len(self.basis)
+        whole, rss = dot(features, features).real, dot(features[size:], features[size:]).real
+        slack = _TIE * np.sqrt(whole) * (np.sqrt(rss) + _TIE * np.sqrt(whole))
+        bar = self.factors[self.own] * (rss + residual - slack) + self.costs[self.own]
+        for node in range(len(tree.depths)):
+            depth, unit, k = tree.depths[node], tree.units[node], tree.candidates[node]
+            before, after = left[depth - 1] if depth else features[:size], left[depth]
+            along = dot(unit, before)
+            for i in range(size):
+                after[i] = before[i] - along * unit[i]
+            if k >= 0 and k != self.own:
+                value = self.factors[k] * (dot(after, after).real + residual) + self.costs[k]
+                if value < bar:
+                    return False
+        return True
+
+
 @njit(cache=True, nogil=True)
 def winners(
     tree: SubsetTree,

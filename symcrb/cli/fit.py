@@ -21,7 +21,7 @@ from symcrb.errors import ModelError
 )
 def fit(model: Path, level: float) -> None:
     """Apply the rule to the file's `data`: estimates, intervals and p-values after selection."""
-    from symcrb.compiler.kernels.binding import name_of
+    from symcrb.inference.reading import by_name
 
     with reported(model):
         loaded = load(model)
@@ -34,8 +34,7 @@ def fit(model: Path, level: float) -> None:
         # `values` serves the other commands too, so it may hold what a fit estimates.
         unknowns = {*map(str, [*source.params, *source.nuisance]), *source.vector_names}
         known = {name: value for name, value in loaded.values.items() if name not in unknowns}
-        given = {name_of(key): value for key, value in data.items()}  # type: ignore[union-attr]
-        found = loaded.problem.fit(known | given)
+        found = loaded.problem.fit(known | by_name(data, ()))
         if found.shape:
             raise ModelError(
                 f"the data and the constants make a batch of shape {found.shape}, but the table is "

@@ -24,6 +24,7 @@ from symcrb.inference.normal_shift import NormalShift
 from symcrb.inference.observed import ObservedBatch, compiled
 from symcrb.inference.ordering import ordering_of
 from symcrb.inference.pivot import APPROXIMATE, Pivot, Pivots, Wald
+from symcrb.model.censored import Censored
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
 from symcrb.model.selection import Support
@@ -192,7 +193,8 @@ class DeclaredCell:
             raise NoFormulaError("a hidden variable's law has a parameter")
         parameters = {*self.model.params, *self.model.nuisance}
         laws, held = list[Observation](), list[Observation]()
-        for free, law in chain.from_iterable(map(_blocks, self.model.free, self.laws)):
+        staged = [_as_seen(law, self.event) for law in self.laws]
+        for free, law in chain.from_iterable(map(_blocks, self.model.free, staged)):
             is_other = unknown not in free.inputs and not parameters.isdisjoint(free.inputs)
             (held if is_other else laws).append(law)
         if others := set().union(*(law.inputs for law in laws)) & parameters - {unknown}:
@@ -262,6 +264,20 @@ def _pinned(estimates: Estimates, batch: Batch) -> Estimates:
     if not groups[0].pinned:
         raise NoFormulaError("the selection probability has no formula at these values")
     return estimates.pinned(groups[0].pinned)
+
+
+def _as_seen(law: Observation, event: Boolean | None) -> Observation:
+    """A second stage that the event always allows is seen whole."""
+    if isinstance(law, Censored) and isinstance(law.seen, sp.Piecewise) and event is not None:
+        (value, condition), facts = law.seen.args[0], sp.And.make_args(event)
+        allowed = {*map(_canonical, facts)}.issuperset(map(_canonical, sp.And.make_args(condition)))
+        if value == law.symbol and allowed and not condition.has(law.symbol):
+            return law.latent
+    return law
+
+
+def _canonical(condition: Boolean) -> Boolean:
+    return condition.canonical if condition.is_Relational else condition
 
 
 def _blocks(free: Observation, law: Observation) -> list[tuple[Observation, Observation]]:

@@ -17,7 +17,17 @@ from symcrb.estimators import CML, MSL
 from symcrb.inference import reading
 from symcrb.inference.line_search import searched
 from symcrb.inference.linear_cml import LinearCml
-from symcrb.inference.pivot import APPROXIMATE, EXACT, SEARCHED, Pivot, Pivots, Targets, Wald, alike
+from symcrb.inference.pivot import (
+    APPROXIMATE,
+    EXACT,
+    SAMPLED,
+    SEARCHED,
+    Pivot,
+    Pivots,
+    Targets,
+    Wald,
+    alike,
+)
 from symcrb.inference.truncated_normal import TruncatedNormal, padded
 from symcrb.model.constants import value_of
 from symcrb.model.linear.column_space import ColumnSpace, lengths, pairs
@@ -35,9 +45,12 @@ class LinearAnalysis:
         self.model, self.parts = model, model.design.parts
         self.values = reading.by_name(values, _Unknowns(model))
         _require_aligned(model, self.values.get("x"))
-        x = reading.take(self.values, "x", self.parts == 2, 1)
+        given, x = self.values.get("x"), reading.take(self.values, "x", self.parts == 2, 1)
         x = reading.with_length(x, model.design.rows, "x", "the rows of A")
+        self._whole = [given] if x.ndim == 1 else []
         points = self._points(None)
+        if model.sigma.is_number and np.any(self.values.get("sigma", points.sigma) != points.sigma):
+            raise ModelError(f"sigma is declared as {model.sigma}, so it takes no other value")
         self.shape = reading.batch_shape([("x", x.shape[:-1]), ("a constant", points.shape)])
         self.x = reading.flat(x.astype(complex if self.parts == 2 else float), self.shape, 1)
         self.groups = list(self._groups(points))
@@ -49,7 +62,7 @@ class LinearAnalysis:
     def _points(self, estimator: Estimator | None) -> Points:
         """An unknown sigma is given a value, which nothing reads."""
         names = self.model.names_with(estimator.symbols if estimator else set()).twins
-        known = {s.name: self.values[s.name] for s in names if s.name in self.values}
+        known = reading.constants(self.values, (s.name for s in names), self._whole)
         return bind_points(self.model, known | dict.fromkeys(self.model.nuisance, 1.0), names)
 
     def _groups(self, points: Points) -> Iterator[_Group]:
@@ -271,7 +284,7 @@ class _Group:
             positions = np.cumsum(self.selected[row].repeat(self.design.parts)) - 1
             both = np.array([cml.estimates(None), cml.standard_errors()])
             found[:, places] = both[:, positions[targets.coordinates[places]]]
-        return Wald(APPROXIMATE, found[0], found[1])
+        return Wald(SAMPLED if cml.is_sampled else APPROXIMATE, found[0], found[1])
 
 
 class _Unknowns:

@@ -37,7 +37,7 @@ class LinearCml:
         basis = design.basis @ span.basis
         self._noise, self._solver = noise_in_cell(point, support, span, x), real_form(span.solver)
         self._centre, self._count = pairs(x @ basis.conj()), design.parts * design.rows
-        self._unit = float(point.noise[0])
+        self._unit, self.is_sampled = float(point.noise[0]), self._noise.is_sampled
         if self._sigma_unknown:
             if span.rank == design.rows:
                 raise RegularityError("the selected columns leave no residual to estimate sigma")

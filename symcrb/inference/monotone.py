@@ -24,6 +24,7 @@ from symcrb.moments.sampling.declared.expressions import Batch, count_of, rows_o
 
 _CUT = sp.Symbol("the observed statistic", real=True)
 _FAR = 300  # standard deviations, past which a mean is too near its edge to subtract in float64
+_OFF_ZERO = 1e-45  # since a score may vanish at 0 without changing sign
 _LONGEST_LOG = 100  # from a scale's estimate, past which it counts as having reached its end
 
 
@@ -120,7 +121,7 @@ class Tails:
             falls = -self.model.score(self._at(rows, axis.inner(u)))[:, 0].real
             return np.arcsinh(np.where(np.isnan(falls), np.sign(u), falls))  # NaN: an overflow
 
-        starts = roots(fall, zeros, 1.0, 1e-3 if np.isfinite(axis).any() else 1e-40)
+        starts = roots(fall, zeros + _OFF_ZERO, 1.0, 1e-3 if np.isfinite(axis).any() else 1e-40)
         found = np.isfinite(starts)
         starts[~found] = 0
 

@@ -26,11 +26,12 @@ from symcrb.moments.sampling.simulator import StuckError
 
 _RTOL = 1e-8
 _SWEEPS, _BATCHES = 1024, 32  # in a run, and in the estimate of its error
-_MOST_WORK = 2e10  # sweeps, times moves, times the numbers that a move reads
+_MOST_WORK = 5e10  # sweeps, times moves, times the numbers that a move reads
 
 
 class NoiseInCell(Protocol):
     least_error: float
+    is_sampled: bool
 
     def moments(self, point: Points, error: float) -> tuple[np.ndarray, np.ndarray]:
         """The mean, to about `error` standard deviations, and the covariance."""
@@ -51,7 +52,7 @@ def noise_in_cell(point: Points, support: Support, span: ColumnSpace, x: np.ndar
 
 
 class _Integrated:
-    least_error = 1e-7
+    least_error, is_sampled = 1e-7, False
 
     def __init__(self, engine: CellEngine, support: Support, span: ColumnSpace) -> None:
         self.engine, self.support, self.axes = engine, support, real_form(span.basis)
@@ -78,7 +79,7 @@ class _Integrated:
 class _Walked:
     """One chain, which starts at the data and carries on from each point to the next."""
 
-    least_error = 0.01
+    least_error, is_sampled = 0.01, True
 
     def __init__(self, point: Points, support: Support, span: ColumnSpace, x: np.ndarray) -> None:
         design, self.span, self.columns = point.design, span, np.array(support)
@@ -103,11 +104,7 @@ class _Walked:
 
         def run(sweeps: int) -> np.ndarray:
             self.sweeps_left -= sweeps
-            if self.sweeps_left < 0:
-                raise AccuracyError(
-                    "the walk in the cell does not settle on a CML within its limit of work, as "
-                    "happens when many columns are selected or the data lie near an edge"
-                )
+            self._require_sweeps(0)
             try:
                 noises, outsides = walk(sweeps)
             except StuckError:
@@ -123,8 +120,16 @@ class _Walked:
             covariance = np.atleast_2d(np.cov(draws.T))
             means = draws.reshape(_BATCHES, -1, draws.shape[1]).mean(axis=1)
             doubts = np.linalg.solve(covariance, np.atleast_2d(np.cov(means.T))) / _BATCHES
-            if np.trace(doubts) <= len(doubts) * error**2:
+            if (excess := np.trace(doubts) / len(doubts) / error**2) <= 1:
                 return draws.mean(axis=0), covariance
-            draws = np.vstack(
-                [draws, *(run(_SWEEPS) for _ in range(-(-len(draws) // _SWEEPS // 2)))]
+            self._require_sweeps((excess / 2 - 1) * len(draws))
+            more = (run(_SWEEPS) for _ in range(1 + len(draws) // (2 * _SWEEPS)))
+            draws = np.vstack([draws, *more])
+
+    def _require_sweeps(self, count: float) -> None:
+        if self.sweeps_left < max(count, 0):
+            self.sweeps_left = 0
+            raise AccuracyError(
+                "the walk in the cell does not settle on a CML within its limit of work, as "
+                "happens when many columns are selected or the data lie near an edge"
             )

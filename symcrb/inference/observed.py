@@ -19,7 +19,7 @@ from symcrb.model.gaussian import Gaussian
 from symcrb.model.multinomial import Counts
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint, Observation
-from symcrb.model.sample import Repeated
+from symcrb.model.sample import Repeated, arrays_in
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.sampling.declared.expressions import Batch, Expressions, indexed, null_key
@@ -42,7 +42,7 @@ class ObservedBatch:
         values: Mapping[str, Any],
         names: Names,
         needs: Iterable[Constraint] = (),
-        written: Iterable[sp.Basic] = (),
+        written: Collection[sp.Basic] = (),
     ) -> None:
         self.model, rest = source.model, dict(values)
         used = symbols_of(*(event for _, event in source.cells))
@@ -59,7 +59,10 @@ class ObservedBatch:
         for law, array in arrays.items():
             if isinstance(law, Repeated) and law.size.is_Symbol:
                 rest.setdefault(law.size.name, array.shape[-2])
+        whole = [values[self._name(law)] for law, array in arrays.items() if array.ndim == 2]
+        tables = arrays_in(self.model.observations, *(e for _, e in source.cells), *written)
         known = {s.name: rest[s.name] for s in names.twins if s.name in rest}
+        known |= reading.constants(known, known.keys() - tables.keys(), whole)
         constants = source.bind(known, names, list(needs), written)
         shapes = [(self._name(law), array.shape[:-2]) for law, array in arrays.items()]
         self.shape = reading.batch_shape(shapes + [(s.name, a.shape) for s, a in constants.items()])

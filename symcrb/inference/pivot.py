@@ -15,6 +15,7 @@ EXACT = "exact"
 CONSERVATIVE = "exact, and conservative because the data are discrete"
 SEARCHED = "found by searching a line through the data, which can miss a thin piece of the cell"
 APPROXIMATE = "approximate, from the CML and the conditional FIM"
+SAMPLED = f"{APPROXIMATE}, both found by sampling"
 
 
 class Pivot(Protocol):

@@ -9,6 +9,7 @@ import numpy as np
 
 from symcrb.compiler.kernels.binding import as_numbers, name_of
 from symcrb.errors import ModelError
+from symcrb.model.sample import Sample
 
 
 def by_name(values: Any, unknowns: Container[str]) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def by_name(values: Any, unknowns: Container[str]) -> dict[str, Any]:
         )
     named: dict[str, Any] = {}
     for key, value in values.items():
-        if (name := name_of(key)) in named:
+        if (name := name_of(key.rv if isinstance(key, Sample) else key)) in named:
             raise ModelError(f"{name} is given twice: give it once")
         if name in unknowns:
             raise ModelError(f"{name} is unknown, and is estimated from the data: give it no value")
@@ -34,8 +35,7 @@ def take(values: dict[str, Any], name: str, may_be_complex: bool, axes: int) -> 
         given = f", only for {', '.join(values)}" if values else ""
         raise ModelError(f"no data are given for {name}{given}")
     value = values.pop(name)
-    gaps = np.asarray(value.isna()) if hasattr(value, "isna") else np.ma.getmask(value)
-    if not gaps.any():
+    if not (gaps := _missing(value)).any():
         array = as_numbers(name, value, complex_=True, vector=axes == 1)
         gaps = ~np.isfinite(array)
     if gaps.any():
@@ -50,6 +50,27 @@ def take(values: dict[str, Any], name: str, may_be_complex: bool, axes: int) -> 
         raise ModelError(f"the data for {name} are empty")
     is_column = hasattr(value, "columns") and array.shape[1] == 1 and axes < 2
     return array[:, 0].copy() if is_column else array.copy()
+
+
+def _missing(value: Any) -> np.ndarray:
+    if isinstance(value, list | tuple):
+        return np.array([entry is None for entry in value])
+    return np.asarray(value.isna() if hasattr(value, "isna") else np.ma.getmask(value))
+
+
+def constants(values: Mapping[str, Any], names: Iterable[str], data: Iterable[Any]) -> dict:
+    """Those that are given. `data` make one data set, so a column beside them is no batch."""
+    found = {name: values[name] for name in names if name in values}
+    rows = [column.index for column in data if hasattr(column, "iloc")]
+    for name, column in found.items():
+        if hasattr(column, "iloc") and any(map(column.index.equals, rows)):
+            if (column != column.iloc[0]).any(axis=None):
+                raise ModelError(
+                    f"{name} varies down the rows of the data, but the model has one value for all "
+                    "of them. To fit each value in turn, give them as a list"
+                )
+            found[name] = column.iloc[0]
+    return found
 
 
 def with_length(array: np.ndarray, length: int, name: str, what: str) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, cached_property, partial
 from numbers import Real
+from textwrap import shorten
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,14 +14,14 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from symcrb.compiler.kernels.binding import as_numbers
-from symcrb.errors import AccuracyError, ModelError
-from symcrb.estimators import MSL, EstimatorLike, read_estimator
+from symcrb.errors import AccuracyError, ModelError, NoFormulaError, RegularityError
+from symcrb.estimators import CML, MSL, EstimatorLike, read_estimator
 from symcrb.inference.declared import DeclaredAnalysis
 from symcrb.inference.linear import LinearAnalysis
 from symcrb.inference.pivot import Analysis, Pivot, Targets
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.names import Given
-from symcrb.model.selection import Support, label, read_support
+from symcrb.model.selection import Support, read_support
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.source import Source
 from symcrb.problem.complex_parameters import ComplexSource
@@ -51,7 +53,7 @@ class Fit:
             assert isinstance(source, DeclaredSource)
             self._analysis = DeclaredAnalysis(source, values)
         self._firsts = np.searchsorted(self._owners, np.arange(size + 1))
-        self.shape = self._analysis.shape
+        self.shape, self._values = self._analysis.shape, deepcopy(values)
         self._pivots, self._ends = cache(self._find_pivots), cache(self._find_ends)
         self._null_p_values = cache(self._find_p_values)
 
@@ -118,15 +120,13 @@ class Fit:
                 f"select a parameter, and the most that one selects is {counts.max()}>"
             )
         tail, chosen = _tail(level), np.flatnonzero(self._analysis.mask[0]).tolist()
-        estimates = cache(self._real_estimates)
 
         def ends(selective: bool, m: int) -> list[float]:
             return self._read(self._ends(self._scope(m), tail, selective), m)
 
-        columns: dict[str, Callable[[int], Any]] = {"MSL": lambda m: estimates(MSL())[0, m]}
-        if estimator is not None:
-            own = self._real_estimates(estimator)[0]
-            columns["estimate"] = own.item
+        columns: dict[str, Callable[[int], Any]] = {"MSL": self._column(MSL())}
+        if estimator is not None and (read := read_estimator(estimator)) != MSL():
+            columns["CML" if read == CML() else "estimate"] = self._column(read)
         columns |= {
             f"naive {100 * level:g}%": partial(ends, False),
             f"selective {100 * level:g}%": partial(ends, True),
@@ -135,6 +135,16 @@ class Fit:
         names = {m: self._name(m) for m in chosen}
         heading = f"Selected {len(self.support)} of {len(self.source.params)} parameters."
         return table(heading, names, columns, self._method)
+
+    def _column(self, estimator: EstimatorLike) -> Callable[[int], float]:
+        """The estimates are sought once, though they may be refused for each row."""
+        try:
+            return self._real_estimates(estimator)[0].item
+        except (AccuracyError, NoFormulaError, RegularityError) as refusal:
+            return partial(_refuse, refusal)
+
+    def __reduce__(self) -> tuple:
+        return Fit, (self.source, self._values)
 
     def __repr__(self) -> str:
         return self.table()
@@ -146,16 +156,17 @@ class Fit:
         return self._analysis.estimate(read)
 
     @cached_property
-    def _labels(self) -> Mapping[str, int]:
-        """The positions of a data frame's columns, if their names tell them apart."""
+    def _labels(self) -> list[str]:
+        """The names of a data frame's columns, if they are text and tell them apart."""
         labels = getattr(self.source.model, "column_labels", None)
-        named = {} if labels is None else {name: m for m, name in enumerate(labels)}
-        is_text = all(isinstance(name, str) for name in named)
-        return named if is_text and len(named) == len(self.source.params) else {}
+        names = [] if labels is None else [name for name in labels if isinstance(name, str)]
+        return names if len(set(names)) == len(self.source.params) else []
+
+    def _label(self, position: int) -> str:
+        return self._labels[position] if self._labels else self.source.params[position].name
 
     def _name(self, coordinate: int) -> str:
-        position = self._owners[coordinate]
-        name = [*self._labels][position] if self._labels else self.source.params[position].name
+        name = self._label(position := int(self._owners[coordinate]))
         first, after = self._firsts[position : position + 2]
         return name if after - first == 1 else f"{('re', 'im')[coordinate - first]}({name})"
 
@@ -169,13 +180,13 @@ class Fit:
         position = self._position(param if part is None else param.args[0])  # type: ignore[union-attr]
         first, after = self._firsts[position : position + 2].tolist()
         if not self._analysis.mask[:, first].any():
-            name = [*self._labels][position] if self._labels else self.source.params[position]
-            others = (
-                "no data set of the batch selects it"
-                if self.shape
-                else (f"the support is {label(self.support, self.source.params)}")
+            others = "no data set of the batch selects it"
+            if not self.shape:
+                others = f"the support is {shorten(', '.join(map(self._label, self.support)), 200)}"
+            raise ModelError(
+                f"{self._label(position)} was not selected, so it has no interval or p-value: "
+                + (others if self.shape or self.support else "nothing was selected")
             )
-            raise ModelError(f"{name} was not selected, so it has no interval or p-value: {others}")
         if after - first == 2 and part is None:
             name = self.source.params[position]
             raise ModelError(f"{name} is complex: ask for sp.re({name}) or sp.im({name})")
@@ -184,7 +195,7 @@ class Fit:
     def _position(self, param: Any) -> int:
         params: Any = self.source.params
         if isinstance(param, str) and param in self._labels:
-            return self._labels[param]
+            return self._labels.index(param)
         if str(param) in map(str, self.source.nuisance):
             raise ModelError(f"{param} is a nuisance parameter: list it in params for an interval")
         if isinstance(param, str):
@@ -240,6 +251,10 @@ class Fit:
                 "with more digits"
             )
         return found[:, 0].tolist()
+
+
+def _refuse(refusal: Exception, coordinate: int) -> float:
+    raise refusal
 
 
 def _tail(level: float) -> float:

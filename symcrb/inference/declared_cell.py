@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import sympy as sp
@@ -21,17 +24,19 @@ from symcrb.inference.formulas import Conditional, held_still
 from symcrb.inference.maxima import maxima, require_unique, with_rough_fit
 from symcrb.inference.monotone import Axis, Monotone, Tails
 from symcrb.inference.normal_shift import NormalShift
-from symcrb.inference.observed import ObservedBatch, compiled
+from symcrb.inference.observed import ObservedBatch, compiled, precise
 from symcrb.inference.ordering import ordering_of
 from symcrb.inference.pivot import APPROXIMATE, Pivot, Pivots, Wald
 from symcrb.model.censored import Censored
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.observation import Observation
+from symcrb.model.sample import Repeated
 from symcrb.model.selection import Support
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import Estimates, Estimator, selected_laws
 from symcrb.moments.formula.conditioned import Conditioned
 from symcrb.moments.quadrature.special_points import nonzero, special_groups
+from symcrb.moments.sampling.declared.centring import far_centre
 from symcrb.moments.sampling.declared.estimators import Explicit
 from symcrb.moments.sampling.declared.expressions import Batch, count_of
 from symcrb.moments.sampling.declared.laws import ObservationSampler
@@ -40,7 +45,10 @@ from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.piece import Maximised
 from symcrb.moments.sampling.maxima.ranges import domain_of
 
+_MEMBER = sp.Symbol("the member", integer=True)
 Route = Callable[[Batch, Any], Pivot]  # from a batch, and the range of the unknown in it
+# Some places among the rows, their batch, and their CML of all the unknowns.
+Maxima = list[tuple[np.ndarray, Batch, np.ndarray]]
 
 
 class DeclaredCell:
@@ -56,6 +64,7 @@ class DeclaredCell:
         self._piece, self._likelihood = kept(_piece, 16), kept(_likelihood, 16)
         self._route, self._ranges = kept(self._exact_route), cache(self._range_formulas)
         self._information, self._family = kept(self._derive_information), kept(self._derive_family)
+        self._searched = WeakKeyDictionary[ObservedBatch, dict[bytes, Maxima]]()
 
     def _require_likelihood(self) -> None:
         if self.model.own:
@@ -80,17 +89,11 @@ class DeclaredCell:
             piece = piece.otherwise()
         special = symbols_of(*estimates.provisos, *self.model.divisors)
         for places, batch in data.parts(rows, special if isinstance(piece, Explicit) else None):
-            piece_here = (
-                self._piece(pinned)
-                if (pinned := _pinned(estimates, batch)) is not estimates
-                else piece
-            )
-            found[places] = self._by_piece(piece_here, estimates.mask, data, batch)
+            found[places] = self._by_piece(_pinned(estimates, batch), data, batch)
         return found
 
-    def _by_piece(
-        self, piece: Any, mask: np.ndarray, data: ObservedBatch, batch: Batch
-    ) -> np.ndarray:
+    def _by_piece(self, estimates: Estimates, data: ObservedBatch, batch: Batch) -> np.ndarray:
+        piece, mask = self._piece(estimates), estimates.mask
         if isinstance(piece, Regressed):
             if regression := piece.regression():
                 pilot = with_rough_fit(self.model, self.support, data.with_nulls(batch))
@@ -101,6 +104,10 @@ class DeclaredCell:
             return maxima(piece.likelihood, self.laws, data.with_nulls(batch))[
                 :, : len(self.support)
             ]
+        if isinstance(piece, Explicit):
+            found = precise(*(estimates.column[m] for m in self.support))(batch)
+            if np.isfinite(found).all() and not found.imag.any():  # or else the piece says why
+                return found.real
         selected = np.tile(mask, (count_of(batch), 1))
         seen = [
             ObservationSampler(law)
@@ -109,29 +116,28 @@ class DeclaredCell:
         ]
         return piece.prepared(seen, batch, selected).errors(batch, selected, 0 * mask)[:, mask]
 
-    def _maxima(
-        self, data: ObservedBatch, rows: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, Batch, np.ndarray]]:
-        """Some places among the rows, their batch, and their CML of all the unknowns."""
+    def _maxima(self, data: ObservedBatch, rows: np.ndarray) -> Maxima:
+        """The search is slow, and the estimates and every parameter's interval all need it."""
+        found = self._searched.setdefault(data, {})
+        if (key := rows.tobytes()) not in found:
+            found[key] = self._find_maxima(data, rows)
+        return found[key]
+
+    def _find_maxima(self, data: ObservedBatch, rows: np.ndarray) -> Maxima:
         if self.model.has_telling:
             raise NoFormulaError("CML is not found where a hidden variable's law has a parameter")
-        estimates, found = self.estimates(MSL() if self.event is sp.true else CML()), None
         with suppress(NoFormulaError):
             family, (ranges, fixed) = self._family(), self._ranges(self.unknowns[0])
-            found = [
+            return [
                 (places, batch, Tails(family, batch, ranges(batch)).maxima()[:, None])
                 for places, batch in data.parts(rows, fixed)
             ]
-        yield from found or (
-            (
-                places,
-                batch,
-                maxima(
-                    self._likelihood(_pinned(estimates, batch)), self.laws, data.with_nulls(batch)
-                ),
-            )
-            for places, batch in data.parts(rows, None)
-        )
+        estimates, found = self.estimates(MSL() if self.event is sp.true else CML()), []
+        for places, batch in data.parts(rows, None):
+            is_far = any(far_centre(batch[s]) for law in self.laws for s in law.symbols)
+            likelihood = self._likelihood(_pinned(estimates, batch), is_far)
+            found.append((places, batch, maxima(likelihood, self.laws, data.with_nulls(batch))))
+        return found
 
     def _derive_family(self) -> Monotone:
         """One unknown of an exponential family has a likelihood equation that is monotone."""
@@ -249,7 +255,16 @@ def _piece(estimates: Estimates) -> Any:
     return estimates.estimator.piece(estimates, False)
 
 
-def _likelihood(estimates: Estimates) -> Likelihood:
+def _likelihood(estimates: Estimates, is_far: bool = False) -> Likelihood:
+    """Far from the origin, sufficient sums cancel. An index keeps each member's term whole."""
+    if is_far:
+        whole, estimates = estimates, copy(estimates)
+        if whole.estimator.is_conditional:
+            estimates.law = whole.law  # the cell's probability needs like members
+        estimates.observations = [
+            replace(law, index=_MEMBER) if isinstance(law, Repeated) and law.index is None else law
+            for law in whole.observations
+        ]
     return estimates.likelihood({})
 
 

@@ -14,7 +14,7 @@ from sympy.logic.boolalg import Boolean
 
 from symcrb.errors import AccuracyError, ModelError
 from symcrb.inference.formulas import Conditional
-from symcrb.inference.observed import compiled
+from symcrb.inference.observed import compiled, precise
 from symcrb.inference.ordering import Ordering
 from symcrb.inference.pivot import CONSERVATIVE, EXACT, alike
 from symcrb.inference.roots import roots
@@ -99,7 +99,7 @@ class Tails:
 
     @cached_property
     def statistics(self) -> np.ndarray:
-        return compiled(self.model.ordering.statistic)(self.batch)[:, 0].astype(float)
+        return precise(self.model.ordering.statistic)(self.batch)[:, 0].astype(float)
 
     @cached_property
     def signs(self) -> np.ndarray:

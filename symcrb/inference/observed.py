@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels import is_boxed, symbols_of
+from symcrb.compiler.kernels import Program, is_boxed, symbols_of
 from symcrb.errors import ModelError
 from symcrb.inference import reading
 from symcrb.inference.pivot import alike
@@ -19,15 +19,40 @@ from symcrb.model.gaussian import Gaussian
 from symcrb.model.multinomial import Counts
 from symcrb.model.names import Names
 from symcrb.model.observation import Constraint, Observation
-from symcrb.model.sample import Repeated, arrays_in
+from symcrb.model.sample import Repeated, SampleSum, arrays_in
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.source import DeclaredSource
-from symcrb.moments.sampling.declared.expressions import Batch, Expressions, indexed, null_key
+from symcrb.moments.formula.unsolved import is_closed
+from symcrb.moments.sampling.declared.expressions import (
+    Batch,
+    Expressions,
+    Statistics,
+    count_of,
+    indexed,
+    null_key,
+)
 
 
 @lru_cache(maxsize=256)
 def compiled(*outputs: sp.Basic) -> Expressions:
     return Expressions(outputs)
+
+
+@lru_cache(maxsize=256)
+def precise(*outputs: sp.Basic) -> Callable[[Batch], np.ndarray]:
+    """Expanded squares cancel far from the origin. A sample is centred, and the rest is guarded."""
+    whole = sp.Tuple(*outputs)
+    if whole.has(SampleSum, sp.Indexed) or not is_closed(whole):
+        return Statistics(outputs)
+    program = Program(outputs, args := sorted(symbols_of(whole), key=str))
+
+    def evaluate(batch: Batch) -> np.ndarray:
+        if missing := [symbol.name for symbol in args if symbol not in batch]:
+            raise ModelError(f"no value is given for {', '.join(missing)}")
+        columns = program.settle(*(batch[symbol] for symbol in args), rtol=1e-13)[0]
+        return np.hstack([np.broadcast_to(column, (count_of(batch), 1)) for column in columns])
+
+    return evaluate
 
 
 class ObservedBatch:

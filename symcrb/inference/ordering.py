@@ -72,27 +72,33 @@ def _not_monotone(unknown: sp.Symbol) -> NoFormulaError:
 
 def _exponential(laws: Sequence[Observation], unknown: sp.Symbol) -> Ordering:
     observed = {symbol for law in laws for symbol in law.symbols}
-    rate, total, is_integer = None, sp.S.Zero, True
+    scores, rates = {}, []
     for law in laws:
-        score, body = _in_indicators(expand_logs(law.single.score(unknown)), law), sp.S.Zero
+        score = _in_indicators(expand_logs(law.single.score(unknown)), law)
         if score.has(SampleSum) or score.has_xfree(observed - {*law.symbols}):
             raise _not_monotone(unknown)
-        parts = terms(score, *law.symbols)
+        scores[law] = terms(score, *law.symbols)
+        index = [law.index] if isinstance(law, Repeated) and law.index is not None else []
+        slopes = (sp.factor(scores[law][atom]) for atom in sp.ordered(scores[law]) if atom != 1)
+        rates += [slope.as_independent(*index, sp.Indexed, as_Add=False)[0] for slope in slopes]
+    if not rates or any(atom.has(unknown) for parts in scores.values() for atom in parts):
+        raise _not_monotone(unknown)
+    rate = min(rates, key=lambda each: len(each.free_symbols))  # since a constant may be 0
+    total, is_integer = sp.S.Zero, True
+    for law, parts in scores.items():
+        body = sp.S.Zero
         for atom in sp.ordered(atom for atom in parts if atom != 1):
-            if atom.has(unknown):
-                raise _not_monotone(unknown)
-            if rate is None:
-                index = [law.index] if isinstance(law, Repeated) and law.index is not None else []
-                rate = sp.factor(parts[atom]).as_independent(*index, sp.Indexed, as_Add=False)[0]
             weight = sp.cancel(parts[atom] / rate)
             if weight.has(unknown) and (weight := sp.simplify(weight)).has(unknown):
                 raise _not_monotone(unknown)
             body += weight * atom
             is_count = atom.is_Symbol and _takes_integers(law.single)
             is_integer &= bool(weight.is_integer) and (is_count or _is_indicator(atom))
+        if law.is_whole and not getattr(law.single, "discrete", False):
+            # With its constant, as in (x - c)^2, it keeps its digits far from the origin.
+            rest = sp.expand(sp.cancel(parts.get(sp.S.One, 0) / rate))
+            body += rest.as_independent(unknown, as_Add=True)[0]
         total += law.sum(body) if isinstance(law, Repeated) else body
-    if rate is None:
-        raise _not_monotone(unknown)
     # The sum of a continuous variable and a count has no atom, but counting none is harmless.
     has_atoms = all(getattr(law.single, "discrete", False) or not law.is_whole for law in laws)
     return Ordering(total, rate, True, has_atoms, is_integer)

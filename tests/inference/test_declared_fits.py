@@ -63,6 +63,22 @@ def test_units_and_origin(unit, origin):
     assert fit.p_value(mu) == approx(p_value, rel=1e-7)
 
 
+@pytest.mark.parametrize("origin", [0, 1e8])
+@pytest.mark.parametrize("is_sample", [False, True])
+def test_a_variance_about_a_known_mean(origin, is_sample):
+    member, vector = (
+        stats.Normal("x", c, sigma),
+        sc.GaussianVector("x", [c] * 3, sigma**2 * sp.eye(3)),
+    )
+    observation = sc.Sample(member, 3) if is_sample else vector
+    energy = observation.sum((member - c) ** 2) if is_sample else sum((e - c) ** 2 for e in vector)
+    problem = detected([observation], sigma, energy > 3, null={sigma: 1})
+    fit = problem.fit({"x": origin + np.array([1, -2, 0.5]), c: origin})
+    assert fit.estimate(sc.MSL) == approx([np.sqrt(5.25 / 3)], rel=1e-9)
+    above, selected = scipy.stats.chi2.sf(np.outer([5.25, 3], np.power(fit.interval(sigma), -2)), 3)
+    assert above / selected == approx([0.025, 0.975], rel=1e-8)
+
+
 def test_the_best_of_three_is_given_the_others():
     means = sp.symbols("m:3", real=True)
     arms = [stats.Normal(f"x{i}", mean, 1) for i, mean in enumerate(means)]
@@ -186,7 +202,7 @@ def test_coverage_and_uniform_p_values(name):
     assert_calibrated(problem.fit(draws), param, truth, conservative=name == "counts")
 
 
-@pytest.mark.parametrize("origin", [0, 1e4])
+@pytest.mark.parametrize("origin", [0, 1e6])
 def test_with_a_nuisance_parameter_the_interval_is_approximate(origin):
     """The expected and the observed information agree at an exponential family's maximum."""
     data = np.random.default_rng(1).normal(0.8, 1.5, 20)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -48,7 +48,7 @@ from symcrb.moments.sampling.maxima.ranges import domain_of
 _MEMBER = sp.Symbol("the member", integer=True)
 Route = Callable[[Batch, Any], Pivot]  # from a batch, and the range of the unknown in it
 # Some places among the rows, their batch, and their CML of all the unknowns.
-Maxima = list[tuple[np.ndarray, Batch, np.ndarray]]
+Maxima = Sequence[tuple[np.ndarray, Batch, np.ndarray]]
 
 
 class DeclaredCell:

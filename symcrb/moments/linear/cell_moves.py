@@ -14,6 +14,8 @@ from symcrb.moments.sampling.simulator import StuckError
 
 _PHASES = 16
 _PLAN_SWEEPS = 64
+_MOST_SIFTED = 200  # records for each that is kept
+_FEWEST_SWEEPS, _MOST_SWEEPS = 8, 1 << 12  # sifted at once
 Walk = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
@@ -124,3 +126,25 @@ class CellMoves:
             plan,
             sizes / self.scale,
         )
+
+
+def sifted(walk: Walk, in_cell: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Walk:
+    """A chain that is watched only while it is in a cell is a chain in that cell."""
+    kept: list[np.ndarray] = []
+    made, hits = 0, 0
+
+    def take(sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal kept, made, hits
+        while (lacking := sweeps - (len(kept[0]) if kept else 0)) > 0:
+            if made > _MOST_SIFTED * (hits + _FEWEST_SWEEPS):
+                raise StuckError
+            count = min(_FEWEST_SWEEPS + lacking * (made + 1) // (hits + 1), _MOST_SWEEPS)
+            noises, residuals = walk(count)
+            inside = in_cell(noises, residuals)
+            new = [noises[inside], residuals[inside]]
+            kept = list(map(np.concatenate, zip(kept, new, strict=True))) if kept else new
+            made, hits = made + count, hits + int(inside.sum())
+        (noises, residuals), kept = (k[:sweeps] for k in kept), [k[sweeps:] for k in kept]
+        return noises, residuals
+
+    return take

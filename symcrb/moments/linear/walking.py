@@ -10,14 +10,13 @@ import numpy as np
 from symcrb.errors import NoFormulaError
 from symcrb.model.linear.column_space import ColumnSpace, pairs
 from symcrb.model.linear.rules.rule import Region
-from symcrb.moments.linear.cell_moves import CellMoves, Walk
+from symcrb.moments.linear.cell_moves import CellMoves, sifted
 from symcrb.moments.linear.simulator import LinearSimulator
 from symcrb.moments.sampling.simulator import Chain, StuckError
 
 _MOST_WALKED = 4096  # columns and real dimensions together
 _FEWEST_STARTS, _NUMBERS_AT_ONCE = 8, 1 << 20
 _MOVE_COST = 20  # apart from its test
-_MOST_SIFTED, _MOST_SWEEPS = 200, 1 << 12  # for each record that is kept; at once
 
 
 class WalkingSimulator(LinearSimulator):
@@ -71,10 +70,15 @@ class WalkingSimulator(LinearSimulator):
         rows = self.layout.coordinates(tuple(columns))
         solver = ColumnSpace(lines.matrix[:, columns]).pseudo_inverse
         scored = self._scale * lines.conjugate[:, self.scored]
+
+        def in_cell(noises: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+            masks = self.functions.select(self._observe(pairs(noises), residuals)[0])
+            return (masks == selected).all(axis=1)
+
         try:
             region = regions(selected)
             walk = lines.walk(region, columns, solver, noise, outside, generator)
-            walk = self._sifted(walk, selected) if hasattr(region, "is_loose") else walk
+            walk = sifted(walk, in_cell) if hasattr(region, "is_loose") else walk
         except np.linalg.LinAlgError:
             walk = None
 
@@ -93,25 +97,3 @@ class WalkingSimulator(LinearSimulator):
             return scores, None if errors is None else errors[:, rows]
 
         return advance
-
-    def _sifted(self, walk: Walk, selected: np.ndarray) -> Walk:
-        """A chain that is watched only while it is in a cell is a chain in that cell."""
-        kept: list[np.ndarray] = []
-        made, hits = 0, 0
-
-        def take(sweeps: int) -> tuple[np.ndarray, np.ndarray]:
-            nonlocal kept, made, hits
-            while (lacking := sweeps - (len(kept[0]) if kept else 0)) > 0:
-                if made > _MOST_SIFTED * (hits + _FEWEST_STARTS):
-                    raise StuckError
-                count = min(_FEWEST_STARTS + lacking * (made + 1) // (hits + 1), _MOST_SWEEPS)
-                noises, residuals = walk(count)
-                masks = self.functions.select(self._observe(pairs(noises), residuals)[0])
-                inside = (masks == selected).all(axis=1)
-                new = [noises[inside], residuals[inside]]
-                kept = list(map(np.concatenate, zip(kept, new, strict=True))) if kept else new
-                made, hits = made + count, hits + int(inside.sum())
-            (noises, residuals), kept = (k[:sweeps] for k in kept), [k[sweeps:] for k in kept]
-            return noises, residuals
-
-        return take

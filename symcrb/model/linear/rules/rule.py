@@ -247,7 +247,8 @@ class Rule:
 
 _ABOUT_LABEL = (
     *("by_definition", "allows", "count", "candidates", "always_selected"),
-    *("condition", "regions", "on_line", "hurdles", "threshold", "ranking", "criterion"),
+    *("condition", "regions", "on_line", "hurdles"),
+    *("threshold", "ranking", "criterion"),
 )
 
 

@@ -10,7 +10,7 @@ from tabulate import tabulate
 import symcrb as sc
 
 a, b, p = sp.symbols("a b p", positive=True)
-m = sp.Symbol("m", real=True)
+m, q = sp.symbols("m q", real=True)
 VALUES = {a: 2.5, b: 1.5, p: 0.3, m: 0.3}
 
 # Every symbol is an unknown parameter. Numbers stand where the domain would otherwise move.
@@ -104,9 +104,24 @@ def outcome(name, two_sided):
     return method if verdict else f"{method}; {verdict.status} by check"
 
 
+def domain(name):
+    """As symcrb reads it, which is not always as sympy states it."""
+    x = getattr(stats, name)("x", *FAMILIES[name])
+    (law,) = sc.Problem([x, stats.Normal("y", q, 1)], [q]).source.model.observations[:1]
+    if law.table:
+        return ", ".join(str(value) for value, _ in law.table)
+    lo, hi = (str(end).replace("oo", "∞").replace("2*pi", "2π") for end in (law.lo, law.hi))
+    return f"integers, {lo} to {hi}" if law.discrete else f"{lo} to {hi}"
+
+
 if __name__ == "__main__":
     rows = [
-        [f"`{name}{args}`".replace(",)", ")"), outcome(name, False), outcome(name, True)]
+        [
+            f"`{name}{args}`".replace(",)", ")"),
+            domain(name),
+            outcome(name, False),
+            outcome(name, True),
+        ]
         for name, args in FAMILIES.items()
     ]
-    print(tabulate(rows, ["Family", "One side", "Both sides"], "github"))
+    print(tabulate(rows, ["Family", "Domain", "One side", "Both sides"], "github"))

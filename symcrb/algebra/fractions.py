@@ -128,7 +128,7 @@ class _Writer:
     def product(self, top: Any, bottom: Any, nested: bool = False) -> sp.Expr:
         if not top:
             return sp.S.Zero
-        scale, powers = sp.S.One, {}
+        scale, powers = sp.S.One, dict[Any, int]()
         for polynomial, side in ((top, 1), (bottom, -1)):
             content, parts = polynomial.factor_list()
             scale *= sp.Integer(content) ** side

@@ -35,9 +35,9 @@ from symcrb.problem.arguments import Arguments, Constraints, Target, TestPoints
 from symcrb.problem.cell import Cell
 from symcrb.problem.complex_parameters import ComplexSource, complex_symbols
 from symcrb.problem.error_matrix import ErrorMatrix
-from symcrb.problem.fit import Fit
 
 if TYPE_CHECKING:
+    from symcrb.problem.fit import Fit
     from symcrb.verification import Verdict
 
 Observable: TypeAlias = RandomSymbol | sp.Expr | Sample | sp.ImmutableMatrix
@@ -184,6 +184,8 @@ class Problem:
 
         The result has the support, estimates, and intervals and p-values given the selection.
         """
+        from symcrb.problem.fit import Fit  # which loads slow parts of SciPy
+
         return Fit(self.source, values)
 
     def check(

@@ -13,6 +13,7 @@ from symcrb.bounds import reported
 from symcrb.deadline import TimeLimit
 from symcrb.errors import LimitError, ModelError
 from symcrb.estimators import EstimatorLike, optional_estimator
+from symcrb.model.linear.model import LinearModel
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
 from symcrb.moments.estimates import Estimator
@@ -30,11 +31,13 @@ from symcrb.report.subject import Description, as_real
 
 _MOST_POINTS = 8
 _MOST_INVERTED = 2  # rows, in an inverse that is written entry by entry
-_COVARIANCE = quantities.Quantity(
-    "covariance",
-    lambda region, query: region.moments().defined(region.moments().covariance(query.estimator)),
-    parameter_axes=2,
-)
+
+
+def _covariance(region: Any, query: Any) -> Any:
+    return region.moments().defined(region.moments().covariance(query.estimator))
+
+
+_COVARIANCE = quantities.Quantity("covariance", _covariance, parameter_axes=2)
 # What a cell lists, by the names that `only` knows.
 _CELL_PARTS = {
     "region": {"region": quantities.CONDITION},
@@ -103,8 +106,9 @@ class _Plan:
         """Whether the bounds read better as sums of matrices, which must then all be listed."""
         subject, source = self.subject, self.subject.source
         selecting = [cell for cell in subject.cells if cell.support]
-        is_real = as_real(source) is source and (
-            subject.shows_observations or source.model.design.parts == 1
+        model = source.model
+        is_real = (
+            model.design.parts == 1 if isinstance(model, LinearModel) else as_real(source) is source
         )
         if not (is_real and selecting and 1 < len(subject.cells) == subject.count):
             return False
@@ -136,7 +140,8 @@ class _Plan:
                 yield from (heading, alike)
             elif steps := list(self._cell(cell, number)):
                 shown[number] = cell
-                yield from (heading, *steps)
+                yield heading
+                yield from steps
         if subject.count > len(cells):
             yield Paragraph([f"These are the first {len(cells)} of {subject.count} cells."])
 

@@ -54,8 +54,10 @@ class Description:
     def vectors(self) -> Vectors:
         """The observations that were declared as one vector."""
         real = as_real(self.source)
-        written = as_list(real.as_written[0], sp.MatrixBase) if self.shows_observations else []
-        named = {symbol.name: symbol for symbol in real.observations} if written else {}
+        if not (self.shows_observations and isinstance(real, DeclaredSource)):
+            return {}
+        written = as_list(real.as_written[0], sp.MatrixBase)
+        named = {symbol.name: symbol for symbol in real.observations}
         return {
             sp.Symbol(x.name): [named[f"{x.name}_{i}"] for i in range(len(x))]
             for x in written

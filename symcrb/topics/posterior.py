@@ -123,7 +123,7 @@ class Posterior(Law):
             if log_weight.has(-sp.oo):
                 return []
             for span in spans(case, x, self.prior.domain, False):
-                if (match := recognise(log_weight, x, span.lo, span.hi, False)) is None:
+                if (match := recognise(log_weight, x, span.lo, span.hi)) is None:
                     return []
                 pieces.append(WindowLaw(match, span, _log_ratio(log_weight, match)))
         return pieces

@@ -199,7 +199,7 @@ def test_a_frequency_in_gigahertz_that_the_detector_ignores():
 
 def test_a_prior_with_a_cusp_is_refused():
     cusp = stats.ContinuousRV(u, sp.exp(-sp.sqrt(abs(u))) / 4)
-    with pytest.raises(sc.RegularityError, match="A prior may have a cusp"):
+    with pytest.raises(sc.RegularityError, match="has a cusp at 0"):
         HODGES.bayesian_bound({theta: cusp}).evaluate(NOISE)
 
 

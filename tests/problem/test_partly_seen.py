@@ -166,7 +166,7 @@ def test_a_null_value_other_than_zero():
         (lambda: sc.Problem([sp.sign(y)], [mu]).where(y > 1), "more of y than is seen"),
         (lambda: sc.Problem([x], [mu]).where(x + y > 1), "not among the observations"),
         (lambda: sc.Problem([x], [mu], hidden=[y]).risk({mu: y}), "which is hidden"),
-        (lambda: sc.Classical(sc.Problem([sp.sign(y)], [mu])), "seen whole"),
+        (lambda: sc.Classical(sc.Problem([sp.sign(y)], [mu])).ml, "seen whole"),
     ],
 )
 def test_bad_input(declare, cause):
@@ -192,4 +192,4 @@ def test_the_topics_refuse_members_that_differ():
     k = sp.Symbol("k", integer=True)
     ramp = sc.Problem([sc.Sample(stats.Normal("y", mu * k, 1), 5, index=k)], [mu])
     with pytest.raises(sc.ModelError, match="members to be alike"):
-        sc.Classical(ramp)
+        _ = sc.Classical(ramp).ml

@@ -160,7 +160,7 @@ def test_bounds_and_cells_pickle():
 def test_the_larger_of_two_prints():
     x, y = stats.Exponential("x", 1 / r), stats.Exponential("y", 1 / s)
     fim = sc.explicit(sc.Problem([x, y], [r, s], {(r,): x > y, (s,): sc.otherwise}).given(r).fim)
-    assert "Integral" in str(fim) and r"\int" in sp.latex(fim)
+    assert not fim.has(sp.Integral) and r"\frac" in sp.latex(fim)
     # Given x > y, y is exponential with mean 1/2 here, and x is y plus a fresh exponential.
     close(sc.kernel(fim)(r=1, s=1), [[1.25, 0.25], [0.25, 0.25]])
 

@@ -17,7 +17,7 @@ from symcrb.model.observation import Constraint, Observation
 from symcrb.model.scalar import Scalar
 from symcrb.moments.bound import Pairs
 from symcrb.moments.declared.prior_laws import SpikeAndSlab, atoms_of, checks_of, read_variable
-from symcrb.moments.declared.validation.regularity import jumps, vanishes_fast
+from symcrb.moments.declared.validation.regularity import cusps, jumps, vanishes_fast
 from symcrb.moments.named_values import table_of
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.sampling.declared.laws import ObservationSampler
@@ -135,9 +135,10 @@ def _smoothness(law: Scalar) -> Iterator[Constraint]:
         yield Constraint(sp.false, f"{_NEEDS} that of {x} puts probability on single values")
         return
     for gap in sp.ordered(switches(law.density, x)):
-        for place in jumps(law, gap, [x]):
-            fault = f"{_NEEDS} the density of {x} jumps at {place}"
-            yield Constraint((place <= law.lo) | (place >= law.hi), fault)
+        for flaw, places in ("jumps", jumps(law, gap, [x])), ("has a cusp", cusps(law, gap)):
+            for place in places:
+                fault = f"{_NEEDS} the density of {x} {flaw} at {place}"
+                yield Constraint((place <= law.lo) | (place >= law.hi), fault)
     for end, inward in ((law.lo, 1), (law.hi, -1)):
         if not end.is_infinite:
             fault = (

@@ -64,12 +64,8 @@ def _over_one_denominator(power: sp.Expr) -> sp.Expr:
 
 
 @lru_cache(maxsize=256)
-def recognise(
-    log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, discrete: bool
-) -> Match | None:
-    """The log density must be smooth from lo to hi."""
-    if discrete:
-        return _counting(log_density, x, lo, hi)
+def recognise(log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Match | None:
+    """For a continuous law, whose log density is smooth from lo to hi."""
     return next(_Continuous(log_density, x, lo, hi).matches(), None)
 
 
@@ -77,22 +73,29 @@ def whole_match(scalar: Scalar) -> Match | None:
     """If a function of the variable has a standard shape, untruncated."""
     if first_kink(scalar.log_density, scalar.symbol) is not None:
         return None
-    match = recognise(scalar.log_density, scalar.symbol, scalar.lo, scalar.hi, scalar.discrete)
+    if scalar.discrete:
+        match = recognise_count(scalar)
+    else:
+        match = recognise(scalar.log_density, scalar.symbol, scalar.lo, scalar.hi)
     return match if match and match.image(*match.domain) == match.shape.support else None
 
 
-def _counting(log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Match | None:
-    """For all three shapes, (u + 1) f(u + 1) / f(u) is linear in u."""
+@lru_cache(maxsize=256)
+def recognise_count(scalar: Scalar) -> Match | None:
+    """For a smooth law. In all three shapes, (u + 1) f(u + 1) / f(u) is linear in u."""
+    log_density, x, lo, hi = scalar.log_density, scalar.symbol, scalar.lo, scalar.hi
     if lo.is_infinite or log_density.has(sp.Sum):
         return None
     if (lo, hi) == (0, sp.oo) and (rate := _poisson_rate(log_density, x)) is not None:
         return Match(x, shapes.Poisson(rate), x, (lo, hi), (lo, hi))
 
     def ratio(at: sp.Expr, origin: sp.Expr) -> sp.Expr:
-        rise = log_density.xreplace({x: at + 1}) - log_density.xreplace({x: at})
-        return (at + 1 - origin) * sp.expand_func(
-            sp.exp(sp.expand_mul(rise)).replace(sp.Abs, sp.Id)
-        )
+        return (at + 1 - origin) * _next_over_this(scalar, at)
+
+    def as_written(value: sp.Expr) -> sp.Expr:
+        """Cancelling multiplies differences out, which then lose their digits."""
+        bases = (power.base for power in scalar.density.atoms(sp.Pow) if power.exp.has(x))
+        return next((base for base in sp.ordered(bases) if same(base, value)), value)
 
     for origin in dict.fromkeys([lo, sp.S.Zero]):
         n, first = hi - origin, lo - origin
@@ -105,15 +108,27 @@ def _counting(log_density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> M
             continue
         shape: shapes.Shape
         if slope == 0:
-            shape = shapes.Poisson(start)
+            shape = shapes.Poisson(as_written(start))
         elif hi.is_finite and same(start, -slope * n):
-            shape = shapes.Binomial(n, sp.cancel(slope / (slope - 1)))
+            shape = shapes.Binomial(n, as_written(sp.cancel(slope / (slope - 1))))
         elif hi.is_infinite and (r := sp.cancel(start / slope)).is_positive:
-            shape = shapes.NegativeBinomial(r, slope)
+            shape = shapes.NegativeBinomial(r, as_written(slope))
         else:
             continue
         return Match(x, shape, x - origin, (lo, hi), (first, n))
     return None
+
+
+def _next_over_this(scalar: Scalar, at: sp.Expr) -> sp.Expr:
+    """f(at + 1) / f(at). The logs give it in moduli, and only the density can give their signs."""
+    after, here = ({scalar.symbol: value} for value in (at + 1, at))
+    rise = scalar.log_density.xreplace(after) - scalar.log_density.xreplace(here)
+    ratio = sp.expand_func(sp.exp(sp.expand_mul(rise)))
+    if not ratio.has(sp.Abs):
+        return ratio
+    plain = ratio.replace(sp.Abs, sp.Id)
+    exact = sp.powsimp(scalar.density.xreplace(after) / scalar.density.xreplace(here))
+    return next((side for side in (plain, -plain) if same(side, sp.expand_func(exact))), ratio)
 
 
 def _poisson_rate(log_density: sp.Expr, x: sp.Symbol) -> sp.Expr | None:

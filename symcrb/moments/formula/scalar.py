@@ -18,7 +18,7 @@ from symcrb.model.scalar import Scalar
 from symcrb.moments.formula import shapes
 from symcrb.moments.formula.law import Fixed, Law, Mixture
 from symcrb.moments.formula.rational import RationalLaw
-from symcrb.moments.formula.recognise import Match, recognise
+from symcrb.moments.formula.recognise import Match, recognise, recognise_count
 from symcrb.moments.formula.unsolved import UnsolvedLaw
 from symcrb.moments.formula.windows import GapLaw, WindowLaw
 
@@ -162,8 +162,9 @@ class _ClosedLaw(Law):
         self, log_density: sp.Expr, branch: Span, region: list[Span], whole: bool, join_tails: bool
     ) -> list[Law]:
         x, discrete = self.x, self.scalar.discrete
-        match = recognise(log_density, x, branch.lo, branch.hi - int(discrete), discrete)
-        if discrete and (match is None or not whole):
+        if not discrete:
+            match = recognise(log_density, x, branch.lo, branch.hi)
+        elif not whole or (match := recognise_count(self.scalar)) is None:
             raise NoFormulaError(f"the law of {x} is of no shape with known moments")
         if match is None:
             density = self.scalar.density if whole else exp_of(log_density)

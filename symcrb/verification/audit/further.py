@@ -12,7 +12,6 @@ from scipy import linalg, special
 from symcrb.errors import SymcrbError
 from symcrb.model.families import read_scalar
 from symcrb.moments.bound import Bound
-from symcrb.moments.result import KINDS
 from symcrb.verification.audit.arrays import evaluator, in_real_symbols
 from symcrb.verification.audit.laws import ScalarLaw
 from symcrb.verification.audit.mixture import Difference, weighted_back
@@ -78,9 +77,7 @@ class FurtherBound:
             name: value for name, value in subject.with_arrays(given).items() if name in known
         }
         result = self.curve.evaluate(values)
-        found, error = (
-            np.array([getattr(r, f"{k}_diagonal") for k in KINDS]) for r in (result, result.error)
-        )
+        found, error = (np.array([r.msse_diagonal, r.mse_diagonal]) for r in (result, result.error))
         with np.errstate(all="ignore"):
             expected, doubt = self._measure(values)
         scale = np.abs(expected) + 1e-3 * np.nanmax(np.abs(expected), initial=0)

@@ -12,7 +12,7 @@ from scipy.stats import binom, ncf, ncx2, poisson
 from sympy import stats
 
 import symcrb as sc
-from symcrb.moments.sampling import engine
+from symcrb.moments.sampling import run
 from tests.moments.sampling.common import assert_within_errors
 
 k, t = sp.Symbol("k", integer=True), sp.IndexedBase("t")
@@ -199,9 +199,9 @@ def test_ties_go_to_the_first():
 def test_workers_change_nothing(monkeypatch):
     values, risk = {a: 1, b: 0.25, "t": np.repeat([0, 1], 20)}, POISSON.risk(sc.MSL)
     alone = risk.evaluate(values, rtol=0.3).mse_trace
-    crew = engine.Crew
+    crew = run.Crew
     monkeypatch.setattr(
-        engine, "Crew", lambda made, pool: crew(cloudpickle.loads(cloudpickle.dumps(made)), pool)
+        run, "Crew", lambda made, pool: crew(cloudpickle.loads(cloudpickle.dumps(made)), pool)
     )
     with ThreadPoolExecutor(2) as pool:
         assert risk.evaluate(values, rtol=0.3, executor=pool).mse_trace == alone

@@ -15,6 +15,7 @@ from symcrb.model.selection import Support
 _LANES = 64  # observations that go through the tree together
 _NODES_AT_ONCE = 128
 _TIE, _LOST = 1e-12, 1e-11  # shares of the squared length of x
+_ROUNDING = 1e-15
 
 
 class SubsetTree(NamedTuple):
@@ -136,6 +137,7 @@ def _by_residuals(
                 value = factor * (rss[lane] + extra[lane]) + cost
                 # Equal spans must tie, whatever the rounding.
                 slack = _TIE * factor * whole[lane] * (np.sqrt(rss[lane]) + _TIE * whole[lane])
+                slack += _ROUNDING * abs(value)
                 wins = value < best[lane] + (slack if k < chosen[lane] else -slack)
                 best[lane], chosen[lane] = (value, k) if wins else (best[lane], chosen[lane])
     return found

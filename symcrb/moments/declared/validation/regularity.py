@@ -3,12 +3,13 @@
 An end of its domain may move, if the density vanishes there faster than the distance does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sympy as sp
 
 from symcrb.algebra.inequalities import Above, thresholds
 from symcrb.algebra.kinks import switches
+from symcrb.algebra.logs import derivative
 from symcrb.algebra.probe import value_at
 from symcrb.deadline import TimeLimit
 from symcrb.errors import NoFormulaError, RegularityError
@@ -16,7 +17,8 @@ from symcrb.model.observation import Constraint
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.validation.rows import probe_rows
 
-_DIGITS, _STEP, _LEAST_JUMP = 150, sp.Rational(1, 10**100), 1e-12
+_DIGITS, _LEAST_JUMP = 150, 1e-12
+_STEP, _WIDER = sp.Rational(1, 10**100), sp.Rational(1, 10**80)
 
 
 def check_regular(scalar: Scalar, parameters: Sequence[sp.Symbol]) -> list[Constraint]:
@@ -66,22 +68,44 @@ def vanishes_fast(scalar: Scalar, end: sp.Expr, inward: int) -> sp.Basic:
 def jumps(scalar: Scalar, gap: sp.Expr, unknowns: Sequence[sp.Symbol]) -> list[sp.Basic]:
     """Where the density breaks as `gap` changes sign, found by solving for any of the unknowns."""
     for symbol in unknowns:
-        try:
-            cuts = [cut.args[0] for cut in thresholds(gap > 0, symbol, False).atoms(Above)]
-        except NoFormulaError:
-            continue
-        broken = [cut for cut in sp.ordered(cuts) if _breaks_at(scalar, symbol, cut)]
-        return broken if symbol == scalar.symbol else [sp.Eq(symbol, cut) for cut in broken]
+        if (cuts := _cuts(gap, symbol)) is not None:
+            broken = [cut for cut in cuts if _breaks_at(scalar, symbol, cut)]
+            return broken if symbol == scalar.symbol else [sp.Eq(symbol, cut) for cut in broken]
     return []
 
 
+def cusps(scalar: Scalar, gap: sp.Expr) -> list[sp.Expr]:
+    """Where `gap` changes sign, and the density is too steep for its slope to be a score."""
+    x = scalar.symbol
+    information = derivative(scalar.density, x) ** 2 / scalar.density
+
+    def diverges(place: sp.Expr) -> bool:
+        near, nearer = (_beside(scalar, information, x, place, step) for step in (_WIDER, _STEP))
+        pairs = zip(map(max, near), map(max, nearer), strict=True)
+        return all(2 * _STEP * inner > _WIDER * outer > 0 for outer, inner in pairs)
+
+    return list(filter(diverges, _cuts(gap, x) or ()))
+
+
+def _cuts(gap: sp.Expr, symbol: sp.Symbol) -> list[sp.Expr] | None:
+    try:
+        return [*sp.ordered(c.args[0] for c in thresholds(gap > 0, symbol, False).atoms(Above))]
+    except NoFormulaError:
+        return None
+
+
 def _breaks_at(scalar: Scalar, symbol: sp.Symbol, place: sp.Expr) -> bool:
+    sides = _beside(scalar, scalar.density, symbol, place, _STEP)
+    return any(abs(left - right) > _LEAST_JUMP * (left + right) for left, right in sides)
+
+
+def _beside(
+    scalar: Scalar, expr: sp.Expr, symbol: sp.Symbol, place: sp.Expr, step: sp.Expr
+) -> Iterator[list[sp.Expr]]:
+    """Its size on each side of the place, for a few values of the other symbols."""
     rows = probe_rows(scalar.inputs | {scalar.symbol}, scalar.constraints)
     for row in rows.table[:4]:
         point = {s: sp.Float(value, _DIGITS) for s, value in zip(rows.symbols, row, strict=True)}
         middle = place.xreplace(point).evalf(_DIGITS)
-        sides = (value_at(scalar.density, point | {symbol: middle + d}) for d in (-_STEP, _STEP))
-        left, right = (0 if side is None else abs(side) for side in sides)
-        if abs(left - right) > _LEAST_JUMP * (left + right):
-            return True
-    return False
+        sides = (value_at(expr, point | {symbol: middle + d}) for d in (-step, step))
+        yield [sp.S.Zero if side is None else abs(side) for side in sides]

@@ -1,5 +1,6 @@
 """Cancel and factor a small formula, in ways that cost it no digits."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache, reduce
 from operator import add, mul
@@ -133,15 +134,16 @@ class _Writer:
             content, parts = polynomial.factor_list()
             scale *= sp.Integer(content) ** side
             powers |= {part: side * power for part, power in parts}
-        written = {}
+        written = Counter[sp.Expr]()  # two atoms, such as a - b and b - a, may be written alike
         for part, power in self._with_squares_joined(powers).items():
             sign = -1 if self._is_backwards(part) else 1
-            written[self._sum(sign * part, nested)] = power
+            written[self._sum(sign * part, nested)] += power
             scale *= sign ** abs(power)
         odd = [base for base, power in written.items() if base.is_Add and power % 2]
         loose = [base for base in odd if _may_cancel(base) and base not in self.seen]
         if scale < 0 and loose and not loose[-1].is_integer:
-            scale, written[-loose[-1]] = -scale, written.pop(loose[-1])
+            scale = -scale
+            written[-loose[-1]] += written.pop(loose[-1])
         return sp.Mul(scale, *(base**power for base, power in written.items()))
 
     def _plain(self, polynomial: Any) -> sp.Expr:

@@ -35,6 +35,7 @@ class Lattice:
         pilot = rows_of(pilot, np.arange(count_of(pilot))[: _PILOT_DRAWS[guide.separates]])
         nodes, neighbours = _grid(guide, pilot_fit, most)
         self.nodes = np.r_[nodes, [self.chart.origin]]
+        self._spoilt = self._spoilt_by_rounding()
         heights = np.concatenate([self._profile(part)[0] for _, part in self._blocks(pilot)])
         heights, fitted = heights[:, :-1], heights[:, -1:]
         # A node that beats the pilot's fit, which is then on a side lobe.
@@ -55,6 +56,7 @@ class Lattice:
         )
         chances = np.where(remote | (deviates > _HOPELESS), 0.0, special.ndtr(-deviates))
         self.nodes, self.chances = nodes[needed], chances[needed]
+        self._spoilt = self._spoilt[needed]
         del self._tables
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,6 +89,16 @@ class Lattice:
             all_values.append(values)
         return np.concatenate(all_rows), np.concatenate(all_values)
 
+    def _spoilt_by_rounding(self) -> np.ndarray:
+        """The nodes so far from the fit's scale that their profile is not the height there."""
+        self._spoilt = np.zeros(len(self.nodes), bool)
+        if not self._linear.size:
+            return self._spoilt
+        ((claimed,), amplitudes), values = self._profile(self._reference), self.nodes.copy()
+        values[:, self._linear] = amplitudes[:, 0].T
+        (actual,) = self.likelihood.guide.table(values, self._reference)(self._reference)
+        return ~(np.abs(claimed - actual) < 0.5 + 1e-3 * np.abs(actual - actual[-1]))
+
     def _blocks(self, data: Batch) -> list[tuple[int, Batch]]:
         count, step = count_of(data), 1 + MOST_NUMBERS // 8 // len(self.nodes)
         return [
@@ -109,6 +121,7 @@ class Lattice:
         steps = np.einsum("ijn,jdn->idn", inverse, slopes)
         steps = np.clip(steps, (lo - origin) / widths, (hi - origin) / widths)
         heights += (steps * (slopes - np.einsum("ijn,jdn->idn", curvature, steps) / 2)).sum(axis=0)
+        heights[:, self._spoilt] = -np.inf
         return heights, origin + widths * steps
 
     @cached_property

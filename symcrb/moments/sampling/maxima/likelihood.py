@@ -34,6 +34,7 @@ from symcrb.moments.sampling.maxima.ranges import RangeFormulas, domain_of
 Table = Callable[[Batch], np.ndarray]
 MOST_NUMBERS = 1 << 21  # in one array
 _LONGEST_RESIDUAL = 4  # terms
+_HUGE = 1e60
 _DRAW = sp.Symbol("the draw")  # keeps the count, should no observation be of use
 
 
@@ -115,6 +116,23 @@ class Likelihood:
 
     def slope(self, data: Batch, points: np.ndarray) -> np.ndarray:
         return self._slope(self._at(data, points)).real
+
+    def with_best_amplitudes(self, draw: Batch, points: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """The points, with these linear unknowns at their best values for one draw."""
+
+        def slopes(amplitudes: np.ndarray) -> np.ndarray:
+            at = points.copy()
+            at[:, axes] = amplitudes
+            return np.vstack([self.slope(draw, part)[:, axes] for part in _parts(at, draw)])
+
+        # The slope is linear in them, so a huge step gives the curvature in any units.
+        rise = slopes(np.zeros(len(axes)))
+        bends = np.stack([rise - slopes(step) for step in _HUGE * np.eye(len(axes))], 1) / _HUGE
+        units = np.einsum("nii->ni", bends) ** -0.5
+        scaled = np.nan_to_num(bends * units[:, None] * units[..., None], posinf=0, neginf=0)
+        best = points.copy()
+        best[:, axes] = units * np.matvec(np.linalg.pinv(scaled, 1e-12), units * rise)
+        return best
 
     def cost(self, copies: int) -> int:
         """Of one height or slope."""

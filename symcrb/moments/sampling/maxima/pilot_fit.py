@@ -36,7 +36,7 @@ class PilotFit(NamedTuple):
         fitter = _PilotFitter(likelihood, data, ranges)
         heights, points = np.zeros(0), list[np.ndarray]()
         for attempt in range(4 * agreeing):
-            height, point = fitter.fit(fitter.start(attempt))
+            height, point = fitter.fit(fitter.projected(fitter.start(attempt)))
             heights, points = np.r_[heights, height], [*points, point]
             enough = (heights > heights.max() - _SAME_HEIGHT).sum() >= agreeing
             if enough or len(fitter.axes) == 1:
@@ -82,6 +82,24 @@ class _PilotFitter:
                 point[axis] = lo + size if np.isfinite(lo) else hi - size
             elif attempt:
                 point[axis] = size * generator.standard_normal()
+        return point
+
+    def projected(self, point: np.ndarray) -> np.ndarray:
+        """A better start, from coarse scans in which the amplitudes keep their best values.
+
+        With them held still, a scan cannot follow a ridge, such as that of `a x / (b + x)`.
+        """
+        likelihood, ranges, first = self.likelihood, self.ranges, rows_of(self.data, np.arange(1))
+        amplitudes = np.flatnonzero(likelihood.linear & self.free)
+        others = [k for k in self.axes if k not in amplitudes and np.isinf(ranges.period[k])]
+        for axis in 2 * others if amplitudes.size and np.isinf(ranges.period).all() else ():
+            marks = np.unique(self.marks[axis][np.isfinite(self.marks[axis])])
+            nodes = np.r_[point[axis], _seeds(marks, point[axis], *ranges.span(axis))]
+            tried = ranges.placed(point, axis, nodes)
+            tried = likelihood.with_best_amplitudes(first, tried, amplitudes)
+            tried = np.vstack([point, np.clip(tried, ranges.lo, ranges.hi)])
+            level = np.nan_to_num(likelihood.table(tried, first)(first)[0], nan=-np.inf)
+            point = tried[np.argmax(level >= level.max() - _NEGLIGIBLE)]
         return point
 
     def fit(self, point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -37,7 +37,13 @@ def maxima(likelihood: Likelihood, laws: Sequence[Observation], batch: Batch) ->
     search = Maximiser(likelihood, rough, None, False)
     if rough.multimodal:
         fitted = dict(zip(likelihood.unknowns, map(np.asarray, rough.chart.origin), strict=True))
-        pilot = likelihood.data(with_draws(laws, {**batch, **fitted}))
+        try:
+            pilot = likelihood.data(with_draws(laws, {**batch, **fitted}))
+        except AccuracyError:
+            raise AccuracyError(
+                "the likelihood has several peaks, and the one that was found is too narrow for "
+                "float64. Give a range with MSL(within={parameter: (low, high)})"
+            ) from None
         search = Maximiser.tuned(likelihood, pilot, ranges, False, True)
     search.audit(first, free[:1], rough.chart.origin)
     chart, ranges = search.pilot_fit.chart, search.pilot_fit.ranges

@@ -39,7 +39,9 @@ def plain_symbol(variable: RandomSymbol) -> sp.Symbol:
 def arguments(variable: RandomSymbol) -> tuple[sp.Basic, ...]:
     """Those of its family, or its own density and domain."""
     space = variable.pspace
-    if isinstance(getattr(space, "domain", None), ConditionalDomain):
+    # To give a finite family's domain, sympy would work out every one of its probabilities.
+    domain = None if isinstance(space, SingleFinitePSpace) else getattr(space, "domain", None)
+    if isinstance(domain, ConditionalDomain):
         raise ModelError(
             f"{variable} is conditioned by stats.given. Declare the variable itself, and take the "
             "condition as a cell: problem.where(condition)"

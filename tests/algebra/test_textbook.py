@@ -267,3 +267,13 @@ def test_categories_have_closed_ml_estimates():
     seen = {"n": 197, "x_0": 125, "x_1": 18, "x_2": 20, "x_3": 34}
     root = mpmath.findroot(lambda t: 125 / (2 + t) - 38 / (1 - t) + 34 / t, 0.6)
     assert at(linkage, seen) == pytest.approx(float(root))
+
+
+def test_a_density_that_vanishes_at_an_end_of_one_of_its_pieces():
+    x = stats.Trapezoidal("x", 0, b, 2, 3)
+    fim = sc.Problem([x], [b]).where(x > sp.Rational(2, 5)).fim[0]
+    # The score is a constant, less 1 / b on the rising side.
+    law = laws.trapezoid(1.5 / 3, 2 / 3, scale=3)
+    rising = 1 - law.sf(1.5) / law.sf(0.4)
+    for printed in fim, sc.explicit(fim):
+        assert at(printed, {b: 1.5}) == pytest.approx(rising * (1 - rising) / 1.5**2)

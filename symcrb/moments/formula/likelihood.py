@@ -142,6 +142,8 @@ class _LikelihoodEquations:
     def _is_peak(self, option: Solution, roots: Sequence[Solution]) -> bool:
         """For data of every size it must be a maximum, and the only root that is admissible."""
         log_density = sp.Add(*(observation.log_density for observation in self.observations))
+        # sympy would work a constant such as binomial(10**9, x) out exactly.
+        log_density = log_density.as_independent(*option, as_Add=True)[1]
         demands = [c for o in self.observations for c, _ in o.constraints if c.has(*option)]
         seen = False
         for point in self._trials(option, sp.Tuple(log_density, *self.scores.values())):

@@ -89,7 +89,7 @@ class IntervalWindow(Window):
 
     def cuts(self) -> dict[int, sp.Expr]:
         """The cuts that may be inside the support, by the sign of the flux into the window."""
-        first, second = self.args[-2], self.args[-1] + self.step
+        first, second = _comparable(self.args[-2]), _comparable(self.args[-1]) + self.step
         cuts = {} if at_most(first, 0) else {1: first}
         return cuts if at_most(self._end(), second) else {**cuts, -1: second}
 
@@ -253,6 +253,13 @@ class ContinuousWindow(IntervalWindow):
                 cut, sp.exp(self.log_density(cut) - self.of_order(0)), 0, 0
             )
         return -inflow * self.edge_effect(self._place(cut) - self.law(*self.params).mean)
+
+
+def _comparable(cut: sp.Expr) -> sp.Expr:
+    """One case of a cut may be minus the log of zero, whose sign sympy does not keep."""
+    if not (cut.has(sp.Piecewise) and (cases := sp.piecewise_fold(cut)).has(sp.zoo)):
+        return cut
+    return sp.Piecewise(*((sp.oo if at.has(sp.zoo) else at, where) for at, where in cases.args))
 
 
 def _may_be_infinite(cut: sp.Expr) -> bool:

@@ -160,6 +160,9 @@ def logarithm(expr: sp.Expr) -> sp.Expr:
         return logarithm(*expr.args)
     if isinstance(expr, sp.gamma):
         return sp.loggamma(*expr.args, evaluate=False)
+    if isinstance(expr, sp.binomial) and expr.args[0].is_Integer:  # whose factorial may be vast
+        n, k = sp.Float(expr.args[0], 30), expr.args[1]
+        return sp.loggamma(n + 1) - sp.loggamma(k + 1) - sp.loggamma(n - k + 1)
     if isinstance(expr, sp.factorial | sp.binomial | sp.beta):
         as_gamma = expr.rewrite(sp.gamma, piecewise=False)
         return LogAbs(expr) if as_gamma.has(type(expr)) else logarithm(as_gamma)

@@ -49,3 +49,13 @@ def test_a_ramsey_fringe_at_the_caesium_frequency():
     found = bound.evaluate({g: nominal + detuning, contrast: 0.9, N: 10**6}).mse_trace
     plain = sp.lambdify([g, contrast, N], bound.mse[0])(nominal + detuning, 0.9, 10**6)
     assert [found, plain] == pytest.approx([expected] * 2, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("trials", [1000, 10**9])
+def test_a_large_number_of_trials_is_never_listed(trials):
+    x, level = stats.Binomial("x", trials, g), 3 * trials // 10
+    problem = sc.Problem([x], [g], {(g,): x > level, (): sc.otherwise})
+    found = problem.given(g).evaluate({g: 0.3}).probability
+    assert found == pytest.approx(laws.binom.sf(level, trials, 0.3), rel=1e-9)
+    assert problem.fit({"x": level + 7}).estimate(sc.MSL) == pytest.approx(0.3 + 7 / trials, 1e-14)
+    assert trials > 1000 or problem.check({g: 0.3})

@@ -22,6 +22,12 @@ CURVES = {
         np.linspace(5e9, 5.002e9, 80),
         5e-8,
     ),
+    "dose response": (
+        r + (q - r) / (1 + (x / b) ** c),
+        {r: 0.1, q: 2.1, b: 5e-9, c: 1.2},
+        np.geomspace(1e-12, 1e-5, 24),
+        0.04,
+    ),
     "power law": (a * x**q, {a: 70, q: 0.75}, np.geomspace(0.02, 400, 24), 30),
 }
 

@@ -36,7 +36,12 @@ class PilotFit(NamedTuple):
         fitter = _PilotFitter(likelihood, data, ranges)
         heights, points = np.zeros(0), list[np.ndarray]()
         for attempt in range(4 * agreeing):
-            height, point = fitter.fit(fitter.projected(fitter.start(attempt)))
+            try:
+                height, point = fitter.fit(fitter.projected(fitter.start(attempt)))
+            except AccuracyError:
+                if not attempt:
+                    raise
+                continue  # at a wild start, rounding can pass for countless peaks
             heights, points = np.r_[heights, height], [*points, point]
             enough = (heights > heights.max() - _SAME_HEIGHT).sum() >= agreeing
             if enough or len(fitter.axes) == 1:

@@ -1,6 +1,6 @@
 """Time each further bound at 1 and at 1,000 points, beside the selective CRB.
 
-python benchmarks/bounds.py
+python -m benchmarks.bounds
 """
 
 import time
@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import sympy as sp
 from sympy import stats
-from timing import best_times, print_table
 
 import symcrb as sc
+from benchmarks.timing import best_times, print_table
 
 theta, omega, phase = sp.symbols("theta omega phase", real=True)
 c, A = sp.symbols("c A", positive=True)

@@ -80,12 +80,12 @@ class WalkedBound:
             self.run.watch(self.run, answer)
             worst = np.argmax(answer.gaps + answer.doubts)
             room = rtol - min(answer.gaps[worst], _GAP_SHARE * rtol)
-            gains = {
-                name: self._answer(name).doubts[worst] ** 2 / (folds.count * self._cost(name))
-                for name, folds in self.parts.items()
-            }
-            part = max(gains, key=gains.__getitem__)
-            if self._is_out_of_reach((answer.doubts[worst] / room) ** 2 / 2):
+            doubts = {name: self._answer(name).doubts[worst] for name in self.parts}
+            works = {name: folds.count * self._cost(name) for name, folds in self.parts.items()}
+            part = max(doubts, key=lambda name: doubts[name] ** 2 / works[name])
+            # This is the least work that would do, if it is shared among the parts at best.
+            needed = (sum(doubts[name] * np.sqrt(works[name]) for name in works) / room) ** 2
+            if self._is_out_of_reach(needed / sum(works.values()) / 2):
                 break
             if not self._grow(part, self.parts[part].count // 2):
                 break

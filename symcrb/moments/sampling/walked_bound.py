@@ -25,6 +25,7 @@ _GAP_AIM, _GAP_SHARE, _MOST_GAP = 0.35, 0.55, 0.75  # of rtol: sought, accepted,
 _MOST_WORK = 8  # times the usual cap
 _FIRST_WORK, _CHAIN_COST = 1 << 25, 1 << 16  # of each kind of chain; to set one up
 _MOST_STUCK = 1e-3
+_FEWEST_LONG = 32  # fewer often miss the slow cells, and then understate their own error
 _SHORT_EACH = 4  # for each long chain, at the least
 
 
@@ -75,6 +76,8 @@ class WalkedBound:
     def _refined(self) -> Answer:
         """Add to the part that most lowers the error for its cost, while the gap leaves room."""
         rtol = self.run.request.rtol
+        if (lacking := _FEWEST_LONG - self.parts["long"].count) > 0:
+            self._grow("long", lacking)
         self._grow("short", max(_SHORT_EACH * self.parts["long"].count, self._fewest("short")))
         while (answer := self._answer()).shortfall > rtol and not self._is_short(answer):
             self.run.watch(self.run, answer)

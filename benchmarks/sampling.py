@@ -15,8 +15,7 @@ import symcrb as sc
 from benchmarks.timing import best_times, print_table
 
 TRUE, THRESHOLD, SEEDS = [0, 4, 9], 0.95, 12
-# The highest noise level and rtol. A short run among many rare cells is the hard case: where it
-# stops then moves the result more than the draws' own scatter does.
+# The highest noise level and rtol. A short run among many rare cells is the hard case.
 SWEEPS = [(0.4, 0.03), (0.6, 0.2)]
 PLAIN_DRAWS, PLAIN_FEWEST = 1 << 18, 12
 

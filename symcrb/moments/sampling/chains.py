@@ -20,7 +20,7 @@ _SWEEPS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 12, 1 << 18
 
 
 class _Stretches(NamedTuple):
-    """A chain's sums in each of its stretches, as `Packing` names them."""
+    """A chain's sums in each half of each stretch, as `Packing` names them."""
 
     rows: np.ndarray  # those of the question that the sums hold
     second: np.ndarray
@@ -32,8 +32,8 @@ class _Stretches(NamedTuple):
 class Chains:
     """They have several `stretches`, each of so many `sweeps`.
 
-    The sums are "short", the high estimate from a stretch alone; "own", as in `Packing`; and with
-    several stretches, "low" and "high" from the whole chain.
+    The sums are "short", the jackknife's estimate from a stretch and its two halves; "own", as in
+    `Packing`; and with several stretches, "low" and "high" from the whole chain.
     """
 
     question: BoundQuestion
@@ -43,7 +43,7 @@ class Chains:
 
     @property
     def draws_each(self) -> int:
-        return self.sweeps * self.stretches
+        return self.sweeps // 2 * 2 * self.stretches
 
     def tallies(
         self, simulator: Simulator, generator: np.random.Generator, count: int
@@ -64,14 +64,12 @@ class Chains:
         question, size = self.question, self.question.layout.unknowns + 1
         chosen = chain.selected[question.rows // question.layout.parts]
         rows = np.flatnonzero(chosen) if question.biased else np.arange(len(chosen))
-        second = np.zeros((self.stretches, size, size))
-        cross, own = (
-            np.zeros((self.stretches, len(rows), size)),
-            np.zeros((self.stretches, len(rows))),
-        )
-        origin, starts = None, range(0, self.sweeps, _SWEEPS_AT_ONCE)
-        for stretch, start in product(range(self.stretches), starts):
-            step = min(self.sweeps - start, _SWEEPS_AT_ONCE)
+        count, sweeps = 2 * self.stretches, self.sweeps // 2
+        second = np.zeros((count, size, size))
+        cross, own = np.zeros((count, len(rows), size)), np.zeros((count, len(rows)))
+        origin, starts = None, range(0, sweeps, _SWEEPS_AT_ONCE)
+        for half, start in product(range(count), starts):
+            step = min(sweeps - start, _SWEEPS_AT_ONCE)
             try:
                 scores, errors = chain.advance(step)
             except StuckError:
@@ -80,12 +78,12 @@ class Chains:
             origin = scores[0] if origin is None else origin
             z = np.ones((step, size))
             z[:, 1:] = scores - origin
-            second[stretch] += z.T @ z
+            second[half] += z.T @ z
             if errors is None:
-                own[stretch] += step * chosen
+                own[half] += step * chosen
             else:
-                cross[stretch] += errors.T @ z
-                own[stretch] += np.einsum("ij,ij->j", errors, errors)
+                cross[half] += errors.T @ z
+                own[half] += np.einsum("ij,ij->j", errors, errors)
         return _Stretches(rows, second, cross, own)
 
     def _shares(self, walked: list[_Stretches]) -> dict[str, np.ndarray]:
@@ -97,7 +95,7 @@ class Chains:
         )
         packing = Packing(unknowns, longest, question.packing.gradient)
         rows = np.full((len(walked), longest), size)
-        sums = np.zeros((len(walked), self.stretches, packing.width))
+        sums = np.zeros((len(walked), 2 * self.stretches, packing.width))
         for k, (places, second, cross, own) in enumerate(walked):
             rows[k, : len(places)] = places
             if missing := longest - len(places):
@@ -123,14 +121,18 @@ class Chains:
             )
             return gathered(values.reshape(len(walked), parts, *values.shape[1:]).mean(axis=1))
 
-        whole = sums.sum(axis=1, keepdims=True)
+        def joined(parts: int) -> np.ndarray:
+            each = 2 * self.stretches // parts
+            return sums.reshape(len(walked), parts, each, packing.width).sum(axis=2)
+
+        whole, stretches = joined(1), joined(self.stretches)
         solved = packing.fit(whole[:, 0]).solved
         found = {
-            "short": share(sums, sums),
+            "short": 2 * share(stretches, stretches) - share(sums, sums),
             "own": gathered(packing.own(whole[:, 0]) / self.draws_each),
             "singular": gathered(1.0 * (solved.singular | solved.blurred)),
         }
         if self.stretches > 1:
-            halves = sums.reshape(len(walked), 2, self.stretches // 2, packing.width).sum(axis=2)
+            halves = joined(2)
             found |= {"low": share(halves, halves[:, ::-1]), "high": share(whole, whole)}
         return found

@@ -1,8 +1,8 @@
 """A bound from chains, for when cells are seldom met twice.
 
 Long chains are costly, and cells differ, so the sum has three parts. Plain draws say how often
-each parameter is selected. Many short chains give the cells' shares, which err high. A few long
-chains say by how much.
+each parameter is selected. Many short chains give the cells' shares, with some bias. A few long
+chains say how much.
 """
 
 from __future__ import annotations

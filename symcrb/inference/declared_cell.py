@@ -45,6 +45,7 @@ from symcrb.moments.sampling.maxima.likelihood import Likelihood
 from symcrb.moments.sampling.maxima.piece import Maximised
 from symcrb.moments.sampling.maxima.ranges import domain_of
 
+_WALD_RTOL = 1e-5  # an approximate interval has no use for more digits
 _MEMBER = sp.Symbol("the member", integer=True)
 Route = Callable[[Batch, Any], Pivot]  # from a batch, and the range of the unknown in it
 # Some places among the rows, their batch, and their CML of all the unknowns.
@@ -248,7 +249,7 @@ class DeclaredCell:
                 return law.information(self.unknowns)
             return symmetric(len(scores), lambda i, j: law.covariance(scores[i], scores[j]))
 
-        return Conditional(self.model.inner_first(self.laws), [self.event], information)
+        return Conditional(self.model.inner_first(self.laws), [self.event], information, _WALD_RTOL)
 
 
 def _piece(estimates: Estimates) -> Any:

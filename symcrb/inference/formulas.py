@@ -30,9 +30,14 @@ class Conditional:
     """
 
     def __init__(
-        self, laws: Sequence[Observation], events: Sequence[Boolean], formula: Callable[..., Any]
+        self,
+        laws: Sequence[Observation],
+        events: Sequence[Boolean],
+        formula: Callable[..., Any],
+        rtol: float | None = None,
     ) -> None:
         self.laws, self.events, self.formula = laws, events, formula
+        self.options = Options(rtol=rtol)
         self._wanted = kept(self._derive, 64)
         derived = self._wanted(True, ())["result"]
         self.inputs = symbols_of(derived.formula, *derived.provisos, *events)
@@ -51,7 +56,7 @@ class Conditional:
         """(count, ...). The batch has a column for each symbol that varies."""
         values = {s: a[:, 0] if a.ndim else a for s, a in batch.items() if s in self.inputs}
         divisors = set().union(*(law.divisors for law in self.laws))
-        sweep = Sweep(dict.fromkeys(["formula", "quadrature"], self._route), divisors, Options())
+        sweep = Sweep(dict.fromkeys(["formula", "quadrature"], self._route), divisors, self.options)
         found = np.asarray(sweep.evaluate(values).result)
         is_shared = not any(array.ndim for array in values.values())
         return np.broadcast_to(found, (count, *found.shape[not is_shared :]))

@@ -257,3 +257,18 @@ def test_every_kind_of_estimator_on_a_batch():
         (lambda x, mask: np.where(mask, x.reshape(-1, 1) / 2, -1), 1.25),
     ]:
         assert fit.estimate(estimator) == approx(np.reshape([-1, expected], (2, 1, 1)))
+
+
+def test_a_t_test_of_a_million_members_is_nearly_the_z_test():
+    mean, scale = sp.Symbol("mean", real=True), sp.Symbol("scale", positive=True)
+    size, y = sp.Symbol("size", integer=True, positive=True), stats.Normal("y", mean, scale)
+    sample = sc.Sample(y, size)
+    rejects = size * sample.mean**2 > 4 * sample.sum((y - sample.mean) ** 2) / (size - 1)
+    problem = sc.Problem([sample], [mean], {(mean,): rejects, (): sc.otherwise}, nuisance=[scale])
+    values = {mean: 3e-3, scale: 1, size: 10**6}
+    with pytest.raises(sc.AccuracyError, match=r"size = 1e\+06.*Raise rtol"):
+        problem.bound().evaluate(values)
+    chance = problem.given(mean).evaluate(values, rtol=1e-6).probability
+    assert chance == pytest.approx(scipy.stats.ncf.sf(4, 1, 10**6 - 1, 9), rel=1e-6)
+    found = problem.fit({"y": 8e-3 + np.resize([1.0, -1], 10**6)}).interval(mean)
+    assert found == pytest.approx(8e-3 + 1e-3 * scipy.stats.norm.ppf([0.025, 0.975]), rel=1e-5)

@@ -23,6 +23,7 @@ from symcrb.moments.result import Estimate
 from symcrb.progress import progress
 
 _FORMULA_RTOL = 1e-10
+_LARGEST_FACTORIAL = 1e5  # sympy works each one out exactly, and cannot be interrupted
 _BLOCK = 256  # points between two updates of the progress bar
 
 
@@ -155,16 +156,25 @@ class _Quadrature:
         return TimeLimit.DOUBLE_INTEGRAL.require(lambda: self._attempt(point, careful))
 
     def _carefully(self, point: np.ndarray) -> np.ndarray:
+        given = [
+            (s, v[0]) for s, v in zip(self.formulas.args, point, strict=True) if not is_boxed(v)
+        ]
+        gammas = sp.Tuple(*sp.Tuple(*self.formulas.leaves).atoms(sp.gamma, sp.loggamma))
+        vast = [f"{s} = {v:g}" for s, v in given if v > _LARGEST_FACTORIAL and gammas.has(s)]
+        if vast and self.derive_first:
+            raise self.failure(
+                f"at {vast[0]}, rounding keeps quadrature from a relative error of {self.rtol:g}. "
+                "Raise rtol"
+            )
         if self.derive_first and (table := self.afresh(point)) is not None:
             return table
         found = TimeLimit.QUADRATURE_POINT.attempt(lambda: self._attempt(point, careful=True))
         if found and not found[1].any():
             return found[0]
-        if found and not self.derive_first and (table := self.afresh(point)) is not None:
+        if found and not (self.derive_first or vast) and (table := self.afresh(point)) is not None:
             self.derive_first = True  # the next point is likely to need it too
             return table
-        given = zip(self.formulas.args, point, strict=True)
-        named = ", ".join(f"{s} = {v[0]:g}" for s, v in given if not is_boxed(v))
+        named = ", ".join(f"{s} = {v:g}" for s, v in given)
         raise self.failure(
             f"quadrature cannot reach a relative error of {self.rtol:g}{named and ' at '}{named}. "
             "Either a score or an estimate is undefined on part of the region, or a tail falls too "

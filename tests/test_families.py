@@ -10,12 +10,11 @@ from sympy import stats
 from sympy.stats import crv_types, drv_types
 
 from symcrb.model.families import read_scalar
-from tools.families import FAMILIES, outcome
+from tools.families import FAMILIES, domain, outcome
 
 PAGE = (Path(__file__).parent.parent / "docs/families.md").read_text(encoding="utf-8")
-ROWS = {
-    row[0]: row[1:] for row in re.findall(r"^\| `(\w+).*?` *\| (.*?) *\| (.*?) *\|$", PAGE, re.M)
-}
+ROW = r"^\| `(\w+).*?` *\| (.*?) *\| (.*?) *\| (.*?) *\|$"
+ROWS = {row[0]: row[1:] for row in re.findall(ROW, PAGE, re.M)}
 USUAL = ["Beta", "Cauchy", "Geometric", "Kumaraswamy", "Uniform", "Weibull", "Zeta"]
 
 
@@ -29,7 +28,7 @@ def test_every_family_is_listed_and_none_is_refuted():
 @pytest.mark.parametrize("two_sided", [False, True])
 @pytest.mark.parametrize("name", FAMILIES if os.environ.get("THOROUGH") else USUAL)
 def test_a_family(name, two_sided):
-    assert outcome(name, two_sided) == ROWS[name][two_sided]
+    assert (domain(name), outcome(name, two_sided)) == (ROWS[name][0], ROWS[name][1 + two_sided])
 
 
 a, b, c = sp.symbols("a b c", real=True)

@@ -8,9 +8,10 @@ from sympy import stats
 from tabulate import tabulate
 
 import symcrb as sc
+from symcrb.model.families import read_scalar
 
 a, b, p = sp.symbols("a b p", positive=True)
-m, q = sp.symbols("m q", real=True)
+m = sp.Symbol("m", real=True)
 VALUES = {a: 2.5, b: 1.5, p: 0.3, m: 0.3}
 
 # Every symbol is an unknown parameter. Numbers stand where the domain would otherwise move.
@@ -106,8 +107,7 @@ def outcome(name, two_sided):
 
 def domain(name):
     """As symcrb reads it, which is not always as sympy states it."""
-    x = getattr(stats, name)("x", *FAMILIES[name])
-    (law,) = sc.Problem([x, stats.Normal("y", q, 1)], [q]).source.model.observations[:1]
+    law = read_scalar(getattr(stats, name)("x", *FAMILIES[name]))
     if law.table:
         return ", ".join(str(value) for value, _ in law.table)
     lo, hi = (str(end).replace("oo", "∞").replace("2*pi", "2π") for end in (law.lo, law.hi))

@@ -77,8 +77,8 @@ def test_the_t_test_is_in_expectations_over_a_chi_square():
         chance = cell.evaluate(at | {"theta": theta, "sigma": sigma}, rtol=1e-11).log_probability
         return -((x - theta) ** 2).sum() / (2 * sigma**2) - 5 * np.log(sigma) - chance
 
-    at, steps = np.array([0.7, 1.3]), 1e-4 * np.eye(2)
-    score = [(log_density(*at + h) - log_density(*at - h)) / 2e-4 for h in steps]
+    truth, steps = np.array([0.7, 1.3]), 1e-4 * np.eye(2)
+    score = [(log_density(*truth + h) - log_density(*truth - h)) / 2e-4 for h in steps]
     np.testing.assert_allclose(numbers(known["psi_1"]).real, score, rtol=1e-6)
 
 

@@ -35,7 +35,7 @@ ROLES = {
     "member": Role("i j l"),
     "upper": Role("alpha a zeta", "a standardised end of an interval", "end"),
     "lower": Role("beta xi", "the standardised lower end, where there are two", "end"),
-    "cut": Role("t e", "an end of an interval, or a parameter, of a standard law"),
+    "cut": Role("t d", "an end of an interval, or a parameter, of a standard law"),
     "noncentrality": Role("lambda Lambda", "a noncentrality"),
     "level": Role("tau eta", "a standardised threshold on a squared length"),
     "probability": Role("p q", "the probability of one part of a region", "part"),

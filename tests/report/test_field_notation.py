@@ -181,3 +181,8 @@ def test_long_fractions_are_the_decimals_that_were_typed():
     x = stats.Normal("x", theta, 2.5e-9)
     text = text_of(derivation(sc.Problem([x], [theta]), name="nanoseconds"))
     assert "MSE = 6.25e-18" in text
+
+
+def test_dividing_by_a_short_decimal_leaves_no_stray_digits():
+    y = stats.Normal("y", theta * sp.exp(-c / 2e-9), 1)
+    assert "1000000000" in sc.latex(sc.Problem([y], [theta]).oracle_bound())

@@ -1,5 +1,8 @@
 """The Bayesian and hybrid bounds, and averages over priors."""
 
+import math
+import runpy
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -41,6 +44,18 @@ def test_reference_values(problem, unit):
     risk = problem.risk(sc.MSL).average(priors).evaluate(values)
     found = np.array([bound.msse_trace, bound.mse_trace, risk.mse_trace]) / unit**2
     assert found == pytest.approx([MSSE, MSE, RISK], rel=1e-9)
+
+
+def test_its_generated_code_works_in_nanoseconds(tmp_path):
+    y = stats.Normal("y", theta, 1e-9)
+    problem = sc.Problem([y], [theta], detecting(theta, abs(y) > 2e-9))
+    width = sp.Symbol("width", positive=True)
+    formula = problem.bayesian_bound({theta: stats.Normal("prior", 0, width)}).msse
+    options = {"name": "bound", "args": [width], "ranges": {width: (1e-9, 2e-9)}}
+    (path,) = sc.generate({"msse": formula}, "python", directory=tmp_path, **options)
+    # The joint score, y - theta - theta / width^2, is independent of y and so of the selection.
+    expected = 1e-18 * math.erfc(1) / 2
+    assert runpy.run_path(str(path))["bound"](1e-9) == pytest.approx(expected, rel=1e-8, abs=0)
 
 
 def test_its_formula_prints_and_evaluates():

@@ -23,7 +23,7 @@ Along = Callable[[Real, Real], Summand]  # of the distance along a ray, and the 
 _TOLERANCE = 1e-12
 _MOST_PANELS = 1000
 _ROUNDINGS = 16  # of a node's weight, and of adding it up
-_FADED = 1e-18
+_FADED, _SILENT = 1e-18, -1e100  # a share of the total; the log of one
 
 
 def _table() -> tuple[np.ndarray, ...]:
@@ -134,9 +134,11 @@ def _panel(
         distance = base * half * half
         term = f(distance, 4 * EPS * (1 + abs(u)) * distance)
         level, counts = term.highest_level() + (at + u), weight > 0
+        # In small units, a polynomial overflows before the log of a normal weight does.
+        is_heard = counts & ~(term.log_weight - scale < _SILENT)
         looked = old._replace(
             loudest=_higher(
-                old.loudest, term.without_range_errors().highest_level() + (at + u), counts
+                old.loudest, term.without_range_errors().highest_level() + (at + u), is_heard
             ),
             top=_higher(old.top, level, counts & (level < INF)),
             lookout=old.lookout.after(term, at + u, width * gap, _is_wide(width, start)),

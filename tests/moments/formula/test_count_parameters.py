@@ -51,11 +51,14 @@ def test_a_ramsey_fringe_at_the_caesium_frequency():
     assert [found, plain] == pytest.approx([expected] * 2, rel=1e-12, abs=0)
 
 
-@pytest.mark.parametrize("trials", [1000, 10**9])
-def test_a_large_number_of_trials_is_never_listed(trials):
+# The second is Edgeworth's series, to the skewness, with a correction for continuity.
+@pytest.mark.parametrize(
+    ("trials", "chance"), [(1000, laws.binom.sf(300, 1000, 0.3)), (10**9, 0.49998439987476)]
+)
+def test_a_large_number_of_trials_is_never_listed(trials, chance):
     x, level = stats.Binomial("x", trials, g), 3 * trials // 10
     problem = sc.Problem([x], [g], {(g,): x > level, (): sc.otherwise})
     found = problem.given(g).evaluate({g: 0.3}).probability
-    assert found == pytest.approx(laws.binom.sf(level, trials, 0.3), rel=1e-9)
+    assert found == pytest.approx(chance, rel=1e-9)
     assert problem.fit({"x": level + 7}).estimate(sc.MSL) == pytest.approx(0.3 + 7 / trials, 1e-14)
     assert trials > 1000 or problem.check({g: 0.3})

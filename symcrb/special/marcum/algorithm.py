@@ -123,9 +123,9 @@ def _sum_inside(nu: Real, x: Real, y: Real) -> Approx:
     """The sum over n of y^n / (nu + 1)_n times the exponential series of x up to x^n."""
 
     def advance(n: Real, term: Real, bessel: Real) -> tuple[Real, Real]:
-        ratio = y / (nu + n)
-        bessel = x / n * ratio * bessel
-        return term * ratio + bessel, bessel
+        shared = y / (n * (nu + n))  # a division takes most of a term's time
+        bessel = x * shared * bessel
+        return term * (n * shared) + bessel, bessel
 
     return _total(advance, 1)
 
@@ -133,10 +133,11 @@ def _sum_inside(nu: Real, x: Real, y: Real) -> Approx:
 @ops.algorithm
 def _sum_outside(nu: Real, x: Real, y: Real) -> Approx:
     """The sum over n of x^n / n! times the upper tail of Gamma(nu + n)."""
-    start, product = Approx(nu) / edge_ratios(y - nu, nu, 1)[0], x * y
+    start = Approx(nu) / edge_ratios(y - nu, nu, 1)[0]
 
     def advance(n: Real, term: Real, bessel: Real) -> tuple[Real, Real]:
-        return (term + bessel) * x / n, bessel * product / (n * (nu + n))
+        shared = x / (n * (order := nu + n))
+        return (term + bessel) * (order * shared), bessel * (y * shared)
 
     total = _total(advance, start.value)
     return total.widened(start.error() * ops.exp(x))

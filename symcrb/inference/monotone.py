@@ -25,6 +25,7 @@ from symcrb.moments.sampling.declared.expressions import Batch, count_of, rows_o
 _CUT = sp.Symbol("the observed statistic", real=True)
 _FAR = 300  # standard deviations, past which a mean is too near its edge to subtract in float64
 _OFF_ZERO = 1e-45  # since a score may vanish at 0 without changing sign
+_FIRST_STEP, _LEAST_STEP, _STRIDE = 1e-12, 1e-30, 3.0  # relative; absolute; in logs
 _LONGEST_LOG = 100  # from a scale's estimate, past which it counts as having reached its end
 
 
@@ -119,7 +120,8 @@ class Tails:
 
         def fall(u: np.ndarray, rows: np.ndarray) -> np.ndarray:
             falls = -self.model.score(self._at(rows, axis.inner(u)))[:, 0].real
-            return np.arcsinh(np.where(np.isnan(falls), np.sign(u), falls))  # NaN: an overflow
+            # In small units, a step of 1 is so far out that the score overflows or underflows.
+            return np.arcsinh(np.where(np.isnan(falls) | (falls == 0), np.sign(u), falls))
 
         starts = roots(fall, zeros + _OFF_ZERO, 1.0, 1e-3 if np.isfinite(axis).any() else 1e-40)
         found = np.isfinite(starts)
@@ -130,14 +132,24 @@ class Tails:
             move = axis.inner(there) - axis.inner(starts[rows])
             return np.nan_to_num(np.arcsinh(move * np.sinh(fall(there, rows)) - 1), nan=1)
 
-        steps = np.exp(roots(excess, zeros, 4.0, 0.02))
+        # From below, since in small units the score has faded again long before a step of 1.
+        logs = np.log(np.maximum(_FIRST_STEP * np.abs(starts), _LEAST_STEP))
+        rows = np.flatnonzero(found)
+        while rows.size:
+            rows = rows[(excess(logs[rows], rows) < 0) & (logs[rows] < _LONGEST_LOG)]
+            logs[rows] += _STRIDE
+        steps = np.exp(roots(excess, logs, 1.0, 0.08))
         steps = np.where(found & (steps > 0) & np.isfinite(steps), steps, 1.0)
         return starts, np.minimum(steps, 1.0) if np.isfinite(axis).any() else steps
 
     def _cuts(self, side: int) -> np.ndarray:
         """Just past the statistic, towards larger unknowns or smaller: an atom counts both ways."""
         ordering, statistics = self.model.ordering, self.statistics
-        gap = 0.5 if ordering.is_integer else np.maximum(8 * np.spacing(abs(statistics)), 1e-300)
+        gap: np.ndarray | float = np.maximum(8 * np.spacing(abs(statistics)), 1e-300)
+        if ordering.is_integer:
+            gap = 0.5
+        elif ordering.weighs_counts:  # a count's threshold within rounding of a value is that value
+            gap = np.maximum(1e-12 * abs(statistics), 1e-7)
         return statistics + side * self.signs * gap * ordering.has_atoms
 
     def _log_odds(self, values: np.ndarray, rows: np.ndarray, cuts: np.ndarray) -> np.ndarray:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from symcrb.algebra.fractions import lowest_terms
 from symcrb.algebra.logs import expand_logs
+from symcrb.algebra.probe import same
 from symcrb.algebra.terms import terms
 from symcrb.errors import NoFormulaError
 from symcrb.inference.observed import compiled
@@ -27,6 +29,7 @@ class Ordering(NamedTuple):
     is_linear: bool
     has_atoms: bool
     is_integer: bool = False
+    weighs_counts: bool = False  # it is a sum of counts, with any weights
 
     @np.errstate(all="ignore")
     def signs(
@@ -79,29 +82,35 @@ def _exponential(laws: Sequence[Observation], unknown: sp.Symbol) -> Ordering:
             raise _not_monotone(unknown)
         scores[law] = terms(score, *law.symbols)
         index = [law.index] if isinstance(law, Repeated) and law.index is not None else []
-        slopes = (sp.factor(scores[law][atom]) for atom in sp.ordered(scores[law]) if atom != 1)
+        slopes = (_reduced(scores[law][atom]) for atom in sp.ordered(scores[law]) if atom != 1)
         rates += [slope.as_independent(*index, sp.Indexed, as_Add=False)[0] for slope in slopes]
     if not rates or any(atom.has(unknown) for parts in scores.values() for atom in parts):
         raise _not_monotone(unknown)
     rate = min(rates, key=lambda each: len(each.free_symbols))  # since a constant may be 0
-    total, is_integer = sp.S.Zero, True
+    total, whole_weights, counts = sp.S.Zero, True, True
     for law, parts in scores.items():
         body = sp.S.Zero
         for atom in sp.ordered(atom for atom in parts if atom != 1):
-            weight = sp.cancel(parts[atom] / rate)
+            weight = sp.S.One if same(parts[atom], rate) else _reduced(parts[atom] / rate)
             if weight.has(unknown) and (weight := sp.simplify(weight)).has(unknown):
                 raise _not_monotone(unknown)
             body += weight * atom
             is_count = atom.is_Symbol and _takes_integers(law.single)
-            is_integer &= bool(weight.is_integer) and (is_count or _is_indicator(atom))
+            whole_weights &= bool(weight.is_integer)
+            counts &= is_count or _is_indicator(atom)
         if law.is_whole and not getattr(law.single, "discrete", False):
             # With its constant, as in (x - c)^2, it keeps its digits far from the origin.
-            rest = sp.expand(sp.cancel(parts.get(sp.S.One, 0) / rate))
+            rest = sp.expand(_reduced(parts.get(sp.S.One, 0) / rate))
             body += rest.as_independent(unknown, as_Add=True)[0]
         total += law.sum(body) if isinstance(law, Repeated) else body
     # The sum of a continuous variable and a count has no atom, but counting none is harmless.
     has_atoms = all(getattr(law.single, "discrete", False) or not law.is_whole for law in laws)
-    return Ordering(total, rate, True, has_atoms, is_integer)
+    return Ordering(total, rate, True, has_atoms, counts and whole_weights, counts)
+
+
+def _reduced(expr: sp.Expr) -> sp.Expr:
+    """sympy's own `factor` would take exp(1e9 t) as a power of that degree."""
+    return lowest_terms(expr) or expr
 
 
 def _in_indicators(score: sp.Expr, law: Observation) -> sp.Expr:
@@ -131,6 +140,6 @@ def _slope_sign(expr: sp.Expr, law: Scalar) -> int:
         return 0  # its derivative would not show its jumps
     slope = expr.diff(x)
     steps = slope.atoms(sp.DiracDelta, sp.Heaviside)
-    slope = sp.factor(slope.xreplace({step: sp.Dummy(nonnegative=True) for step in steps}))
+    slope = _reduced(slope.xreplace({step: sp.Dummy(nonnegative=True) for step in steps}))
     slope = slope.xreplace({x: law.lo + gap}) if law.lo.is_finite else slope
     return 1 if slope.is_nonnegative else -1 if slope.is_nonpositive else 0

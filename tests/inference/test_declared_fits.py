@@ -272,3 +272,31 @@ def test_a_t_test_of_a_million_members_is_nearly_the_z_test():
     assert chance == pytest.approx(scipy.stats.ncf.sf(4, 1, 10**6 - 1, 9), rel=1e-6)
     found = problem.fit({"y": 8e-3 + np.resize([1.0, -1], 10**6)}).interval(mean)
     assert found == pytest.approx(8e-3 + 1e-3 * scipy.stats.norm.ppf([0.025, 0.975]), rel=1e-5)
+
+
+@pytest.mark.parametrize(("length", "origin"), [(1, 0), (2.5e-4, 0.025), (1e-9, 0)])
+@pytest.mark.parametrize("seen", [205, 215])
+def test_counts_behind_an_absorber_have_an_exact_interval_in_any_units(length, origin, seen):
+    depth, source = sp.Symbol("depth", real=True), sp.Symbol("source", nonnegative=True)
+    counts = stats.Poisson("counts", source * sp.exp(-(depth - origin) / length) + 5)
+    problem = sc.Problem([counts], [depth], {(depth,): counts > 190, (): sc.otherwise})
+    fit = problem.fit({"counts": seen, "source": 200})
+    low, high = (
+        scipy.stats.poisson(200 * np.exp(-(end - origin) / length) + 5)
+        for end in fit.interval(depth)
+    )
+    tails = 1 - low.sf(seen) / low.sf(190), high.sf(seen - 1) / high.sf(190)
+    assert tails == approx([0.025, 0.025], rel=1e-8) and fit.method().startswith("exact")
+
+
+@pytest.mark.parametrize(("slope", "seen"), [(1.5, (14, 13)), (-1.5, (12, 8)), (0.3, (14, 13))])
+def test_ties_of_a_weighted_count_are_in_both_tails(slope, seen):
+    first = stats.Binomial("first", 20, 1 / (1 + sp.exp(-mu)))
+    second = stats.Binomial("second", 20, 1 / (1 + sp.exp(-slope * mu)))
+    problem = sc.Problem([first, second], [mu], {(mu,): first > 8, (): sc.otherwise})
+    i, j = np.mgrid[9:21, 0:21]
+    masses = scipy.stats.binom.pmf(i, 20, 0.5) * scipy.stats.binom.pmf(j, 20, 0.5)
+    excess = 10 * (i - seen[0]) + round(10 * slope) * (j - seen[1])
+    tail = min(masses[excess >= 0].sum(), masses[excess <= 0].sum()) / masses.sum()
+    fit = problem.fit(dict(zip(("first", "second"), seen, strict=True)))
+    assert fit.p_value(mu) == approx(min(2 * tail, 1), rel=1e-8)

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from symcrb.bounds.selective import UnbiasedBound
-from symcrb.errors import RegularityError
 from symcrb.moments.bound import Bound, Term
 from symcrb.moments.formula.information import least_spread
-from symcrb.moments.result import Estimate
 from symcrb.moments.sampling.bound import BoundQuestion
 from symcrb.moments.sampling.errors import ErrorQuestion
 from symcrb.moments.sampling.joint import JointQuestion
@@ -22,6 +18,10 @@ class BayesianBound(Bound):
     title, audience = "Bayesian bound", "for every estimator, on average over the priors"
     name = part = "bayesian"
     diagonal_only = is_entrywise = True
+    divergence = (
+        "the information is infinite. A prior may have a cusp or a zero, or reach values at which "
+        "the FIM has no mean"
+    )
 
     def terms(self, cells: Any) -> Iterator[Term]:
         for cell in (cells.joint(cell) for cell in cells if not cell.is_empty):
@@ -31,14 +31,6 @@ class BayesianBound(Bound):
 
     def question(self, layout: Layout) -> ErrorQuestion:
         return BayesianQuestion(layout)
-
-    def with_divergence(self, diagonal: Estimate) -> Estimate:
-        if np.isnan(diagonal.value).any():
-            raise RegularityError(
-                f"the {self.title} does not exist at these values: the information is infinite. A "
-                "prior may have a cusp or a zero, or reach values at which the FIM has no mean"
-            )
-        return diagonal
 
     @property
     def plain(self) -> Bound:

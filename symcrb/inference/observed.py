@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symcrb.compiler.kernels import Program, is_boxed, symbols_of
+from symcrb.compiler.kernels import is_boxed, symbols_of
 from symcrb.errors import ModelError
 from symcrb.inference import reading
 from symcrb.inference.pivot import alike
@@ -23,6 +23,7 @@ from symcrb.model.sample import Repeated, SampleSum, arrays_in
 from symcrb.model.scalar import Scalar
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.formula.unsolved import is_closed
+from symcrb.moments.named_values import program_of
 from symcrb.moments.sampling.declared.expressions import (
     Batch,
     Expressions,
@@ -44,7 +45,7 @@ def precise(*outputs: sp.Basic) -> Callable[[Batch], np.ndarray]:
     whole = sp.Tuple(*outputs)
     if whole.has(SampleSum, sp.Indexed) or not is_closed(whole):
         return Statistics(outputs)
-    program = Program(outputs, args := sorted(symbols_of(whole), key=str))
+    args = (program := program_of(*outputs)).args
 
     def evaluate(batch: Batch) -> np.ndarray:
         if missing := [symbol.name for symbol in args if symbol not in batch]:

@@ -96,6 +96,7 @@ class Bound(ABC):
 
     title: ClassVar[str]
     audience: ClassVar[str]  # whom it bounds
+    divergence: ClassVar[str] = "the estimator has no mean, or the score has no variance"
     name: ClassVar[str]  # in the columns of a CSV file, and in the audit
     part: ClassVar[str]  # in the names of generated functions
 
@@ -184,7 +185,6 @@ class Bound(ABC):
         """After quadrature, NaN can only come of a moment that diverges."""
         if np.isnan(diagonal.value).any():
             raise RegularityError(
-                f"the {self.title} does not exist at these values: the estimator has no mean, or "
-                "the score has no variance"
+                f"the {self.title} does not exist at these values: {self.divergence}"
             )
         return diagonal

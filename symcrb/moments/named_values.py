@@ -20,7 +20,7 @@ def table_of(exprs: Sequence[sp.Expr], values: Named) -> np.ndarray:
     """
     if not exprs:
         return np.zeros(0)
-    program = _program(tuple(exprs))
+    program = program_of(*exprs)
     if missing := [symbol.name for symbol in program.args if symbol.name not in values]:
         raise ModelError(f"no value is given for {', '.join(missing)}")
     table = program.stacked(*(np.asarray(values[symbol.name]) for symbol in program.args))
@@ -28,5 +28,5 @@ def table_of(exprs: Sequence[sp.Expr], values: Named) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _program(exprs: tuple[sp.Expr, ...]) -> Program:
+def program_of(*exprs: sp.Basic) -> Program:
     return Program(exprs, sorted(symbols_of(*exprs), key=str))

@@ -14,6 +14,7 @@ from symcrb.errors import AccuracyError, ModelError, NoFormulaError
 from symcrb.model.gaussian import Gaussian
 from symcrb.model.matrix_gaussian import MatrixGaussian
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
+from symcrb.moments.declared.simulation import points_of, shape_of
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Request
@@ -33,17 +34,11 @@ _PILOT_DRAWS = 1024
 _NO_INDEX = sp.Symbol("the member", integer=True)
 
 
-def points_of(values: Values) -> tuple[list[dict[sp.Symbol, np.ndarray]], tuple[int, ...]]:
-    shape = np.broadcast_shapes(*(array.shape for array in values.values()))
-    whole = {symbol: np.broadcast_to(array, shape) for symbol, array in values.items()}
-    return [{s: a[(*at, ...)] for s, a in whole.items()} for at in np.ndindex(shape)], shape
-
-
 def sampled_jointly(
     total: CellSum, blueprint: Blueprint, values: Values, request: Request
 ) -> Result:
     """The Bayesian bound, or an average risk."""
-    model, (points, shape) = total.model, points_of(values)
+    model = total.model
     if model.own:
         raise ModelError("with an unknown for each member, only the selective CRB can be sampled")
     own = {law.symbol: prior_score(law) for law in total.priors.laws}
@@ -57,10 +52,10 @@ def sampled_jointly(
     priors = total.averaging if total.bound.averaged else total.priors
 
     def simulators() -> Iterator[tuple[tuple[int, ...], Simulator]]:
-        for place, point in enumerate(points):
+        for place, point in enumerate(points_of(values)):
             yield (place,), JointSimulator(blueprint, priors, point)
 
-    return sampled_errors(simulators, shape, request, total.bound, finished)
+    return sampled_errors(simulators, shape_of(values), request, total.bound, finished)
 
 
 class JointSimulator(DeclaredSimulator):

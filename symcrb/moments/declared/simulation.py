@@ -101,14 +101,21 @@ def _pieces(
     return pieces
 
 
+def shape_of(values: Values) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(array.shape for array in values.values()))
+
+
+def points_of(values: Values) -> Iterator[dict[sp.Symbol, np.ndarray]]:
+    """Those of a sweep, one at a time."""
+    for index in np.ndindex(shape := shape_of(values)):
+        yield {s: np.broadcast_to(a, shape)[(*index, ...)] for s, a in values.items()}
+
+
 def simulators_of(
     blueprint: Blueprint, values: Values, request: Request, cell: Support | None = None
 ) -> tuple[Simulators, tuple[int, ...]]:
-    shape = np.broadcast_shapes(*(array.shape for array in values.values()))
-
     def simulators() -> Iterator[tuple[tuple[int, ...], DeclaredSimulator]]:
-        for place, index in enumerate(np.ndindex(shape)):
-            point = {s: np.broadcast_to(a, shape)[(*index, ...)] for s, a in values.items()}
+        for place, point in enumerate(points_of(values)):
             simulator = DeclaredSimulator(blueprint, point)
             if simulator.elimination is not None:
                 simulator.elimination.require(
@@ -116,4 +123,4 @@ def simulators_of(
                 )
             yield (place,), simulator
 
-    return simulators, shape
+    return simulators, shape_of(values)

@@ -30,11 +30,17 @@ from symcrb.moments.criterion import closed_regions
 from symcrb.moments.declared.average import Averand, averaged_values
 from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
-from symcrb.moments.declared.joint_draws import points_of, sampled_jointly
+from symcrb.moments.declared.joint_draws import sampled_jointly
 from symcrb.moments.declared.quantities import Quantity, exact_cell
 from symcrb.moments.declared.regions import Region
 from symcrb.moments.declared.seen import SeenModel
-from symcrb.moments.declared.simulation import error_blueprint, sample_cell, simulators_of
+from symcrb.moments.declared.simulation import (
+    error_blueprint,
+    points_of,
+    sample_cell,
+    shape_of,
+    simulators_of,
+)
 from symcrb.moments.declared.sums import CellSum
 from symcrb.moments.declared.sweep import Route, Sweep
 from symcrb.moments.declared.validation.regularity import check_regular
@@ -232,7 +238,6 @@ class DeclaredSource:
             return self.evaluate_bound(plain, known | drawn, options)
 
         def by_values(values: Values, request: Request, pinned: Pinned) -> Result:
-            points, shape = points_of(values)
             parts = [
                 Averand(
                     partial(inner, at),
@@ -240,9 +245,9 @@ class DeclaredSource:
                     float(value_of(null, {s.name: at[s] for s in at})),
                     _PATIENCE,
                 )
-                for at in points
+                for at in points_of(values)
             ]
-            return averaged_values(priors, parts, shape, request, bound.is_risk)
+            return averaged_values(priors, parts, shape_of(values), request, bound.is_risk)
 
         def exact(*asked: Any) -> Result:
             return first_willing(partial(route, *asked) for route in (total.exact, by_values))

@@ -13,7 +13,6 @@ import sympy as sp
 from symcrb.deadline import kept
 from symcrb.errors import AccuracyError, LimitError, ModelError, NoFormulaError
 from symcrb.model import GaussianVector
-from symcrb.model.gaussian import real_parts
 from symcrb.model.linear.design import Design
 from symcrb.model.linear.model import LinearModel
 from symcrb.model.linear.points import THETA, Points, bind_points
@@ -28,13 +27,14 @@ from symcrb.moments.linear import algebra, simulation
 from symcrb.moments.linear.aimed import aim_of, in_twins, named_values, unknowns_of
 from symcrb.moments.linear.barankin import exact_rise, sampled_rise
 from symcrb.moments.linear.cell_by_cell import engine_for, listed_cell, listed_errors
+from symcrb.moments.linear.entrywise import Entrywise
 from symcrb.moments.linear.equivalent import MOST_CELLS, MOST_COLUMNS, Equivalent
 from symcrb.moments.linear.noise_coordinates import CellEngine
 from symcrb.moments.linear.orthogonal_threshold import thresholded_cell
 from symcrb.moments.linear.priors import LinearPriors
 from symcrb.moments.linear.refinement import as_result
 from symcrb.moments.request import DEFAULT_RTOL, Options, Request, first_that_applies, first_willing
-from symcrb.moments.result import KINDS, Estimate, Fields, Result, added
+from symcrb.moments.result import Fields, Result, added
 from symcrb.moments.rise import is_affordable, warn_if_short
 from symcrb.moments.sampled_term import sampled_term
 
@@ -42,7 +42,6 @@ Exact = Callable[[Points, Request], Fields]  # for points that share a design
 Whole = Callable[[Points, Request], Result]
 _MOST_TOPIC_ROWS, _MOST_LISTED = 256, 4096
 _LOOSE = 2e-9  # of a Barankin bound; the engines state their rounding generously
-_NORM = sp.Symbol("_norm", positive=True)
 
 
 class LinearSource:
@@ -117,7 +116,7 @@ class LinearSource:
             bound.diagonal_only or not bound.averaged
         )
         if is_short and self._is_entrywise(bound):
-            return self._entry_by_entry(bound, kind)
+            return self._entrywise.formula(bound, kind)
         general = self._for_bound(bound)
         matrix = general.source.bound_formula(general.bound(bound), kind)
         if bound.target:
@@ -225,72 +224,14 @@ class LinearSource:
                 _evaluate, points, [], in_general, sampled, options._replace(executor=None)
             )
             return _evaluate(
-                points, [partial(self._entries, bound, cache(whole))], None, sampled, options
+                points,
+                [partial(self._entrywise.numbers, bound, cache(whole))],
+                None,
+                sampled,
+                options,
             )
         own = [] if bound.averaged else [priors.without_selection]
         return _evaluate(points, own, in_general, sampled, options)
-
-    def _entries(
-        self, bound: Bound, whole: Callable[[], Result], points: Points, request: Request
-    ) -> Fields:
-        """One column's result, for all the entries that share a prior at once."""
-        model, single = self.model, self._one_column
-        groups: dict[Bound, list[int]] = {}
-        for m, own in enumerate(self._alone(bound)):
-            if model.is_true[m] or bound.is_risk:
-                groups.setdefault(own, []).append(m)
-        found = np.zeros((len(KINDS), 2, len(points), len(self.params)))
-        for own, members in groups.items():
-            names = {symbol.name for symbol in single.bound_names(own).twins}
-            known = {
-                name: value[:, None] for name, value in points.constants.items() if name in names
-            }
-            known[_NORM.name] = np.broadcast_to(
-                points.design.norms[members], (len(points), len(members))
-            )
-            if not own.random:
-                known[THETA.name] = points.theta[:, members, None]
-            method = request.method if own.random else "auto"
-            result = single.evaluate_bound(own, known, Options(*request)._replace(method=method))
-            for table, kind in zip(found, KINDS, strict=True):
-                table[:, :, members] = [
-                    getattr(part, f"{kind}_trace") for part in (result, result.error)
-                ]
-
-        def matrix(kind: str, diagonal: Estimate) -> Estimate:
-            if bound.diagonal_only:
-                return Estimate(*(part[..., None] for part in diagonal))
-            size = len(self.params)
-            parts = [
-                np.array(getattr(part, kind)).reshape(-1, size, size)
-                for part in (whole(), whole().error)
-            ]
-            if len(parts[0]) != len(points):
-                raise LimitError("in a sweep that changes A, only the diagonals are averaged")
-            for part, own in zip(parts, diagonal, strict=True):
-                np.einsum("nii->ni", part)[...] = own
-            return Estimate(*parts)
-
-        diagonals = {kind: Estimate(*table) for kind, table in zip(KINDS, found, strict=True)}
-        return {f"{kind}_diagonal": diagonal for kind, diagonal in diagonals.items()} | {
-            kind: partial(matrix, kind, diagonal) for kind, diagonal in diagonals.items()
-        }
-
-    def _alone(self, bound: Bound) -> Iterator[Bound]:
-        """For each entry, the same bound of the one column, with that entry's own priors."""
-        (theta,), split = self._one_column.params, self.model.design.parts == 2
-        priors, averaged = dict(bound.priors), dict(bound.averaged)
-        for parameter in self.params:
-            parts = (
-                list(zip(*map(real_parts, (theta, parameter)), strict=True))
-                if split
-                else [(theta, parameter)]
-            )
-            own, mean = (
-                tuple((part, given[mine]) for part, mine in parts if mine in given)
-                for given in (priors, averaged)
-            )
-            yield replace(bound, priors=own, averaged=mean)
 
     def declared(self, topic: str, selecting: bool) -> DeclaredSource:
         model, design, regions = self.model, self.model.design, None
@@ -368,43 +309,9 @@ class LinearSource:
             )
         )
 
-    def _entry_by_entry(self, bound: Bound, kind: str) -> sp.ImmutableMatrix:
-        """Derive one column's formulas, and give each of the independent entries a copy."""
-        model, single = self.model, self._one_column
-        (theta,), own = single.params, list(self._alone(bound))
-        alone = {each: single.bound_formula(each, kind)[0] for each in set(own)}
-        squares = self.names.outward(algebra.gram(model.design)[0].diagonal())
-
-        def copy(formula: sp.Expr, m: int) -> sp.Expr:
-            value = self.params[m] if model.is_true[m] else sp.S.Zero
-            return formula.xreplace({theta: value, _NORM: sp.sqrt(squares[m])})
-
-        everyone = range(len(squares))
-        diagonal = [
-            copy(alone[own[m]], m) if model.is_true[m] or bound.is_risk else 0 for m in everyone
-        ]
-        if bound.diagonal_only:
-            return sp.ImmutableMatrix(diagonal)
-        kept, dropped = (
-            single.cell_formula(CellQuery(support), quantities.PROBABILITY)
-            for support in ((0,), ())
-        )
-        shift = -dropped * theta if kind == "mse" else sp.S.Zero
-        if bound.estimator is not None:
-            shift += (
-                kept
-                * single.cell_formula(CellQuery((0,), None, bound.estimator), quantities.BIAS)[0]
-            )
-        mean = [copy(shift, m) if model.is_true[m] else sp.S.Zero for m in everyone]
-        mirror = list(map(_conjugate, mean))
-        return sp.ImmutableMatrix(
-            [[diagonal[i] if i == j else mean[i] * mirror[j] for j in everyone] for i in everyone]
-        )
-
     @cached_property
-    def _one_column(self) -> "LinearSource":
-        column = sp.Matrix([_NORM * sp.I ** (self.model.design.parts - 1)])
-        return LinearSource(LinearModel(column, self.model.sigma, self.model.rule, "all", ()))
+    def _entrywise(self) -> Entrywise:
+        return Entrywise(self.model, LinearSource)
 
     def __repr__(self) -> str:
         design = self.model.design
@@ -453,10 +360,3 @@ def _evaluate(
     by_draws = partial(_first_of, (sampled, in_general), points)
     routes = {"formula": exactly, "quadrature": exactly, "sampling": by_draws}
     return first_that_applies(routes, options)
-
-
-def _conjugate(entry: sp.Expr) -> sp.Expr:
-    """Its only complex parts are the imaginary unit and the bare parameters."""
-    whole = {part: part for part in entry.atoms(sp.re, sp.im)}
-    bare = {s: sp.conjugate(s) for s in entry.free_symbols if s.is_complex and not s.is_real}
-    return entry.xreplace({**whole, **bare, sp.I: -sp.I})

@@ -35,7 +35,9 @@ class Lattice:
         pilot = rows_of(pilot, np.arange(count_of(pilot))[: _PILOT_DRAWS[guide.separates]])
         nodes, neighbours = _grid(guide, pilot_fit, most)
         self.nodes = np.r_[nodes, [self.chart.origin]]
-        self._spoilt = self._spoilt_by_rounding()
+        self._spoilt = np.zeros(len(self.nodes), bool)
+        if self._linear.size:
+            self._spoilt = self._spoilt_by_rounding()
         heights = np.concatenate([self._profile(part)[0] for _, part in self._blocks(pilot)])
         heights, fitted = heights[:, :-1], heights[:, -1:]
         # A node that beats the pilot's fit, which is then on a side lobe.
@@ -91,9 +93,6 @@ class Lattice:
 
     def _spoilt_by_rounding(self) -> np.ndarray:
         """The nodes so far from the fit's scale that their profile is not the height there."""
-        self._spoilt = np.zeros(len(self.nodes), bool)
-        if not self._linear.size:
-            return self._spoilt
         ((claimed,), amplitudes), values = self._profile(self._reference), self.nodes.copy()
         values[:, self._linear] = amplitudes[:, 0].T
         (actual,) = self.likelihood.guide.table(values, self._reference)(self._reference)

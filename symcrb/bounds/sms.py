@@ -24,7 +24,7 @@ class SmsBound(Bound):
 
     title, audience = "SMS bound", "for estimators unbiased in each model; ignores underfitting"
     name = part = "sms"
-    scores_nulls = True
+    scores_nulls, counts_misses = True, False
 
     def terms(self, cells: Cells) -> Iterator[Term]:
         return (Term(c, c.ordinary_crb()) for c in cells if set(cells.true) <= set(c.support))

@@ -104,6 +104,7 @@ class Bound(ABC):
     diagonal_only: ClassVar[bool] = False  # if so, `msse` and `mse` are columns
     uses_rule: ClassVar[bool] = True  # if not, its one cell always selects the true support
     uses_every_cell: ClassVar[bool] = False  # then their probabilities can be added up for free
+    counts_misses: ClassVar[bool] = True  # a sum over cells charges what each leaves out
     scores_nulls: ClassVar[bool] = False  # it needs the scores of the null parameters too
     is_entrywise: ClassVar[bool] = False  # independent entries have terms of their own
 

@@ -73,8 +73,7 @@ class JointSimulator(DeclaredSimulator):
             raise NoFormulaError("a search for a maximum is tuned to one value of the unknowns")
         unknowns = dict(zip(priors.symbols, pilot.T[..., None], strict=True))
         gaps = np.median(np.abs(self._gaps(self.values | unknowns)), axis=0)
-        may_miss = self.layout.may_miss and self.pieces is not None
-        self.layout = replace(self.layout, truth=gaps, may_miss=may_miss)
+        self.layout = replace(self.layout, truth=gaps)
         laws = zip(self.copies, blueprint.laws, strict=True)
         extra = 2 * sum(n * len(law.copy.symbols) ** 2 for n, law in laws)  # each has a covariance
         extra += max(self.copies) * len(priors.symbols)

@@ -27,7 +27,8 @@ from symcrb.model.scalar import Scalar
 from symcrb.model.selection import Support, label, not_a_candidate, read_cells, read_support
 from symcrb.moments.bound import Bound
 from symcrb.moments.criterion import closed_regions
-from symcrb.moments.declared.average import Averand, averaged_values
+from symcrb.moments.declared.average import averaged_values
+from symcrb.moments.declared.averand import Averand
 from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
 from symcrb.moments.declared.joint_draws import sampled_jointly
@@ -47,6 +48,7 @@ from symcrb.moments.declared.validation.regularity import check_regular
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.formula.law import provided
+from symcrb.moments.named_values import table_of
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Options, Request, first_willing
 from symcrb.moments.result import Result
@@ -228,26 +230,35 @@ class DeclaredSource:
 
     def _average(self, bound: Bound, rule: Any, values: Values, options: Options) -> Result:
         """Of the formula if that can be, and otherwise of its values."""
-        total, plain = self.sums(bound), replace(bound, averaged=())
-        priors, own = total.averaging, set(total.own_names.twins.values())
-        null = self.model.nulls.get(priors.symbols[0], sp.S.Zero)
+        total, model = self.sums(bound), self.model
+        priors = total.averaging
+        null = model.nulls.get(priors.symbols[0], sp.S.Zero)
+        gaps = [
+            (value - zero) * int(not self.count or any(m not in s for s in self.candidates()))
+            for m, (value, zero) in enumerate(zip(model.truth, model.nulls.values(), strict=True))
+        ]
 
-        def inner(point: Values, rows: np.ndarray, options: Options) -> Result:
-            known = {symbol: value for symbol, value in point.items() if symbol in own}
-            drawn = dict(zip(priors.symbols, rows.T, strict=True))
-            return self.evaluate_bound(plain, known | drawn, options)
+        def at(point: Values, rows: np.ndarray | None) -> dict[str, Any]:
+            drawn = {} if rows is None else dict(zip(priors.symbols, rows.T, strict=True))
+            return {symbol.name: value for symbol, value in (*point.items(), *drawn.items())}
+
+        def missable(point: Values, rows: np.ndarray) -> np.ndarray:
+            return np.abs(table_of(gaps, at(point, rows)))
 
         def by_values(values: Values, request: Request, pinned: Pinned) -> Result:
             parts = [
                 Averand(
-                    partial(inner, at),
-                    at,
-                    float(value_of(null, {s.name: at[s] for s in at})),
+                    self,
+                    bound,
+                    partial(at, point),
+                    partial(missable, point),
+                    point,
+                    float(value_of(null, at(point, None))),
                     _PATIENCE,
                 )
-                for at in points_of(values)
+                for point in points_of(values)
             ]
-            return averaged_values(priors, parts, shape_of(values), request, bound.is_risk)
+            return averaged_values(priors, parts, shape_of(values), request)
 
         def exact(*asked: Any) -> Result:
             return first_willing(partial(route, *asked) for route in (total.exact, by_values))

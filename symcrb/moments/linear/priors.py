@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,7 +20,8 @@ from symcrb.model.linear.points import THETA, Points
 from symcrb.model.linear.rules.rule import Data
 from symcrb.model.names import Names
 from symcrb.moments.bound import Bound
-from symcrb.moments.declared.average import Averand, averaged_values
+from symcrb.moments.declared.average import averaged_values
+from symcrb.moments.declared.averand import Averand, Evaluator
 from symcrb.moments.declared.exact import Exact
 from symcrb.moments.declared.priors import Priors, drawn, prior_score
 from symcrb.moments.estimates import Estimator
@@ -29,7 +30,7 @@ from symcrb.moments.linear.aimed import in_twins, true_columns, unknowns_of
 from symcrb.moments.linear.refinement import Entry, checked
 from symcrb.moments.linear.simulator import without_rows
 from symcrb.moments.quadrature.numbers import Wanted
-from symcrb.moments.request import Options, Request
+from symcrb.moments.request import Request
 from symcrb.moments.result import KINDS, Estimate, Fields, Result
 from symcrb.moments.sampled import sampled_errors
 from symcrb.moments.sampling.declared.expressions import Expressions
@@ -38,7 +39,6 @@ from symcrb.moments.sampling.simulator import Draws, Layout, Simulator
 
 _PILOT_DRAWS = 64
 _PATIENCE = 0.5  # seconds for a trial of quadrature over a prior
-Evaluate = Callable[[Mapping[Any, Any], Options], Result]
 
 
 class LinearPriors:
@@ -148,13 +148,21 @@ class LinearPriors:
         column = Estimate(*(part[..., None] for part in diagonal))
         return {f"{kind}_diagonal": diagonal for kind in KINDS} | dict.fromkeys(KINDS, column)
 
-    def by_values(self, evaluate: Evaluate, points: Points, request: Request) -> Result:
-        """The average of what `evaluate` gives."""
+    def by_values(self, source: Evaluator, points: Points, request: Request) -> Result:
+        """The average of the bound's values."""
         parts = [
-            Averand(partial(self._at, evaluate, row), known, 0.0, _PATIENCE)
+            Averand(
+                source,
+                self.bound,
+                partial(self._at, row),
+                partial(self._missable, row),
+                known,
+                0.0,
+                _PATIENCE,
+            )
             for row, known in self._rows(points)
         ]
-        return averaged_values(self.averaging, parts, points.shape, request, self.bound.is_risk)
+        return averaged_values(self.averaging, parts, points.shape, request)
 
     def sampled(self, points: Points, request: Request) -> Result:
         """The Bayesian bound, or an average risk."""
@@ -171,20 +179,21 @@ class LinearPriors:
         for row in (points.part(place, place + 1) for place in range(len(points))):
             yield row, {symbol: array[0, ...] for symbol, array in self.constants(row).items()}
 
-    def _at(
-        self,
-        evaluate: Evaluate,
-        point: Points,
-        rows: np.ndarray,
-        options: Options,
-    ) -> Result:
-        theta, constants = _filled(point, self.places(self.averaging), rows)
-        joint, own = self.places(self.priors), {symbol.name for symbol in self.priors.names.twins}
-        own -= {symbol.name for symbol in self.model.nuisance if -1 in joint}
-        values = {name: value for name, value in constants.items() if name in own}
-        if set(self._true.tolist()) - set(joint):
+    def _at(self, point: Points, rows: np.ndarray | None) -> dict[str, Any]:
+        """The values, with these draws for the unknowns that are averaged over, or with none."""
+        free = self.places(self.priors) + self.places(self.averaging) * (rows is None)
+        theta, values = point.theta[0], dict[str, Any](point.constants_at(0))
+        if rows is not None:
+            theta, values = _filled(point, self.places(self.averaging), rows)
+        if -1 in free:
+            del values[self.model.nuisance[0].name]
+        if set(self._true.tolist()) - set(free):
             values[THETA.name] = theta
-        return evaluate(values, options)
+        return values
+
+    def _missable(self, point: Points, rows: np.ndarray) -> np.ndarray:
+        theta = _filled(point, self.places(self.averaging), rows)[0]
+        return np.abs(theta) * self.model.contested
 
 
 def _filled(
@@ -224,7 +233,7 @@ class JointSimulator(Simulator):
         self.columns = [unknowns[symbol] for symbol in priors.symbols]
         pilot = drawn(self._samplers[0], np.random.default_rng(0), _PILOT_DRAWS)
         typical = _filled(point, places, np.median(np.abs(pilot), axis=0)[None])[0]
-        may_miss = estimator is not None and bool((model.contested & model.is_true).any())
+        may_miss = bool((model.contested & model.is_true).any())
         self.layout = Layout(pairs(typical)[0], model.true, len(unknowns), parts, may_miss)
         self.width = 2 * parts * (self.design.matrix.shape[0] + self.design.size)
         self.cost = (

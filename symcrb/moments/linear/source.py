@@ -214,9 +214,7 @@ class LinearSource:
         if len(bound.random) > DEEPEST and selects and not is_entrywise:
             general = general * (options.method != "auto")
         if bound.averaged:
-            by_values = partial(
-                priors.by_values, partial(self.evaluate_bound, replace(bound, averaged=()))
-            )
+            by_values = partial(priors.by_values, self)
             general, draws = [*general * _knows(bound.estimator), by_values], [*draws, by_values]
         in_general, sampled = partial(_first_of, general), partial(_first_of, draws)
         if is_entrywise:

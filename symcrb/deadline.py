@@ -38,6 +38,7 @@ class TimeLimit(Enum):
     PEAK_SEARCH = 10, "seeking a likelihood's maximum at 1,024 nodes"
     LINEAR_REGIONS = 20, "writing the regions of a linear problem"
     DOUBLE_INTEGRAL = 8, "the first point of a double integral"
+    TURNS = 15, "finding where the selection changes, over the range of a prior,"
     QUADRATURE_POINT = 60, "one point of quadrature in mpmath"
 
     KERNEL_POINT = 60, "one point of a kernel in mpmath"

@@ -78,7 +78,7 @@ class _Panels:
         if HURRIED.get():  # sampling may be far quicker
             middle = panels[np.argsort(np.abs(panels.sum(axis=1)))[:2]]
             TimeLimit.DOUBLE_INTEGRAL.require(lambda: self._sums(middle), seconds=point.patience)
-        turns = edges_of_turns(lambda u: point.log_probabilities(self._places(u)[:, None]), panels)
+        turns = TimeLimit.TURNS.require(partial(edges_of_turns, self._log_probabilities, panels))
         panels = self._between(np.r_[panels.ravel(), turns])
         coarse, total, self.gap, nodes = self._sums(panels)[2], 0.0, 0.0, 0
         while len(panels):
@@ -115,6 +115,9 @@ class _Panels:
 
     def _places(self, u: np.ndarray) -> np.ndarray:
         return self.centre + self.width * np.sinh(u)
+
+    def _log_probabilities(self, u: np.ndarray) -> np.ndarray:
+        return self.point.log_probabilities(self._places(u)[:, None])
 
     def _nodes(self, panels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         half = np.diff(panels) / 2

@@ -185,6 +185,8 @@ class LinearPriors:
         theta, values = point.theta[0], dict[str, Any](point.constants_at(0))
         if rows is not None:
             theta, values = _filled(point, self.places(self.averaging), rows)
+            if not self.model.support_is_stated:  # then 0 is refused, as perhaps a null parameter
+                theta[theta == 0] = np.finfo(float).tiny
         if -1 in free:
             del values[self.model.nuisance[0].name]
         if set(self._true.tolist()) - set(free):

@@ -216,6 +216,10 @@ class LinearSource:
         if bound.averaged:
             by_values = partial(priors.by_values, self)
             general, draws = [*general * _knows(bound.estimator), by_values], [*draws, by_values]
+            try:
+                self._engine(points.part(0, 1).design, "formula")
+            except NoFormulaError:  # both average values then, and this model's own come quicker
+                general.reverse()
         in_general, sampled = partial(_first_of, general), partial(_first_of, draws)
         if is_entrywise:
             whole = partial(

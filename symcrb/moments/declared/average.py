@@ -162,6 +162,8 @@ class _Replicates:
             kinds = KINDS[:1] if (is_blind := hidden > request.rtol) else KINDS
             value, error = np.transpose([self.mean(f"{kind}_trace") for kind in kinds])
             shortfall = relative(SPREAD * error, value) / request.rtol
+            if point.bound.estimator:  # a miss biases the others, so the MSSE is as blind to it
+                shortfall = max(shortfall, hidden / request.rtol)
             every = [result for replicate in self.results for result in replicate]
             self.is_cheap = is_cheap = all(result.method == "formula" for result in every)
             most = min(_MOST_CHEAP, 8 * _POOL_NUMBERS // self._size) if is_cheap else _MOST_COSTLY

@@ -17,8 +17,6 @@ from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Options, Request, first_willing
 from symcrb.moments.result import Result
 
-_ROUGHLY = 0.5  # the rtol of a probability that only has to show how far off its cell is
-
 
 class Evaluator(Protocol):
     """The part of a `Source` that an average uses."""
@@ -31,7 +29,8 @@ class Evaluator(Protocol):
 
     def bound_names(self, bound: Bound) -> Names: ...
 
-    def evaluate_cell(self, query: CellQuery, values: Named, options: Options) -> Result: ...
+    def rough_log_probability(self, query: CellQuery, values: Named) -> np.ndarray:
+        """Good enough to show how far off the cell is. It is never sampled."""
 
     def evaluate_bound(self, bound: Bound, values: Named, options: Options) -> Result: ...
 
@@ -63,8 +62,7 @@ class Averand(NamedTuple):
             raise NoFormulaError(str(limit)) from None
         for query in (CellQuery(query.support, query.event) for query in queries):
             values = self._named(source.cell_names(query), rows)
-            cell = exactly(partial(source.evaluate_cell, query, values), _ROUGHLY)
-            columns.append(np.broadcast_to(cell.log_probability, len(rows)))
+            columns.append(np.broadcast_to(source.rough_log_probability(query, values), len(rows)))
         return np.column_stack(columns)
 
     def worst_misses(self, rows: np.ndarray) -> np.ndarray | float:
@@ -86,8 +84,8 @@ class Averand(NamedTuple):
         return {name: value for name, value in self.values(rows).items() if name in wanted}
 
 
-def exactly(evaluate: Callable[[Options], Result], rtol: float) -> Result:
-    """By formula or by quadrature, or else it declines."""
+def exactly(evaluate: Callable[[Options], Result], rtol: float = 0.5) -> Result:
+    """By formula or by quadrature, or else it declines. The default rtol is for a rough look."""
     options = (Options(method, rtol) for method in ("formula", "quadrature"))
     try:
         return first_willing(partial(evaluate, each) for each in options)

@@ -28,7 +28,7 @@ from symcrb.model.selection import Support, label, not_a_candidate, read_cells, 
 from symcrb.moments.bound import Bound
 from symcrb.moments.criterion import closed_regions
 from symcrb.moments.declared.average import averaged_values
-from symcrb.moments.declared.averand import Averand
+from symcrb.moments.declared.averand import Averand, exactly
 from symcrb.moments.declared.barankin import Barankin
 from symcrb.moments.declared.exact import outward
 from symcrb.moments.declared.joint_draws import sampled_jointly
@@ -187,6 +187,9 @@ class DeclaredSource:
             region.checks.check_values(bound)
         exact = partial(exact_cell, region, query)
         return self.sweep(exact, partial(sample_cell, region, query, self._rule), bound, options)
+
+    def rough_log_probability(self, query: CellQuery, values: Mapping[Any, Any]) -> np.ndarray:
+        return exactly(partial(self.evaluate_cell, query, values)).log_probability
 
     def bound_names(self, bound: Bound) -> Names:
         total = self.sums(bound)

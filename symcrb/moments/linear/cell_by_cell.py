@@ -71,6 +71,16 @@ def listed_cell(query: CellQuery, engine: CellEngine, points: Points, request: R
     return {name: joined(part[name] for part in parts) for name in parts[0]}
 
 
+def rough_logs(support: Support, engine: CellEngine, points: Points) -> np.ndarray:
+    """Of the cell's probabilities, at the coarsest level."""
+    with np.errstate(all="ignore"):
+        cells = (engine.cells(points.part(i, i + 1), [support], 0) for i in range(len(points)))
+        logs = np.concatenate([next(cell).log_probability for cell in cells])
+    if np.isnan(logs).any():
+        raise NoFormulaError("a cell is too far off for quadrature")
+    return logs
+
+
 def listed_errors(bound: Bound, engine: CellEngine, points: Points, request: Request) -> Fields:
     rule, size = points.model.rule, points.design.size
     supports = engine.supports if bound.supports is None else bound.supports

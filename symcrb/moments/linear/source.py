@@ -20,13 +20,14 @@ from symcrb.model.names import Names
 from symcrb.model.selection import Support, SupportLike, not_a_candidate
 from symcrb.moments.bound import Bound
 from symcrb.moments.declared import quantities
+from symcrb.moments.declared.averand import exactly
 from symcrb.moments.declared.joint import DEEPEST
 from symcrb.moments.declared.source import DeclaredSource
 from symcrb.moments.estimates import CellQuery, Estimator
 from symcrb.moments.linear import algebra, simulation
 from symcrb.moments.linear.aimed import aim_of, in_twins, named_values, unknowns_of
 from symcrb.moments.linear.barankin import exact_rise, sampled_rise
-from symcrb.moments.linear.cell_by_cell import engine_for, listed_cell, listed_errors
+from symcrb.moments.linear.cell_by_cell import engine_for, listed_cell, listed_errors, rough_logs
 from symcrb.moments.linear.entrywise import Entrywise
 from symcrb.moments.linear.equivalent import MOST_CELLS, MOST_COLUMNS, Equivalent
 from symcrb.moments.linear.noise_coordinates import CellEngine
@@ -147,6 +148,13 @@ class LinearSource:
         sampled = partial(simulation.sample_cell, query)
         return _evaluate(points, own, None if is_plain else in_general, sampled, options)
 
+    def rough_log_probability(self, query: CellQuery, values: Mapping[Any, Any]) -> np.ndarray:
+        points = bind_points(self.model, values, self.cell_names(query).twins)
+        for method in ("formula", "quadrature") * (query.event is None):
+            with suppress(NoFormulaError):  # an engine needs no other moment to have settled
+                return rough_logs(query.support, self._engine(points.design, method), points)
+        return exactly(partial(self.evaluate_cell, query, values)).log_probability
+
     def evaluate_bound(self, bound: Bound, values: Mapping[Any, Any], options: Options) -> Result:
         known, priors = self.model.names.twins, self._priors(bound) if bound.random else None
         symbols = (s if s in known else twin for s, twin in self.bound_names(bound).twins.items())
@@ -200,9 +208,9 @@ class LinearSource:
         rough = result.error.msse_diagonal > (options.rtol or _LOOSE) * result.msse_diagonal
         loose = int(np.sum(found.blurred | rough.any(axis=-1)))
         if result.method == "formula" and loose and is_affordable(loose, len(bound.points)):
-            exactly = Request("formula", options.rtol or DEFAULT_RTOL["formula"], *options[2:])
+            closed = Request("formula", options.rtol or DEFAULT_RTOL["formula"], *options[2:])
             with suppress(NoFormulaError, AccuracyError):  # the formula can find more digits
-                return in_general(points, exactly)
+                return in_general(points, closed)
         warn_if_short(result, found.blurred)
         return result
 
@@ -358,7 +366,7 @@ def _evaluate(
             ]
         return as_result(request.method, points, groups)
 
-    exactly = partial(_first_of, (exact if own else None, in_general), points)
+    derived = partial(_first_of, (exact if own else None, in_general), points)
     by_draws = partial(_first_of, (sampled, in_general), points)
-    routes = {"formula": exactly, "quadrature": exactly, "sampling": by_draws}
+    routes = {"formula": derived, "quadrature": derived, "sampling": by_draws}
     return first_that_applies(routes, options)

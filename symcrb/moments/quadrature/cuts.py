@@ -178,11 +178,9 @@ def _landmarks(measure: Measure, others: Sequence[sp.Basic]) -> Breakpoints:
     places = {*centres, *found.places, *more.places, *steps.places}
     for nested in outermost(sp.Tuple(measure.log_weight, *statistics), Measure):
         # An inner integral steps or peaks where one of its edges passes one of its landmarks.
-        own = _landmarks(nested, ())
-        if found.is_mixture or own.is_mixture:
-            ends = {*_solved(nested, ())[0], *own.places}
-            meetings = (sp.sign(a - b, evaluate=False) for a, b in combinations(ends, 2))
-            places.update(breakpoints(sp.Tuple(*meetings), x).places)
+        ends = {*_solved(nested, ())[0], *_landmarks(nested, ()).places}
+        meetings = (sp.sign(a - b, evaluate=False) for a, b in combinations(ends, 2))
+        places.update(breakpoints(sp.Tuple(*meetings), x).places)
     return Breakpoints(tuple(places), tuple(searched), found.is_mixture)
 
 

@@ -1,5 +1,6 @@
 """The Barankin bound."""
 
+import runpy
 from functools import partial
 
 import mpmath
@@ -242,6 +243,57 @@ def test_bad_points(observation, point, message):
     values = {"sigma": 1} | ({"theta": 0} if observation is x else {})
     with pytest.raises(sc.SymcrbError, match=message):
         sc.Problem([observation], [sigma]).barankin_bound([point]).evaluate(values)
+
+
+@pytest.mark.parametrize("unit", [1e-18, 1, 1e18])
+@pytest.mark.parametrize("size", [8, 9])
+@pytest.mark.parametrize("shape", ["diagonal", "dense", "complex"])
+def test_a_matrix_covariance_has_no_formula_where_the_ratio_has_no_variance(shape, size, unit):
+    """At an even size the determinant is positive on both sides of that limit."""
+    floor, step = sp.symbols("floor step", positive=True)
+    entries = np.arange(size)
+    known = (
+        np.diag(1.0 + entries) if shape == "diagonal" else 0.5 ** abs(entries - entries[:, None])
+    )
+    matrix = sp.DiagMatrix(sp.Matrix(1 + entries)) if shape == "diagonal" else sp.Matrix(known)
+    family = sc.ComplexGaussianVector if shape == "complex" else sc.GaussianVector
+    z = family("z", [0] * size, sp.MatAdd(sp.MatMul(sigma**2, matrix), floor * sp.Identity(size)))
+    bound = sc.Problem([z], [sigma]).barankin_bound([{sigma: step}])
+    formula = sc.kernel(bound.mse[0], [sigma, floor, step])
+    root, copies = unit**0.5, 2 if shape == "complex" else 1
+
+    # The eigenvectors are fixed, so the ratio is a product over independent scalars.
+    gains = np.linalg.eigvalsh(known)
+    true, moved = gains + 0.1, 1.2**2 * gains + 0.1
+    slopes = copies * gains / true
+    cross = slopes @ (moved / true - 1)
+    square = np.prod(true / np.sqrt(moved * (2 * true - moved))) ** copies
+    covariance = [[2 * slopes @ slopes / copies, cross], [cross, square - 1]]
+    expected = [1, 0.2] @ np.linalg.solve(covariance, [1, 0.2])
+
+    assert formula(root, 0.1 * unit, 1.2 * root) / unit == pytest.approx(expected, rel=1e-10)
+    assert np.isnan(formula(root, 0.1 * unit, 3 * root))
+    with pytest.raises(sc.RegularityError, match=r"test point 0 .* has no variance"):
+        bound.evaluate({"sigma": root, "floor": 0.1 * unit, "step": 3 * root})
+
+
+@pytest.mark.parametrize("family", [sc.GaussianVector, sc.ComplexGaussianVector])
+def test_generated_code_is_nan_where_the_ratio_has_no_variance(family, tmp_path):
+    step = sp.Symbol("step", positive=True)
+    known = sp.Matrix(4, 4, lambda i, j: sp.S.Half ** abs(i - j))
+    z = family("z", [0] * 4, sp.MatAdd(sp.MatMul(sigma, known), sp.Identity(4)))
+    bound = sc.Problem([z], [sigma]).barankin_bound([{sigma: step}])
+    (path,) = sc.generate(
+        {"mse": bound.mse[0]},
+        "python",
+        name="barankin",
+        args=[sigma, step],
+        directory=tmp_path,
+        ranges={sigma: (1, 1.2), step: (1.5, 2)},
+    )
+    generated = runpy.run_path(str(path))["barankin"]
+    assert generated(1, 1.7) == pytest.approx(bound.evaluate({"sigma": 1, "step": 1.7}).mse_trace)
+    assert np.isnan(generated(1, 19))
 
 
 def test_bad_points_of_a_linear_problem():

@@ -49,9 +49,7 @@ def written_out(expr: sp.Basic, declared: dict[str, sp.Symbol]) -> sp.Basic:
         terms = []
         for weight, left, right in table.scalars[scalar.args[1]]:
             if right is None:
-                terms.append(
-                    weight * sp.log(sp.Abs(sp.Determinant(explicit(left)), evaluate=False))
-                )
+                terms.append(weight * _log_determinant(explicit(left)))
                 continue
             a, b = explicit(left).todok(), explicit(right).todok()
             total = sp.Add(*(x * b[j, i] for (i, j), x in a.items() if (j, i) in b))
@@ -62,6 +60,18 @@ def written_out(expr: sp.Basic, declared: dict[str, sp.Symbol]) -> sp.Basic:
     if not expr.has(MatrixValue, sp.MatrixSymbol, sp.FunctionMatrix, sp.Identity, sp.OneMatrix):
         return expr
     return explicit(with_arrays(expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr))
+
+
+def _log_determinant(matrix: sp.ImmutableMatrix) -> sp.Expr:
+    """NaN unless the matrix is positive definite, which its leading minors show."""
+    terms = []
+    for block in matrix.connected_components():
+        corners = (matrix.extract(block[:k], block[:k]) for k in range(1, len(block) + 1))
+        minors = [sp.re(sp.Determinant(corner), evaluate=False) for corner in corners]
+        is_definite = sp.And(*(sp.Gt(minor, 0, evaluate=False) for minor in minors))
+        log = sp.log(minors[-1], evaluate=False)
+        terms.append(sp.Piecewise((log, is_definite), (sp.nan, True), evaluate=False))
+    return sp.Add(*terms)
 
 
 def _require_small(matrix: sp.MatrixExpr) -> None:

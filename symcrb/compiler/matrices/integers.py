@@ -16,7 +16,7 @@ import numpy as np
 from symcrb.compiler.kernels import unboxed
 from symcrb.compiler.matrices.evaluation import Move
 from symcrb.compiler.matrices.listed import Form
-from symcrb.compiler.matrices.long_entries import Column, LongEntries, length
+from symcrb.compiler.matrices.long_entries import Column, LongEntries, Undefined, length
 
 GUARD_BITS, _NOISE_BITS, _LEAST_PIVOT_BITS = 32, 16, 28
 MARGIN = 256  # on the difference between two runs
@@ -111,7 +111,10 @@ class Integers:
         return self.arithmetic.rounded(parts, -shift - self.exponent)
 
     def log_product(self) -> Any:
-        return self._log(self._squares.ravel().tolist(), 2 * self.exponent) / 2
+        squares = self._squares
+        if self.parts[0].min() < 0:
+            raise Undefined
+        return self._log(squares.ravel().tolist(), 2 * self.exponent) / 2
 
     def inverse(self) -> Integers:
         size, (table, _) = len(self.parts[0]), self._eliminated()
@@ -119,22 +122,27 @@ class Integers:
         return self.arithmetic.rounded(parts, -2 * self.arithmetic.bits - self.exponent)
 
     def log_determinant(self) -> Any:
-        return self._log(self._eliminated()[1], self.exponent) / len(self.parts)
+        return self._log(self._eliminated(definite=True)[1], self.exponent) / len(self.parts)
 
     def _log(self, factors: Sequence[int], exponent: int) -> Any:
-        return mpmath.fsum(mpmath.log(mpmath.ldexp(abs(x), exponent)) for x in factors)
+        return mpmath.fsum(mpmath.log(mpmath.ldexp(x, exponent)) for x in factors)
 
-    def _eliminated(self) -> tuple[np.ndarray, list[int]]:
-        """The inverse and the pivots, by Gauss and Jordan. A complex matrix is made a real one."""
+    def _eliminated(self, definite: bool = False) -> tuple[np.ndarray, list[int]]:
+        """The inverse and the pivots, by Gauss and Jordan. A complex matrix is made a real one.
+
+        One that must be positive definite needs no swaps, and without them its pivots are positive.
+        """
         (real, *imaginary), bits = self.parts, self.arithmetic.bits
         table = np.block([[real, -imaginary[0]], [*imaginary, real]]) if imaginary else real.copy()
         pivots, swaps = [], []
         for k in range(len(table)):
-            swaps.append(best := k + int(np.argmax(np.abs(table[k:, k]))))
+            swaps.append(best := k if definite else k + int(np.argmax(np.abs(table[k:, k]))))
             table[[k, best]] = table[[best, k]]
             column = table[:, k].copy()
             if abs(pivot := column[k]) < 2**_LEAST_PIVOT_BITS:
                 raise Singular
+            if definite and pivot < 0:
+                raise Undefined
             pivots.append(pivot)
             table[:, k], table[k, k], column[k] = 0, 1 << bits, 0
             table[k] = (table[k] << bits) // pivot

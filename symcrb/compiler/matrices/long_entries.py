@@ -23,7 +23,7 @@ _NOTHING = -(2**40)  # the size of zero
 
 
 class Undefined(Exception):
-    """An entry is NaN or infinite."""
+    """An entry is NaN or infinite, or a matrix that must be positive definite is not."""
 
 
 class Column(NamedTuple):

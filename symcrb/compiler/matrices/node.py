@@ -54,7 +54,7 @@ def trace(weight: int, left: Matrix, right: Matrix) -> Terms:
 
 
 def log_determinant(weight: int, matrix: Matrix) -> Terms:
-    """`weight log det matrix`, for one that should be positive definite."""
+    """`weight log det matrix`, which is NaN unless the matrix is positive definite."""
     if (diagonal := pivots(matrix)) is not None:
         return (TraceTerm(weight, diagonal),)
     if matrix.is_Inverse:

@@ -36,7 +36,6 @@ from symcrb.moments.rise import (
     CellTable,
     chosen,
     is_affordable,
-    no_variance,
     outside_range,
     require_variance,
     rise,
@@ -76,7 +75,6 @@ class Barankin:
         self._require_in_range()
 
     def evaluate(self, plain: Result, options: Options) -> Result:
-        self._require_narrow_enough()
         require_variance(self._log_squares)
         exact = partial(self._exact, plain)
         routes = {"formula": exact, "quadrature": exact, "sampling": partial(self._sampled, plain)}
@@ -99,16 +97,6 @@ class Barankin:
                 check(self.points[:, [number]])
             except ModelError as fault:
                 raise outside_range(number, fault) from None
-
-    def _require_narrow_enough(self) -> None:
-        """A determinant cannot show that `2 cov - cov at the point` is positive definite."""
-        at = dict(zip(self.a.values(), np.moveaxis(self.points, -1, 0), strict=True))
-        if (checks := self.total.narrowness) is not None:
-            for number in range(self.points.shape[1]):
-                try:
-                    checks.check_values(self.at(slice(None)) | {s: at[s][:, [number]] for s in at})
-                except ModelError:
-                    raise no_variance(number) from None
 
     @cached_property
     def _unselected(self) -> _Tables:

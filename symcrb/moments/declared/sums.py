@@ -18,13 +18,12 @@ from symcrb.moments.bound import Bound, second_moments
 from symcrb.moments.declared.exact import Exact, undefined
 from symcrb.moments.declared.joint import JointMoments, averaged
 from symcrb.moments.declared.priors import Priors
-from symcrb.moments.declared.ratios import RatioMoments, demands, generic_points
+from symcrb.moments.declared.ratios import RatioMoments, demands
 from symcrb.moments.declared.regions import Region, RegionMoments
 from symcrb.moments.declared.seen import SeenModel
 from symcrb.moments.declared.validation.suite import Checks
 from symcrb.moments.estimates import Estimator
 from symcrb.moments.formula.law import provided, where
-from symcrb.moments.formula.tilted import margin
 from symcrb.moments.quadrature.numbers import Wanted
 from symcrb.moments.quadrature.special_points import Values
 from symcrb.moments.request import Request
@@ -69,13 +68,6 @@ class CellSum:
     def everything(self) -> Region:
         """The cell of no selection."""
         return Region(self.model.in_cells([sp.true]), self.model.true, sp.true, self.names)
-
-    @cached_property
-    def narrowness(self) -> Checks | None:
-        """Of the normal vectors whose covariance a test point moves."""
-        point, _ = generic_points(self.model, self.bound.points)
-        margins = [m for law in self.model.observations if (m := margin(law, point)) is not None]
-        return Checks(margins, {}) if margins else None
 
     def events(self, position: int) -> list[Region]:
         """That this parameter is selected, and that it is not."""

@@ -67,23 +67,6 @@ def log_ratio(law: Observation, move: Move) -> sp.Expr:
     return law.log_likelihood.xreplace(move) - law.log_likelihood
 
 
-def margin(law: Observation, move: Move) -> Observation | None:
-    """If a vector's covariance moves: a law that is valid just if the ratio has a variance."""
-    if isinstance(law, Repeated):
-        member = margin(law.copy, move)
-        return None if member is None else replace(law, copy=member)
-    if not isinstance(law, Gaussian):
-        return None
-    if not isinstance(law, MatrixGaussian):
-        return (
-            replace(law, cov=2 * law.cov - law.cov.xreplace(move)) if law.cov.has(*move) else None
-        )
-    if held.inputs_of(law.covariance).isdisjoint(move):
-        return None
-    less = held.times(sp.S.NegativeOne, law.xreplace(move).covariance)
-    return replace(law, covariance=held.plus(held.times(sp.Integer(2), law.covariance), less))
-
-
 def _joined(natural: Any, a: Move, b: Move) -> Any:
     return natural.xreplace(a) + natural.xreplace(b) - natural
 

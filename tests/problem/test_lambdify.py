@@ -1,4 +1,4 @@
-"""Derived formulas that hold integrals, series and matrices can be lambdified."""
+"""Derived formulas that hold integrals, series and matrices can be lambdified, and take `evalf`."""
 
 import mpmath as mp
 import numpy as np
@@ -21,6 +21,18 @@ def test_a_rice_laws_probability():
     np.testing.assert_allclose(found, laws.rice.sf(2, amplitudes), rtol=1e-10)
 
 
+@pytest.mark.parametrize("unit", [sp.Rational(1, 10**9), 1, 10**9])
+def test_evalf_of_an_integral_in_any_unit(unit):
+    y = sp.Symbol("y", positive=True)
+    density = y / unit**2 * sp.exp(-(y**2 + a**2) / (2 * unit**2)) * sp.besseli(0, y * a / unit**2)
+    r = stats.ContinuousRV(y, density, sp.Interval(0, sp.oo))
+    formula, at = sc.Problem([r], [a]).where(r > c).probability, {a: 2 * unit, c: 3 * unit}
+    assert formula.has(sp.Integral)
+    for found in formula.subs(at).evalf(), formula.evalf(subs=at):
+        assert found.is_Float
+        assert float(found) == pytest.approx(laws.rice.sf(3, 2), rel=1e-10)
+
+
 def test_the_information_in_a_count_about_its_shape():
     count = stats.NegativeBinomial("count", a, sp.S.Half)
     fim, values = sc.Problem([count], [a]).where(count > 1).fim[0], np.arange(2, 200)
@@ -29,6 +41,7 @@ def test_the_information_in_a_count_about_its_shape():
     truth = np.cov(scores, aweights=chances, bias=True)
     for module in "scipy", "mpmath":
         assert sp.lambdify(a, fim, module)(1.7) == pytest.approx(truth, rel=1e-9)
+    assert float(fim.subs(a, 1.7)) == pytest.approx(truth, rel=1e-9)
 
 
 @pytest.mark.parametrize("module", ["scipy", "mpmath"])

@@ -1,6 +1,6 @@
-"""Parts of derived formulas that `sympy.lambdify` hands to a kernel.
+"""Parts of derived formulas that `sympy.lambdify` and `evalf` hand to a kernel.
 
-Its own code for an integral takes no arrays and can miss a peak, and that for a series never ends.
+sympy's code for an integral takes no arrays and can miss a peak, and that for a series never ends.
 """
 
 from functools import cache
@@ -13,6 +13,7 @@ import sympy as sp
 
 from symcrb.compiler.kernels.arrays import symbols_of
 from symcrb.compiler.kernels.frontend import Kernel
+from symcrb.errors import SymcrbError
 
 _kernels: dict[int, Kernel] = {}  # lambdify's source can name one only by a number
 _numbers = count()
@@ -53,11 +54,21 @@ class _AsSympys(ByKernel):
         return is_alike and self.args == other.args  # type: ignore[attr-defined]
 
     __hash__ = sp.Basic.__hash__
+    is_number = False  # or sympy would work it out, for up to a minute, just to order a printed sum
+
+    def _eval_evalf(self: Any, prec: int) -> sp.Expr | None:
+        if self.free_symbols:
+            return None
+        try:
+            value: Any = Kernel(self, []).precise(mpmath.libmp.prec_to_dps(prec) + 2)
+        except SymcrbError:
+            return None
+        return sp.Float(value.real, precision=prec) + sp.I * sp.Float(value.imag, precision=prec)
 
 
 class Integral(_AsSympys, sp.Integral):
-    """sympy's own, in all but how it is lambdified."""
+    """sympy's own, in all but how it becomes a number."""
 
 
 class Sum(_AsSympys, sp.Sum):
-    """sympy's own, in all but how it is lambdified."""
+    """sympy's own, in all but how it becomes a number."""

@@ -113,15 +113,6 @@ class Fallback(sp.Integral):
     """
 
 
-class SlowIntegral(Integral):
-    """It has no free symbol. sympy would work it out, for a minute, just to order a printed sum."""
-
-    is_number = False
-
-    def _eval_evalf(self, prec: int) -> sp.Expr:
-        return sp.Integral(*self.args)._evalf(prec)
-
-
 @lru_cache(maxsize=4096)
 def _bound(symbol: sp.Symbol) -> sp.Dummy:
     return sp.Dummy(symbol.name, real=True)
@@ -250,8 +241,7 @@ def _written(node: Unsolved, taken: frozenset[str], whole: bool) -> sp.Expr:
         def over(lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
             if measure.discrete:
                 return Sum(g * weight, (x, lo, hi - 1))
-            part = Integral(g * weight, (x, lo, hi))
-            return SlowIntegral(*part.args) if part.is_number and part.has(*INNER_LAWS) else part
+            return Integral(g * weight, (x, lo, hi))
 
         return sp.Add(*(where(possible, over(lo, hi)) for lo, hi, possible in region))
 

@@ -9,6 +9,7 @@ from scipy import stats as laws
 from sympy import stats
 
 import symcrb as sc
+from symcrb.moments.declared.turns import edges_of_turns
 from tests.bounds.models import a, b
 
 CORRELATED = sc.linear_problem(np.array([[1, 0.5], [0, 0.75**0.5]]), 1, sc.Threshold(2))
@@ -35,6 +36,20 @@ def comparing(unit):
 
 def missed_in_comparison(second, width):
     return second**2 * np.diff(laws.norm.cdf([-2, 2], -second, np.sqrt(width**2 + 2)))[0]
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-5, 1e-8])
+def test_a_thin_cell_is_located_wherever_it_lies(width):
+    rng = np.random.default_rng(0)
+    for centre, skew in zip(rng.uniform(0, 1, 200), 10 ** rng.uniform(-1, 1, 200), strict=True):
+
+        def log_probability(u, centre=centre, skew=skew):
+            steps = (u[:, None] - centre) / width
+            return -(np.maximum(steps, -skew * steps) ** 2) / 2
+
+        edges = np.r_[0, 1, edges_of_turns(log_probability, np.array([[0.0, 1.0]]))]
+        around = edges[edges >= centre].min() - edges[edges <= centre].max()
+        assert around < 20 * width / min(skew, 1)
 
 
 def test_quadrature_finds_them_on_correlated_columns():

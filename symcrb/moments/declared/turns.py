@@ -26,13 +26,12 @@ def edges_of_turns(
         if (probes := probes + len(distinct)) > _MOST_PROBES:
             raise NoFormulaError("the selection changes too often over the range of the prior")
         distances = np.sqrt(-2 * np.minimum(log_probabilities(distinct), 0))[where]
-        nearest = distances.argmin(axis=1, keepdims=True)
-        least, *beside = (
-            np.take_along_axis(distances, np.clip(nearest + side, 0, _PARTS), 1)[:, 0]
-            for side in (0, -1, 1)
-        )
+        # Two places can be about as far off on either side of a cell. A third shows the slope.
+        middle = np.clip(distances.argmin(axis=1, keepdims=True), 1, _PARTS - 1)
+        around = np.take_along_axis(distances, middle + np.array([[-1], [0], [1]]), 1)
+        least = distances.min(axis=1)
         with np.errstate(invalid="ignore"):  # an empty cell is infinitely far
-            step, rise = np.maximum(*beside) - least, distances.max(axis=1) - least
+            step, rise = around.max(axis=1) - least, distances.max(axis=1) - least
             may_hide = (step > _SHORT_STEP) & (least - 2 * step < _OUT_OF_REACH)
             is_sharp = (rise > _PARTS * _SHORT_STEP) & (least < _OUT_OF_REACH)
             is_turning = (rise > 1) & (least < _OUT_OF_REACH)

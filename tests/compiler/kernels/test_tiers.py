@@ -221,7 +221,7 @@ def test_a_huge_formula_stays_in_numpy(machine_runs):
 def test_a_small_job_never_imports_numba():
     program = (
         "import sys; from symcrb.cli import main\n"
-        "main(['eval', 'examples/hodges.py'], standalone_mode=False)\n"
+        "main(['eval', 'derivations/hodges.py'], standalone_mode=False)\n"
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, timeout=300)

@@ -43,6 +43,11 @@ def _swapped(expr: sp.Basic, old: type, new: Callable[..., sp.Basic]) -> sp.Basi
     return new(*args) if isinstance(expr, old) else expr.func(*args)
 
 
+def undisguised(expr: sp.Basic) -> sp.Basic:
+    """A part of a measure's `args`, with each Piecewise as itself again."""
+    return _swapped(expr, _Cases, sp.Piecewise)
+
+
 class Measure(sp.Basic):
     """A weight on the part of a domain where a condition holds. Its variable is bound."""
 
@@ -50,14 +55,12 @@ class Measure(sp.Basic):
         return sp.Basic.__new__(cls, *(_swapped(arg, sp.Piecewise, _Cases) for arg in args))
 
     variable = property(lambda self: self.args[0])
-    log_weight = property(lambda self: _swapped(self.args[1], _Cases, sp.Piecewise))
-    condition = property(lambda self: _swapped(self.args[2], _Cases, sp.Piecewise))
+    log_weight = property(lambda self: undisguised(self.args[1]))
+    condition = property(lambda self: undisguised(self.args[2]))
     lo = property(lambda self: self.args[3])
     hi = property(lambda self: self.args[4])
     discrete = property(lambda self: bool(self.args[5]))
-    known_mass = property(
-        lambda self: _swapped(self.args[6], _Cases, sp.Piecewise) if self.args[6:] else None
-    )
+    known_mass = property(lambda self: undisguised(self.args[6]) if self.args[6:] else None)
 
     @property
     def has_inner_law(self) -> bool:

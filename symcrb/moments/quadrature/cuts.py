@@ -16,7 +16,7 @@ from symcrb.compiler.integration.roots import anchors_of, rough_zeros
 from symcrb.compiler.kernels import Program
 from symcrb.compiler.kernels.breakpoints import Breakpoints, breakpoints, log_envelope
 from symcrb.errors import NoFormulaError
-from symcrb.moments.formula.unsolved import INNER_LAWS, Measure, is_closed, outermost
+from symcrb.moments.formula.unsolved import INNER_LAWS, Measure, is_closed, outermost, undisguised
 from symcrb.moments.quadrature.roots import Arrays, Edges, Gap, KnownEdge, row_function, two_sum
 from symcrb.special import BallWindow, NormalGap, NormalWindow
 from symcrb.special.window import Window
@@ -206,7 +206,7 @@ def is_jagged(gap: sp.Basic, measure: Measure) -> bool:
 def _solved(measure: Measure, others: Sequence[sp.Basic]) -> tuple[set[sp.Expr], set[sp.Expr]]:
     """The cuts that have a formula, and the functions whose roots are the others."""
     x, everything = measure.variable, sp.Tuple(measure.log_weight, measure.condition, *others)
-    gaps = switches(everything, x)
+    gaps = set(map(undisguised, switches(everything, x)))  # some come from inside inner measures
     for inner in outermost(everything, Measure):
         # An inner integral kinks where two of its own cuts meet.
         ends = _solved(inner, ())[0] | {end for end in (inner.lo, inner.hi) if end.is_finite}

@@ -4,7 +4,6 @@ import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
-from scipy import special
 from scipy import stats as laws
 from sympy import stats
 
@@ -32,33 +31,6 @@ def test_evalf_of_an_integral_in_any_unit(unit):
     for found in formula.subs(at).evalf(), formula.evalf(subs=at):
         assert found.is_Float
         assert float(found) == pytest.approx(laws.rice.sf(3, 2), rel=1e-10)
-
-
-@pytest.mark.parametrize("name", ["a", "lambda"])
-@pytest.mark.parametrize("threshold", [29.0, 60.0])
-def test_a_quotient_of_integrals_that_underflow(name, threshold):
-    """The cell's probability is 1e-159 or 1e-732. The score is `y I1(a y) / I0(a y) - a`."""
-    amplitude = sp.Symbol(name, positive=True)
-    r = stats.ChiNoncentral("r", 2, amplitude)
-    cell = sc.Problem([r], [amplitude]).where(r > c)
-    nodes, weights = np.polynomial.legendre.leggauss(100)
-    y = threshold + 1 + nodes
-    weights = weights * y * special.i0e(2 * y) * np.exp(((threshold - 2) ** 2 - (y - 2) ** 2) / 2)
-    truth = np.cov(y * special.i1e(2 * y) / special.i0e(2 * y), aweights=weights, bias=True)
-    for formula, expected in (cell.fim, truth), (cell.crb[0], 1 / truth):
-        found = sp.lambdify([amplitude, c], formula)(2.0, threshold)
-        assert np.asarray(found).item() == pytest.approx(expected, rel=1e-8)
-    found = sp.lambdify(amplitude, cell.fim[0].subs(c, int(threshold)))(2.0)
-    assert found == pytest.approx(truth, rel=1e-8)
-
-
-@pytest.mark.parametrize("threshold", [20.0, 100.0])
-def test_closed_moments_that_cancel(threshold):
-    """A logistic location's score is 2 F - 1, so it is uniform over twice the cell's chance."""
-    x = stats.Logistic("x", a, 1)
-    fim = sp.lambdify([a, c], sc.Problem([x], [a]).where(x > c).fim[0])
-    truth = laws.logistic.sf(threshold, 2) ** 2 / 3
-    assert fim(2.0, threshold) == pytest.approx(truth, rel=1e-10, abs=0)
 
 
 def test_the_information_in_a_count_about_its_shape():

@@ -14,7 +14,6 @@ import sympy as sp
 from symcrb.compiler.kernels.arrays import symbols_of
 from symcrb.compiler.kernels.frontend import Kernel
 from symcrb.errors import SymcrbError
-from symcrb.special.primitive import Primitive
 
 _kernels: dict[int, Kernel] = {}  # lambdify's source can name one only by a number
 _numbers = count()
@@ -73,50 +72,3 @@ class Integral(_AsSympys, sp.Integral):
 
 class Sum(_AsSympys, sp.Sum):
     """sympy's own, in all but how it becomes a number."""
-
-
-class _Arithmetic(_AsSympys):
-    """Around moments, which may cancel, or underflow though their quotient does not."""
-
-    is_commutative = True
-
-    @property
-    def func(self) -> Any:
-        """What sympy builds from its parts is plain."""
-        return type(self).__bases__[-1]
-
-    def subs(self: Any, *args: Any, **options: Any) -> Any:
-        return in_one_kernel(sp.Basic.subs(self, *args, **options))
-
-    def _xreplace(self: Any, rule: Any) -> tuple[Any, bool]:
-        """lambdify renames a symbol such as `lambda` by this."""
-        found, changed = sp.Basic._xreplace(self, rule)
-        return in_one_kernel(found), changed
-
-
-class Add(_Arithmetic, sp.Add):
-    pass
-
-
-class Mul(_Arithmetic, sp.Mul):
-    pass
-
-
-class Pow(_Arithmetic, sp.Pow):
-    pass
-
-
-_ARITHMETIC = {sp.Add: Add, sp.Mul: Mul, sp.Pow: Pow}
-
-
-def in_one_kernel(formula: Any) -> Any:
-    """An equal formula, which hands a kernel its moments and the arithmetic around them."""
-    if isinstance(formula, sp.MatrixBase):
-        return formula.applyfunc(in_one_kernel)
-    if not isinstance(formula, sp.Basic) or isinstance(formula, ByKernel | sp.Sum | sp.Integral):
-        return formula
-    if not formula.has(Integral, Sum, Primitive):
-        return formula
-    if kind := _ARITHMETIC.get(type(formula)):
-        return sp.Expr.__new__(kind, *formula.args)
-    return formula.func(*map(in_one_kernel, formula.args))

@@ -11,7 +11,6 @@ import sympy as sp
 
 from symcrb.algebra.index_sums import as_sums, sums_in, with_waves_summed
 from symcrb.algebra.singular import Pinned
-from symcrb.compiler.kernels.lambdified import in_one_kernel
 from symcrb.compiler.matrices.node import as_published
 from symcrb.errors import NoFormulaError
 from symcrb.model.constants import value_of
@@ -38,8 +37,7 @@ def outward(formula: Any, names: Names) -> Any:
     if isinstance(formula, sp.Expr | sp.ImmutableMatrix):
         formula, provisos = with_waves_summed(formula)
         formula = provided(provisos, formula)
-    formula = shortened(names.outward(as_sums(in_textbook_form(formula, names))))
-    return with_range(in_one_kernel(formula), names)
+    return with_range(shortened(names.outward(as_sums(in_textbook_form(formula, names)))), names)
 
 
 class Exact:
